@@ -1,0 +1,60 @@
+"""The one way a request goes wrong, whoever is at fault."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+from proxy.jsonio import Json, dig, dumps, loads
+
+_TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 503: "unavailable_error"}
+
+
+class Failure(Exception):
+    """`message` is for the client. `cause` is for the log, and never holds a prompt, a reply or a key."""
+
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        *,
+        cause: str | None = None,
+        fields: Json | None = None,
+        headers: Iterable[tuple[str, str]] = (),
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.message = message
+        self.cause = cause or message
+        self.fields = fields or {}
+        self.headers = list(headers)
+
+    @classmethod
+    def bad_field(cls, name: str, problem: str) -> Self:
+        return cls(400, f"`{name}` {problem}", fields={"param": name})
+
+    @classmethod
+    def unreadable(cls, problem: str) -> Self:
+        return cls(502, f"The upstream sent something that cannot be read: {problem}")
+
+    @classmethod
+    def reported(cls, report: Any, status: int | None = None) -> Self:
+        """An upstream's own error, in any shape. Without an HTTP `status`, the one that it names counts."""
+        if isinstance(report, bytes):
+            try:
+                report = loads(report)
+            except ValueError:
+                report = report.decode(errors="replace").strip()[:2000]
+        error = dig(report, "error") or report
+        fields = error if isinstance(error, dict) else {}
+        if status is None:
+            named = (str(dig(place, key)) for place in (error, report) for key in ("status_code", "code"))
+            status = next((int(n) for n in named if len(n) == 3 and n.isdecimal() and n[0] in "45"), 502)
+        message = fields.get("message") or fields.get("detail") or error
+        if message and not isinstance(message, str):
+            message = dumps(message).decode()
+        cause = f"The upstream reported an error with status {status}"
+        return cls(status, message or cause, cause=cause, fields=fields)
+
+    def body(self) -> Json:
+        """OpenAI's error shape."""
+        kind = _TYPES.get(self.status, "invalid_request_error" if self.status < 500 else "server_error")
+        return {"error": {"type": kind, "code": self.status, **self.fields, "message": self.message}}

@@ -1,0 +1,53 @@
+"""JSON, read and written by msgspec where it can, and by `json` where it will not.
+
+msgspec refuses a lone surrogate escape and a raw tab in a string. Real servers send both.
+"""
+
+import json
+from typing import Any
+
+import msgspec
+
+Json = dict[str, Any]
+
+_decode = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder().encode
+
+
+def loads(data: bytes | str) -> Any:
+    """Raises ValueError, whose message quotes nothing of the data."""
+    try:
+        try:
+            return _decode(data)
+        except (msgspec.DecodeError, UnicodeError):
+            return json.loads(data if isinstance(data, str) else data.decode("utf-8-sig"), strict=False)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    except UnicodeError:
+        raise ValueError("it is not UTF-8") from None
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        return _encode(value)
+    except UnicodeError:
+        return json.dumps(value, separators=(",", ":"), default=decoded).encode()
+
+
+def decoded(value: Any) -> Any:
+    """The value itself, where it may have been left as undecoded JSON."""
+    return loads(bytes(value)) if isinstance(value, msgspec.Raw) else value
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """value[key][key]..., or None where that does not exist."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def merged(below: Any, above: Any) -> Any:
+    """Mappings merge in depth; anything else is replaced."""
+    if isinstance(below, dict) and isinstance(above, dict):
+        return below | {key: merged(below.get(key), value) for key, value in above.items()}
+    return above

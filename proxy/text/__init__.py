@@ -1,0 +1,4 @@
+"""Strings in, labelled pieces out. Nothing here knows of HTTP or of an API's shape.
+
+Every filter gives the same text and labels however its input is cut, in time linear in that input.
+"""

@@ -1,0 +1,58 @@
+"""What the filters pass to each other."""
+
+from typing import Literal, Protocol
+
+import msgspec
+
+from proxy.jsonio import Json
+
+# "close" is the markup that ends a block. Its text is empty where a tool call ended the block.
+Kind = Literal["reasoning", "markup", "close", "answer", "call", "discarded"]
+
+
+class Piece(msgspec.Struct, frozen=True, gc=False):
+    """A stretch of the reply. No filter loses text: what must not be sent is labelled "discarded"."""
+
+    kind: Kind
+    text: str
+    call: Json | None = None  # for kind "call": an entry of OpenAI's `tool_calls`
+
+
+class Filter(Protocol):
+    def feed(self, piece: Piece) -> list[Piece]: ...
+
+    def flush(self, complete: bool) -> list[Piece]:
+        """Give up what is held. `complete` is false when the reply broke off."""
+
+
+def some(kind: Kind, text: str) -> list[Piece]:
+    return [Piece(kind, text)] if text else []
+
+
+class Held:
+    """Text that waits. It takes the room of its UTF-8 bytes, however many tokens it came in."""
+
+    __slots__ = ("_runs", "size")
+
+    def __init__(self) -> None:
+        self._runs: list[tuple[Kind, bytearray]] = []
+        self.size = 0
+
+    def add(self, kind: Kind, text: str) -> None:
+        data = text.encode("utf-8", "surrogatepass")
+        self.size += len(data)
+        if self._runs and self._runs[-1][0] == kind:
+            self._runs[-1][1].extend(data)
+        elif data:
+            self._runs.append((kind, bytearray(data)))
+
+    def pieces(self) -> list[Piece]:
+        return [Piece(kind, data.decode("utf-8", "surrogatepass")) for kind, data in self._runs]
+
+    def take(self) -> list[Piece]:
+        pieces = self.pieces()
+        self._runs, self.size = [], 0
+        return pieces
+
+    def take_text(self) -> str:
+        return "".join([piece.text for piece in self.take()])

@@ -1,0 +1,81 @@
+"""Finds markers in text that arrives in parts.
+
+Of several markers, the one that ends first wins, and the longest on a tie. That is the only order
+that can be decided without waiting for more text.
+"""
+
+import re
+from bisect import bisect_left
+from functools import lru_cache
+
+WHITESPACE = " \t\r\n\f\v"
+_SPACES = re.compile(f"[{WHITESPACE}]*")
+
+
+def skip_space(text: str, at: int = 0) -> int:
+    return _SPACES.match(text, at).end()  # type: ignore[union-attr]  # it matches the empty string
+
+
+class Markers:
+    """A set of non-empty strings to look for."""
+
+    def __init__(self, strings: tuple[str, ...]) -> None:
+        self._sorted = sorted(strings)
+        self._by_length = sorted(strings, key=len)
+        self._longest = max(map(len, strings), default=0)
+        initials = re.escape("".join({string[0] for string in strings}))
+        self.next_initial = re.compile(f"[{initials}]" if initials else "(?!)").search
+
+    def find(self, text: str) -> tuple[str | None, int]:
+        """The winning marker, and where it ends."""
+        best, end = None, len(text)
+        for marker in self._by_length:
+            start = text.find(marker, 0, end)
+            if start >= 0:
+                best, end = marker, start + len(marker)
+        return best, end
+
+    def at(self, text: str, position: int) -> str | None:
+        return next((marker for marker in self._by_length if text.startswith(marker, position)), None)
+
+    def begin_with(self, text: str) -> bool:
+        position = bisect_left(self._sorted, text)
+        return position < len(self._sorted) and self._sorted[position].startswith(text)
+
+    def tail(self, text: str) -> int:
+        """Where the longest ending of `text` starts that may still grow into a marker."""
+        position = max(0, len(text) - self._longest + 1)
+        while initial := self.next_initial(text, position):
+            if self.begin_with(text[initial.start() :]):
+                return initial.start()
+            position = initial.end()
+        return len(text)
+
+
+markers = lru_cache(maxsize=64)(Markers)
+
+
+class Scanner:
+    """Holds back only a tail that could still become a marker; `flush` gives it up."""
+
+    __slots__ = ("_markers", "_tail")
+
+    def __init__(self, strings: tuple[str, ...]) -> None:
+        self._markers = markers(strings)
+        self._tail = ""
+
+    def feed(self, text: str) -> tuple[str, str | None, str]:
+        """The text known to precede any marker; the marker, if one ended; and the unscanned text after it."""
+        if not self._tail and not self._markers.next_initial(text):
+            return text, None, ""
+        text = self.flush() + text
+        marker, end = self._markers.find(text)
+        if marker:
+            return text[: end - len(marker)], marker, text[end:]
+        end = self._markers.tail(text)
+        self._tail = text[end:]
+        return text[:end], None, ""
+
+    def flush(self) -> str:
+        tail, self._tail = self._tail, ""
+        return tail

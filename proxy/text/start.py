@@ -1,0 +1,61 @@
+"""Holds a reply until a start string has ended (rules S1 to S5 in docs/behaviour.md)."""
+
+from proxy.text.pieces import Held, Piece, some
+from proxy.text.scanner import Scanner
+from proxy.text.think import Labeller
+
+
+class StartGate:
+    """Wraps the labeller, because a match can change how the text after it is labelled."""
+
+    def __init__(self, labeller: Labeller, strings: tuple[str, ...], limit: int) -> None:
+        self._labeller = labeller
+        self._scanner = Scanner(strings)
+        self._any_close = any(string in labeller.closers for string in strings)
+        self._limit = limit
+        self.held = Held()
+        self.matched: bool | None = None  # None while it waits
+
+    def feed(self, piece: Piece) -> list[Piece]:
+        pieces = self._labeller.feed(piece)
+        return self._sift(pieces) if self.matched is None else pieces
+
+    def flush(self, complete: bool) -> list[Piece]:
+        pieces = self._sift(self._labeller.flush()) if self.matched is None else []
+        if self.matched is None:
+            if not complete:
+                return some("discarded", self.held.take_text())
+            pieces = self._give_up()
+        return pieces + self._labeller.flush()
+
+    def _sift(self, pieces: list[Piece]) -> list[Piece]:
+        for position, piece in enumerate(pieces):
+            if piece.kind == "call":
+                return self._give_up() + pieces[position:]
+            match, rest = None, ""
+            if piece.kind == "reasoning":
+                self._scanner.flush()
+            else:
+                _, match, rest = self._scanner.feed(piece.text)
+            self.held.add(piece.kind, piece.text[: len(piece.text) - len(rest)])
+            if self.held.size > self._limit:
+                return self._give_up() + some(piece.kind, rest) + pieces[position + 1 :]
+            if match or (self._any_close and piece.kind == "close"):
+                return self._open(match, Piece(piece.kind, rest), pieces[position + 1 :])
+        return []
+
+    def _give_up(self) -> list[Piece]:
+        self.matched = False
+        return self.held.take()
+
+    def _open(self, match: str | None, rest: Piece, later: list[Piece]) -> list[Piece]:
+        self.matched = True
+        before = self.held.take()
+        text = "".join([piece.text for piece in before])
+        closers = self._labeller.closers
+        if rest.kind == "answer" and not later and all(piece.kind == "answer" for piece in before):
+            after_block = match in closers
+            if after_block or not any(tag in text for tag in closers):
+                self._labeller.restart(after_block=after_block)
+                return [Piece("discarded", text), *(self._labeller.feed(rest) if rest.text else [])]
+        return some("discarded", text) + some(rest.kind, rest.text) + later

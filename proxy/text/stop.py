@@ -1,0 +1,23 @@
+"""Ends the answer at the first stop string (rule P4 in docs/behaviour.md)."""
+
+from proxy.text.pieces import Piece, some
+from proxy.text.scanner import Scanner
+
+
+class StopCutter:
+    def __init__(self, strings: tuple[str, ...]) -> None:
+        self._scanner = Scanner(strings)
+        self.match: str | None = None
+
+    def feed(self, piece: Piece) -> list[Piece]:
+        if self.match:
+            return some("discarded", piece.text)
+        if piece.kind == "call":
+            return [*self.flush(), piece]
+        if piece.kind != "answer":
+            return [piece]
+        answer, self.match, rest = self._scanner.feed(piece.text)
+        return some("answer", answer) + some("discarded", (self.match or "") + rest)
+
+    def flush(self, complete: bool = True) -> list[Piece]:
+        return some("answer", self._scanner.flush())
