@@ -1,0 +1,24 @@
+# think-proxy --config config.example.yaml
+# It works as it is in front of a local llama-server. docs/configuration.md has every key.
+
+upstreams:
+  llama:
+    url: ${LLAMA_URL:-http://127.0.0.1:8080}
+    splits_reasoning: true   # remove this if the server runs with --reasoning-format none
+
+routes:                      # the first match wins
+  - match: {model: "qwen3.6*"}
+    think: {opened: true}    # its chat template writes <think>; matters where reasoning is left inline
+  - match: {model: fast}     # an alias
+    request:
+      set: {model: qwen3, chat_template_kwargs: {enable_thinking: false}}
+
+profiles:                    # a client picks one by its URL: http://127.0.0.1:8081/p/NAME/v1
+  copilot:                   # built in, and chosen by itself for Copilot; this extends it
+    request: {remove: [temperature]}   # Copilot sends 0 or 0.1, on which reasoning models loop
+  no-thinking:               # for a client that should show no thinking at all
+    reasoning_format: drop
+    promote_reasoning: true
+    request: {remove: [temperature]}
+  scripts:
+    start_strings: ["Answer:"]

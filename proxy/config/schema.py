@@ -1,0 +1,274 @@
+"""Every config key, with its type and default. docs/configuration.md describes them."""
+
+import re
+from functools import cached_property
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from proxy.jsonio import Json
+
+MAX_STRINGS, MAX_STRING_LENGTH = 128, 1024  # for start strings, and for stop strings
+
+DEFAULT_TAGS = (
+    ("<think>", "</think>"),
+    ("[THINK]", "[/THINK]"),  # Ministral
+    ("<seed:think>", "</seed:think>"),
+    ("<mm:think>", "</mm:think>"),  # MiniMax M3
+    ("<|START_THINKING|>", "<|END_THINKING|>"),  # Command R7B
+    ("<|channel>thought", "<channel|>"),  # Gemma 4
+    ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),  # gpt-oss
+)
+
+BUILT_IN_PROFILES: dict[str, Json] = {
+    "copilot": {
+        "match": [{"headers": {"User-Agent": "GitHubCopilotChat/*"}}, {"headers": {"X-Initiator": "*"}}],
+        "reasoning_fields": ["reasoning_content", "reasoning_text"],
+        "reasoning_id": True,
+        "history_reasoning": "restore",
+        "promote_reasoning": True,
+    },
+    "answer-only": {"reasoning_format": "drop"},
+}
+
+ReasoningFormat = Literal["auto", "deepseek", "deepseek-legacy", "none", "drop"]
+
+
+def checked_strings(strings: list[str]) -> list[str]:
+    """Start or stop strings, without the empty ones."""
+    strings = [string for string in strings if string]
+    if len(strings) > MAX_STRINGS:
+        raise ValueError(f"has more than {MAX_STRINGS} strings")
+    if any(len(string) > MAX_STRING_LENGTH for string in strings):
+        raise ValueError(f"has a string of more than {MAX_STRING_LENGTH} characters")
+    return strings
+
+
+def _filled(text: str) -> str:
+    if not text.strip():
+        raise ValueError("must not be empty")
+    return text.strip()
+
+
+def _key(text: str) -> str:
+    if not (key := _filled(text)).isprintable():
+        raise ValueError("must not hold a line break or another control character")
+    return key
+
+
+def _url(text: str) -> str:
+    text = text.strip()
+    text = (text if "://" in text else f"http://{text}").rstrip("/")
+    try:
+        parts = urlsplit(text)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or re.search(r"[^!-~]|[?#]", text):
+        raise ValueError("must be an http or https address, such as http://127.0.0.1:8080")
+    if "@" in parts.netloc:
+        raise ValueError("must not hold a user or password; use `api_key`")
+    return text
+
+
+def _short_for(key: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+_OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+Name = Annotated[str, AfterValidator(_filled)]
+Names = Annotated[list[Name], _OneOrMore]
+Key = Annotated[str, AfterValidator(_key)]
+Keys = Annotated[list[Key], _OneOrMore]
+Strings = Annotated[list[str], _OneOrMore, AfterValidator(checked_strings)]
+Seconds = Annotated[float, Field(gt=0, le=1e9)]
+Count = Annotated[int, Field(gt=0)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class RequestEdits(Section):
+    default: Json = {}
+    set: Json = {}
+    remove: Names = []
+
+    @field_validator("default", "set")
+    @classmethod
+    def _model_is_text(cls, fields: Json) -> Json:
+        if not isinstance(fields.get("model", ""), str):
+            raise ValueError("`model` must be text; put it in quotes")
+        return fields
+
+
+class Think(Section):
+    opened: Literal[False, True, "always"] = False
+    tags: tuple[tuple[Name, Name], ...] = DEFAULT_TAGS
+
+    @field_validator("opened", mode="before")
+    @classmethod
+    def _spelled_out(cls, value: Any) -> Any:
+        return _switch(value)
+
+    @field_validator("tags", mode="before")
+    @classmethod
+    def _one_pair(cls, value: Any) -> Any:
+        return [value] if isinstance(value, list) and value and all(isinstance(v, str) for v in value) else value
+
+
+def _switch(value: Any) -> Any:
+    words = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+    return words.get(value.lower(), value) if isinstance(value, str) else value
+
+
+class ClientRules(Section):
+    start_strings: Strings = []
+    stop: Strings = []
+    stop_scope: Literal["all", "answer"] = "all"
+    reasoning_format: ReasoningFormat = "auto"
+    reasoning_fields: Names = ["reasoning_content"]
+    promote_reasoning: bool = False
+    reasoning_id: bool = False
+    history_reasoning: Literal["keep", "restore", "drop"] = "keep"
+    request: RequestEdits = RequestEdits()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_empty_strings_inherit(cls, data: Any) -> Any:
+        def blank(value: Any) -> bool:
+            return value == "" or (isinstance(value, list) and bool(value) and all(item == "" for item in value))
+
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if not (key in ("start_strings", "stop") and blank(value))}
+
+    @field_validator("reasoning_fields")
+    @classmethod
+    def _not_taken(cls, names: list[str]) -> list[str]:
+        if taken := {"content", "role", "tool_calls"}.intersection(names):
+            raise ValueError(f"`{min(taken)}` has another use; `reasoning_format: none` puts reasoning in the content")
+        return names
+
+
+class Rules(ClientRules):
+    """Adds the facts about a model, which no profile has."""
+
+    think: Think | None = Think()  # None is `think: false`
+    recover_tool_calls: bool = True
+
+    @field_validator("think", mode="before")
+    @classmethod
+    def _on_or_off(cls, value: Any) -> Any:
+        value = _switch(value)
+        return {} if value is True else None if value is False else value
+
+
+class RouteMatch(Section):
+    model: Names = []
+    path: Names = []
+
+
+class Route(Rules):
+    match: RouteMatch = RouteMatch()
+    upstream: Names = []
+
+
+class ProfileMatch(Section):
+    headers: dict[str, Names] = {}
+
+
+class Profile(ClientRules):
+    match: Annotated[list[ProfileMatch], _OneOrMore] = []
+    api_keys: Keys = []
+
+
+class StatedModel(Section):
+    """What an upstream calls a model, and what it does not report about it."""
+
+    name: Name | None = None
+    context: Count | None = None
+    tools: bool | None = None
+    vision: bool | None = None
+
+
+class Upstream(Section):
+    url: Annotated[str, AfterValidator(_url)]
+    api_key: Key | None = None
+    splits_reasoning: bool = False
+    max_concurrent: Count | None = None
+    max_queue: Annotated[int, Field(ge=0)] = 64
+    models: dict[str, Annotated[StatedModel, _short_for("name")]] = {}
+
+    @cached_property
+    def origin(self) -> str:
+        return "/".join(self.url.split("/")[:3])
+
+    def address(self, target: str) -> str:
+        """Where a client's path and query go: /v1 to the URL's own /vN, all else to the URL without that."""
+        root, version = self._base
+        return root + version + target[3:] if target.startswith("/v1/") else root + target
+
+    def name_for(self, model: str) -> str:
+        return (model in self.models and self.models[model].name) or model
+
+    @cached_property
+    def _base(self) -> tuple[str, str]:
+        version = re.search(r"/v\d+$", self.url.removeprefix(self.origin))
+        return (self.url.removesuffix(version[0]), version[0]) if version else (self.url, "/v1")
+
+
+class Listen(Section):
+    host: Name = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 8081
+
+
+class Auth(Section):
+    api_keys: Keys = []
+    allowed_hosts: Names = []
+
+
+class Timeouts(Section):
+    connect: Seconds = 5
+    idle: Seconds = 600
+    keepalive: Seconds = 10
+    headers: Seconds = 60
+    shutdown: Annotated[float, Field(ge=0, le=1e9)] = 30
+
+
+class Limits(Section):
+    request_bytes: Count = 64 * 2**20
+    reply_bytes: Count = 64 * 2**20
+    held_bytes: Count = 8 * 2**20
+
+
+class Config(Section):
+    listen: Listen = Listen()
+    upstreams: dict[str, Annotated[Upstream, _short_for("url")]] = {}
+    defaults: Rules = Rules()
+    routes: list[Route] = []
+    profiles: dict[str, Profile] = Field({}, validate_default=True)
+    auth: Auth = Auth()
+    timeouts: Timeouts = Timeouts()
+    limits: Limits = Limits()
+    inspector: bool = False
+
+    @field_validator("profiles", mode="before")
+    @classmethod
+    def _extend_built_ins(cls, profiles: Any) -> Any:
+        if not isinstance(profiles, dict):
+            return profiles
+        profiles = dict(profiles)
+        for name, built_in in BUILT_IN_PROFILES.items():
+            if isinstance(own := profiles.get(name, {}), dict):
+                profiles[name] = built_in | own
+                if isinstance(own.get("match"), dict):
+                    profiles[name]["match"] = [own["match"], *built_in.get("match", [])]
+        return profiles
+
+    @cached_property
+    def servers(self) -> dict[str, Upstream]:
+        """The upstreams, or with none named, llama-server's default ports."""
+        ports = [port for port in (8080, 9931) if port != self.listen.port]
+        return self.upstreams or {f"llama-{port}": Upstream(url=f"http://127.0.0.1:{port}") for port in ports}
