@@ -1,0 +1,100 @@
+"""A request body. Only the fields that a rule reads are decoded, and an untouched body keeps its bytes."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from proxy.failure import Failure
+from proxy.jsonio import Json, decoded, dumps, loads
+
+_top_level = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_list_of_objects = msgspec.json.Decoder(list[dict[str, msgspec.Raw]]).decode
+_FILLED_LIST = re.compile(rb"\[\s*+[^\]]")
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_SMALL = 2**20
+_MAX_MODEL_NAME = 4096
+
+
+class Body:
+    def __init__(self, source: bytes | Json) -> None:
+        self._source = source if isinstance(source, bytes) else None
+        self._fields = _split(source) if isinstance(source, bytes) else source
+
+    def get(self, key: str) -> Any:
+        try:
+            return decoded(self._fields[key]) if key in self._fields else None
+        except ValueError as error:
+            raise Failure.bad_field(key, f"cannot be read: {error}") from None
+
+    def set(self, key: str, value: Any) -> None:
+        if key not in self._fields or dumps(self.get(key)) != dumps(value):
+            self.replace(key, value)
+
+    def replace(self, key: str, value: Any) -> None:
+        self._fields[key], self._source = value, None
+
+    def remove(self, key: str) -> None:
+        if key in self._fields:
+            del self._fields[key]
+            self._source = None
+
+    def encode(self, changes: Json) -> bytes:
+        return self._source if self._source and not changes else dumps(self._fields | changes)
+
+    @property
+    def model(self) -> str:
+        model = self.get("model")
+        if model is not None and not (isinstance(model, str) and len(model) <= _MAX_MODEL_NAME):
+            raise Failure.bad_field("model", f"must be a string of at most {_MAX_MODEL_NAME} characters")
+        return model or ""
+
+    def flag(self, key: str) -> bool:
+        value = self.get(key)
+        if value is not None and not isinstance(value, bool):
+            raise Failure.bad_field(key, "must be true or false")
+        return bool(value)
+
+    def size(self, key: str) -> int:
+        """The bytes of a field that is not decoded yet."""
+        value = self._fields.get(key)
+        return len(value) if isinstance(value, msgspec.Raw) else 0
+
+    def has_items(self, key: str) -> bool:
+        value = self._fields.get(key)
+        if isinstance(value, msgspec.Raw):
+            return bool(_FILLED_LIST.match(memoryview(value)))
+        return isinstance(value, list) and bool(value)
+
+    def objects(self, key: str) -> list[Json]:
+        """A list of objects whose values may be undecoded; empty if the field is anything else."""
+        value = self._fields.get(key)
+        if isinstance(value, msgspec.Raw):
+            try:
+                return _list_of_objects(value)
+            except (msgspec.DecodeError, UnicodeError):
+                return []
+        return value if isinstance(value, list) and all(isinstance(item, dict) for item in value) else []
+
+
+def _split(source: bytes) -> Json:
+    try:
+        try:
+            if not source.isascii():
+                source.decode()  # skipping over a value does not check it
+            return _top_level(source)
+        except msgspec.ValidationError:
+            fields = None
+        except msgspec.DecodeError:
+            if len(source) > _SMALL and not _SURROGATE.search(source):
+                raise  # a second, lenient reading would cost many times the body's size
+            fields = loads(source)
+    except RecursionError:
+        raise Failure(400, "The request body is nested too deeply") from None
+    except UnicodeError:
+        raise Failure(400, "The request body is not valid JSON: it is not UTF-8") from None
+    except (ValueError, msgspec.DecodeError) as error:
+        raise Failure(400, f"The request body is not valid JSON: {error}") from None
+    if not isinstance(fields, dict):
+        raise Failure(400, "The request body must be a JSON object")
+    return fields

@@ -1,0 +1,36 @@
+"""Reasoning in a request's earlier assistant messages: put where chat templates read it, or removed."""
+
+from proxy.jsonio import Json, decoded, dig
+from proxy.text.pieces import Piece
+from proxy.text.think import Labeller, Tags
+from proxy.wire.body import Body
+
+_FIELDS = ("reasoning_content", "cot_summary", "reasoning_text", "reasoning")  # the first with text wins
+
+
+def edit_history(body: Body, tags: Tags, *, restore: bool) -> None:
+    messages = body.objects("messages")
+    edited = [
+        _edited(message, tags, restore) if decoded(message.get("role")) == "assistant" else message
+        for message in messages[:-1]  # a last assistant message is a prefill
+    ]
+    if edited != messages[:-1]:
+        body.replace("messages", edited + messages[-1:])
+
+
+def _edited(message: Json, tags: Tags, restore: bool) -> Json:
+    edited = {key: value for key, value in message.items() if key not in (*_FIELDS, "cot_id")}
+    candidates = [decoded(message.get(key)) for key in _FIELDS]
+    content = decoded(message.get("content"))
+    in_parts = isinstance(content, list) and bool(content)
+    text = dig(content[0], "text") if in_parts else content
+    if isinstance(text, str) and text:
+        labeller = Labeller(tags, limit=len(text))
+        pieces = labeller.feed(Piece("answer", text)) + labeller.flush()
+        reasoning, answer = ("".join(p.text for p in pieces if p.kind == kind) for kind in ("reasoning", "answer"))
+        if answer != text:
+            candidates.append(reasoning)
+            edited["content"] = [content[0] | {"text": answer}, *content[1:]] if in_parts else answer
+    if restore and (found := next((one for one in candidates if one and isinstance(one, str)), None)):
+        edited["reasoning_content"] = message["reasoning_content"] if found is candidates[0] else found
+    return edited
