@@ -1,0 +1,97 @@
+"""Flags and subcommands."""
+
+import argparse
+import asyncio
+import io
+import os
+import sys
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any, TypeVar
+
+from proxy import __version__
+from proxy.commands.check import check
+from proxy.commands.demo import demo
+from proxy.commands.setup import CLIENTS, setup
+from proxy.config.document import Place
+from proxy.config.load import UPSTREAM, ConfigError, Source
+from proxy.server.run import serve
+
+T = TypeVar("T")
+
+# Each flag, the place in the config that it sets, and the environment variable that stands in for it.
+_SETTINGS: list[tuple[str, Place, str | None]] = [
+    ("--upstream", UPSTREAM, "THINK_PROXY_UPSTREAM"),
+    ("--host", ("listen", "host"), "THINK_PROXY_HOST"),
+    ("--port", ("listen", "port"), "THINK_PROXY_PORT"),
+    ("--start-string", ("defaults", "start_strings"), None),
+    ("--stop", ("defaults", "stop"), None),
+    ("--reasoning-format", ("defaults", "reasoning_format"), None),
+]
+
+
+def _parser() -> argparse.ArgumentParser:
+    # No abbreviations: a later flag could make one ambiguous.
+    shared = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
+    add = shared.add_argument
+    add("--config", metavar="FILE", help="a YAML config; none is needed")
+    add("--upstream", metavar="URL", help="the model server (default: 127.0.0.1, port 8080, then 9931)")
+    add("--host", help="where to listen (default: 127.0.0.1)")
+    add("--port", help="default: 8081")
+    add("--start-string", metavar="TEXT", action="append", help="drop all text up to the end of this; repeatable")
+    add("--stop", metavar="TEXT", action="append", help="a stop string for requests that have none; repeatable")
+    add("--reasoning-format", metavar="FORMAT", help="auto (default), deepseek, deepseek-legacy, none or drop")
+    parser = argparse.ArgumentParser(
+        prog="think-proxy",
+        description="A reverse proxy that cleans up local reasoning models' replies as they stream.",
+        epilog="THINK_PROXY_CONFIG, _UPSTREAM, _HOST and _PORT stand in for the flags. Both beat the file.",
+        parents=[shared],
+        allow_abbrev=False,
+    )
+    parser.add_argument("--demo", action="store_true", help="try it on a scripted backend, with no model")
+    parser.add_argument("--version", action="version", version=f"think-proxy {__version__}")
+    commands = parser.add_subparsers(dest="command", title="commands (with none, it serves)")
+    options: dict[str, Any] = {"parents": [shared], "allow_abbrev": False}
+    checking = commands.add_parser("check", help="validate the config, and try its upstreams", **options)
+    checking.add_argument("--probe", action="store_true", help="find out how each model's reasoning arrives")
+    commands.add_parser("setup", help="print a client's settings", **options).add_argument("client", choices=CLIENTS)
+    return parser
+
+
+def _source(given: dict[str, Any]) -> Source:
+    overrides = {}
+    for flag, place, variable in _SETTINGS:
+        if (name := flag[2:].replace("-", "_")) in given:
+            overrides[place] = (flag, given[name])
+        elif variable and os.environ.get(variable):
+            overrides[place] = (variable, os.environ[variable])
+    file = given.get("config") or os.environ.get("THINK_PROXY_CONFIG")
+    return Source(Path(file) if file else None, overrides)
+
+
+def _run(work: Coroutine[Any, Any, T]) -> T:
+    try:
+        from uvloop import new_event_loop
+    except ImportError:
+        return asyncio.run(work)
+    with asyncio.Runner(loop_factory=new_event_loop) as runner:
+        return runner.run(work)
+
+
+def main() -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a Windows pipe cannot take every character
+    options = _parser().parse_args()
+    source = _source(vars(options))
+    try:
+        if options.command == "check":
+            return _run(check(source, probing=options.probe))
+        if options.command == "setup":
+            return _run(setup(source, options.client))
+        _run(demo(source) if options.demo else serve(source))
+    except ConfigError as error:
+        print(error, file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0

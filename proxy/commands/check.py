@@ -1,0 +1,135 @@
+"""`think-proxy check`: what the config comes to, and whether its upstreams are there."""
+
+import glob
+import json
+import sys
+from collections.abc import Iterator
+
+from proxy.commands.probe import MAX_TOKENS, Finding, probe
+from proxy.config.load import Source
+from proxy.config.schema import Rules
+from proxy.failure import Failure
+from proxy.jsonio import Json
+from proxy.plan import Planner
+from proxy.server.catalog import Catalog, offered
+from proxy.server.transport import Transport
+
+_FINDINGS: dict[Finding, str] = {
+    "split": "split: the upstream sends reasoning in a field of its own",
+    "inline": "inline: the reply starts with an opening tag",
+    "opened": "opened by the template: the reply starts inside a block",
+    "none": "no reasoning in this reply",
+    "unclear": f"unclear: no tag within {MAX_TOKENS} tokens",
+}
+
+
+async def check(source: Source, *, probing: bool) -> int:
+    config = source.load()
+    planner, transport = Planner(config), Transport()
+    print(f"{source.file}: valid" if source.file else "No config file; using the defaults")
+    try:
+        listings = await Catalog(transport).listings(planner)
+        rows, reachable, problems = [], {}, 0
+        for name, listing in listings.items():
+            upstream, failure = config.servers[name], listing.failure
+            models = list(offered(name, upstream, listing))
+            if failure and failure.status == 404 and upstream.models:
+                failure = None  # it has no list, but the config states one
+            missing = [m for m in upstream.models if listing.entries and upstream.name_for(m) not in listing.entries]
+            state = (
+                f"FAILED: {failure.message}" if failure else f"FAILED: it does not list {missing}" if missing else "ok"
+            )
+            rows.append([name, upstream.url, ", ".join(models) or "-", state])
+            problems += state != "ok"
+            if not failure:
+                reachable[name] = models
+        if reachable and not config.upstreams:
+            problems = 0  # one of the two default ports is enough
+            rows = [row if row[0] in reachable else [*row[:3], "not in use"] for row in rows]
+        _table(["UPSTREAM", "URL", "MODELS", "STATE"], rows)
+        _table(["ROUTE", "MATCH", "UPSTREAM", "RULES"], list(_routes(planner)))
+        _table(["PROFILE", "CHOSEN BY", "RULES"], list(_profiles(planner)))
+        print("\nRules that are not shown have their default. A profile's rules beat a route's.")
+        if probing:
+            problems += await _probe_all(transport, planner, reachable)
+    finally:
+        await transport.close()
+    return 1 if problems else 0
+
+
+def _routes(planner: Planner) -> Iterator[list[str]]:
+    anywhere = "by model" if len(planner.config.upstreams) > 1 else ", ".join(planner.config.servers)
+    for position, route in enumerate(planner.config.routes):
+        match = _settings(route.match.model_dump(exclude_defaults=True)) or "everything"
+        yield [
+            f"routes[{position}]",
+            match,
+            ", ".join(route.upstream) or anywhere,
+            _rules(planner.rules(position, None)),
+        ]
+    yield ["defaults", "all else", anywhere, _rules(planner.rules(None, None))]
+
+
+def _profiles(planner: Planner) -> Iterator[list[str]]:
+    for name, profile in planner.config.profiles.items():
+        ways = [f"/p/{name}/", *(["its key"] if profile.api_keys else [])]
+        ways += [_settings(match.headers).replace("\n", " and ") for match in profile.match]
+        yield [name, "\n".join(ways), _rules(planner.rules(None, name))]
+
+
+def _rules(rules: Rules) -> str:
+    stated = rules.model_dump(exclude_unset=True) | ({} if rules.think else {"think": False})
+    return _settings(stated) or "-"
+
+
+def _settings(settings: Json) -> str:
+    return "\n".join(f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in settings.items())
+
+
+def _plain(text: str) -> str:
+    """An upstream's words must not steer the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def _table(heads: list[str], rows: list[list[str]]) -> None:
+    lines = []
+    for row in [heads, *rows]:
+        cells = [cell.split("\n") for cell in row]
+        lines += [[_plain(cell[n]) if n < len(cell) else "" for cell in cells] for n in range(max(map(len, cells)))]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    print()
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+async def _probe_all(transport: Transport, planner: Planner, models: dict[str, list[str]]) -> int:
+    """Returns the number of probes that failed."""
+    rows, routes, failed = [], [], 0
+    jobs = [(name, model) for name in models for model in models[name]]
+    for position, (name, model) in enumerate(jobs, 1):
+        label = f"Probing {_plain(model)} on {name} ({position} of {len(jobs)})"
+        print(label, end="" if sys.stderr.isatty() else "\n", file=sys.stderr, flush=True)
+
+        def progress(tokens: int, label: str = label) -> None:
+            if sys.stderr.isatty():
+                print(f"\r{label}: {tokens} tokens", end="", file=sys.stderr, flush=True)
+
+        try:
+            finding = await probe(transport, planner, planner.config.servers[name], model, progress)
+        except Failure as failure:
+            failed += 1
+            rows.append([name, model, f"FAILED: {failure.message[:200]}"])
+        else:
+            rows.append([name, model, _FINDINGS[finding]])
+            where = f"\n    upstream: {json.dumps(name)}" if len(planner.config.upstreams) > 1 else ""
+            if finding == "opened":
+                routes.append(
+                    f"  - match: {{model: {json.dumps(glob.escape(model))}}}{where}\n    think: {{opened: true}}"
+                )
+        print(end="\n" if sys.stderr.isatty() else "", file=sys.stderr)
+    _table(["UPSTREAM", "MODEL", "REASONING"], rows)
+    if routes:
+        print("\nPaste this into the config, above any route that matches these models:\n\nroutes:", *routes, sep="\n")
+    elif rows and not failed:
+        print("\nNothing seen here needs a route: split and inline reasoning are handled without one.")
+    return failed

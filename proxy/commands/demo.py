@@ -1,0 +1,65 @@
+"""`--demo`: a scripted backend behind the real proxy, for trying it without a model."""
+
+import asyncio
+import contextlib
+import re
+import shlex
+import sys
+from dataclasses import replace
+
+from aiohttp import web
+
+from proxy.config.load import UPSTREAM, Source
+from proxy.config.schema import Listen
+from proxy.jsonio import Json, dumps
+from proxy.server.run import listening, serve
+
+MODEL = "scripted-demo"
+REPLY = (
+    "<think>\nThe user asks for the capital of France. I will end with Answer: and the name.\n</think>\n\n"
+    "This reply is scripted; no model ran. Answer: Paris."
+)
+
+
+async def _chat(request: web.Request) -> web.StreamResponse:
+    if not (await request.json()).get("stream"):
+        return web.json_response({"model": MODEL, "choices": [{"message": {"content": REPLY}}]})
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    with contextlib.suppress(ConnectionError):
+        await response.prepare(request)
+        for token in re.findall(r"\s*\S{1,5}", REPLY):
+            await response.write(b"data: %b\n\n" % dumps({"model": MODEL, "choices": [{"delta": {"content": token}}]}))
+            await asyncio.sleep(0.02)
+        await response.write(b"data: [DONE]\n\n")
+    return response
+
+
+async def _models(request: web.Request) -> web.Response:
+    return web.json_response({"object": "list", "data": [{"id": MODEL, "object": "model", "owned_by": "think-proxy"}]})
+
+
+def _print_tour(address: str) -> None:
+    def curl(fields: Json) -> str:
+        body = dumps(
+            {"model": MODEL, "messages": [{"role": "user", "content": "Capital of France?"}]} | fields
+        ).decode()
+        quoted = '"{}"'.format(body.replace('"', '\\"')) if sys.platform == "win32" else shlex.quote(body)
+        return f"curl -s {address}/v1/chat/completions -d {quoted}"
+
+    print(
+        "\nDemo: the backend is a script, not a model. The proxy in front of it is the real one.",
+        f"Raw, as the backend sends it:\n  {curl({'reasoning_format': 'none'})}",
+        f"Split into reasoning_content and content:\n  {curl({})}",
+        f"Cut by a start string, and streamed:\n  {curl({'start_strings': ['Answer: '], 'stream': True})}",
+        f"See what happened to each: {address}/_proxy/inspect\n",
+        sep="\n\n",
+        flush=True,
+    )
+
+
+async def demo(source: Source) -> None:
+    backend = web.Application()
+    backend.add_routes([web.post("/v1/chat/completions", _chat), web.get("/v1/models", _models)])
+    async with listening(backend, Listen(port=0)) as site:
+        own = {UPSTREAM: ("--demo", f"http://127.0.0.1:{site.port}"), ("inspector",): ("--demo", True)}
+        await serve(replace(source, overrides={**source.overrides, **own}), _print_tour)

@@ -1,0 +1,1 @@
+"""Everything that touches a socket. A request starts in app.py."""

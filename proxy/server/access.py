@@ -1,0 +1,95 @@
+"""Who may ask: keys, and the Host and Origin checks that keep web pages away from a local server."""
+
+import hmac
+import ipaddress
+import re
+from functools import lru_cache
+
+from proxy.config.schema import Config
+from proxy.failure import Failure
+from proxy.plan import matches
+from proxy.server.visit import Visit
+
+_AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?)\.?)(?::\d*)?")
+_LOCAL_SUFFIXES = (".localhost", ".local", ".internal", ".home.arpa")
+
+
+def admit(visit: Visit, *, needs_key: bool) -> list[str]:
+    """Raises 401 or 403. Returns the profiles that the client's key belongs to."""
+    config, headers = visit.config, visit.request.headers
+    profiles: list[str] = []
+    for header in ("Authorization", "X-Api-Key"):
+        for value in headers.getall(header, ()):
+            key = re.sub(r"(?i)^bearer\s+", "", value.strip())
+            owners = [name for name, profile in config.profiles.items() if _among(key, profile.api_keys)]
+            if _among(key, config.auth.api_keys) or owners:
+                visit.own_key_headers.append(header)
+                profiles += owners
+    if visit.own_key_headers:
+        return profiles
+    if needs_key and config.auth.api_keys:
+        message = "A key is needed: send it as `Authorization: Bearer KEY` or `X-Api-Key: KEY`"
+        raise Failure(401, message, headers=[("WWW-Authenticate", "Bearer")])
+    require_known_host(visit)
+    visit.trusted = not is_preflight(visit) and not _from_other_site(visit)
+    return profiles
+
+
+def require_known_host(visit: Visit) -> None:
+    """A site can point its own name at this machine (DNS rebinding), but no address and no local name."""
+    name = _host_name(visit.request.headers.get("Host", "localhost"))
+    if name is None or not (_is_local_name(name) or _is_listed(name, visit.config)):
+        message = f"The host name `{(name or '?')[:100]}` is not known here; add it to auth.allowed_hosts"
+        raise Failure(403, message)
+
+
+def is_preflight(visit: Visit) -> bool:
+    """A browser's question before a request from another origin. It never carries a key; the upstream answers."""
+    request = visit.request
+    asks = "Origin" in request.headers and "Access-Control-Request-Method" in request.headers
+    return request.method == "OPTIONS" and asks and not request.body_exists
+
+
+def is_same_origin(visit: Visit) -> bool:
+    headers = visit.request.headers
+    return headers.get("Origin", "").lower().partition("://")[2] == headers.get("Host", "?").lower()
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _from_other_site(visit: Visit) -> bool:
+    scheme, _, authority = visit.request.headers.get("Origin", "").lower().partition("://")
+    if scheme not in ("http", "https", "null") or is_same_origin(visit):
+        return False
+    name = _host_name(authority)
+    return name is None or not (is_loopback(name) or _is_listed(name, visit.config))
+
+
+def _among(key: str, keys: list[str]) -> bool:
+    found = False
+    for known in keys:
+        found |= hmac.compare_digest(key.encode(errors="surrogateescape"), known.encode(errors="surrogateescape"))
+    return found
+
+
+def _host_name(authority: str) -> str | None:
+    found = _AUTHORITY.fullmatch(authority.lower())
+    return found and (found[1] or found[2])
+
+
+@lru_cache(maxsize=64)
+def _is_local_name(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return "." not in name or name.endswith(_LOCAL_SUFFIXES)
+    return True
+
+
+def _is_listed(name: str, config: Config) -> bool:
+    return matches([config.listen.host, *config.auth.allowed_hosts], name, re.IGNORECASE)

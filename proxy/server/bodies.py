@@ -1,0 +1,68 @@
+"""Reading bodies within their limits."""
+
+import zlib
+from collections.abc import AsyncIterator
+
+import aiohttp
+from aiohttp import web
+
+from proxy.failure import Failure
+from proxy.server.visit import Visit
+
+
+def _too_large(limit: int) -> Failure:
+    return Failure(413, f"The request body is larger than {limit} bytes (limits.request_bytes)")
+
+
+def check_length(visit: Visit) -> None:
+    if (visit.request.content_length or 0) > visit.config.limits.request_bytes:
+        raise _too_large(visit.config.limits.request_bytes)
+
+
+async def request_chunks(visit: Visit, limit: int | None = None) -> AsyncIterator[bytes]:
+    size, limit = 0, limit or visit.config.limits.request_bytes
+    try:
+        while chunk := await visit.request.content.readany():
+            size += len(chunk)
+            if size > limit:
+                raise _too_large(limit)
+            yield chunk
+    except (aiohttp.http.HttpProcessingError, web.RequestPayloadError):
+        raise Failure(400, "The request body is cut off or badly framed") from None
+
+
+async def request_bytes(visit: Visit, limit: int | None = None) -> bytes:
+    return b"".join([chunk async for chunk in request_chunks(visit, limit)])
+
+
+async def request_text(visit: Visit, limit: int | None = None) -> bytes:
+    """The body, unpacked if it is compressed."""
+    encoding = visit.request.headers.get("Content-Encoding", "identity").lower()
+    if encoding not in ("identity", "gzip", "deflate"):
+        raise Failure(415, "The request's Content-Encoding must be gzip, deflate or none")
+    limit = limit or visit.config.limits.request_bytes
+    data = await request_bytes(visit, limit)
+    if encoding == "identity":
+        return data
+    unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)  # takes either header
+    parts, size = [], 0
+    try:
+        while part := unpacker.decompress(data, 2**20):
+            parts.append(part)
+            data, size = unpacker.unconsumed_tail, size + len(part)
+            if size > limit:
+                raise _too_large(limit)
+    except zlib.error:
+        raise Failure(400, f"The request body is not valid {encoding} data") from None
+    return b"".join(parts)
+
+
+async def response_start(response: aiohttp.ClientResponse, limit: int = 2**20) -> bytes:
+    """As much of an upstream's body as came, up to about the limit."""
+    data = bytearray()
+    try:
+        while len(data) < limit and (chunk := await response.content.readany()):
+            data += chunk
+    except aiohttp.ClientError:
+        pass
+    return bytes(data)

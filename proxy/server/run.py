@@ -1,0 +1,139 @@
+"""The life of the process: listening, reloading, and shutting down without cutting a reply."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator, Callable
+
+from aiohttp import web
+
+from proxy import __version__
+from proxy.config.load import ConfigError, Source
+from proxy.config.schema import Config, Listen
+from proxy.failure import Failure
+from proxy.server.access import is_loopback
+from proxy.server.app import SERVER_OPTIONS, Proxy
+from proxy.server.log import LibraryHandler, log
+
+_POLL_SECONDS = 0.4
+
+
+def client_address(listen: Listen, port: int | None = None) -> str:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(listen.host, listen.host)
+    return f"http://{f'[{host}]' if ':' in host else host}:{port or listen.port}"
+
+
+@contextlib.asynccontextmanager
+async def listening(app: web.Application, listen: Listen) -> AsyncIterator[web.TCPSite]:
+    runner = web.AppRunner(app, shutdown_timeout=1, **SERVER_OPTIONS)
+    await runner.setup()
+    try:
+        site = web.TCPSite(runner, listen.host, listen.port, backlog=2048)
+        try:
+            await site.start()
+        except (OSError, UnicodeError) as error:
+            number = getattr(error, "errno", None) or 0
+            reason = os.strerror(number) if number > 0 else "there is no such address here"
+            problem = (
+                f"cannot listen on {listen.host} port {listen.port}: {reason}. Choose another with --host or --port"
+            )
+            raise ConfigError([problem]) from None
+        yield site
+    finally:
+        await runner.cleanup()
+
+
+async def serve(source: Source, on_start: Callable[[str], None] | None = None) -> None:
+    content = source.read()
+    config = source.load(content)
+    logging.basicConfig(handlers=[LibraryHandler()], level=logging.WARNING)
+    _allow_many_sockets()
+    stop, reload = _on_signals("SIGINT", "SIGTERM", "SIGBREAK"), _on_signals("SIGHUP")
+    proxy = Proxy(config)
+    async with listening(proxy.app, config.listen) as site:
+        address = client_address(config.listen, site.port)
+        upstreams = [upstream.url for upstream in config.servers.values()]
+        log.info("listening; give clients this URL", url=f"{address}/v1", upstreams=upstreams, version=__version__)
+        _warn_if_open(config, config.listen)
+        if on_start:
+            on_start(address)
+        watcher = asyncio.create_task(_watch(source, content, proxy, reload))
+        await stop.wait()
+        watcher.cancel()
+        stop.clear()
+        await site.stop()
+        await _drain(proxy, hurry=stop)
+
+
+def _on_signals(*names: str) -> asyncio.Event:
+    """Through `signal.signal`, which unlike the loop's handlers works on Windows too."""
+    event, loop = asyncio.Event(), asyncio.get_running_loop()
+    for name in names:
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), lambda *_: loop.is_closed() or loop.call_soon_threadsafe(event.set))
+    return event
+
+
+def _allow_many_sockets() -> None:
+    """A stream takes two, and the usual soft limit is 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 10240 if hard == resource.RLIM_INFINITY else hard  # the most that macOS grants
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def _warn_if_open(config: Config, listen: Listen) -> None:
+    if not is_loopback(listen.host) and not config.auth.api_keys:
+        log.warning("listening beyond loopback with no keys: whoever can reach it can use it; set auth.api_keys")
+
+
+async def _watch(source: Source, loaded: bytes | None, proxy: Proxy, asked: asyncio.Event) -> None:
+    """Compares the file's content, which works through bind mounts, renames and symlinks alike.
+
+    A change counts once two looks agree, and an empty file never does: both are an editor at work.
+    """
+    listen, previous = proxy.planner.config.listen, loaded
+    while True:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(asked.wait(), _POLL_SECONDS if source.file else None)
+        try:
+            content = source.read() if asked.is_set() or (source.file and source.file.is_file()) else None
+        except ConfigError:
+            content = None
+        if asked.is_set() or (content == previous != loaded and content != b""):
+            asked.clear()
+            loaded = content
+            _reload(source, content, proxy, listen)
+        previous = content
+
+
+def _reload(source: Source, content: bytes | None, proxy: Proxy, listen: Listen) -> None:
+    try:
+        config = source.load(content)
+    except ConfigError as error:
+        log.error("the config was not reloaded; the old rules stay", problems=error.problems)
+        return
+    proxy.configure(config)
+    log.info("config reloaded")
+    _warn_if_open(config, listen)
+    if config.listen != listen:
+        log.warning("`listen` has changed, which takes a restart")
+
+
+async def _drain(proxy: Proxy, hurry: asyncio.Event) -> None:
+    """Let replies finish. Those left at the deadline, or at a second signal, end in an error."""
+    proxy.closing = True
+    log.info("shutting down", open_requests=len(proxy.visits))
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(proxy.planner.config.timeouts.shutdown):
+            while proxy.visits and not hurry.is_set():
+                await asyncio.sleep(0.05)
+    for visit in proxy.visits:
+        visit.committed = True
+        visit.watchdog.interrupt(Failure(503, "The proxy shut down before the reply was complete"))
