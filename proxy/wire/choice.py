@@ -90,6 +90,10 @@ class Choice:
                 out[-1].content += piece.text
         return out
 
+    def is_steady(self, kind: Kind) -> bool:
+        """Whether all further text of this kind is rendered alike."""
+        return not (self._needs_id and kind in self._as_reasoning)
+
     def end(self, *, complete: bool) -> list[Delta]:
         """What is still held, and then the finish."""
         out = [self._blank(self._last, role=True)] if self._needs_role else []

@@ -15,6 +15,7 @@ from proxy.text.pieces import Piece
 from proxy.wire.apis import CHAT, NATIVE
 from proxy.wire.choice import FAILED, Choice
 from proxy.wire.delta import Delta
+from proxy.wire.pattern import PROBE, Pattern, pattern_of
 from proxy.wire.sse import Event, Events, Lines
 from proxy.wire.tally import Tally
 from proxy.wire.tool_calls import new_id
@@ -33,6 +34,7 @@ class Reply:
         self._events = Events(plan.limits.reply_bytes)
         self._expected = len(plan.opened) * plan.choices_per_prompt
         self._choices: dict[int, Choice] = {}
+        self._pattern: Pattern | None = None
         self._head: Json = {}
         self._closing: Json = {}  # the fields of events without choices
         self._usage: Json | None = None
@@ -76,12 +78,50 @@ class Reply:
         return data
 
     def _read(self, lines: list[bytes]) -> None:
+        run: list[bytes] = []  # lines that fit the pattern
+        pattern = self._pattern
         for line in lines:
-            if line or not self._events.idle:
-                for event in self._events.feed(line):
-                    self._event(event)
-            if self.over:
-                return
+            if not line and self._events.idle:
+                continue
+            if pattern and line.startswith(pattern.head) and line.endswith(pattern.tail):
+                run.append(line)
+                continue
+            if run and pattern:
+                self._read_run(pattern, run)
+                run = []
+            between_events = self._events.idle
+            self._read_line(line)
+            whole_event = between_events and self._events.idle
+            pattern = self._pattern = pattern_of(self._plan.api, line) if whole_event else None
+        if run and pattern:
+            self._read_run(pattern, run)
+
+    def _read_line(self, line: bytes) -> None:
+        if not self.over:
+            for event in self._events.feed(line):
+                self._event(event)
+
+    def _read_run(self, pattern: Pattern, lines: list[bytes]) -> None:
+        source = pattern.source()
+        read = pattern.read(lines) if source and not self.over else None
+        if not (source and read):
+            for line in lines:
+                self._read_line(line)
+                self._read_line(b"")
+            return
+        spelled, text = read
+        choice = self._choice(source.index)
+        pieces = choice.filter(Piece("answer" if source.content else "reasoning", text))
+        if len(pieces) == 1 and pieces[0].text == text and self._plan.stream and choice.is_steady(pieces[0].kind):
+            kind = pieces[0].kind
+            if not (stamp := pattern.stamps.get(kind)):
+                events = [self._writer.write(self._head, d) for d in choice.render([Piece(kind, PROBE)], source)]
+                stamp = pattern.stamps[kind] = b"".join(events).split(PROBE.encode())
+            self._out += [one.join(stamp) for one in spelled]
+        elif pieces:
+            self._write(choice.render(pieces, source))
+        if self._plan.text.stops:
+            self._hang_up_if_stopped()
 
     def _event(self, event: Event) -> None:
         if self.over:

@@ -1,0 +1,145 @@
+"""Runs each measure in alternating rounds, and prints medians of the rounds' ratios."""
+
+import argparse
+import contextlib
+import resource
+import tempfile
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import uvloop
+
+from benchmarks.chart import chart
+from benchmarks.load import Load, agent_request, cpu, latency, memory, tools
+from benchmarks.servers import Server, started
+
+Rounds = dict[str, list[float]]
+OURS = "think-proxy"
+
+PACED = Load(tokens=250, clients=200, rate=50)
+BURSTS = Load(tokens=20_000, clients=4, rate=10_000, burst=50)
+LARGE = Load(tokens=20, stream=False, requests=200, fields=agent_request(400))
+CPU = {
+    "Per event, 200 streams at 50 tokens/s": PACED,
+    "Per event, 50 events a read": BURSTS,
+    "Per short request": Load(tokens=20, stream=False, requests=1500),
+    "Per 400 KB request with 60 tools": LARGE,
+}
+
+
+async def alternate(rounds: int, runs: Mapping[str, Callable[[], Awaitable[float]]]) -> Rounds:
+    """The order turns with each round. The first round only warms up."""
+    results: Rounds = {name: [] for name in runs}
+    for number in range(rounds + 1):
+        names = list(runs)
+        for name in names[number % len(names) :] + names[: number % len(names)]:
+            results[name].append(await runs[name]())
+    return {name: values[1:] for name, values in results.items()}
+
+
+def ratio(results: Rounds, name: str, base: str) -> float:
+    return median(value / other for value, other in zip(results[name], results[base], strict=True))
+
+
+def report(title: str, results: Rounds, base: str) -> dict[str, float]:
+    print(title)
+    for name, values in results.items():
+        each = sorted(value / other for value, other in zip(values, results[base], strict=True))
+        spread = f"({each[0]:.2f} to {each[-1]:.2f})"
+        print(f"  {name:24}{median(values):10.2f} us{ratio(results, name, base):9.2f}x {base} {spread}", flush=True)
+    return {name: ratio(results, name, base) for name in results}
+
+
+async def compare(servers: dict[str, Server], options: argparse.Namespace) -> None:
+    ratios = {}
+    for title, load in CPU.items():
+        # LiteLLM gets fewer requests and shorter bursts, or a round would take minutes.
+        less = replace(load, requests=max(1, load.requests // 10), tokens=min(load.tokens, 1000))
+        runs = {name: partial(cpu, server, less if name == "litellm" else load) for name, server in servers.items()}
+        results = await alternate(options.rounds, runs)
+        ratios[title] = report(title, results, "nginx")
+        if "litellm" in results:
+            print(f"  LiteLLM costs {ratio(results, 'litellm', OURS):.0f}x think-proxy")
+    if options.chart:
+        options.chart.write_text(chart(ratios))
+
+
+async def added_latency(servers: dict[str, Server], rounds: int) -> None:
+    load = Load(tokens=200, clients=10, rate=50, kind="clock")
+    results = await alternate(rounds, {name: partial(latency, server, load) for name, server in servers.items()})
+    direct = results.pop("upstream")
+    added = {name: [a - b for a, b in zip(values, direct, strict=True)] for name, values in results.items()}
+    report("Added median latency per event", added, "nginx")
+
+
+async def features(ours: Server, rounds: int) -> None:
+    for title, load in list(CPU.items())[:2]:
+        loads = {
+            "default": load,
+            "copilot, tools declared": replace(load, fields={"tools": tools(60)}, headers={"X-Initiator": "user"}),
+            "start string holding": replace(load, fields={"start_strings": f"w{load.tokens * 9 // 10} "}),
+        }
+        report(
+            title, await alternate(rounds, {name: partial(cpu, ours, one) for name, one in loads.items()}), "default"
+        )
+
+
+async def growth(ours: Server, rounds: int) -> None:
+    def reply(tokens: int) -> Load:
+        return Load(tokens=tokens, rate=50_000, burst=50)
+
+    sized: dict[str, Callable[[int], Load]] = {
+        "reply length": lambda times: reply(10_000 * times),
+        "held text": lambda times: replace(reply(10_000 * times), fields={"start_strings": f"w{9_999 * times} "}),
+        "tool-call size": lambda times: replace(reply(10_000 * times), kind="call", fields={"tools": tools(1)}),
+        "request size": lambda times: replace(LARGE, requests=20, fields=agent_request(400 * times)),
+    }
+    print("The cost of ten times the")
+    for name, at in sized.items():
+        small, large = at(1), at(10)
+        results = await alternate(rounds, {"small": partial(cpu, ours, small), "large": partial(cpu, ours, large)})
+        print(f"  {name:24}{ratio(results, 'large', 'small') * large.units / small.units:10.1f}x", flush=True)
+
+
+async def footprint(names: list[str], start: Callable[[str], contextlib.AbstractContextManager[Server]]) -> None:
+    print("Memory, in a new process with 1,000 open streams")
+    for name in names:
+        with start(name) as server:
+            idle, each = await memory(server, 1000)
+        print(f"  {name:24}{idle:10.1f} MiB idle{each:9.1f} KiB per stream", flush=True)
+
+
+async def main() -> None:
+    parts = ["cpu", "latency", "features", "growth", "memory"]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", choices=parts, action="append")
+    parser.add_argument("--litellm", metavar="COMMAND", help="the path of LiteLLM's command, to measure its CPU too")
+    parser.add_argument("--chart", metavar="FILE", type=Path, help="write the CPU ratios as an SVG")
+    options = parser.parse_args()
+    chosen, names = options.only or parts, ["nginx", "passthrough", OURS]
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        upstream = stack.enter_context(started("upstream", folder))
+        start = partial(started, folder=folder, upstream=upstream.url, litellm=options.litellm)
+        servers = {name: stack.enter_context(start(name)) for name in names}
+        if "cpu" in chosen:
+            with contextlib.ExitStack() as only_here:
+                more = {"litellm": only_here.enter_context(start("litellm"))} if options.litellm else {}
+                await compare(servers | more, options)
+        if "latency" in chosen:
+            await added_latency(servers | {"upstream": upstream}, options.rounds)
+        if "features" in chosen:
+            await features(servers[OURS], options.rounds)
+        if "growth" in chosen:
+            await growth(servers[OURS], options.rounds)
+        if "memory" in chosen:
+            await footprint(names, start)
+
+
+uvloop.run(main())

@@ -1,0 +1,100 @@
+"""A fast scripted upstream with llama-server's chunk shape. The model's name says what to send.
+
+`m-TOKENS-RATE-BURST`: that many tokens, half of them in a think block; RATE a second (0: as fast as
+they are taken), BURST in each write. `clock-...` sends the time of sending as each token.
+`call-...` puts the second half in a tool call left as text.
+"""
+
+import asyncio
+import re
+import sys
+import time
+from collections.abc import Iterator
+
+import uvloop
+
+_CHUNK = (
+    'data: {"choices":[{"finish_reason":%s,"index":0,"delta":%s}],"created":%d,"id":"chatcmpl-%032d",'
+    '"model":"bench.gguf","system_fingerprint":"b9222-3c585b3","object":"chat.completion.chunk"}\n\n'
+)
+_CALL_START = r"<tool_call>{\"name\":\"tool_0\",\"arguments\":{\"path\":\""
+_CALL_END = r"\"}}</tool_call>"
+
+
+def words(start: int, end: int) -> Iterator[str]:
+    """Numbered, so that a lost or misplaced token shows."""
+    return (f"w{number} " for number in range(start, end))
+
+
+def _tokens(kind: str, count: int) -> Iterator[str]:
+    half = count // 2
+    yield "<think>"
+    yield from words(0, half)
+    yield "</think>"
+    if kind == "clock":
+        yield from (f"{time.monotonic_ns()} " for _ in range(half, count))
+    elif kind == "call":
+        yield from (_CALL_START, *words(half, count), _CALL_END)
+    else:
+        yield from words(half, count)
+
+
+def _framed(event: str) -> bytes:
+    """Each event is an HTTP chunk of its own, as llama-server sends it."""
+    return f"{len(event):x}\r\n{event}\r\n".encode()
+
+
+async def _stream(writer: asyncio.StreamWriter, kind: str, count: int, rate: int, burst: int) -> None:
+    number = time.monotonic_ns()
+
+    def event(delta: str, finish: str = "null") -> str:
+        return _CHUNK % (finish, delta, time.time(), number)
+
+    writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n")
+    waiting = [event('{"role":"assistant","content":null}')]
+    due = time.monotonic()
+    for token in _tokens(kind, count):
+        waiting.append(event(f'{{"content":"{token}"}}'))
+        if len(waiting) >= burst:
+            writer.write(b"".join(map(_framed, waiting)))
+            waiting = []
+            await writer.drain()
+            if rate:
+                due += burst / rate
+                await asyncio.sleep(max(0, due - time.monotonic()))
+    writer.write(b"".join(map(_framed, [*waiting, event("{}", '"stop"'), "data: [DONE]\n\n"])) + b"0\r\n\r\n")
+
+
+def _whole(count: int) -> bytes:
+    message = f'{{"role":"assistant","content":"{"".join(_tokens("m", count))}"}}'
+    body = (
+        f'{{"choices":[{{"finish_reason":"stop","index":0,"message":{message}}}],"created":1,"id":"chatcmpl-1",'
+        '"model":"bench.gguf","object":"chat.completion",'
+        f'"usage":{{"completion_tokens":{count},"prompt_tokens":9,"total_tokens":{count + 9}}}}}'
+    )
+    return f"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+
+
+async def _serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    try:
+        while True:
+            length = re.search(rb"(?i)content-length: (\d+)", await reader.readuntil(b"\r\n\r\n"))
+            body = await reader.readexactly(int(length[1]) if length else 0)
+            script = re.search(rb'"model": ?"(\w+)-(\d+)-(\d+)-(\d+)"', body)
+            if not script:
+                writer.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
+            elif b'"stream":true' in body or b'"stream": true' in body:
+                await _stream(writer, script[1].decode(), int(script[2]), int(script[3]), int(script[4]))
+            else:
+                writer.write(_whole(int(script[2])))
+    except (asyncio.IncompleteReadError, ConnectionError):
+        writer.close()
+
+
+async def _main(port: int) -> None:
+    server = await asyncio.start_server(_serve, "127.0.0.1", port, backlog=2048, limit=2**20)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    uvloop.run(_main(int(sys.argv[1])))
