@@ -36,6 +36,10 @@ class Failure(Exception):
         return cls(502, f"The upstream sent something that cannot be read: {problem}")
 
     @classmethod
+    def broken_off(cls) -> Self:
+        return cls(502, "The upstream broke off its reply")
+
+    @classmethod
     def reported(cls, report: Any, status: int | None = None) -> Self:
         """An upstream's own error, in any shape. Without an HTTP `status`, the one that it names counts."""
         if isinstance(report, bytes):

@@ -72,6 +72,12 @@ def _url(text: str) -> str:
     return text
 
 
+def _no_switch(value: Any) -> Any:
+    if isinstance(value, bool):  # pydantic would read it as 0 or 1
+        raise ValueError("must be a number")
+    return value
+
+
 def _short_for(key: str) -> BeforeValidator:
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
 
@@ -82,8 +88,10 @@ Names = Annotated[list[Name], _OneOrMore]
 Key = Annotated[str, AfterValidator(_key)]
 Keys = Annotated[list[Key], _OneOrMore]
 Strings = Annotated[list[str], _OneOrMore, AfterValidator(checked_strings)]
-Seconds = Annotated[float, Field(gt=0, le=1e9)]
-Count = Annotated[int, Field(gt=0)]
+Whole = Annotated[int, Field(ge=0), BeforeValidator(_no_switch)]
+Count = Annotated[int, Field(gt=0), BeforeValidator(_no_switch)]
+Port = Annotated[int, Field(ge=0, le=65535), BeforeValidator(_no_switch)]
+Seconds = Annotated[float, Field(gt=0, le=1e9), BeforeValidator(_no_switch)]
 
 
 class Section(BaseModel):
@@ -198,7 +206,7 @@ class Upstream(Section):
     api_key: Key | None = None
     splits_reasoning: bool = False
     max_concurrent: Count | None = None
-    max_queue: Annotated[int, Field(ge=0)] = 64
+    max_queue: Whole = 64
     models: dict[str, Annotated[StatedModel, _short_for("name")]] = {}
 
     @cached_property
@@ -221,7 +229,7 @@ class Upstream(Section):
 
 class Listen(Section):
     host: Name = "127.0.0.1"
-    port: Annotated[int, Field(ge=0, le=65535)] = 8081
+    port: Port = 8081
 
 
 class Auth(Section):
@@ -234,7 +242,7 @@ class Timeouts(Section):
     idle: Seconds = 600
     keepalive: Seconds = 10
     headers: Seconds = 60
-    shutdown: Annotated[float, Field(ge=0, le=1e9)] = 30
+    shutdown: Annotated[float, Field(ge=0, le=1e9), BeforeValidator(_no_switch)] = 30
 
 
 class Limits(Section):

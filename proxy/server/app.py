@@ -81,7 +81,7 @@ class Proxy:
         except Failure as failure:
             response = _error_response(visit, failure)
         except (asyncio.CancelledError, ConnectionError):
-            record.status = _CLIENT_LEFT
+            record.status = 101 if record.status == 101 else _CLIENT_LEFT  # a WebSocket has no other end
             raise asyncio.CancelledError from None
         except RecursionError:
             response = _error_response(visit, Failure(400, "The JSON is nested too deeply"))

@@ -59,7 +59,7 @@ class Relay:
                 try:
                     data = await answer.content.readany()
                 except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):
-                    raise Failure(502, "The upstream broke off its reply") from None
+                    raise Failure.broken_off() from None
                 if not data:
                     return response
                 await response.write(data)
@@ -80,12 +80,14 @@ class Relay:
 
     async def _socket(self, upstream: Upstream) -> web.StreamResponse:
         visit, limit = self._visit, self._visit.config.limits.request_bytes
-        if not web.WebSocketResponse().can_prepare(visit.request):
-            raise Failure(400, "The WebSocket handshake is not valid")
         offered = ",".join(visit.request.headers.getall("Sec-WebSocket-Protocol", ())).replace(",", " ").split()
+        if not web.WebSocketResponse(protocols=offered).can_prepare(visit.request):
+            raise Failure(400, "The WebSocket handshake is not valid")
         headers = for_upstream(visit, upstream, _HANDSHAKE)
         async with await self._transport.open_socket(upstream, visit.target, headers, offered, limit) as theirs:
-            ours = web.WebSocketResponse(protocols=[theirs.protocol] if theirs.protocol else [], max_msg_size=limit)
+            # Answering the client's close at once would cancel this handler before the close was passed on.
+            chosen = [theirs.protocol] if theirs.protocol else []
+            ours = web.WebSocketResponse(protocols=chosen, max_msg_size=limit, autoclose=False)
             await self._begin(ours)
             await asyncio.gather(_pass_messages(ours, theirs), _pass_messages(theirs, ours))
         return ours
@@ -96,6 +98,7 @@ async def _pass_messages(source: _Socket, sink: _Socket) -> None:
         while (message := await source.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
             await (sink.send_str if message.type is WSMsgType.TEXT else sink.send_bytes)(message.data)
         if message.type is WSMsgType.CLOSE:
-            await sink.close(code=message.data or 1000, message=(message.extra or "").encode())
+            for side in (sink, source):
+                await side.close(code=message.data or 1000, message=(message.extra or "").encode())
         elif message.type is not WSMsgType.CLOSING:
             await sink.close(code=aiohttp.WSCloseCode.INTERNAL_ERROR)

@@ -51,17 +51,20 @@ class Reply:
 
     def end(self, *, proper: bool) -> bytes:
         """The upstream has no more. `proper`: HTTP itself said that the body was complete."""
+        self._read([self._lines.flush()])
+        half_event = False
         try:
-            self._read([self._lines.flush()])
-            for event in self._events.flush():
-                self._event(event)
+            events = self._events.flush()
         except Failure:
-            if proper or not self._finished():
+            if proper and not self.over:
                 raise
+            events, half_event = [], True
+        for event in events:
+            self._event(event)
         if not self.over:
             if not (self._finished() or self._failed or (proper and self._choices)):
-                raise Failure(
-                    502, "The upstream broke off its reply" if self._choices else "The upstream sent no reply"
+                raise (
+                    Failure.broken_off() if self._choices or half_event else Failure(502, "The upstream sent no reply")
                 )
             self._finish()
         return self._take()
@@ -145,6 +148,7 @@ class Reply:
         self._hang_up_if_stopped()
 
     def _note_totals(self, top: Json, first: Delta) -> None:
+        top.pop("error", None)  # an empty one; some clients only look for the key
         if isinstance(usage := top.pop("usage", None), dict) and usage:
             self._usage = usage
             self._usage_apart |= first.index is None
@@ -188,12 +192,12 @@ class Reply:
             self._out.append(self._writer.write(self._head, delta))
 
     def _finished(self) -> bool:
-        return bool(self._choices) and all(choice.finish or choice.stop_string for choice in self._choices.values())
+        return sum(bool(one.finish or one.stop_string) for one in self._choices.values()) == self._expected
 
     def _hang_up_if_stopped(self) -> None:
         choices = self._choices.values()
         still_generating = self._plan.text.stops and any(one.stop_string and not one.finish for one in choices)
-        if still_generating and len(choices) == self._expected and self._finished():
+        if still_generating and self._finished():
             self._usage = self._usage or _usage_from(self._timings, self._plan)
             self._finish()
 

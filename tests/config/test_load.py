@@ -1,0 +1,145 @@
+import re
+
+import pytest
+
+from proxy.config.load import UPSTREAM, ConfigError, Source
+from proxy.config.schema import Config, Section
+from tests.support import ROOT
+
+PLAIN = "upstreams:\n  gpu: {url: 'http://box:8080'}\ndefaults:\n  stop: [é]\n"
+
+
+def load(text, **overrides):
+    return Source("my.yaml", **overrides).load(text if isinstance(text, bytes) else text.encode())
+
+
+def problems(text, **overrides):
+    with pytest.raises(ConfigError) as raised:
+        load(text, **overrides)
+    return raised.value.problems
+
+
+def test_the_example():
+    config = Source(ROOT / "config.example.yaml").load()
+    assert config.upstreams["llama"].url == "http://127.0.0.1:8080"
+    assert config.profiles["copilot"].reasoning_id and config.profiles["copilot"].request.remove == ["temperature"]
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda p: p.name)
+def test_every_config_in_the_docs_loads(page, monkeypatch):
+    for text in re.findall(r"```yaml\n(?!services:)(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
+        for name in re.findall(r"\$\{(\w+)\}", text):
+            monkeypatch.setenv(name, name)
+        assert load(text).model_fields_set
+
+
+def test_every_key_is_documented():
+    def sections(base):
+        return [found for section in base.__subclasses__() for found in (section, *sections(section))]
+
+    words = set(re.findall(r"\w+", (ROOT / "docs/configuration.md").read_text(encoding="utf-8")))
+    assert {key for section in sections(Section) for key in section.model_fields} <= words
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        PLAIN.encode("utf-8-sig"),
+        PLAIN.replace("\n", "\r\n").encode("utf-16"),
+        PLAIN.replace("[é]", "é"),
+        PLAIN.replace("http://", ""),
+        PLAIN.replace("8080", "8080/"),
+        PLAIN.replace("{url: 'http://box:8080'}", "box:8080"),
+        PLAIN + "routes:\nauth:\n",
+        PLAIN.replace("stop: [é]", "<<: {stop: [é]}"),
+    ],
+)
+def test_as_people_save_it(saved):
+    assert load(saved) == load(PLAIN)
+
+
+@pytest.mark.parametrize("text", ["", "# nothing\n", "---\n", b"\xef\xbb\xbf", b"\xff\xfe"])
+def test_an_empty_file(text):
+    assert load(text) == Config()
+
+
+@pytest.mark.parametrize(
+    ("url", "chat", "other"),
+    [
+        ("h", "http://h/v1/x", "http://h/props"),
+        ("h/v1/", "http://h/v1/x", "http://h/props"),
+        ("h/api/v3", "http://h/api/v3/x", "http://h/api/props"),
+        ("https://v2/llama", "https://v2/llama/v1/x", "https://v2/llama/props"),
+        ("v2", "http://v2/v1/x", "http://v2/props"),
+    ],
+)
+def test_base_paths(url, chat, other):
+    upstream = load(f"upstreams: {{u: '{url}'}}").upstreams["u"]
+    assert (upstream.address("/v1/x"), upstream.address("/props")) == (chat, other)
+
+
+def test_words_stay_words():
+    config = load(
+        "inspector: yes\ndefaults: {stop: [no, off, 2026-01-01], think: off, request: {set: {a: null, b: 1e-3}}}"
+    )
+    assert (config.inspector, config.defaults.think) == (True, None)
+    assert (config.defaults.stop, config.defaults.request.set) == (["no", "off", "2026-01-01"], {"a": None, "b": 0.001})
+
+
+def test_variables(monkeypatch):
+    monkeypatch.setenv("KEY", "0123")
+    monkeypatch.setenv("EMPTY", "")
+    config = load(
+        "listen:\n  port: ${EMPTY:-9}\nauth:\n  api_keys: ${KEY}\n"
+        "defaults:\n  stop: $${KEY}\n  request:\n    set:\n      top_p: ${UNSET:-0.5}\n"
+    )
+    assert (config.listen.port, config.auth.api_keys) == (9, ["0123"])
+    assert (config.defaults.stop, config.defaults.request.set) == (["${KEY}"], {"top_p": 0.5})
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("defaults:\n\tstop: a", "my.yaml:2: a tab"),
+        ("defaults: {}\n\ndefaults: {}", "my.yaml:3: defaults: duplicate key, first given on line 1"),
+        ("defaults:\n  stop: [User:]", "my.yaml:2: defaults.stop[0]: must be text, but YAML read a mapping"),
+        ("defaults:\n  start_strings: Answer: ", "my.yaml:2: a colon cannot stand here"),
+        ("defaults: {stop: 'a}\n\n\n", "my.yaml:1: not valid YAML"),
+        ("auth: {api_keys: [${A}]}", "a variable needs quotes"),
+        ("routes:\n- think:\n    opend: true", "my.yaml:3: routes[0].think.opend: unknown key; did you mean `opened`?"),
+        ("upstreams: {models: {url: a, models: {m: {contxt: 1}}}}", "did you mean `context`?"),
+        ("profiles: {p: {match: {header: {}}}}", "did you mean `headers`?"),
+        ("defaults: {reasoning_format: dropp}", "did you mean `drop`?"),
+        ("upstreams: {gpu: a}\nroutes: [{upstream: gpx}]", "my.yaml:2: routes[0].upstream: no upstream `gpx`; did you"),
+        ("profiles: {p: {think: false}}", "fact about a model"),
+        ("stop: a", "belongs under `defaults`"),
+        ("auth:\n  api_keys: ${NOT_SET}", "my.yaml:2: auth.api_keys: the environment variable NOT_SET is not set"),
+        ("auth:\n  api_keys:", "must not be empty"),
+        ("upstreams: {u: {url: a, api_key: ''}}", "upstreams.u.api_key: must not be empty"),
+        ("upstreams: {u: 'ftp://a'}", "must be an http or https address"),
+        ("upstreams: {u: 'a:port'}", "must be an http or https address"),
+        ("upstreams: {u: 'localhost:8081'}", "the proxy's own address"),
+        ("upstreams: {u: {}}", "upstreams.u.url: is missing"),
+        ("listen: {port: true}", "listen.port: must be a number"),
+        ("- a", "must be a mapping"),
+        ("a: &a [*a]", "nested too deeply"),
+        ("# café".encode("cp1252"), "save the file as UTF-8"),
+    ],
+)
+def test_a_mistake_names_its_cause(text, expected):
+    (problem,) = problems(text)
+    assert expected in problem
+
+
+def test_every_error_is_reported_and_no_secret():
+    text = "listen: {port: x}\nroutes: [{upstream: u}]\nauth: {api_key: SECRET}\nupstreams: {v: 'http://a:SECRET@b'}"
+    found = problems(text)
+    assert [problem.split(":")[1] for problem in found] == ["1", "2", "3", "4"]
+    assert "SECRET" not in "".join(found)
+
+
+def test_overrides():
+    text = "upstreams: {a: {url: a, api_key: k}, b: b}"
+    upstreams = load(text, overrides={UPSTREAM: ("--upstream", "c")}).upstreams
+    assert [(u.url, u.api_key) for u in upstreams.values()] == [("http://c", "k"), ("http://b", None)]
+    assert problems(text, overrides={("listen", "port"): ("--port", "x")})[0].startswith("--port: ")

@@ -1,0 +1,78 @@
+import contextlib
+import ctypes
+import os
+import subprocess
+import sys
+
+import pytest
+from aiohttp import web
+from hypothesis import HealthCheck, settings
+
+from proxy.server.app import SERVER_OPTIONS, Proxy
+from tests.support import Command, Upstream, config_of
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=400, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("long", settings.get_profile("seeded"), derandomize=False, max_examples=20_000)
+settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """As root on Linux, move into a network of our own, so that no client under test can reach anything else."""
+    new_network = 0x40000000
+    if sys.platform == "linux" and os.geteuid() == 0 and ctypes.CDLL(None).unshare(new_network) == 0:
+        subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("TESTS_MUST_RUN"):
+        report.outcome, report.longrepr = "failed", f"skipped, but TESTS_MUST_RUN is set: {report.longrepr}"
+    return report
+
+
+@pytest.fixture
+async def new_upstream():
+    runners = []
+
+    async def start(port=0):
+        upstream = Upstream()
+        app = web.Application(client_max_size=2**27)
+        app.router.add_route("*", "/{path:.*}", upstream.handle)
+        runners.append(web.AppRunner(app, shutdown_timeout=0.1, **SERVER_OPTIONS))
+        await runners[-1].setup()
+        site = web.TCPSite(runners[-1], "127.0.0.1", port)
+        await site.start()
+        upstream.url, upstream.stop = f"http://127.0.0.1:{site.port}", runners[-1].cleanup
+        return upstream
+
+    yield start
+    for runner in runners:
+        await runner.cleanup()
+
+
+@pytest.fixture
+async def upstream(new_upstream):
+    return await new_upstream()
+
+
+@pytest.fixture
+def serve(aiohttp_server, aiohttp_client, upstream):
+    """A client of an in-process proxy. Keywords are config keys."""
+
+    async def start(**settings):
+        proxy = Proxy(config_of({"upstreams": {"main": upstream.url}} | settings))
+        client = await aiohttp_client(await aiohttp_server(proxy.app, auto_decompress=False))
+        client.proxy = proxy
+        return client
+
+    return start
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Starts the real command."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *flags, **options: stack.enter_context(Command(tmp_path, *flags, **options))

@@ -1,0 +1,103 @@
+import pytest
+
+from tests.support import CHAT, HI, STREAM, chat, raw, stream
+
+KEYS = {"auth": {"api_keys": ["MAIN"]}, "profiles": {"quiet": {"api_keys": ["QUIET"], "reasoning_format": "drop"}}}
+
+
+def bearer(key):
+    return {"Authorization": f"Bearer {key}"}
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({}, 401),
+        (bearer(""), 401),
+        (bearer("MAIN2"), 401),
+        (bearer("é"), 401),
+        (bearer("MAIN"), 200),
+        ({"Authorization": "bearer  MAIN"}, 200),
+        ({"X-Api-Key": "QUIET"}, 200),
+        (bearer("MAIN") | {"X-Proxy-Profile": "quiet"}, 200),
+        (bearer("QUIET") | {"X-Proxy-Profile": "copilot"}, 403),
+        (bearer("MAIN") | {"X-Proxy-Profile": "nobody"}, 400),
+    ],
+)
+async def test_keys(serve, upstream, headers, status):
+    assert (await chat(await serve(**KEYS), headers=headers)).status == status
+    assert len(upstream.requests) == (status == 200)
+    assert not any({"Authorization", "X-Api-Key"} & {*sent.headers} for sent in upstream.requests)
+
+
+async def test_a_profiles_key_picks_it_and_no_other(serve, upstream):
+    upstream.script = stream("<think>a</think>b")
+    client = await serve(**KEYS)
+    assert (await chat(client, headers=bearer("QUIET") | {"X-Initiator": "user"})).reasoning == ""
+    assert (await chat(client, path=f"/p/copilot{CHAT}", headers=bearer("QUIET"))).status == 403
+
+
+@pytest.mark.parametrize(("own", "sent"), [({}, "Bearer THEIRS"), ({"api_key": "UP"}, "Bearer UP")])
+async def test_the_upstreams_key_replaces_the_clients(serve, upstream, own, sent):
+    await chat(await serve(upstreams={"u": {"url": upstream.url} | own}), headers=bearer("THEIRS"))
+    assert upstream.requests[0].headers["Authorization"] == sent
+
+
+async def post(client, target, more=""):
+    head = f"POST {target} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n{more}Content-Length: 2"
+    return await raw(client.port, f"{head}\r\n\r\n{{}}")
+
+
+SPELLINGS = ["/{}", "//{}", "/%2e/{}", "/p/copilot//{}/", "/api/tags/%2e%2e/../{}", "/_proxy/health/../../{}"]
+
+
+@pytest.mark.parametrize(
+    "spelling", [*SPELLINGS, "http://localhost/{}", "/{}?/api/tags", "/{}/..%2f..%2f../api/version"]
+)
+async def test_no_spelling_of_a_path_gets_around_the_keys(serve, upstream, spelling):
+    client = await serve(**KEYS)
+    for path in ("v1/chat/completions", "props", "api/chat", "api/ps", "_proxy/metrics"):
+        answer = await post(client, spelling.format(path))
+        assert answer.startswith(b"HTTP/1.1 401") or b'{"version"' in answer
+    assert not upstream.requests
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+async def test_no_spelling_gets_around_the_rules(serve, upstream, spelling):
+    upstream.script = stream("<think>secret</think>b")
+    client = await serve(defaults={"reasoning_format": "drop"})
+    for path in ("v1/stream", "v1/stream/1", "v1/%73tream"):
+        assert (await post(client, spelling.format(path))).startswith(b"HTTP/1.1 404")
+    answer = await post(client, spelling.format("v1/chat/%63ompletions"))
+    assert b'"content":"b"' in answer and b"secret" not in answer and len(upstream.requests) == 1
+
+
+async def test_what_needs_no_key(serve):
+    client = await serve(**KEYS)
+    for path in ("/_proxy/health", "/_proxy/ready", "/api/version", "/api/tags"):
+        assert (await client.get(path)).status == 200
+    assert (await client.post("/api/show", json=HI)).status == 200
+
+
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [("rebound.example", 403), ("ai.example:1", 200), ("think-proxy:8081", 200), ("[::1]:1", 200), ("a.local", 200)],
+)
+async def test_unknown_host_names_are_refused(serve, host, status):
+    client = await serve(auth={"allowed_hosts": "ai.*"})
+    assert (await chat(client, headers={"Host": host})).status == status
+
+
+async def test_a_foreign_origin_stays_foreign_and_is_lent_no_key(serve, upstream):
+    client = await serve(upstreams={"u": {"url": upstream.url, "api_key": "UP"}})
+    for origin in (f"http://127.0.0.1:{client.port}", "https://site.example", upstream.url + ".example"):
+        await chat(client, STREAM, headers={"Origin": origin})
+    seen = [(sent.headers["Origin"], sent.headers.get("Authorization")) for sent in upstream.requests]
+    assert seen == [(upstream.url, "Bearer UP"), ("https://site.example", None), (upstream.url + ".example", None)]
+
+
+async def test_a_preflight_needs_no_key_and_gets_no_body(serve, upstream):
+    upstream.pages["/props"] = {"private": 1}
+    headers = {"Origin": "https://site.example", "Access-Control-Request-Method": "POST"}
+    response = await (await serve(**KEYS)).options("/props", headers=headers)
+    assert (response.status, await response.read()) == (200, b"")

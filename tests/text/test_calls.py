@@ -1,0 +1,143 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from proxy.config.schema import DEFAULT_TAGS
+from proxy.text.chain import Chain, TextRules
+from proxy.text.pieces import Piece
+
+PROPERTIES = {
+    "text": {"type": "string"},
+    "number": {"type": "number"},
+    "flag": {"type": "boolean"},
+    "maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]},
+    "list": {"$ref": "#/$defs/list"},
+}
+TOOLS = {"f": {"properties": PROPERTIES, "$defs": {"list": {"type": "array"}}}, "g": None}
+
+
+def as_json(name="f", **arguments):
+    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
+
+
+def as_function(name="f", **arguments):
+    values = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in arguments.items())
+    return f"<tool_call>\n<function={name}>\n{values}</function>\n</tool_call>"
+
+
+def as_pairs(name="f", **arguments):
+    values = "".join(f"<arg_key>{k}</arg_key>\n<arg_value>\n{value}\n</arg_value>\n" for k, value in arguments.items())
+    return f"<tool_call>{name}\n{values}</tool_call>"
+
+
+FORMS = [as_json, as_function, as_pairs]
+
+
+def new_chain(limit=10**6):
+    return Chain(TextRules(DEFAULT_TAGS, limit, tools=lambda: TOOLS))
+
+
+def recover(text, **options):
+    """The text that is left, and the calls."""
+    results = []
+    for parts in ([text], text):
+        chain = new_chain(**options)
+        out = [piece for part in parts for piece in chain.feed(Piece("answer", part))] + chain.flush()
+        functions = [piece.call["function"] for piece in out if piece.call]
+        calls = [(function["name"], json.loads(function["arguments"])) for function in functions]
+        results.append(("".join(piece.text for piece in out if not piece.call), calls))
+    assert results[0] == results[1]
+    return results[0]
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    "value",
+    [
+        "",
+        "\n  two\nlines \n",
+        'quotes " and \\" and \\',
+        "<think>a</think>",
+        "<tool_call>",
+        "a </tool_call> b",
+        "</parameter> and </function> and </arg_value> end things",
+        "<parameter=text> and <arg_key>text</arg_key> start things",
+        "x</parameter>\n</function>\n</tool_call> y </arg_value></tool_call> z",
+        "<tool_call><function=other> is how one starts",
+        *(f"Like so:\n{form('f', text='a', number=1)}\nand so: {form('unknown', a='b')}" for form in FORMS),
+    ],
+)
+def test_arguments_are_kept_exactly(form, value):
+    text = f"Sure. {form(text=value)}\n{form('g')}\n"
+    assert recover(text) == ("Sure. ", [("f", {"text": value}), ("g", {})])
+
+
+@pytest.mark.parametrize("form", FORMS[1:])
+def test_the_schema_gives_the_types(form):
+    text = form(text="1", number="1.50", flag="True", maybe="null", list="[1]", other="2")
+    typed = {"text": "1", "number": 1.5, "flag": True, "maybe": None, "list": [1], "other": "2"}
+    assert recover(text)[1] == [("f", typed)]
+    assert recover(form(number="NaN", list="[1"))[1] == [("f", {"number": "NaN", "list": "[1"})]
+
+
+def test_json_arguments_keep_their_spelling():
+    arguments = '{"number": 1.10, "n": 123456789012345678901234567890}'
+    chain = new_chain()
+    chain.feed(Piece("answer", f'<tool_call>{{"name": "f", "arguments": {arguments}}}</tool_call>'))
+    assert chain.flush()[0].call["function"]["arguments"] == arguments
+
+
+def test_json_slips_are_read():
+    assert recover('<tool_call>{"name":"f","arguments":{"text":"a\nb"}}</tool_call>')[1] == [("f", {"text": "a\nb"})]
+    assert recover('<tool_call>{"name":"f","arguments":"{\\"a\\":1}"}</tool_call>')[1] == [("f", {"a": 1})]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_only_the_calls_that_end_the_reply(form):
+    one, other = form(text="a"), form("unknown", text="a")
+    for text in (f"{one} and so on", other, one + other, one + one[:-3], f"{one}<tool_", f"<think>{one}</think>No."):
+        assert recover(text) == (text, [])
+    for before in (f"{one} or ", other, one[:25], "<tool_call> it is: ", f"<think>{one}</think>"):
+        assert recover(before + one) == (before, [("f", {"text": "a"})])
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        '{"name": "f", "text": "flattened"}',
+        '{"name": "f", "arguments": [1]}',
+        '{"name": ["f"]}',
+        "<function=f>stray words</function>",
+        "<function=f><parameter=a>1</parameter><parameter=a>2</parameter></function>",
+        "<function=f><parameter=a>1</function>",
+        "",
+    ],
+)
+def test_a_malformed_call_stays_text(inner):
+    assert recover(f"<tool_call>{inner}</tool_call>") == (f"<tool_call>{inner}</tool_call>", [])
+
+
+@pytest.mark.parametrize("ending", ["", "</think>\n"])
+def test_from_the_reasoning_when_no_answer_follows(ending):
+    assert recover(f"<think>a{as_function(text='b')}{ending}") == (f"<think>a{ending}", [("f", {"text": "b"})])
+
+
+@pytest.mark.parametrize(
+    "text", ["a < b", "<tool_call> is a tag", "<tool_call>{ opens it", f"{as_json()} Then", as_json("unknown")]
+)
+def test_what_cannot_be_a_call_is_not_held(text):
+    chain = new_chain()
+    assert "".join(piece.text for character in text for piece in chain.feed(Piece("answer", character))) == text
+
+
+def test_a_call_past_the_limit_stays_text():
+    text = as_json(text="x" * 100)
+    assert recover(text, limit=len(text) - 1) == (text, [])
+    assert recover(text, limit=len(text))[0] == ""
+
+
+@given(st.sampled_from(FORMS), st.text('ab \n"\\<>/{}é', max_size=30))
+def test_any_value_makes_the_round_trip(form, value):
+    assert recover(form(text=value, maybe="x")) == ("", [("f", {"text": value, "maybe": "x"})])

@@ -1,0 +1,107 @@
+import sys
+from itertools import groupby
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from proxy.config.schema import DEFAULT_TAGS
+from proxy.text.chain import Chain, TextRules
+from proxy.text.pieces import Piece
+from proxy.text.scanner import Scanner
+from tests.strategies import CALLS, PLAIN, cut, markers, replies, texts
+
+TOOLS = {"read": {}}
+
+
+def labelled(parts, opened=False, limit=10**6, starts=(), stops=(), tools=False):
+    chain = Chain(
+        TextRules(DEFAULT_TAGS, limit, tuple(starts), tuple(stops), TOOLS.copy if tools else None), opened=opened
+    )
+    pieces = [piece for part in parts for piece in chain.feed(Piece("answer", part))] + chain.flush()
+    runs = groupby(pieces, key=lambda piece: (piece.kind, piece.call))
+    return [(*label, "".join(piece.text for piece in run)) for label, run in runs]
+
+
+@given(st.text("ab", max_size=20), st.lists(st.text("ab", min_size=1, max_size=5), min_size=1, max_size=4), st.data())
+def test_the_scanner_finds_the_marker_that_ends_first(text, strings, data):
+    ends = [(text.find(s) + len(s), -len(s), s) for s in strings if s in text]
+    scanner, before, found = Scanner(tuple(strings)), "", None
+    for part in cut(data, text):
+        clear, found, _ = scanner.feed(part)
+        before += clear
+        if found:
+            break
+    if ends:
+        assert (found, before + found) == (min(ends)[2], text[: min(ends)[0]])
+    else:
+        held = scanner.flush()
+        assert before + held == text and any(string.startswith(held) for string in strings)
+
+
+@given(replies, st.booleans(), markers, markers, st.booleans(), st.data())
+def test_any_cutting_gives_the_same_labels(text, opened, starts, stops, tools, data):
+    rules = {"opened": opened, "starts": starts, "stops": stops, "tools": tools}
+    assert labelled(cut(data, text), **rules) == labelled(text, **rules) == labelled([text] if text else [], **rules)
+
+
+@given(replies, st.booleans(), markers, markers, st.data())
+def test_the_pieces_join_to_the_input(text, opened, starts, stops, data):
+    pieces = labelled(cut(data, text), opened=opened, starts=starts, stops=stops)
+    assert "".join(part for *_, part in pieces) == text
+
+
+@given(replies, st.booleans(), markers, st.booleans(), st.data())
+def test_a_missed_start_string_equals_none(text, opened, stops, tools, data):
+    rules = {"opened": opened, "stops": stops, "tools": tools}
+    assert labelled(cut(data, text), starts=["GO?", "<thinz"], **rules) == labelled(text, **rules)
+
+
+@given(texts(CALLS, CALLS, PLAIN), st.sampled_from([40, 100, 10**6]), st.data())
+def test_recovery_is_the_same_for_any_cutting_and_loses_nothing(text, limit, data):
+    pieces = labelled(cut(data, text), tools=True, limit=limit)
+    assert (
+        pieces == labelled(text, tools=True, limit=limit) == labelled([text] if text else [], tools=True, limit=limit)
+    )
+    assert "".join(part for *_, part in pieces) == text
+    assert all(part.startswith("<tool_call>") for _, call, part in pieces if call)
+
+
+def steps(work):
+    """Lines of Python run: a count of work that no clock disturbs."""
+    count, previous = 0, sys.gettrace()
+
+    def trace(*_):
+        nonlocal count
+        count += 1
+        return trace
+
+    sys.settrace(trace)
+    try:
+        work()
+    finally:
+        sys.settrace(previous)
+    return count
+
+
+@pytest.mark.parametrize("size", [3, 10**7])
+@pytest.mark.parametrize(
+    ("lead", "repeated"),
+    [
+        ("", " "),
+        ("", "<think>"),
+        ("<think>", "</thin"),
+        ("", '<tool_call>{"'),
+        ("", "<tool_call>read</tool_call>"),
+        ("", "<tool_call><function=read>"),
+        ('<tool_call>{"name":"read","arguments":{"a":[', '"x",'),
+        ("<tool_call><function=read><parameter=a>", "</function></tool_call>x"),
+    ],
+)
+def test_the_work_is_linear_in_the_text(lead, repeated, size):
+    def work(count):
+        text = lead + repeated * (count // len(repeated))
+        parts = [text[at : at + size] for at in range(0, len(text), size)]
+        return steps(lambda: labelled(parts, stops=["END"], tools=True))
+
+    assert work(40_000) < 12 * work(4_000)
