@@ -17,6 +17,7 @@ from proxy.failure import Failure
 from proxy.server.access import is_loopback
 from proxy.server.app import SERVER_OPTIONS, Proxy
 from proxy.server.log import LibraryHandler, log
+from proxy.server.memory import tend
 
 _POLL_SECONDS = 0.4
 
@@ -60,9 +61,10 @@ async def serve(source: Source, on_start: Callable[[str], None] | None = None) -
         _warn_if_open(config, config.listen)
         if on_start:
             on_start(address)
-        watcher = asyncio.create_task(_watch(source, content, proxy, reload))
+        chores = [*map(asyncio.create_task, [_watch(source, content, proxy, reload), tend(lambda: proxy.visits)])]
         await stop.wait()
-        watcher.cancel()
+        for chore in chores:
+            chore.cancel()
         stop.clear()
         await site.stop()
         await _drain(proxy, hurry=stop)

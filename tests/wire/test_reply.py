@@ -57,9 +57,9 @@ def whole(message, finish="stop", **top):
     [
         b'data:{"choices":[{"delta":{"content":"a\tb"}}]}\n\ndata:[DONE]',
         b'\xef\xbb\xbfdata: {"choices":[{"delta":{"content":"a\\tb"}}]}\r\r: hello\r\r',
-        b'id: 1\r\nretry: 5\r\nevent: message\r\ndata: {"choices":\r\n:\r\ndata: [{"delta":{"content":"a\\tb"}}]}\r\n\r\n',
+        b'id: 1\r\nevent: message\r\ndata: {"choices":\r\n:\r\ndata: [{"delta":{"content":"a\\tb"}}]}\r\n\r\n',
         b'data: {"choices":[{"delta":{"content":"a"}}]}\ndata: {"choices":[{"delta":{"content":"\\tb"}}]}\n',
-        b'event: ping\ndata: alive\n\ndata:\n\ndata: {"choices":[{"index":7,"delta":{"content":"a\\tb"}}],"error":null}',
+        b'event: ping\ndata: on\n\ndata:\n\ndata: {"choices":[{"index":7,"delta":{"content":"a\\tb"}}],"error":null}',
         b'{\n  "choices": [\n\n    {"message": {"content": "a\\tb", "tool_calls": []}}\n  ]\n}\n',
         chunk("a", "stop") + chunk("\tb", "UNKNOWN") + chunk({}) + chunk({}, "stop") + DONE,
         event({"choices": [{"delta": {"content": "a\tb"}, "message": {"content": "a\tb"}}]}) + DONE + chunk("late"),

@@ -1,0 +1,56 @@
+import json
+
+import pytest
+from aiohttp import web
+
+from tests.support import free_port, stream, think_proxy
+
+
+async def check(tmp_path, config, *flags):
+    (tmp_path / "config.yaml").write_text(json.dumps(config))
+    result = await think_proxy("check", "--config", tmp_path / "config.yaml", *flags)
+    result.rows = [" ".join(line.split()) for line in result.stdout.splitlines()]
+    return result
+
+
+async def test_the_tables(tmp_path, upstream):
+    config = {
+        "upstreams": {"gpu": {"url": upstream.url, "api_key": "SECRET"}},
+        "defaults": {"stop": "END"},
+        "routes": [{"match": {"model": "q*"}, "think": False}],
+        "profiles": {"mine": {"api_keys": "SECRET", "stop": "X"}},
+    }
+    result = await check(tmp_path, config)
+    assert result.returncode == 0 and "SECRET" not in result.stdout
+    assert {
+        f"gpu {upstream.url} m ok",
+        'routes[0] model: ["q*"] gpu stop: ["END"]',
+        "think: false",
+        'mine /p/mine/ stop: ["X"]',
+    } <= {*result.rows}
+
+
+async def test_an_upstream_that_is_down_or_lacks_a_stated_model_is_a_problem(tmp_path, upstream):
+    result = await check(tmp_path, {"upstreams": {"a": upstream.url, "b": f"127.0.0.1:{free_port()}"}})
+    assert result.returncode == 1 and "FAILED: Cannot reach" in result.stdout
+    result = await check(tmp_path, {"upstreams": {"a": {"url": upstream.url, "models": {"q": "typo"}}}})
+    assert result.returncode == 1 and "does not list ['q']" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("script", "status", "finding"),
+    [
+        (stream({"reasoning": "a"}), 0, "split:"),
+        (stream("\n<th", "ink>"), 0, "inline:"),
+        (stream("a</th", "ink>b"), 0, 'match: {model: "m[[]1]\\u001b"}'),
+        (stream("5"), 0, "no reasoning"),
+        (stream("a", finish="length"), 0, "unclear:"),
+        (web.Response(status=500, text="out of memory"), 1, "FAILED: out of memory"),
+    ],
+)
+async def test_the_probe(tmp_path, upstream, script, status, finding):
+    upstream.script, upstream.pages["/v1/models"] = script, {"data": [{"id": "m[1]\x1b"}]}
+    upstream.pages["/apply-template"] = {"prompt": "assistant\n"}
+    result = await check(tmp_path, {"upstreams": {"u": upstream.url}}, "--probe")
+    assert result.returncode == status and finding in result.stdout
+    assert "(1 of 1)" in result.stderr and "\x1b" not in result.stdout + result.stderr

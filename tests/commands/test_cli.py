@@ -1,0 +1,68 @@
+import asyncio
+import re
+import socket
+
+import aiohttp
+import pytest
+
+from tests.support import ROOT, chat, environment, program, read, require_isolation, run, stream, think_proxy, until
+
+
+async def test_flags_beat_the_environment_which_beats_the_file(command, upstream):
+    upstream.script = stream("a GO b END c")
+    config = {"listen": {"host": "nowhere.invalid"}, "upstreams": {"u": "127.0.0.1:1"}, "defaults": {"stop": "b"}}
+    env = {"THINK_PROXY_HOST": "127.0.0.1", "THINK_PROXY_UPSTREAM": upstream.url, "THINK_PROXY_PORT": "no port"}
+    proxy = command("--start-string", "never", "--start-string", "GO", "--stop", "END", config=config, env=env)
+    async with aiohttp.ClientSession(proxy.url) as client:
+        assert (await chat(client)).content == " b "
+
+
+@pytest.mark.parametrize("port", [8080, 9931])
+@pytest.mark.parametrize("flags", [[], ["--config", str(ROOT / "config.example.yaml")]], ids=["bare", "example"])
+async def test_the_default_upstreams(command, new_upstream, port, flags):
+    require_isolation()
+    await new_upstream(port)
+    proxy = command(*flags, env={} if port == 8080 else {"LLAMA_URL": f"127.0.0.1:{port}"})
+    async with aiohttp.ClientSession(proxy.url) as client:
+        assert (await chat(client)).content == "Hi"
+        assert (await (await client.get("/api/tags")).json())["models"][0]["model"] == "m"
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        (["--config", "missing.yaml"], "missing.yaml: cannot be read"),
+        (["--config", "bad.yaml"], "bad.yaml:2: defaults.stopp: unknown key; did you mean `stop`?"),
+        (["check", "--config", "bad.yaml"], "bad.yaml:2:"),
+        (["--config", "bad.yaml", "setup", "vscode"], "bad.yaml:2:"),
+        (["--reasoning-format", "dorp"], "--reasoning-format: unknown value; did you mean `drop`?"),
+        (["--port", "TAKEN"], "Choose another with --host or --port"),
+        (["--demo", "--port", "TAKEN"], "cannot listen on 127.0.0.1"),
+        (["setup", "emacs"], "invalid choice"),
+    ],
+)
+async def test_a_mistake_is_exit_2_with_no_traceback(tmp_path, flags, named):
+    (tmp_path / "bad.yaml").write_text("defaults:\n  stopp: a\n")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        flags = [taken.getsockname()[1] if flag == "TAKEN" else flag for flag in flags]
+        result = await think_proxy(*flags, cwd=tmp_path)
+    assert result.returncode == 2 and named in result.stderr and "Traceback" not in result.stderr
+
+
+async def test_a_warning_beyond_loopback_without_keys(command):
+    require_isolation()
+    for config, warnings in [({}, 1), ({"auth": {"api_keys": "k"}}, 0)]:
+        proxy = command("--host", "0.0.0.0", config=config)
+        async with aiohttp.ClientSession(proxy.url) as client:
+            await client.get("/_proxy/health")
+        assert len(proxy.log("listening beyond loopback")) == warnings
+
+
+async def test_the_demos_curl_lines_work_as_printed(command):
+    program("curl")
+    proxy = command("--demo")
+    lines = await until(lambda: re.findall(r"curl .*", proxy.output.read_text()))
+    results = await asyncio.gather(*(run(line, shell=True, text=False, env=environment()) for line in lines))
+    raw, split, cut = (read(result.stdout) for result in results)
+    assert raw.content == f"<think>\n{split.reasoning}</think>\n\n{split.content}" and "scripted" in split.content
+    assert (cut.reasoning, cut.content) == ("", "Paris.")

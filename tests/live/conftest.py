@@ -1,0 +1,36 @@
+import os
+
+import pytest
+from playwright.async_api import async_playwright
+
+from tests.live.llama import Llama, write_model
+from tests.support import program, require_isolation
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    write_model(folder / "tiny.gguf")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def splitting(models):
+    """llama-server in its default mode, in which it splits reasoning out."""
+    with Llama(models) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def inline(models):
+    with Llama(models, "--reasoning-format", "none") as server:
+        yield server
+
+
+@pytest.fixture
+async def page():
+    require_isolation()
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=program("chromium"), env=dict(os.environ))
+        yield await browser.new_page(viewport={"width": 1100, "height": 470})
+        await browser.close()

@@ -1,0 +1,91 @@
+"""A real llama-server on a model of one layer with random weights. A grammar makes it say what a test needs."""
+
+import json
+import subprocess
+import time
+import urllib.request
+
+import gguf
+import numpy
+
+from tests.support import free_port, program, wait_for_port
+
+CONTEXT = 65536
+TEMPLATE = r"""
+{%- if tools %}{{ '<|im_start|>system\n' }}
+  {%- for tool in tools %}{{ tool.function.name + '\n' }}{% endfor %}{{ '<|im_end|>\n' }}
+{%- endif %}
+{%- for message in messages %}{{ '<|im_start|>' + message.role + '\n' }}
+  {%- if message.reasoning_content %}{{ '<think>\n' + message.reasoning_content + '\n</think>\n\n' }}{% endif %}
+  {{- message.content or '' }}
+  {%- for call in message.tool_calls or [] %}
+    {{- '<tool_call>\n{"name": "' + call.function.name + '", "arguments": ' }}
+    {{- (call.function.arguments | tojson) + '}\n</tool_call>' }}
+  {%- endfor %}{{ '<|im_end|>\n' }}
+{%- endfor %}
+{%- if add_generation_prompt %}{{ '<|im_start|>assistant\nOPENING' }}{% endif -%}
+"""
+
+
+def saying(text):
+    return {"grammar": f"root ::= {json.dumps(text, ensure_ascii=False)}"}
+
+
+def always(text):
+    """A config under which every reply is this. With tools, llama-server takes a grammar only if none may be called."""
+    return {"defaults": {"request": {"set": saying(text) | {"tool_choice": "none"}}}}
+
+
+def write_model(path):
+    width, kind = 64, gguf.TokenType
+    tokens = {"<unk>": kind.UNKNOWN, "<s>": kind.CONTROL, "</s>": kind.CONTROL}
+    tokens |= {f"<0x{byte:02X}>": kind.BYTE for byte in range(256)}
+    tokens |= dict.fromkeys(["▁", *map(chr, range(33, 127))], kind.NORMAL)
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_context_length(CONTEXT)
+    writer.add_embedding_length(width)
+    writer.add_feed_forward_length(width)
+    writer.add_block_count(1)
+    writer.add_head_count(1)
+    writer.add_layer_norm_rms_eps(1e-5)
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list(list(tokens))
+    writer.add_token_types(list(tokens.values()))
+    writer.add_token_scores([0.0] * len(tokens))
+    square = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]
+    shapes = {"token_embd": (len(tokens), width)} | {f"blk.0.{name}": (width, width) for name in square}
+    shapes |= dict.fromkeys(["output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"], (width,))
+    random = numpy.random.default_rng(0)
+    for name, shape in shapes.items():
+        writer.add_tensor(f"{name}.weight", random.normal(0, 0.02, shape).astype(numpy.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+class Llama:
+    def __init__(self, folder, *flags, opened=False, router=False):
+        port = free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        template = folder / f"{port}.jinja"
+        template.write_text(TEMPLATE.replace("OPENING", r"<think>\n" if opened else ""))
+        model = ["--models-dir", folder] if router else ["--model", folder / "tiny.gguf", "--alias", "tiny"]
+        common = ["--port", port, "--ctx-size", CONTEXT, "--parallel", 1, "--chat-template-file", template]
+        with (folder / f"{port}.log").open("wb") as log:
+            arguments = map(str, [program("llama-server"), *model, *common, *flags])
+            self.process = subprocess.Popen(list(arguments), stdout=log, stderr=log)
+        wait_for_port(port, self.process)
+
+    def __enter__(self):
+        while self.process.poll() is None:
+            try:
+                urllib.request.urlopen(f"{self.url}/health").close()
+                break
+            except OSError:
+                time.sleep(0.05)
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()  # a router then ends its children
+        self.process.wait()

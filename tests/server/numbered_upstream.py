@@ -1,0 +1,44 @@
+"""An upstream in a process of its own, so that it can be killed. Each reply's tokens carry its request's name.
+
+A reply pauses half way until GET /go?wave=N has come for its wave.
+"""
+
+import asyncio
+import collections
+import sys
+
+from aiohttp import web
+
+from tests.support import chunk, stream
+
+gates = collections.defaultdict(asyncio.Event)
+
+
+def words(name):
+    return [f"{name}.{number} " for number in range(6)]
+
+
+async def generate(request):
+    body = await request.json()
+    events = stream("<think>", *words(f"{body['user']}r"), "</th", "ink>", *words(body["user"]))
+    response = web.StreamResponse()
+    await response.prepare(request)
+    for position, data in enumerate(events):
+        if position == 12:
+            while body["flood"]:
+                await response.write(chunk("x" * 1000) * 20)
+            await gates[body["wave"]].wait()
+        await response.write(data)
+        await asyncio.sleep(0.01)
+    return response
+
+
+async def go(request):
+    gates[int(request.query["wave"])].set()
+    return web.Response()
+
+
+if __name__ == "__main__":
+    app = web.Application()
+    app.add_routes([web.post("/v1/chat/completions", generate), web.get("/go", go)])
+    web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]), backlog=2048, handler_cancellation=True, print=None)

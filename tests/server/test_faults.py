@@ -1,0 +1,112 @@
+"""1,000 open streams through the real command, while everything that can go wrong does."""
+
+import asyncio
+import signal
+import subprocess
+import sys
+
+import aiohttp
+import psutil
+import pytest
+
+from tests.server.numbered_upstream import words
+from tests.support import CHAT, STREAM, environment, free_port, read, until, wait_for_port
+
+resource = pytest.importorskip("resource")
+STREAMS = 1000
+
+
+class Backend:
+    def __init__(self):
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.start()
+
+    def start(self):
+        arguments = [sys.executable, "-m", "tests.server.numbered_upstream", str(self.port)]
+        self.process = subprocess.Popen(arguments, env=environment(), stderr=subprocess.DEVNULL)
+        wait_for_port(self.port, self.process)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+@pytest.fixture
+def backends():
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))
+    both = {"good": Backend(), "doomed": Backend()}
+    yield both
+    for backend in both.values():
+        backend.kill()
+
+
+def fate(number):
+    return {0: "leaves", 1: "doomed", 2: "doomed"}.get(number % 10, "stalls" if number % 100 == 3 else "good")
+
+
+async def open_stream(client, wave, number):
+    model = "doomed" if fate(number) == "doomed" else "good"
+    fields = {"model": model, "user": f"{wave}-{number}", "wave": wave, "flood": fate(number) == "stalls"}
+    response, beginning = await client.post(CHAT, json=STREAM | fields), b""
+    while words(fields["user"])[1].encode() not in beginning:
+        beginning += await response.content.readline() or pytest.fail(f"it ended early: {beginning}")
+    return response, beginning
+
+
+async def judge(wave, number, response, beginning):
+    if fate(number) not in ("good", "doomed"):
+        return
+    got, name = read(beginning + await response.content.read()), f"{wave}-{number}"
+    assert got.reasoning == "".join(words(f"{name}r"))
+    if fate(number) == "good":
+        assert (got.content, got.finish) == ("".join(words(name)), "stop")
+    else:
+        assert (got.content, got.finish) == ("".join(words(name)[:2]), "error") and "broke off" in got.error
+
+
+async def test_every_reply_is_exact_or_a_clear_error_and_nothing_leaks(command, backends):
+    config = {
+        "upstreams": {name: backend.url for name, backend in backends.items()},
+        "routes": [{"match": {"model": name}, "upstream": name} for name in backends],
+        "timeouts": {"shutdown": 10},
+    }
+    proxy = command(config=config)
+    process = psutil.Process(proxy.process.pid)
+
+    async def reload(rules):
+        count = len(proxy.log("config reloaded"))
+        proxy.write(config | {"defaults": rules})
+        await until(lambda: len(proxy.log("config reloaded")) > count)
+
+    async def wave(number, *, last=False):
+        async with aiohttp.ClientSession(proxy.url, connector=aiohttp.TCPConnector(limit=0)) as client:
+            streams = await asyncio.gather(*(open_stream(client, number, n) for n in range(STREAMS)))
+            assert process.num_fds() > 2 * STREAMS
+            await reload({"stop": "."})  # which would cut every answer short
+            proxy.process.send_signal(signal.SIGTERM if last else signal.SIGHUP)
+            for n in range(STREAMS):
+                if fate(n) == "leaves":
+                    streams[n][0].close()
+            backends["doomed"].kill()
+            async with aiohttp.ClientSession() as other:
+                await other.get(f"{backends['good'].url}/go?wave={number}")
+            await asyncio.gather(*(judge(number, n, *one) for n, one in enumerate(streams)))
+            if last:  # the stalled clients are still there
+                assert await asyncio.to_thread(proxy.process.wait, 60) == 0
+                return
+        await reload({})
+        backends["doomed"].start()
+
+    sockets, memory = process.num_fds(), [process.memory_info().rss]
+    for number in range(3):
+        await wave(number)
+        await until(lambda: process.num_fds() <= sockets, 60)  # idle upstream connections are kept for a while
+        await asyncio.sleep(6)
+        memory.append(process.memory_info().rss)
+    print([size // 2**20 for size in memory])
+    assert memory[3] < memory[1] + 10 * 2**20
+    await wave(3, last=True)
+    assert len(proxy.log("request")) == 4 * STREAMS and not proxy.log("fault")
+    assert all(line.startswith("{") for line in proxy.output.read_text().splitlines())
