@@ -120,7 +120,7 @@ async def main() -> None:
     parser.add_argument("--litellm", metavar="COMMAND", help="the path of LiteLLM's command, to measure its CPU too")
     parser.add_argument("--chart", metavar="FILE", type=Path, help="write the CPU ratios as an SVG")
     options = parser.parse_args()
-    chosen, names = options.only or parts, ["nginx", "passthrough", OURS]
+    chosen, names = options.only or parts, ["nginx", "nginx, keepalive", "passthrough", OURS]
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with contextlib.ExitStack() as stack:

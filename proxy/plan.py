@@ -6,9 +6,10 @@ Rules come from the request, the profile, the route and `defaults`, in that orde
 import fnmatch
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache, partial, reduce
 from typing import Any, get_args
+
+import msgspec
 
 from proxy.config.load import suggestion
 from proxy.config.schema import (
@@ -34,8 +35,7 @@ from proxy.wire.history import edit_history
 _FORMATS = get_args(ReasoningFormat)
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
+class Plan(msgspec.Struct, frozen=True):
     api: Api
     body: Body  # as the upstream gets it
     rules: Rules
@@ -62,6 +62,12 @@ class Planner:
     def __init__(self, config: Config) -> None:
         self.config = config
         self._rules: dict[tuple[int | None, str | None], Rules] = {}
+        self._matches = [
+            (name, list(match.headers.items()))
+            for name, profile in config.profiles.items()
+            for match in profile.match
+            if match.headers
+        ]
 
     def profile(self, named: str | None, keyed: Sequence[str], headers: Mapping[str, str]) -> str | None:
         """`named` comes from the URL or a header; `keyed` are the profiles that the client's key belongs to."""
@@ -74,11 +80,12 @@ class Planner:
             return named
         if keyed:
             return keyed[0]
-        for name, profile in profiles.items():
-            for match in profile.match:
-                wanted = match.headers.items()
-                if wanted and all(key in headers and matches(globs, headers[key]) for key, globs in wanted):
-                    return name
+        for name, wanted in self._matches:
+            for key, globs in wanted:
+                if key not in headers or not matches(globs, headers[key]):
+                    break
+            else:
+                return name
         return None
 
     def route(self, model: str, *paths: str) -> int | None:
@@ -166,7 +173,7 @@ class Planner:
 
 
 def matches(globs: list[str], text: str, flags: int = 0) -> bool:
-    return any(glob == text or _compiled(glob, flags)(text) for glob in globs)
+    return text in globs or any(_compiled(glob, flags)(text) for glob in globs)
 
 
 @lru_cache(maxsize=4096)

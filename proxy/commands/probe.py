@@ -18,7 +18,7 @@ from proxy.text.pieces import Piece
 from proxy.text.think import Labeller, Tags
 from proxy.wire.apis import CHAT, CHAT_PATH
 from proxy.wire.body import Body
-from proxy.wire.sse import Event, Events, Lines
+from proxy.wire.sse import Event, EventReader
 
 Finding = Literal["split", "inline", "opened", "none", "unclear"]
 MAX_TOKENS = 512
@@ -65,17 +65,14 @@ async def probe(
         return await transport.send(upstream, "POST", path, headers, data, connect=config.timeouts.connect)
 
     limit = config.limits.reply_bytes
-    lines, events, observer = Lines(limit), Events(limit), _Observer(tags, limit)
+    reader, observer = EventReader(limit), _Observer(tags, limit)
     try:
         async with asyncio.timeout(config.timeouts.idle), await post(CHAT_PATH) as response:
             if response.status != 200:
                 raise await refusal(response)
             while not observer.finding:
                 data = await response.content.readany()
-                seen = [
-                    event for line in (lines.feed(data) if data else [lines.flush()]) for event in events.feed(line)
-                ]
-                for event in seen if data else [*seen, *events.flush(), Event("done")]:
+                for event in reader.feed(data) if data else [*reader.end(proper=True), Event("done")]:
                     observer.see(event)
                 progress(observer.tokens)
     except (TimeoutError, aiohttp.ClientError):

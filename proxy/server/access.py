@@ -77,6 +77,7 @@ def _among(key: str, keys: list[str]) -> bool:
     return found
 
 
+@lru_cache(maxsize=64)
 def _host_name(authority: str) -> str | None:
     found = _AUTHORITY.fullmatch(authority.lower())
     return found and (found[1] or found[2])

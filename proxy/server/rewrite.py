@@ -72,7 +72,9 @@ class Generation:
             if not 200 <= response.status < 300:
                 raise await refusal(response)
             returned = end_to_end(response.headers, _NOT_RETURNED)
-            rest = await self._pump(response, self._start_reply(upstream), outlet, returned)
+            pump = self._pump(response, self._start_reply(upstream), outlet, returned)
+            # In a task of its own, a token wakes this one coroutine and not the dozen that called it.
+            rest = await (asyncio.create_task(pump) if outlet else pump)
         if outlet:
             await outlet.write(rest, last=True)
             return outlet.response

@@ -1,10 +1,11 @@
 """One client request: where it is going, and what became of it."""
 
+import random
 import re
-import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from urllib.parse import unquote
 
 from aiohttp import web
@@ -18,6 +19,7 @@ from proxy.wire.tally import Tally
 _PROFILE_PREFIX = re.compile(r"/+p/+([^/?]+)")
 
 
+@lru_cache(maxsize=64)
 def split_target(target: str) -> tuple[str | None, str, str]:
     """The profile that the URL names; the path and query to relay, as spelled; the path in its one plain spelling."""
     profile = None
@@ -38,7 +40,7 @@ class Record:
 
     method: str
     path: str
-    id: str = field(default_factory=lambda: secrets.token_hex(6))
+    id: str = field(default_factory=lambda: random.randbytes(6).hex())
     began: float = field(default_factory=time.monotonic)
     api: str = "relay"
     model: str = ""

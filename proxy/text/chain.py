@@ -1,7 +1,8 @@
 """The filters of one choice, in their order: labels, start strings, tool calls, stop strings."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+
+import msgspec
 
 from proxy.text.call_forms import Schemas
 from proxy.text.calls import CallRecovery
@@ -11,8 +12,7 @@ from proxy.text.stop import StopCutter
 from proxy.text.think import Labeller, Tags
 
 
-@dataclass(frozen=True, slots=True)
-class TextRules:
+class TextRules(msgspec.Struct, frozen=True):
     tags: Tags
     limit: int  # on the bytes that a filter may hold
     starts: tuple[str, ...] = ()

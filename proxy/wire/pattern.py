@@ -1,8 +1,8 @@
 """The fast path: in a stream, one event differs from the last only in its text.
 
-A Pattern is the bytes around that text. Lines that fit it need only their strings decoded, all in one
-call, and text that the filters pass unchanged goes into a ready-made output event. A property test
-holds that a client reads the same with and without it.
+A Pattern is the bytes of an event around that text. A run of events that fit it needs only its strings
+decoded, all in one call, and text that the filters pass unchanged goes into a ready-made output event.
+A property test holds that a client reads the same with and without it.
 """
 
 import re
@@ -11,55 +11,58 @@ import secrets
 import msgspec
 
 from proxy.failure import Failure
-from proxy.jsonio import loads
 from proxy.text.pieces import Kind
 from proxy.wire.apis import Api
 from proxy.wire.delta import Delta
+from proxy.wire.sse import EventReader
 
 PROBE = secrets.token_hex(8)  # stands in for the text
-_LONGEST_LINE = 4096
+_LONGEST_EVENT = 4096
 _TEXT = re.compile(rb'"(?:content|reasoning_content|reasoning|text)": ?"((?:[^"\\]++|\\.)++)"')
 _NOT_PLAIN = frozenset({"error", "usage", "timings", "prompt_progress"})
 _strings = msgspec.json.Decoder(list[str]).decode
 
 
 class Pattern:
-    __slots__ = ("_api", "_checked", "_source", "head", "stamps", "tail")
+    """A guess from one event. It is checked against the plain way when a second one fits."""
+
+    __slots__ = ("_api", "_checked", "_head", "_inner", "_joint", "_tail", "source", "stamps")
 
     def __init__(self, api: Api, head: bytes, tail: bytes) -> None:
         self._api = api
-        self.head, self.tail = head, tail
+        self._head, self._tail, self._joint = head, tail, tail + head
+        self._inner = slice(len(head), -len(tail))
         self._checked = False
-        self._source: Delta | None = None
+        self.source: Delta | None = None  # what the plain way reads from an event that fits
         self.stamps: dict[Kind, list[bytes]] = {}  # for each label: the output event, split where the text goes
 
-    def source(self) -> Delta | None:
-        """What the plain way reads from a fitting line, if that is the text and nothing else to act on."""
-        if not self._checked:
-            self._checked = True
-            try:
-                event = loads(self.head.removeprefix(b"data:") + PROBE.encode() + self.tail)
-                if isinstance(event, dict) and _NOT_PLAIN.isdisjoint(event):
-                    delta, *others = self._api.read(event, False)
-                    more = others or delta.calls or delta.finish or delta.aligned or delta.message
-                    self._source = delta if delta.reasoning + delta.content == PROBE and not more else None
-            except (ValueError, Failure):
-                pass
-        return self._source
-
-    def read(self, lines: list[bytes]) -> tuple[list[bytes], str] | None:
-        """Each line's text as it was spelled, and all of it decoded. None if a line only seemed to fit."""
-        start, end = len(self.head), -len(self.tail)
-        spelled = [line[start:end] for line in lines]
+    def read(self, data: bytes) -> tuple[list[bytes], str] | None:
+        """Each event's text as it was spelled, and all of it decoded. None unless `data` is just events that fit."""
+        if not (data.startswith(self._head) and data.endswith(self._tail)):
+            return None
+        spelled = data[self._inner].split(self._joint)
         try:
             # No string may hold the line break, so a stray quote or backslash cannot join two of them.
             texts = _strings(b'["%b"]' % b'",\n"'.join(spelled))
         except (msgspec.DecodeError, UnicodeError):
             return None
-        return (spelled, "".join(texts)) if len(texts) == len(lines) and all(texts) else None
+        if not self._checked:
+            self._checked, self.source = True, self._plain_reading()
+        return (spelled, "".join(texts)) if self.source and len(texts) == len(spelled) and all(texts) else None
+
+    def _plain_reading(self) -> Delta | None:
+        """None if the event holds anything to act on besides the text."""
+        try:
+            (event,) = EventReader(2 * _LONGEST_EVENT).feed(self._head + PROBE.encode() + self._tail)
+            if event.kind != "data" or not isinstance(event.value, dict) or _NOT_PLAIN & event.value.keys():
+                return None
+            (delta,) = self._api.read(event.value, False)
+        except (ValueError, Failure):
+            return None
+        more = delta.calls or delta.finish or delta.aligned or delta.message
+        return delta if delta.reasoning + delta.content == PROBE and not more else None
 
 
-def pattern_of(api: Api, line: bytes) -> Pattern | None:
-    """A guess, which `Pattern.source` checks once a second line fits."""
-    text = _TEXT.search(line) if line.startswith(b"data:") and len(line) < _LONGEST_LINE else None
-    return text and Pattern(api, line[: text.start(1)], line[text.end(1) :])
+def pattern_of(api: Api, event: bytes) -> Pattern | None:
+    text = _TEXT.search(event) if len(event) < _LONGEST_EVENT else None
+    return text and Pattern(api, event[: text.start(1)], event[text.end(1) :])

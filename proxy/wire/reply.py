@@ -4,22 +4,26 @@ Streamed or whole, on either side, a reply takes this one way. Finishes and usag
 so that they come last even where the upstream sent text or an error after them.
 """
 
+import re
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from proxy.config.schema import Upstream
 from proxy.failure import Failure
 from proxy.jsonio import Json, dig
 from proxy.plan import Plan
-from proxy.text.pieces import Piece
+from proxy.text.pieces import Kind, Piece
 from proxy.wire.apis import CHAT, NATIVE
 from proxy.wire.choice import FAILED, Choice
 from proxy.wire.delta import Delta
 from proxy.wire.pattern import PROBE, Pattern, pattern_of
-from proxy.wire.sse import Event, Events, Lines
+from proxy.wire.sse import Event, EventReader
 from proxy.wire.tally import Tally
 from proxy.wire.tool_calls import new_id
 from proxy.wire.writers import Writer
+
+_EVENT_END = re.compile(rb"\n\r?\n(?=[^\r\n])")  # with another event after it
 
 
 class Reply:
@@ -30,8 +34,7 @@ class Reply:
         self._upstream = upstream
         self._writer = writer
         self._tally = tally
-        self._lines = Lines(plan.limits.reply_bytes)
-        self._events = Events(plan.limits.reply_bytes)
+        self._reader = EventReader(plan.limits.reply_bytes)
         self._expected = len(plan.opened) * plan.choices_per_prompt
         self._choices: dict[int, Choice] = {}
         self._pattern: Pattern | None = None
@@ -46,26 +49,15 @@ class Reply:
         self.over = False
 
     def feed(self, data: bytes) -> bytes:
-        self._read(self._lines.feed(data))
+        self._read(data)
         return self._take()
 
     def end(self, *, proper: bool) -> bytes:
         """The upstream has no more. `proper`: HTTP itself said that the body was complete."""
-        self._read([self._lines.flush()])
-        half_event = False
-        try:
-            events = self._events.flush()
-        except Failure:
-            if proper and not self.over:
-                raise
-            events, half_event = [], True
-        for event in events:
-            self._event(event)
+        self._events(self._reader.end(proper=proper))
         if not self.over:
             if not (self._finished() or self._failed or (proper and self._choices)):
-                raise (
-                    Failure.broken_off() if self._choices or half_event else Failure(502, "The upstream sent no reply")
-                )
+                raise Failure(502, "The upstream sent no reply") if proper else Failure.broken_off()
             self._finish()
         return self._take()
 
@@ -77,58 +69,54 @@ class Reply:
         return self._choices[0].chain.waiting() if 0 in self._choices else []
 
     def _take(self) -> bytes:
-        data, self._out = b"".join(self._out), []
+        data = b"".join(self._out)
+        self._out.clear()
         return data
 
-    def _read(self, lines: list[bytes]) -> None:
-        run: list[bytes] = []  # lines that fit the pattern
+    def _read(self, data: bytes) -> None:
+        """What does not fit the pattern is halved until it does, or is one event, which is read the plain way."""
         pattern = self._pattern
-        for line in lines:
-            if not line and self._events.idle:
-                continue
-            if pattern and line.startswith(pattern.head) and line.endswith(pattern.tail):
-                run.append(line)
-                continue
-            if run and pattern:
-                self._read_run(pattern, run)
-                run = []
-            between_events = self._events.idle
-            self._read_line(line)
-            whole_event = between_events and self._events.idle
-            pattern = self._pattern = pattern_of(self._plan.api, line) if whole_event else None
-        if run and pattern:
-            self._read_run(pattern, run)
-
-    def _read_line(self, line: bytes) -> None:
-        if not self.over:
-            for event in self._events.feed(line):
-                self._event(event)
-
-    def _read_run(self, pattern: Pattern, lines: list[bytes]) -> None:
-        source = pattern.source()
-        read = pattern.read(lines) if source and not self.over else None
-        if not (source and read):
-            for line in lines:
-                self._read_line(line)
-                self._read_line(b"")
+        if self.over:
             return
-        spelled, text = read
+        if pattern and (run := pattern.read(data)):
+            self._run(pattern, *run)
+        elif middle := _EVENT_END.search(data, len(data) // 2) or _EVENT_END.search(data):
+            self._read(data[: middle.end()])
+            self._read(data[middle.end() :])
+        else:
+            from_its_start = self._reader.between_events
+            self._events(self._reader.feed(data))
+            whole_event = from_its_start and self._reader.between_events
+            self._pattern = pattern_of(self._plan.api, data) if whole_event else None
+
+    def _run(self, pattern: Pattern, spelled: list[bytes], text: str) -> None:
+        source = pattern.source
+        assert source
         choice = self._choice(source.index)
         pieces = choice.filter(Piece("answer" if source.content else "reasoning", text))
-        if len(pieces) == 1 and pieces[0].text == text and self._plan.stream and choice.is_steady(pieces[0].kind):
-            kind = pieces[0].kind
-            if not (stamp := pattern.stamps.get(kind)):
-                events = [self._writer.write(self._head, d) for d in choice.render([Piece(kind, PROBE)], source)]
-                stamp = pattern.stamps[kind] = b"".join(events).split(PROBE.encode())
-            self._out += [one.join(stamp) for one in spelled]
+        unchanged = pieces[0].kind if len(pieces) == 1 and pieces[0].text == text else None
+        if unchanged and (stamp := pattern.stamps.get(unchanged) or self._stamp(pattern, source, unchanged)):
+            for one in spelled:
+                self._out.append(one.join(stamp))
         elif pieces:
             self._write(choice.render(pieces, source))
         if self._plan.text.stops:
             self._hang_up_if_stopped()
 
+    def _stamp(self, pattern: Pattern, source: Delta, kind: Kind) -> list[bytes] | None:
+        choice = self._choice(source.index)
+        if self._plan.stream and choice.is_steady(kind):
+            events = [self._writer.write(self._head, delta) for delta in choice.render([Piece(kind, PROBE)], source)]
+            pattern.stamps[kind] = b"".join(events).split(PROBE.encode())
+        return pattern.stamps.get(kind)
+
+    def _events(self, events: Iterator[Event]) -> None:
+        for event in events:
+            self._event(event)
+            if self.over:
+                return
+
     def _event(self, event: Event) -> None:
-        if self.over:
-            return
         if event.kind == "done":
             self._finish()
             return

@@ -1,10 +1,11 @@
-"""Bytes to lines, and lines to events.
+"""Bytes to events.
 
 It reads server-sent events as their standard defines them, and also what servers send in their place:
 bare JSON (a whole reply, or an error), an `error:` field, and events with no blank line after them.
 """
 
 import re
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from proxy.failure import Failure
@@ -22,11 +23,43 @@ def _too_large(limit: int) -> Failure:
     return Failure(502, f"The upstream sent an event or reply of more than {limit} bytes (limits.reply_bytes)")
 
 
-class Lines:
+class EventReader:
+    """Its methods give events one by one, so that those before an unreadable one are not lost."""
+
+    def __init__(self, limit: int) -> None:
+        self._lines = _Lines(limit)
+        self._events = _Events(limit)
+
+    @property
+    def between_events(self) -> bool:
+        return self._events.idle and self._lines.idle
+
+    def feed(self, data: bytes) -> Iterator[Event]:
+        for line in self._lines.feed(data):
+            if line or not self._events.idle:
+                yield from self._events.feed(line)
+
+    def end(self, *, proper: bool) -> Iterator[Event]:
+        """Unless the body ended properly, half an event is no more than a sign that it broke off."""
+        yield from self._events.feed(self._lines.flush())
+        try:
+            last = [] if self._events.idle else self._events.flush()
+        except Failure:
+            if proper:
+                raise
+        else:
+            yield from last
+
+
+class _Lines:
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._partial = bytearray()
         self._after_cr = False
+
+    @property
+    def idle(self) -> bool:
+        return not (self._partial or self._after_cr)
 
     def feed(self, data: bytes) -> list[bytes]:
         if self._after_cr:
@@ -49,7 +82,7 @@ class Lines:
         return line
 
 
-class Events:
+class _Events:
     """An event is given as soon as its first line is whole JSON, and otherwise when it ends."""
 
     def __init__(self, limit: int) -> None:

@@ -60,7 +60,9 @@ def two_rounds(first, second):
 
 
 def thinking_then(tool_call):
-    return two_rounds(stream("<thi", "nk>\nI must ", "read it</think>\n\n", tool_call), stream(*"<think>so</think>Done."))
+    return two_rounds(
+        stream("<thi", "nk>\nI must ", "read it</think>\n\n", tool_call), stream(*"<think>so</think>Done.")
+    )
 
 
 def assert_round_trip(upstream):
@@ -84,7 +86,9 @@ async def test_copilot_cli_on_an_npu_like_backend(command, upstream, home):
     def bare(text):
         return [b"data:%b\n\n" % json.dumps({"choices": [{"delta": {"content": c}}]}).encode() for c in text]
 
-    written = f"<tool_call>\n<function=view>\n<parameter=path>\n{home}/note.txt\n</parameter>\n</function>\n</tool_call>"
+    written = (
+        f"<tool_call>\n<function=view>\n<parameter=path>\n{home}/note.txt\n</parameter>\n</function>\n</tool_call>"
+    )
     upstream.script = two_rounds(bare(f"I must read it</think>\n\n{written}"), bare("so</think>\n\nDone."))
     config = {"upstreams": {"npu": {"url": upstream.url, "max_concurrent": 1}}, "defaults": {"think": {"opened": True}}}
     result = await copilot(command(config=config), home)

@@ -93,7 +93,10 @@ async def test_the_ollama_client(command, inline):
     client = ollama.AsyncClient(command("--upstream", behind.url).url)
     assert [model.model for model in (await client.list()).models] == ["tiny"]
     shown = await client.show("tiny")
-    assert (shown.capabilities, shown.modelinfo["llama.context_length"]) == (["completion", "tools", "thinking"], CONTEXT)
+    assert (shown.capabilities, shown.modelinfo["llama.context_length"]) == (
+        ["completion", "tools", "thinking"],
+        CONTEXT,
+    )
     message = (await client.chat("tiny", HI["messages"], tools=[READ_TOOL])).message
     assert (message.thinking, message.tool_calls[0].function.arguments) == ("plan\n", {"path": "a"})
 
@@ -128,7 +131,9 @@ async def test_the_probe_finds_an_opened_block_and_its_route_mends_it(command, m
 
 async def test_killing_the_first_of_two_servers_fails_no_later_request(command, models, splitting):
     with Llama(models) as first:
-        proxy = command(config={"upstreams": {"a": first.url, "b": splitting.url}, "routes": [{"upstream": ["a", "b"]}]})
+        proxy = command(
+            config={"upstreams": {"a": first.url, "b": splitting.url}, "routes": [{"upstream": ["a", "b"]}]}
+        )
         async with aiohttp.ClientSession(proxy.url) as client:
 
             async def answers():

@@ -16,7 +16,9 @@ async def test_two_replicas_behind_nginx_with_one_restarted_under_load(command, 
     for old, new in {8081: port, 8091: first.port, 8092: second.port}.items():
         example = example.replace(f":{old}", f":{new}")
     paths = "".join(f"{kind}_temp_path {tmp_path};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    main = f"daemon off; master_process off; pid {tmp_path}/pid; events {{}} http {{ access_log off; {paths} {example} }}"
+    main = (
+        f"daemon off; master_process off; pid {tmp_path}/pid; events {{}} http {{ access_log off; {paths} {example} }}"
+    )
     (tmp_path / "nginx.conf").write_text(main)
     nginx = subprocess.Popen([program("nginx"), "-e", "stderr", "-c", tmp_path / "nginx.conf"])
     done = asyncio.Event()

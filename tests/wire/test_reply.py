@@ -297,7 +297,7 @@ SPELLINGS = [
 def test_the_fast_path_equals_the_plain_one(runs, request, data):
     parts = cut(data, chunk({}) + b"".join(shape % text for shape, texts in runs for text in texts) + DONE)
     fast = read(rewrite(parts, **request))
-    with mock.patch.object(Pattern, "source", return_value=None):
+    with mock.patch.object(Pattern, "read", return_value=None):
         plain = read(rewrite(parts, **request))
     assert (essence(fast), fast.usage) == (essence(plain), plain.usage)
 
@@ -307,5 +307,5 @@ def test_the_fast_path_is_taken_and_keeps_every_event():
     with mock.patch.object(apis.CHAT, "read", wraps=apis.CHAT.read) as plain_read:
         fast = rewrite([b"".join(parts)])
     assert plain_read.call_count == 4  # the role, the tag, the pattern's check and the finish
-    with mock.patch.object(Pattern, "source", return_value=None):
+    with mock.patch.object(Pattern, "read", return_value=None):
         assert fast == rewrite(parts)
