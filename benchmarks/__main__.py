@@ -19,7 +19,7 @@ from benchmarks.servers import Server, started
 Rounds = dict[str, list[float]]
 OURS = "think-proxy"
 
-PACED = Load(tokens=250, clients=200, rate=50)
+PACED = Load(tokens=500, clients=200, rate=50)
 BURSTS = Load(tokens=20_000, clients=4, rate=10_000, burst=50)
 LARGE = Load(tokens=20, stream=False, requests=200, fields=agent_request(400))
 CPU = {

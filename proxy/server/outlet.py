@@ -19,10 +19,22 @@ class Outlet:
         self._loop = asyncio.get_running_loop()
         self._pinging: asyncio.Task[None] | None = None
         self._written = 0.0
+        self._chunked_socket: asyncio.Transport | None = None
         self._timer = self._loop.call_later(visit.config.timeouts.headers, self._look)
         headers = {"Content-Type": writer.content_type, "Cache-Control": "no-cache", "X-Request-Id": visit.record.id}
         self.response = web.StreamResponse(headers=headers | NO_BUFFERING)
         self.begun = False
+
+    def write_now(self, data: bytes, time: float) -> bool:
+        """The short way for a token: as one HTTP chunk, straight to a socket that has room. If False, use `write`."""
+        if not data:
+            return self.begun
+        socket = self._chunked_socket
+        if socket is None or socket.is_closing() or socket.get_write_buffer_size():
+            return False
+        socket.write(b"%x\r\n%b\r\n" % (len(data), data))
+        self._written = time
+        return True
 
     async def write(self, data: bytes, *, last: bool = False) -> None:
         self._written = self._loop.time()
@@ -35,6 +47,8 @@ class Outlet:
                 self._look_in(self._visit.config.timeouts.keepalive)
             await self.response.prepare(self._visit.request)
         await (self.response.write_eof(data) if last else self.response.write(data))
+        if self.response.headers.get("Transfer-Encoding") == "chunked":  # not so for an HTTP/1.0 client
+            self._chunked_socket = self._visit.request.transport
 
     def stop(self) -> None:
         self._timer.cancel()

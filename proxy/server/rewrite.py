@@ -94,7 +94,7 @@ class Generation:
                 data = await response.content.readany()
             except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):
                 data, framed = b"", False
-            visit.watchdog.moved = now()
+            time = visit.watchdog.moved = now()
             try:
                 out = reply.feed(data) if data else reply.end(proper=framed)
             finally:
@@ -106,5 +106,5 @@ class Generation:
                 record.note_progress()
             if reply.over:
                 return out
-            if outlet and (out or (reply.started and not outlet.begun)):
+            if outlet and reply.started and not outlet.write_now(out, time):
                 await outlet.write(out)

@@ -39,11 +39,13 @@ class Held:
         self.size = 0
 
     def add(self, kind: Kind, text: str) -> None:
+        if not text:
+            return
         data = text.encode("utf-8", "surrogatepass")
         self.size += len(data)
         if self._runs and self._runs[-1][0] == kind:
             self._runs[-1][1].extend(data)
-        elif data:
+        else:
             self._runs.append((kind, bytearray(data)))
 
     def pieces(self) -> list[Piece]:
@@ -55,4 +57,4 @@ class Held:
         return pieces
 
     def take_text(self) -> str:
-        return "".join([piece.text for piece in self.take()])
+        return "".join([piece.text for piece in self.take()]) if self.size else ""

@@ -36,7 +36,10 @@ class Markers:
         return best, end
 
     def at(self, text: str, position: int) -> str | None:
-        return next((marker for marker in self._by_length if text.startswith(marker, position)), None)
+        for marker in self._by_length:
+            if text.startswith(marker, position):
+                return marker
+        return None
 
     def begin_with(self, text: str) -> bool:
         position = bisect_left(self._sorted, text)

@@ -19,6 +19,7 @@ from proxy.wire.sse import EventReader
 PROBE = secrets.token_hex(8)  # stands in for the text
 _LONGEST_EVENT = 4096
 _TEXT = re.compile(rb'"(?:content|reasoning_content|reasoning|text)": ?"((?:[^"\\]++|\\.)++)"')
+_CREATED = re.compile(rb'(?<!\\)"created": ?[1-9][0-9]{9}\b')
 _NOT_PLAIN = frozenset({"error", "usage", "timings", "prompt_progress"})
 _strings = msgspec.json.Decoder(list[str]).decode
 
@@ -30,8 +31,7 @@ class Pattern:
 
     def __init__(self, api: Api, head: bytes, tail: bytes) -> None:
         self._api = api
-        self._head, self._tail, self._joint = head, tail, tail + head
-        self._inner = slice(len(head), -len(tail))
+        self._set_frame(head, tail)
         self._checked = False
         self.source: Delta | None = None  # what the plain way reads from an event that fits
         self.stamps: dict[Kind, list[bytes]] = {}  # for each label: the output event, split where the text goes
@@ -39,7 +39,7 @@ class Pattern:
     def read(self, data: bytes) -> tuple[list[bytes], str] | None:
         """Each event's text as it was spelled, and all of it decoded. None unless `data` is just events that fit."""
         if not (data.startswith(self._head) and data.endswith(self._tail)):
-            return None
+            return self.read(data) if self._follow_clock(data) else None
         spelled = data[self._inner].split(self._joint)
         try:
             # No string may hold the line break, so a stray quote or backslash cannot join two of them.
@@ -49,6 +49,18 @@ class Pattern:
         if not self._checked:
             self._checked, self.source = True, self._plain_reading()
         return (spelled, "".join(texts)) if self.source and len(texts) == len(spelled) and all(texts) else None
+
+    def _set_frame(self, head: bytes, tail: bytes) -> None:
+        self._head, self._tail, self._joint = head, tail, tail + head
+        self._inner = slice(len(head), -len(tail))
+
+    def _follow_clock(self, data: bytes) -> bool:
+        """llama-server's `created` moves on every second. The client is given the first one throughout."""
+        old, new = _CREATED.findall(self._joint), _CREATED.search(data)
+        if not (self.source and "created" in self.source.top and len(old) == 1 and new and new[0] != old[0]):
+            return False
+        self._set_frame(self._head.replace(old[0], new[0]), self._tail.replace(old[0], new[0]))
+        return True
 
     def _plain_reading(self) -> Delta | None:
         """None if the event holds anything to act on besides the text."""

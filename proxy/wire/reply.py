@@ -4,7 +4,6 @@ Streamed or whole, on either side, a reply takes this one way. Finishes and usag
 so that they come last even where the upstream sent text or an error after them.
 """
 
-import re
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -18,12 +17,10 @@ from proxy.wire.apis import CHAT, NATIVE
 from proxy.wire.choice import FAILED, Choice
 from proxy.wire.delta import Delta
 from proxy.wire.pattern import PROBE, Pattern, pattern_of
-from proxy.wire.sse import Event, EventReader
+from proxy.wire.sse import Event, EventReader, event_boundary
 from proxy.wire.tally import Tally
 from proxy.wire.tool_calls import new_id
 from proxy.wire.writers import Writer
-
-_EVENT_END = re.compile(rb"\n\r?\n(?=[^\r\n])")  # with another event after it
 
 
 class Reply:
@@ -80,9 +77,9 @@ class Reply:
             return
         if pattern and (run := pattern.read(data)):
             self._run(pattern, *run)
-        elif middle := _EVENT_END.search(data, len(data) // 2) or _EVENT_END.search(data):
-            self._read(data[: middle.end()])
-            self._read(data[middle.end() :])
+        elif middle := event_boundary(data):
+            self._read(data[:middle])
+            self._read(data[middle:])
         else:
             from_its_start = self._reader.between_events
             self._events(self._reader.feed(data))

@@ -12,11 +12,22 @@ from proxy.failure import Failure
 from proxy.jsonio import loads
 
 _FIELD = re.compile(rb"([\w-]*)(?:: ?|\Z)")
+_BETWEEN_EVENTS = re.compile(rb"\n\r?\n(?=[^\r\n])")
 
 
 class Event(NamedTuple):
     kind: Literal["data", "bare", "error", "done"]
     value: Any = None
+
+
+def event_boundary(data: bytes) -> int | None:
+    """A place between two events, near the middle if there is one."""
+    if not _BETWEEN_EVENTS.search(data):
+        return None
+    start = len(data) // 2
+    while not (found := _BETWEEN_EVENTS.search(data, start)):
+        start //= 2
+    return found.end()
 
 
 def _too_large(limit: int) -> Failure:

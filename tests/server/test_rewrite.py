@@ -7,7 +7,7 @@ import json
 import pytest
 from aiohttp import web
 
-from tests.support import CHAT, DONE, HI, STREAM, chat, chunk, event, free_port, read, stream, until
+from tests.support import CHAT, DONE, HI, STREAM, chat, chunk, event, free_port, raw, read, stream, until
 
 
 async def test_text_streams_before_the_reply_ends(serve, upstream):
@@ -27,6 +27,13 @@ async def test_an_untouched_request_keeps_its_bytes(serve, upstream):
     (sent,) = upstream.requests
     assert (sent.body, sent.target, sent.headers["X-Mine"]) == (body, f"{CHAT}?a=%26", "2")
     assert sent.headers["Accept-Encoding"] == "identity" and "X-Conversation-Id" not in sent.headers
+
+
+async def test_an_http_1_0_client_gets_no_chunks(serve, upstream):
+    upstream.script = [step for data in stream(*"abc") for step in (data, 0.02)]
+    answer = await raw((await serve()).port, f'POST {CHAT} HTTP/1.0\r\nContent-Length: 15\r\n\r\n{{"stream":true}}')
+    body = answer.partition(b"\r\n\r\n")[2]
+    assert read(body).content == "abc" and b"\r" not in body
 
 
 async def test_large_requests_and_events(serve, upstream):

@@ -276,6 +276,8 @@ def test_streamed_equals_whole_in_any_cutting_of_text_and_bytes(reasoning, text,
 
 
 SHAPES = [
+    *(b'data: {"choices":[{"delta":{"content":"%%b"}}],"created":100000000%d}\n\n' % second for second in (1, 2)),
+    b'data: {"choices":[{"delta":{"content":"%b"}}],"x":{"created":1000000003}}\n\n',
     b'data: {"choices":[{"index":0,"delta":{"content":"%b"}}],"id":"1"}\n\n',
     b'data: {"choices":[{"index":0,"delta":{"content":"%b"}}],"id":"1","x":2}\n',
     b'data: {"choices":[{"delta":{"reasoning_content":"%b"}}]}\r\n\r\n',
@@ -302,10 +304,15 @@ def test_the_fast_path_equals_the_plain_one(runs, request, data):
     assert (essence(fast), fast.usage) == (essence(plain), plain.usage)
 
 
+def test_many_small_events_before_a_large_one():
+    assert read(rewrite([b": a\n\n" * 5000 + chunk("x" * 50_000) + DONE])).content == "x" * 50_000
+
+
 def test_the_fast_path_is_taken_and_keeps_every_event():
-    parts = stream("<think>", *"abcdefgh")
+    tokens = [chunk(text, created=10**9 + number // 3) for number, text in enumerate(["<think>", *"abcdefgh"])]
+    parts = [chunk({}), *tokens, chunk({}, "stop"), DONE]
     with mock.patch.object(apis.CHAT, "read", wraps=apis.CHAT.read) as plain_read:
-        fast = rewrite([b"".join(parts)])
+        fast = rewrite(parts)
     assert plain_read.call_count == 4  # the role, the tag, the pattern's check and the finish
     with mock.patch.object(Pattern, "read", return_value=None):
         assert fast == rewrite(parts)
