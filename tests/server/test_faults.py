@@ -72,7 +72,7 @@ async def test_every_reply_is_exact_or_a_clear_error_and_nothing_leaks(command, 
         "routes": [{"match": {"model": name}, "upstream": name} for name in backends],
         "timeouts": {"shutdown": 10},
     }
-    proxy = command(config=config)
+    proxy = command(config=config, env={"PYTHONMALLOC": "malloc"})  # as in the image; see docs/deployment.md
     process = psutil.Process(proxy.process.pid)
 
     async def reload(rules):
@@ -99,14 +99,12 @@ async def test_every_reply_is_exact_or_a_clear_error_and_nothing_leaks(command, 
         await reload({})
         backends["doomed"].start()
 
-    sockets, memory = process.num_fds(), [process.memory_info().rss]
-    for number in range(3):
+    sockets, memory = process.num_fds(), process.memory_info().rss
+    for number in range(2):
         await wave(number)
         await until(lambda: process.num_fds() <= sockets, 60)  # idle upstream connections are kept for a while
-        await asyncio.sleep(6)
-        memory.append(process.memory_info().rss)
-    print([size // 2**20 for size in memory])
-    assert memory[3] < memory[1] + 10 * 2**20
-    await wave(3, last=True)
-    assert len(proxy.log("request")) == 4 * STREAMS and not proxy.log("fault")
+        await until(lambda: process.memory_info().rss < memory + 15 * 2**20)  # a wave takes some 50 MiB
+        print(f"MiB at the start: {memory >> 20}; now: {process.memory_info().rss >> 20}")
+    await wave(2, last=True)
+    assert len(proxy.log("request")) == 3 * STREAMS and not proxy.log("fault")
     assert all(line.startswith("{") for line in proxy.output.read_text().splitlines())

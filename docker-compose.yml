@@ -1,0 +1,32 @@
+# llama-server with think-proxy beside it, at http://127.0.0.1:8081. docs/deployment.md has the GPU and NPU variants.
+services:
+  llama:
+    image: ghcr.io/ggml-org/llama.cpp:server
+    command: [--host, 0.0.0.0, --port, "8080"]
+    environment:
+      LLAMA_ARG_HF_REPO: ${MODEL:-ggml-org/Qwen3-1.7B-GGUF:Q4_K_M}
+      LLAMA_ARG_CTX_SIZE: ${CONTEXT:-32768}
+      LLAMA_CACHE: /models
+    volumes: [models:/models]
+    healthcheck:
+      test: [CMD, curl, -f, http://localhost:8080/health]
+      interval: 5s
+      start_period: 2h   # the first start downloads the model
+    restart: unless-stopped
+
+  proxy:
+    build: .
+    ports: ["127.0.0.1:8081:8081"]
+    environment:
+      THINK_PROXY_CONFIG: /config/config.yaml
+      THINK_PROXY_UPSTREAM: http://llama:8080
+    volumes: [./deploy/config:/config:ro]   # the folder, since a mounted file misses an editor's rename
+    depends_on:
+      llama: {condition: service_healthy}
+    stop_grace_period: 35s   # above timeouts.shutdown
+    read_only: true
+    cap_drop: [ALL]
+    restart: unless-stopped
+
+volumes:
+  models:
