@@ -14,9 +14,11 @@ Place = tuple[str | int, ...]
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
+_NO_BREAK_SPACE = re.compile(rb"^[ -]*(?:[\w-]+:)?\xc2\xa0", re.MULTILINE)  # in an indent, or after a key
 _MAX_VALUES = 100_000  # aliases can multiply them
 _HINTS = {
     "'\\t'": "a tab stands here; YAML is indented with spaces",
+    "'`'": "a backtick stands here; leave out the ``` lines around a pasted example",
     "mapping values are not allowed": "a colon cannot stand here: check the indent, or put the text in quotes",
     "but got '{'": 'inside [] or {}, a variable needs quotes: "${NAME}"',
     "unknown escape": "a backslash in double quotes starts an escape; use single quotes",
@@ -30,6 +32,10 @@ class Document:
         self._values = 0
         self.problems: list[tuple[Place, int, str]] = []
         self.data: Any = {}
+        if pasted := _NO_BREAK_SPACE.search(source):
+            line = source.count(b"\n", 0, pasted.end()) + 1
+            self.problems.append(((), line, "a no-break space stands here, as web pages leave; type a plain space"))
+            return
         try:
             if root := yaml.compose(source, yaml.SafeLoader):
                 self.data = self._read(root, ())

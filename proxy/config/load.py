@@ -65,7 +65,7 @@ class Source:
 
 def suggestion(word: object, choices: Iterable[str]) -> str:
     choices = list(choices)
-    close = difflib.get_close_matches(str(word)[:100], choices, n=1)
+    close = difflib.get_close_matches(str(word)[:100].lower(), choices, n=1)
     return f"did you mean `{close[0]}`?" if close else f"known: {', '.join(choices) or 'none'}"
 
 
