@@ -44,7 +44,7 @@ class Failure(Exception):
         """An upstream's own error, in any shape. Without an HTTP `status`, the one that it names counts."""
         if isinstance(report, bytes):
             try:
-                report = loads(report)
+                report = loads(report[5:].partition(b"\n")[0] if report.startswith(b"data:") else report)
             except ValueError:
                 report = report.decode(errors="replace").strip()[:2000]
         error = dig(report, "error") or report

@@ -33,6 +33,7 @@ from proxy.wire.body import Body
 from proxy.wire.history import edit_history
 
 _FORMATS = get_args(ReasoningFormat)
+_MAX_STRINGS_BYTES = MAX_STRINGS * MAX_STRING_LENGTH * 13  # a character may be spelled as two escapes of six
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -128,8 +129,9 @@ class Planner:
         """Edits `body` into what the upstream is sent."""
         rules = self.rules(route, profile)
         asked_model, stream = body.model, body.flag("stream")
-        include_usage = dig(body.get("stream_options"), "include_usage") is True
+        asked_for_usage = _includes_usage(body)  # an edit may only be hiding that from the upstream
         _edit(body, rules.request)
+        include_usage = asked_for_usage or _includes_usage(body)
 
         tags = rules.think.tags if rules.think else ()
         starts = _strings(body, "start_strings")
@@ -191,9 +193,13 @@ def _edit(body: Body, edits: RequestEdits) -> None:
         body.set(key, merged(body.get(key), value))
 
 
+def _includes_usage(body: Body) -> bool:
+    return dig(body.get("stream_options"), "include_usage") is True
+
+
 def _strings(body: Body, key: str) -> list[str] | None:
     """None if the request leaves the choice to the config."""
-    if body.size(key) > MAX_STRINGS * MAX_STRING_LENGTH * 13:  # even with every character as two escapes
+    if body.size(key) > _MAX_STRINGS_BYTES:
         raise Failure.bad_field(key, f"is over the limit of {MAX_STRINGS} strings of {MAX_STRING_LENGTH} characters")
     value = body.get(key)
     if value is None:

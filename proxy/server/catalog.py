@@ -31,11 +31,13 @@ class Listing:
     asked: float = float("-inf")
 
     @property
+    def busy(self) -> bool:
+        return self.failure is not None and self.failure.status == 504
+
+    @property
     def up(self) -> bool:
         """It answered, with or without a list; or it did before, and is now too busy to."""
-        if self.failure is None:
-            return True
-        return self.failure.status < 500 or (self.failure.status == 504 and bool(self.entries))
+        return self.failure is None or self.failure.status < 500 or (self.busy and bool(self.entries))
 
 
 class Catalog:
@@ -68,19 +70,19 @@ class Catalog:
         """Those of every upstream that is up, and the aliases. Raises if there are none because of a failure."""
         listings = await self.listings(planner, visit)
         offers = {
-            name: offered(name, planner.config.servers[name], listing)
+            name: offered(name, planner.config.servers[name], listing) if listing.up or listing.busy else {}
             for name, listing in listings.items()
-            if listing.up or (listing.failure and listing.failure.status == 504)
         }
         names = {name: name for models in offers.values() for name in models} | planner.aliases()
         found = {}
         for name, real in names.items():
             routed = planner.upstreams(planner.route(name, CHAT_PATH))
-            candidates = [offers[upstream][real] for upstream in [*routed, *offers] if real in offers.get(upstream, ())]
-            # llama-server takes any name for its one model.
-            sole = [next(iter(offers[u].values())) for u in routed or list(listings)[:1] if len(offers.get(u, ())) == 1]
-            if model := next(iter(candidates + sole), None):
-                found[name] = replace(model, name=name)
+            candidates = [offers[upstream][real] for upstream in [*routed, *offers] if real in offers[upstream]]
+            for upstream in routed or list(offers)[:1]:
+                if len(offers[upstream]) == 1:  # llama-server takes any name for its one model
+                    candidates += offers[upstream].values()
+            if candidates:
+                found[name] = replace(candidates[0], name=name)
         if not found and (failures := [listing.failure for listing in listings.values() if listing.failure]):
             raise combined(failures)
         return found
@@ -101,7 +103,8 @@ class Catalog:
             return find(await self.models(planner, visit), name).name
         except Failure as failure:
             failed = [self._known(upstream).failure for upstream in servers.values()]
-            if failure.status == 404 and not (any(failed) if visit.config.upstreams else all(failed)):
+            unsure = any(failed) if visit.config.upstreams else all(failed)  # of the default ports, one is unused
+            if failure.status == 404 and not unsure:
                 raise
         return name
 

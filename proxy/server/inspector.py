@@ -13,7 +13,7 @@ from proxy.failure import Failure
 from proxy.jsonio import Json, dumps
 from proxy.server.access import admit, is_same_origin, require_known_host
 from proxy.server.visit import Record, Visit
-from proxy.wire.tally import TRANSCRIPT_BYTES, Transcript
+from proxy.wire.tally import TRANSCRIPT_BYTES, Transcripts
 
 PAGE, DATA = "/_proxy/inspect", "/_proxy/inspect/requests"
 _KEPT = 50
@@ -39,7 +39,7 @@ class Inspector:
         self.records: deque[Record] = deque(maxlen=_KEPT)
 
     def watch(self, record: Record) -> None:
-        record.tally.from_upstream, record.tally.to_client = Transcript(), Transcript()
+        record.tally.transcripts = Transcripts()
         self.records.appendleft(record)
 
     def answer(self, visit: Visit) -> web.Response:
@@ -71,14 +71,12 @@ class Inspector:
 
 
 def _texts(record: Record) -> Json:
-    def runs(transcript: Transcript | None) -> list[tuple[str, str]]:
-        return [(piece.kind, piece.text) for piece in transcript.pieces()] if transcript else []
-
-    upstream, client = record.tally.from_upstream, record.tally.to_client
+    both = record.tally.transcripts or Transcripts()
+    received, sent = ([(piece.kind, piece.text) for piece in side.pieces()] for side in (both.received, both.sent))
     held = "".join(piece.text[:TRANSCRIPT_BYTES] for piece in record.waiting())[:TRANSCRIPT_BYTES]
     return {
         "id": record.id,
-        "upstream": runs(upstream) + ([("held", held)] if held else []),
-        "client": runs(client),
-        "shortened": bool(upstream and upstream.size >= TRANSCRIPT_BYTES),
+        "upstream": received + ([("held", held)] if held else []),
+        "client": sent,
+        "shortened": both.received.size >= TRANSCRIPT_BYTES,
     }

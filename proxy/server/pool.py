@@ -107,7 +107,7 @@ class Pool:
         slots = self._slots[upstream.url]
         if slot and not await slots.take(upstream.max_queue):
             message = f"The upstream `{name}` is busy, and its queue of {upstream.max_queue} is full. Try again shortly"
-            raise Failure(503, message, headers=[("Retry-After", str(REST_SECONDS))])
+            raise Failure(503, message, headers=[("Retry-After", "5")])
         visit.watchdog.arm(idle, f"The upstream at {upstream.url} was silent for {idle:g} s (timeouts.idle)")
         try:
             return await attempt(upstream, last)

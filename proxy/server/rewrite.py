@@ -20,6 +20,7 @@ from proxy.wire.writers import Writer
 # With X-Conversation-Id, llama-server goes on generating after the client left, and keeps the raw text for replay.
 _NOT_SENT = ABOUT_THE_BODY | {"x-conversation-id"}
 _NOT_RETURNED = ABOUT_THE_BODY | {"content-type", "cache-control", "x-accel-buffering"}
+_LINGER_SECONDS = 3  # after the finish, for usage and [DONE]
 _FAREWELL_SECONDS = 2  # for a client to take the error that ends its stream
 
 
@@ -89,10 +90,12 @@ class Generation:
         visit, record, now = self._visit, self._visit.record, asyncio.get_running_loop().time
         # A body that ends by the connection's closing cannot be told from one that broke off.
         framed = "Content-Length" in response.headers or "Transfer-Encoding" in response.headers
+        content, linger = response.content, min(_LINGER_SECONDS, visit.config.timeouts.idle / 2)
         while True:
             try:
-                data = await response.content.readany()
-            except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):
+                read = content.readany()
+                data = await (asyncio.wait_for(read, linger) if reply.finished and not content.is_eof() else read)
+            except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError):
                 data, framed = b"", False
             time = visit.watchdog.moved = now()
             try:

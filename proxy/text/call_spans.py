@@ -9,6 +9,7 @@ and an ending that pairs with nothing shows that the previous ending was part of
 """
 
 import re
+from collections.abc import Container
 
 from proxy.text.scanner import markers, skip_space
 
@@ -21,6 +22,7 @@ _MARK = re.compile(
     rf"(?P<bare>{OPEN}\s*+{NAME}++\s*+{CLOSE})|(?P<head>{_HEAD})|(?P<json>{OPEN}\s*+\{{)"
     rf"|(?P<ending>(?:</function>|</arg_value>)\s*+{CLOSE})"
 )
+_NAMED = re.compile(rf"{OPEN}\s*+(?:<function=([^<>]++)>|({NAME}++)\s*+<)")
 _UNFINISHED_HEAD = re.compile(rf"{OPEN}\s*+{NAME}*+\s*+(.{{0,{len(CLOSE)}}})\Z", re.DOTALL)
 _AFTER_NAME = markers(("<function=", "<arg_key>", CLOSE))
 
@@ -42,13 +44,14 @@ def closed_at(text: str, start: int) -> int | None:
     return None
 
 
-def unfinished_at(text: str, start: int) -> bool:
-    """Whether the text from `start` on may be a call that is still being written."""
+def unfinished_at(text: str, start: int, tools: Container[str]) -> bool:
+    """Whether the text from `start` on may be a call to one of the tools that is still being written."""
     if not text.startswith(OPEN, start):
         return OPEN.startswith(text[start : start + len(OPEN)])
     if mark := _MARK.match(text, start):
         if mark.lastgroup != "json":
-            return True
+            named = _NAMED.match(text, start)
+            return named is None or (named[1] or named[2]).strip() in tools
         end = _json_end(text, mark.end())
         return text.startswith('"', end) or CLOSE.startswith(text[end : end + len(CLOSE)])
     head = _UNFINISHED_HEAD.match(text, start)

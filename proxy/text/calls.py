@@ -79,7 +79,7 @@ class CallRecovery:
             at = start
             while (end := closed_at(text, at)) and read_call(text[at:end], self._schemas):
                 at = skip_space(text, end)
-            if not end and unfinished_at(text, at):
+            if not end and unfinished_at(text, at, self._schemas):
                 return start
             at = end or max(at, start + 1)
         return markers((OPEN,)).tail(text)

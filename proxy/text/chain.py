@@ -47,6 +47,12 @@ class Chain:
             pieces = _through(stage, pieces) + stage.flush(complete)
         return pieces
 
+    @property
+    def lags(self) -> bool:
+        """Whether the end of the text so far is held, so that what came out is earlier text, however alike."""
+        recovering = self._recovery and self._recovery.held.size
+        return bool(self.labeller.holds or recovering or (self.cutter and self.cutter.holds))
+
     def waiting(self) -> list[Piece]:
         """What a start string or a possible tool call holds right now."""
         return [piece for stage in (self._recovery, self.gate) if stage for piece in stage.held.pieces()]

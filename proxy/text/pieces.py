@@ -22,7 +22,7 @@ class Filter(Protocol):
     def feed(self, piece: Piece) -> list[Piece]: ...
 
     def flush(self, complete: bool) -> list[Piece]:
-        """Give up what is held. `complete` is false when the reply broke off."""
+        """Give up what is held; a second call gives nothing. `complete` is false when the reply broke off."""
 
 
 def some(kind: Kind, text: str) -> list[Piece]:

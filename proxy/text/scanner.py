@@ -67,6 +67,10 @@ class Scanner:
         self._markers = markers(strings)
         self._tail = ""
 
+    @property
+    def holds(self) -> bool:
+        return bool(self._tail)
+
     def feed(self, text: str) -> tuple[str, str | None, str]:
         """The text known to precede any marker; the marker, if one ended; and the unscanned text after it."""
         if not self._tail and not self._markers.next_initial(text):

@@ -33,7 +33,7 @@ class StartGate:
             if piece.kind == "call":
                 return self._give_up() + pieces[position:]
             match, rest = None, ""
-            if piece.kind == "reasoning":
+            if piece.kind == "reasoning" and self._labeller.closers:
                 self._scanner.flush()
             else:
                 _, match, rest = self._scanner.feed(piece.text)

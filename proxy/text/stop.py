@@ -9,6 +9,10 @@ class StopCutter:
         self._scanner = Scanner(strings)
         self.match: str | None = None
 
+    @property
+    def holds(self) -> bool:
+        return self._scanner.holds
+
     def feed(self, piece: Piece) -> list[Piece]:
         if self.match:
             return some("discarded", piece.text)

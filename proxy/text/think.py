@@ -40,6 +40,10 @@ class Labeller:
         self._watch: Scanner | None = None
         self.unopened_tag: str | None = None  # a closing tag that nothing opened
 
+    @property
+    def holds(self) -> bool:
+        return self._closing.holds
+
     def feed(self, piece: Piece) -> list[Piece]:
         if piece.kind == "reasoning":
             return self._split(piece)

@@ -19,6 +19,7 @@ class Api:
     name = "completions"
     chunk_object = whole_object = "text_completion"
     done = b"data: [DONE]\n\n"
+    own_keys = frozenset({"choices", "usage"})  # an event has one of them, unless it is something else
 
     def read(self, event: Json, whole: bool) -> list[Delta]:
         """Takes `event` apart; what is left of it becomes each delta's `top`."""
@@ -28,10 +29,12 @@ class Api:
         verbose = _taken(event, "__verbose")  # llama-server's copy of the raw text
         deltas = []
         for position, choice in enumerate(choices):
-            finish = choice.pop("finish_reason", None)
+            if choice.get("error"):
+                raise Failure.reported(choice)
+            finish = str(choice.pop("finish_reason", None) or "").lower()
             delta = Delta(
                 index=choice.pop("index", position),
-                finish=str(finish).lower() if finish else None,
+                finish=None if finish in ("", "null", "none") else finish,
                 top=event,
                 choice=choice,
                 aligned=_taken(choice, "logprobs", "token_ids") | verbose,
@@ -67,7 +70,7 @@ class Chat(Api):
     def _read_text(self, choice: Json, delta: Delta, whole: bool) -> None:
         streamed, message = choice.pop("delta", None), choice.pop("message", None)
         if message and (streamed is None or whole):
-            delta.finish = delta.finish or ("stop" if whole else None)
+            delta.finish = delta.finish or ("stop" if whole and not streamed else None)
         else:
             message = streamed or {}
         if not isinstance(message, dict):
@@ -102,6 +105,7 @@ class Native(Api):
 
     name = "native"
     done = b""
+    own_keys = frozenset({"content", "stop"})
 
     def read(self, event: Json, whole: bool) -> list[Delta]:
         ended = event.pop("stop", None) or whole

@@ -1,6 +1,5 @@
 """One choice of a reply: the upstream's deltas go through the text filters, and come out as the client's."""
 
-from proxy.jsonio import dig
 from proxy.plan import Plan
 from proxy.text.chain import Chain
 from proxy.text.pieces import Held, Kind, Piece, some
@@ -28,7 +27,7 @@ class Choice:
         self._plan = plan
         self._index = index
         self._tally = tally
-        self._watched = index == 0 and tally.from_upstream is not None
+        self._transcripts = tally.transcripts if index == 0 else None
         self.chain = Chain(plan.text, opened=opened)
         self._as_reasoning, self._as_content = _FIELDS[plan.reasoning_format]
         self._calls = CallNumbering()
@@ -45,19 +44,19 @@ class Choice:
         return self.chain.cutter.match if self.chain.cutter else None
 
     def feed(self, delta: Delta, *, whole: bool = False) -> list[Delta]:
+        if delta.finish in FAILED or self.finish not in (*FAILED, "length", "content_filter"):
+            self.finish = delta.finish or self.finish  # of several, one that says it was cut short stands
         if self.stop_string:
             return []
         if delta.finish or not self.finish:
             self._last = delta
-        if self.finish not in FAILED:
-            self.finish = delta.finish or self.finish
         incoming = some("reasoning", delta.reasoning) + some("answer", delta.content)
         incoming += [Piece("call", "", call) for call in delta.calls]
         pieces = [out for piece in incoming for out in self.filter(piece)]
         if whole and delta.finish and delta.finish not in FAILED:
             pieces += self._noted(self.chain.flush())
         out = self.render(pieces, delta)
-        if out and delta.aligned and _text(out) == _text([delta]):
+        if out and delta.aligned and _text(out) == _text([delta]) and not self.chain.lags:
             out[-1].aligned = delta.aligned
         progress = "prompt_progress" in delta.top
         if self._needs_role or (not incoming and (progress or any(delta.message.values()))):
@@ -75,7 +74,7 @@ class Choice:
         """Deltas that each carry one thing, with the unknown fields of `source`."""
         out: list[Delta] = []
         for piece in pieces:
-            if piece.call is not None and (call := self._calls.repair(piece.call, whole=bool(piece.text))):
+            if piece.call is not None and (call := self._calls.repair(piece.call, recovered=bool(piece.text))):
                 out.append(self._blank(source))
                 out[-1].calls = [call]
             if piece.kind in self._as_reasoning and self._plan.rules.reasoning_fields:
@@ -104,7 +103,8 @@ class Choice:
             finish = "tool_calls"
         if complete and finish == "stop" and self._thought:
             promoted = some("answer", self._thought.take_text())
-            self._show(promoted, upstream=False)
+            if self._transcripts:
+                self._transcripts.note_sent(promoted, self._as_content)
             out += self.render(promoted, self._last)
         out.append(self._blank(self._last))
         out[-1].finish = self._tally.finish = finish if complete else "error"
@@ -131,20 +131,10 @@ class Choice:
                     self._thought.add("reasoning", piece.text)
                 if piece.kind == "answer" or self._thought.size > self._plan.text.limit:
                     self._thought = None
-        if self._watched:
-            self._show(pieces, upstream=True)
+        if self._transcripts:
+            self._transcripts.note_received(pieces)
+            self._transcripts.note_sent(pieces, self._as_reasoning + self._as_content)
         return pieces
-
-    def _show(self, pieces: list[Piece], *, upstream: bool) -> None:
-        from_upstream, to_client = self._tally.from_upstream, self._tally.to_client
-        if not (self._watched and from_upstream and to_client):
-            return
-        for piece in pieces:
-            call = "".join(str(dig(piece.call, "function", key) or "") for key in ("name", "arguments"))
-            if upstream:
-                from_upstream.add(piece.kind, piece.text or call)
-            if call or piece.kind in self._as_reasoning + self._as_content:
-                to_client.add(piece.kind, call or piece.text)
 
 
 def _text(deltas: list[Delta]) -> str:

@@ -43,6 +43,7 @@ class Reply:
         self._failed: str | None = None  # a finish reason that is a failure
         self._out: list[bytes] = []
         self.started = False
+        self.finished = False  # every choice has ended; usage or an error may still come
         self.over = False
 
     def feed(self, data: bytes) -> bytes:
@@ -53,7 +54,7 @@ class Reply:
         """The upstream has no more. `proper`: HTTP itself said that the body was complete."""
         self._events(self._reader.end(proper=proper))
         if not self.over:
-            if not (self._finished() or self._failed or (proper and self._choices)):
+            if not (self.finished or self._failed or (proper and self._choices)):
                 raise Failure(502, "The upstream sent no reply") if proper else Failure.broken_off()
             self._finish()
         return self._take()
@@ -97,8 +98,8 @@ class Reply:
                 self._out.append(one.join(stamp))
         elif pieces:
             self._write(choice.render(pieces, source))
-        if self._plan.text.stops:
-            self._hang_up_if_stopped()
+        if choice.chain.cutter and choice.chain.cutter.match:
+            self._note_finishes()
 
     def _stamp(self, pattern: Pattern, source: Delta, kind: Kind) -> list[bytes] | None:
         choice = self._choice(source.index)
@@ -124,13 +125,13 @@ class Reply:
         for value in event.value if several else [event.value]:
             if not isinstance(value, dict):
                 raise Failure.unreadable("an event is not a JSON object")
-            if whole and self._plan.api is not NATIVE and not value.keys() & {"choices", "usage"}:
-                raise Failure.reported(value)
+            if self._plan.api.own_keys.isdisjoint(value) and (whole or value.get("detail") or value.get("message")):
+                raise Failure.reported(value)  # an error that does not call itself one
             deltas = self._plan.api.read(value, whole)
             self._note_totals(value, deltas[0])
             for delta in deltas:
                 self._delta(delta, whole)
-        self._hang_up_if_stopped()
+        self._note_finishes()
 
     def _note_totals(self, top: Json, first: Delta) -> None:
         top.pop("error", None)  # an empty one; some clients only look for the key
@@ -176,13 +177,11 @@ class Reply:
         for delta in deltas:
             self._out.append(self._writer.write(self._head, delta))
 
-    def _finished(self) -> bool:
-        return sum(bool(one.finish or one.stop_string) for one in self._choices.values()) == self._expected
-
-    def _hang_up_if_stopped(self) -> None:
-        choices = self._choices.values()
-        still_generating = self._plan.text.stops and any(one.stop_string and not one.finish for one in choices)
-        if still_generating and self._finished():
+    def _note_finishes(self) -> None:
+        """Once every choice has ended, do not wait for an upstream that is generating past a stop string."""
+        ended = [one for one in self._choices.values() if one.finish or one.stop_string]
+        self.finished = len(ended) == self._expected
+        if self.finished and not all(one.finish for one in ended):
             self._usage = self._usage or _usage_from(self._timings, self._plan)
             self._finish()
 
@@ -207,6 +206,7 @@ class Reply:
 
 
 def _bounded(fields: Json) -> Json:
+    """An endless stream of new keys must not grow memory."""
     return fields if len(fields) <= 100 else dict(list(fields.items())[-100:])
 
 

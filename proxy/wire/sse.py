@@ -132,6 +132,8 @@ class _Events:
         try:
             return self._give(loads(data)) if data else self._give()
         except ValueError as error:
+            if data.startswith(b'{"error"'):
+                self._kind = "error"
             if self._is_error():
                 return self._give(data.decode(errors="replace"))
             if self._name == b"ping":

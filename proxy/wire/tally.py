@@ -3,17 +3,33 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from proxy.text.pieces import Held, Kind
+from proxy.jsonio import dig
+from proxy.text.pieces import Held, Kind, Piece
 
 TRANSCRIPT_BYTES = 64 * 1024  # for each side
 
 
-class Transcript(Held):
-    """The beginning of a text."""
+class Transcripts:
+    """For the inspector: how the first choice began, as the upstream sent it and as the client got it."""
 
-    def add(self, kind: Kind, text: str) -> None:
-        if self.size < TRANSCRIPT_BYTES:
-            super().add(kind, text[: TRANSCRIPT_BYTES - self.size])
+    def __init__(self) -> None:
+        self.received, self.sent = Held(), Held()
+
+    def note_received(self, pieces: list[Piece]) -> None:
+        for piece in pieces:
+            _add(self.received, piece.kind, piece.text or _call_text(piece))
+
+    def note_sent(self, pieces: list[Piece], kinds: tuple[Kind, ...]) -> None:
+        for piece in pieces:
+            _add(self.sent, piece.kind, piece.text if piece.kind in kinds else _call_text(piece))
+
+
+def _add(side: Held, kind: Kind, text: str) -> None:
+    side.add(kind, text[: max(0, TRANSCRIPT_BYTES - side.size)])
+
+
+def _call_text(piece: Piece) -> str:
+    return "".join(str(dig(piece.call, "function", key) or "") for key in ("name", "arguments"))
 
 
 @dataclass(slots=True)
@@ -25,6 +41,4 @@ class Tally:
     start_matched: bool | None = None  # None without start strings, or if the reply broke off first
     unopened_tag: str | None = None
     finish: str | None = None
-    # The first choice's text, kept only for the inspector.
-    from_upstream: Transcript | None = None
-    to_client: Transcript | None = None
+    transcripts: Transcripts | None = None

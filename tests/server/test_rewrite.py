@@ -91,6 +91,11 @@ async def test_a_silent_upstream(serve, upstream):
     await until(lambda: upstream.open == 0)
 
 
+async def test_silence_after_the_finish_is_no_failure(serve, upstream):
+    upstream.script = [chunk("a", "stop"), asyncio.Event()]
+    assert (await chat(await serve(timeouts={"idle": 1}))).finish == "stop"
+
+
 async def test_a_live_stream_outlasts_the_idle_limit(serve, upstream):
     upstream.script = [*[chunk("a"), 0.1] * 15, DONE]
     assert (await chat(await serve(timeouts={"idle": 1}))).content == "a" * 15
@@ -100,6 +105,8 @@ async def test_an_error_keeps_its_status_and_headers(serve, upstream):
     upstream.script = web.Response(status=429, text="slow down", headers={"Retry-After": "7"})
     got = await chat(await serve())
     assert (got.status, got.error, got.headers["Retry-After"]) == (429, "slow down", "7")
+    upstream.script = web.Response(status=400, body=event({"error": {"message": "too long"}}) + DONE)
+    assert (await chat(await serve())).error == "too long"
 
 
 async def test_a_cut_connection_is_an_error_and_releases_no_held_text(serve, upstream):

@@ -78,6 +78,9 @@ def test_odd_streams_are_repaired(wire, streamed):
         (b'{"error": "no room", "code": 429}', 429),
         (b'{\n"error": "no room"\n}', 502),
         (b'{"detail": "no room"}', 502),
+        (event({"detail": "no room", "code": 500}) + DONE, 500),
+        (b'data: {"message": "no room"}\nevent: error\n\n', 502),
+        (event({"choices": [{"error": {"message": "no room", "code": 402}, "finish_reason": "error"}]}), 402),
         (b"error: no room\n\n", 502),
         (b'event: error\ndata: {"message": "no room", "code": 200}\n\n', 502),
         (chunk({}, "error") + event({"error": {"message": "no room"}}) + DONE, 502),
@@ -113,6 +116,9 @@ def test_what_cannot_be_read_ends_the_reply_with_an_error(wire):
 def test_a_cut_stream_never_looks_finished():
     assert chat([chunk("a")], proper=False).finish == "error"
     assert "broke off" in chat([chunk("a"), chunk("b")[:30]], proper=False).error
+    assert chat([chunk("a", "null")], proper=False).finish == "error"
+    assert chat([b'{"choices":[{"delta":{"content":"a"},"message":{"content":"a"}}]}\n'], proper=False).error
+    assert "no room" in chat([chunk("a"), b'{"error":"no room"}' + DONE]).error
     assert chat([chunk("a")], proper=True).finish == "stop"
     assert chat([chunk("a", "length"), b"data: {"], proper=False).finish == "length"
     assert chat([chunk("a"), chunk("b", "stop")], proper=False, n=1).content == "ab"
@@ -136,6 +142,10 @@ def test_a_joined_reply_past_the_limit_is_an_error():
         [(17, "x", "f", '{"a"'), (18, "y", "g", "{}"), (17, None, None, ":1}")],
         [(0, "x", "f", '{"a":1}'), (0, "y", "g", "{}")],
         [(None, None, "f", '{"a":'), (None, None, "f", "1}"), (None, None, "g", {})],
+        [(0, "x", "f", '{"a":1}'), (0, "x", "g", "{}")],
+        [(0, "x", "f", ""), (None, None, None, '{"a":1}'), (1, "y", "g", ""), (None, None, None, "{}")],
+        [(3, "x", "f", '{"a"'), (4, "x", None, ":1}"), (5, "y", "g", "{"), (6, None, None, "}")],
+        [(0, "x", "f", ""), (1, "x", "g", ""), (0, "x", None, '{"a":1}'), (1, "x", None, "{}")],
         [(0, "x", "f", ""), (0, "other", "", '{"a":1}'), (1, "x", "g", "{}")],
     ],
 )
@@ -148,6 +158,23 @@ def test_tool_calls_are_numbered_from_zero(fragments, streamed):
     assert (got.calls, got.finish) == ([["f", '{"a":1}'], ["g", "{}"]], "tool_calls")
 
 
+@pytest.mark.parametrize(
+    ("fragments", "calls"),
+    [
+        ([(None, "f", ""), (None, "g", "{}")], [["f", ""], ["g", "{}"]]),
+        ([("x", "f", "{}"), ("x", "f", "{}")], [["f", "{}"], ["f", "{}"]]),
+        ([("x", "re", ""), (None, "ad", "{}")], [["read", "{}"]]),
+    ],
+)
+def test_where_one_call_ends_under_one_index(fragments, calls):
+    assert chat(stream(*(call(name, arguments, id=id_) for id_, name, arguments in fragments))).calls == calls
+
+
+def test_usage_waits_for_choices_that_the_upstream_ended_too():
+    parts = [chunk("END"), chunk({}, "stop"), chunk("b", "stop", index=1), event({"choices": [], "usage": USAGE})]
+    assert json.loads(rewrite(parts, n=2, stop="END", stream=False))["usage"] == TOTAL
+
+
 def test_usage_has_a_chunk_of_its_own_only_if_someone_asks():
     def last(parts, **request):
         got = chat(parts, **request)
@@ -157,6 +184,8 @@ def test_usage_has_a_chunk_of_its_own_only_if_someone_asks():
     on_finish = [chunk("a", usage=USAGE), chunk({}, "stop", usage=USAGE), DONE]
     assert last(on_finish)["choices"]
     assert not last(on_finish, stream_options={"include_usage": True})["choices"]
+    edit = {"request": {"set": {"stream_options": {"include_usage": True}}}}
+    assert not last(on_finish, rules=edit)["choices"]
     assert not last([chunk("a", "stop"), event({"choices": [], "usage": USAGE}), DONE])["choices"]
 
 
@@ -192,6 +221,7 @@ def test_logprobs_and_raw_copies_stay_only_with_unchanged_text():
     assert [one["choices"][0]["logprobs"] for one in events_of(data) if "__verbose" in one] == [{"content": ["b"]}]
     assert data.count(b"logprobs") == 1 and b"secret" not in data
     assert b"logprobs" not in rewrite(parts, start_strings="GO", stream=False)
+    assert b"logprobs" not in rewrite([token("E"), token("E"), DONE], stop="END")  # the first comes out with the second
     joined = json.loads(rewrite([token("a"), token("b"), DONE], stream=False))
     assert joined["choices"][0]["logprobs"] == {"content": ["a", "b"]}
 
@@ -218,6 +248,7 @@ def test_choices_are_filtered_separately_and_all_must_end():
         (stream("<think>4</think>\n"), {}, "4"),
         (stream({"reasoning": "4"}), {"reasoning_format": "drop"}, "4"),
         (stream("<think>4", finish="length"), {}, ""),
+        ([chunk("<think>4", "length"), chunk({}, "stop")], {}, ""),
         (stream("<think>4"), {"stop": "END"}, ""),
         (stream("<think>4"), {"reasoning_format": "none"}, "<think>4"),
         (stream("<think>4</think>"), {"start_strings": "</think>"}, ""),
@@ -237,7 +268,20 @@ def test_reasoning_fields_and_one_id():
     assert [bool(delta.get("cot_id")) for delta in deltas] == [True, False, False]
 
 
+def test_without_think_handling_a_start_string_matches_anywhere():
+    got = chat(stream({"reasoning_content": "x GO y"}, "z"), rules={"think": False}, start_strings="GO")
+    assert (got.reasoning, got.content) == (" y", "z")
+
+
+@pytest.mark.parametrize("head", ["<function=other>", "other<arg_key>"])
+def test_a_call_to_an_undeclared_tool_holds_nothing(head):
+    events = chat(stream("<tool_call>", head, "a", "b"), tools=[READ_TOOL]).events
+    assert events[-2]["choices"][0]["delta"] == {"content": "b"}
+
+
 def test_the_native_format():
+    with pytest.raises(Failure, match="not loaded"):
+        rewrite([b'{"detail": "not loaded"}'], apis.NATIVE)
     parts = [event({"content": text, "tokens": [1], "stop": False}) for text in ("x GO", "a", " END", "b")]
     events = events_of(data := rewrite(parts, apis.NATIVE, start_strings="GO", stop=["END"]))
     assert [(one["content"], one.get("tokens")) for one in events] == [("a", [1]), (" ", None), ("", None)]
