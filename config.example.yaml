@@ -7,9 +7,9 @@ upstreams:
     splits_reasoning: true   # remove this if the server runs with --reasoning-format none
 
 routes:                      # the first match wins
-  - match: {model: "qwen3.6*"}
+  - match: {model: "*qwen3.6*"}
     think: {opened: true}    # its chat template writes <think>; matters where reasoning is left inline
-  - match: {model: fast}     # an alias
+  - match: {model: fast}     # an alias; put one of your models in place of qwen3
     request:
       set: {model: qwen3, chat_template_kwargs: {enable_thinking: false}}
 
@@ -21,4 +21,4 @@ profiles:                    # a client picks one by its URL: http://127.0.0.1:8
     promote_reasoning: true
     request: {remove: [temperature]}
   scripts:
-    start_strings: ["Answer:"]
+    start_strings: ["Answer: "]

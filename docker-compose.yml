@@ -20,6 +20,7 @@ services:
     environment:
       THINK_PROXY_CONFIG: /config/config.yaml
       THINK_PROXY_UPSTREAM: http://llama:8080
+      SPLITS_REASONING: "true"
     volumes: [./deploy/config:/config:ro]   # the folder, since a mounted file misses an editor's rename
     depends_on:
       llama: {condition: service_healthy}

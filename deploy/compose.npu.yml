@@ -6,3 +6,4 @@ services:
     extra_hosts: ["host.docker.internal:host-gateway"]
     environment:
       THINK_PROXY_UPSTREAM: ${UPSTREAM:-http://host.docker.internal:13305/api/v1}
+      SPLITS_REASONING: "false"

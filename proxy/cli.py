@@ -80,8 +80,11 @@ def _run(work: Coroutine[Any, Any, T]) -> T:
 
 def main() -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a Windows pipe cannot take every character
-    options = _parser().parse_args()
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)  # a Windows pipe lacks characters
+    parser = _parser()
+    options = parser.parse_args()
+    if options.demo and "upstream" in options:
+        parser.error("--demo brings its own upstream; leave out one of the two")
     source = _source(vars(options))
     try:
         if options.command == "check":
@@ -94,4 +97,7 @@ def main() -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     return 0

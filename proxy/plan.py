@@ -7,6 +7,7 @@ import fnmatch
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial, reduce
+from glob import escape
 from typing import Any, get_args
 
 import msgspec
@@ -24,11 +25,11 @@ from proxy.config.schema import (
     checked_strings,
 )
 from proxy.failure import Failure
-from proxy.jsonio import decoded, dig, merged
+from proxy.jsonio import decoded, dig, dumps, merged
 from proxy.text.call_forms import Schemas
 from proxy.text.chain import TextRules
 from proxy.text.think import Tags
-from proxy.wire.apis import CHAT, Api
+from proxy.wire.apis import CHAT, CHAT_PATH, Api
 from proxy.wire.body import Body
 from proxy.wire.history import edit_history
 
@@ -124,6 +125,18 @@ class Planner:
             ]
             self._rules[route, profile] = Rules.model_validate(reduce(merged, stated))
         return self._rules[route, profile]
+
+    def to_open(self, model: str, upstream: str) -> tuple[list[str], str | None]:
+        """What the config lacks for a model whose template opens the block: changes in words, and any new route."""
+        route, changes = self.route(model, CHAT_PATH), []
+        if self.config.servers[upstream].splits_reasoning:
+            changes.append(f"remove `splits_reasoning` from the upstream `{upstream}`")
+        if (think := self.rules(route, None).think) and think.opened:
+            return changes, None
+        if route is not None:
+            return [*changes, f"add `think: {{opened: true}}` to routes[{route}], which matches this model"], None
+        match = f"match: {{model: {dumps(escape(model)).decode()}}}, " if model else ""
+        return changes, f"{{{match}think: {{opened: true}}}}"
 
     def plan(self, api: Api, body: Body, route: int | None, profile: str | None) -> Plan:
         """Edits `body` into what the upstream is sent."""

@@ -1,6 +1,5 @@
 """`think-proxy check`: what the config comes to, and whether its upstreams are there."""
 
-import glob
 import json
 import sys
 from collections.abc import Iterator
@@ -25,16 +24,19 @@ _FINDINGS: dict[Finding, str] = {
 
 async def check(source: Source, *, probing: bool) -> int:
     config = source.load()
-    planner, transport = Planner(config), Transport()
     print(f"{source.file}: valid" if source.file else "No config file; using the defaults")
+    planner, transport = Planner(config), Transport()
     try:
-        listings = await Catalog(transport).listings(planner)
+        catalog = Catalog(transport)
+        listings = await catalog.listings(planner)
         rows, reachable, problems = [], {}, 0
         for name, listing in listings.items():
             upstream, failure = config.servers[name], listing.failure
             models = list(offered(name, upstream, listing))
             if failure and failure.status == 404 and upstream.models:
                 failure = None  # it has no list, but the config states one
+            if upstream.api_key and not failure:
+                failure = await catalog.key_refusal(upstream)
             missing = [m for m in upstream.models if listing.entries and upstream.name_for(m) not in listing.entries]
             state = (
                 f"FAILED: {failure.message}" if failure else f"FAILED: it does not list {missing}" if missing else "ok"
@@ -50,11 +52,24 @@ async def check(source: Source, *, probing: bool) -> int:
         _table(["ROUTE", "MATCH", "UPSTREAM", "RULES"], list(_routes(planner)))
         _table(["PROFILE", "CHOSEN BY", "RULES"], list(_profiles(planner)))
         print("\nRules that are not shown have their default. A profile's rules beat a route's.")
+        for note in _notes(planner, {model for models in reachable.values() for model in models}):
+            print(f"Note: {_plain(note)}")
         if probing:
             problems += await _probe_all(transport, planner, reachable)
     finally:
         await transport.close()
     return 1 if problems else 0
+
+
+def _notes(planner: Planner, listed: set[str]) -> Iterator[str]:
+    for position, route in enumerate(planner.config.routes):
+        models, paths = route.match.model or ["*"], route.match.path or ["*"]
+        earlier = {planner.route(model, path) for model in models for path in paths}  # each glob, taken as a name
+        if all(other is not None and other < position for other in earlier):
+            yield f"routes[{position}] is never reached, because an earlier route matches first."
+    for alias, model in planner.aliases().items():
+        if listed and model not in listed:
+            yield f"no upstream lists `{model}`, for which `{alias}` stands. A lone llama-server takes any name."
 
 
 def _routes(planner: Planner) -> Iterator[list[str]]:
@@ -103,7 +118,7 @@ def _table(heads: list[str], rows: list[list[str]]) -> None:
 
 
 async def _probe_all(transport: Transport, planner: Planner, models: dict[str, list[str]]) -> int:
-    """Returns the number of probes that failed."""
+    """Returns the number of problems."""
     rows, routes, failed = [], [], 0
     jobs = [(name, model) for name in models for model in models[name]]
     for position, (name, model) in enumerate(jobs, 1):
@@ -120,16 +135,15 @@ async def _probe_all(transport: Transport, planner: Planner, models: dict[str, l
             failed += 1
             rows.append([name, model, f"FAILED: {failure.message[:200]}"])
         else:
-            rows.append([name, model, _FINDINGS[finding]])
-            where = f"\n    upstream: {json.dumps(name)}" if len(planner.config.upstreams) > 1 else ""
-            if finding == "opened":
-                routes.append(
-                    f"  - match: {{model: {json.dumps(glob.escape(model))}}}{where}\n    think: {{opened: true}}"
-                )
+            changes, new_route = planner.to_open(model, name) if finding == "opened" else ([], None)
+            routes += [f"  - {new_route}"] if new_route else []
+            failed += bool(changes)
+            rows.append([name, model, "\n".join([_FINDINGS[finding], *(f"PROBLEM: {one}" for one in changes)])])
         print(end="\n" if sys.stderr.isatty() else "", file=sys.stderr)
     _table(["UPSTREAM", "MODEL", "REASONING"], rows)
     if routes:
-        print("\nPaste this into the config, above any route that matches these models:\n\nroutes:", *routes, sep="\n")
+        print("\nPaste this into the config; if it has `routes` already, add to those:\n\nroutes:")
+        print(*map(_plain, dict.fromkeys(routes)), sep="\n")
     elif rows and not failed:
-        print("\nNothing seen here needs a route: split and inline reasoning are handled without one.")
+        print("\nThe config handles what was seen here.")
     return failed

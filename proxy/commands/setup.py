@@ -124,13 +124,16 @@ async def setup(source: Source, client: str) -> int:
     config = source.load()
     address = client_address(config.listen)
     try:
-        running = None if source.file or UPSTREAM in source.overrides else await _from_running_proxy(address)
+        running = None
+        if not (source.file or UPSTREAM in source.overrides or (running := await _from_running_proxy(address))):
+            print(f"# No proxy answers at {address} (see --port), so llama-server's ports are asked.", file=sys.stderr)
         models, keyed = running or await _from_upstreams(config)
         if not models:
             raise Failure(404, "The upstream lists no models. Load one, or state them under `upstreams.NAME.models`")
     except Failure as failure:
         print(f"think-proxy: {failure.message}", file=sys.stderr)
         return 1
+    models.sort(key=lambda model: "embed" in model.name.lower() or "rerank" in model.name.lower())  # these cannot chat
     advice, settings = CLIENTS[client](f"{address}/v1", models, keyed)
     notes = [advice, *([f"It takes the proxy's key from {KEY_VARIABLE}."] if KEY_VARIABLE in settings else [])]
     for model in models:

@@ -19,6 +19,7 @@ _MAX_VALUES = 100_000  # aliases can multiply them
 _HINTS = {
     "'\\t'": "a tab stands here; YAML is indented with spaces",
     "'`'": "a backtick stands here; leave out the ``` lines around a pasted example",
+    "scanning an alias": 'text that starts with * needs quotes, as in "*qwen*"',
     "mapping values are not allowed": "a colon cannot stand here: check the indent, or put the text in quotes",
     "but got '{'": 'inside [] or {}, a variable needs quotes: "${NAME}"',
     "unknown escape": "a backslash in double quotes starts an escape; use single quotes",
@@ -44,7 +45,7 @@ class Document:
             if error.context_mark and ("end of stream" in problem or "could not find" in problem):
                 mark = error.context_mark
             plain = ", ".join(filter(None, [error.context, problem]))
-            hint = next((hint for sign, hint in _HINTS.items() if sign in problem), f"not valid YAML: {plain}")
+            hint = next((hint for sign, hint in _HINTS.items() if sign in plain), f"not valid YAML: {plain}")
             self.problems.append(((), mark.line + 1 if mark else 1, hint))
         except yaml.reader.ReaderError as error:
             line = source.count(b"\n", 0, error.position) + 1

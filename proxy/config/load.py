@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from proxy.config.document import Document, Place
-from proxy.config.schema import Config, Profile, Rules, Section
+from proxy.config.schema import Config, Profile, Route, RouteMatch, Rules, Section
 from proxy.jsonio import dig
 
 UPSTREAM: Place = ("upstreams", "", "url")  # "" stands for the first upstream's name
@@ -99,7 +99,10 @@ def _loops(config: Config) -> Iterator[tuple[Place, str]]:
     own = {host, "127.0.0.1", "localhost"} if host in ("0.0.0.0", "127.0.0.1", "localhost") else {host}
     for name, upstream in config.upstreams.items():
         if upstream.origin in {f"http://{host}:{port}" for host in own}:
-            yield ("upstreams", name, "url"), "is the proxy's own address; give the proxy another port"
+            yield (
+                ("upstreams", name, "url"),
+                "is the proxy's own address; change this port or the proxy's",
+            )
 
 
 def _explain(error: ErrorDetails) -> str:
@@ -112,6 +115,8 @@ def _explain(error: ErrorDetails) -> str:
                 return "is a fact about a model, so it belongs in a route or in `defaults`"
             if section is Config and place[-1] in Rules.model_fields:
                 return "is a rule, so it belongs under `defaults`, a route or a profile"
+            if section is Route and place[-1] in RouteMatch.model_fields:
+                return f"belongs under `match`, as in `match: {{{place[-1]}: ...}}`"
             return f"unknown key; {suggestion(place[-1], section.model_fields)}"
         case "literal_error":
             choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").lower().split(", ")
@@ -120,8 +125,14 @@ def _explain(error: ErrorDetails) -> str:
             return 'must be text, but YAML read a mapping here; put text with a colon in quotes, as in ["User:"]'
         case "string_type":
             return "must be text; put it in quotes"
-        case "model_type" | "dict_type":
-            return "must be a mapping of `key: value` lines"
+        case "model_type":
+            return f"must be a mapping of `key: value` lines; known keys: {', '.join(_section_at(place).model_fields)}"
+        case "dict_type":
+            example = ", as in `main: http://127.0.0.1:8080`" if place == ("upstreams",) else ""
+            return f"must be a mapping of `name: value` lines{example}"
+        case "int_parsing" | "float_parsing":
+            unit = {"timeouts": " of seconds", "limits": " of bytes"}.get(str(place[0]), "")
+            return f"must be a plain {'whole ' * (error['type'] == 'int_parsing')}number{unit}"
         case "list_type" | "tuple_type":
             return "must be a list"
         case "missing":

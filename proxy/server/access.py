@@ -28,7 +28,7 @@ def admit(visit: Visit, *, needs_key: bool) -> list[str]:
     if visit.own_key_headers:
         return profiles
     if needs_key and config.auth.api_keys:
-        message = "A key is needed: send it as `Authorization: Bearer KEY` or `X-Api-Key: KEY`"
+        message = "The key is missing or wrong. Send the proxy's as `Authorization: Bearer KEY` or `X-Api-Key: KEY`"
         raise Failure(401, message, headers=[("WWW-Authenticate", "Bearer")])
     require_known_host(visit)
     visit.trusted = not is_preflight(visit) and not _from_other_site(visit)

@@ -23,7 +23,7 @@ from proxy.server.pool import Pool
 from proxy.server.relay import Relay
 from proxy.server.rewrite import Generation
 from proxy.server.transport import Transport
-from proxy.server.visit import Record, Visit
+from proxy.server.visit import Visit
 from proxy.wire import ollama
 from proxy.wire.apis import BY_PATH, CHAT, CHAT_PATH, Api
 from proxy.wire.body import Body
@@ -93,7 +93,7 @@ class Proxy:
         finally:
             if not own:
                 self.visits.discard(visit)
-                self._account(record)
+                self._account(visit)
         if self.closing:
             response.force_close()
         return response
@@ -144,6 +144,7 @@ class Proxy:
 
     async def _relay(self, visit: Visit) -> web.StreamResponse:
         record, relay = visit.record, Relay(visit, self._transport)
+        record.api = "relay"
         record.model = await relay.model()
         record.route = visit.planner.route(record.model, visit.path)
         upstreams = await self._catalog.upstreams_for(visit, record.route, record.model)
@@ -167,19 +168,22 @@ class Proxy:
             self._metrics.queue_depth.labels(name).set(self._pool.queued(upstream))
         return web.Response(body=generate_latest(self._metrics.registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
-    def _account(self, record: Record) -> None:
+    def _account(self, visit: Visit) -> None:
+        record = visit.record
         record.duration = record.elapsed()
         self._metrics.count(record)
         (log.warning if record.error else log.info)("request", **record.summary())
         tag, model = record.tally.unopened_tag, record.model[:200]
-        if tag and record.api == CHAT.name and model not in self._advised and len(self._advised) < 1000:
+        news = model not in self._advised and len(self._advised) < 1000
+        if tag and news and record.api == CHAT.name and record.upstream:
             self._advised.add(model)
-            match = f"match: {{model: {dumps(model).decode()}}}, " if model else ""
+            changes, new_route = visit.planner.to_open(model, record.upstream)
+            changes += [f"routes: [{new_route}]"] if new_route else []
             log.warning(
-                "a reply had a closing tag that nothing opened; if the chat template opens the block, add this route",
+                "a reply had a closing tag that nothing opened; if the chat template opens the block, this mends it",
                 model=model,
                 tag=tag,
-                setting=f"routes: [{{{match}think: {{opened: true}}}}]",
+                setting="; ".join(changes) or "think: {opened: always}",
             )
 
 

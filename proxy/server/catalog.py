@@ -80,7 +80,7 @@ class Catalog:
             candidates = [offers[upstream][real] for upstream in [*routed, *offers] if real in offers[upstream]]
             for upstream in routed or list(offers)[:1]:
                 if len(offers[upstream]) == 1:  # llama-server takes any name for its one model
-                    candidates += offers[upstream].values()
+                    candidates += [model for model in offers[upstream].values() if not model.in_router]
             if candidates:
                 found[name] = replace(candidates[0], name=name)
         if not found and (failures := [listing.failure for listing in listings.values() if listing.failure]):
@@ -120,6 +120,14 @@ class Catalog:
                 if failure.status == 503:
                     raise
         return facts(model, self._props.get(key))
+
+    async def key_refusal(self, upstream: Upstream) -> Failure | None:
+        """llama-server lists its models for anyone, but wants its key for /props."""
+        try:
+            await self._get(upstream, "/props", credentials(None, upstream))
+        except Failure as failure:
+            return failure if failure.status == 401 else None
+        return None
 
     async def upstreams_for(self, visit: Visit, route: int | None, model: str) -> list[str]:
         """The route's; else those that list the model; else the first."""
@@ -175,7 +183,11 @@ class Catalog:
             return None
 
 
-_ADVICE = {401: "Set its `api_key`", 403: "Check its `api_key`", 503: "If it is still loading, try again in a moment"}
+_ADVICE = {
+    401: "Set or check its `api_key`",
+    403: "Check its `api_key`",
+    503: "If it is still loading, try again in a moment",
+}
 
 
 def offered(name: str, upstream: Upstream, listing: Listing) -> dict[str, Model]:

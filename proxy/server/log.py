@@ -14,6 +14,10 @@ def _json(logger: object, level: str, event: Any) -> str:
     return dumps(event).decode()
 
 
+def _without_blanks(logger: object, level: str, event: dict[str, object]) -> dict[str, object]:
+    return {key: value for key, value in event.items() if value is not None}
+
+
 class _Stderr:
     def msg(self, line: str) -> None:
         try:
@@ -31,7 +35,7 @@ def _logger() -> Any:
     processors: list[Any] = [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper("%H:%M:%S" if terminal else "iso", utc=not terminal),
-        readable if terminal else _json,
+        *([_without_blanks, readable] if terminal else [_json]),
     ]
     return structlog.wrap_logger(_Stderr(), processors, structlog.make_filtering_bound_logger(logging.INFO)).bind()
 

@@ -131,9 +131,10 @@ def _reload(source: Source, content: bytes | None, proxy: Proxy, listen: Listen)
 async def _drain(proxy: Proxy, hurry: asyncio.Event) -> None:
     """Let replies finish. Those left at the deadline, or at a second signal, end in an error."""
     proxy.closing = True
-    log.info("shutting down", open_requests=len(proxy.visits))
+    seconds = proxy.planner.config.timeouts.shutdown
+    log.info("shutting down; a second signal ends the wait", open_requests=len(proxy.visits), waits_up_to_s=seconds)
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(proxy.planner.config.timeouts.shutdown):
+        async with asyncio.timeout(seconds):
             while proxy.visits and not hurry.is_set():
                 await asyncio.sleep(0.05)
     for visit in proxy.visits:

@@ -42,7 +42,7 @@ class Record:
     path: str
     id: str = field(default_factory=lambda: random.randbytes(6).hex())
     began: float = field(default_factory=time.monotonic)
-    api: str = "relay"
+    api: str = "refused"  # until it is admitted
     model: str = ""
     profile: str | None = None
     route: int | None = None

@@ -1,9 +1,11 @@
 import json
+import os
+import subprocess
 
 import pytest
 from aiohttp import web
 
-from tests.support import free_port, stream, think_proxy
+from tests.support import environment, free_port, stream, think_proxy
 
 
 async def check(tmp_path, config, *flags):
@@ -54,3 +56,41 @@ async def test_the_probe(tmp_path, upstream, script, status, finding):
     result = await check(tmp_path, {"upstreams": {"u": upstream.url}}, "--probe")
     assert result.returncode == status and finding in result.stdout
     assert "(1 of 1)" in result.stderr and "\x1b" not in result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(
+    ("splits", "routes", "status", "advice"),
+    [
+        (True, [{"think": {"opened": True}}], 1, "PROBLEM: remove `splits_reasoning`"),
+        (False, [{"match": {"model": "x"}}, {"stop": "a"}], 1, "PROBLEM: add `think: {opened: true}` to routes[1]"),
+        (False, [{"think": {"opened": True}}], 0, "The config handles"),
+    ],
+)
+async def test_the_probes_advice_fits_the_config(tmp_path, upstream, splits, routes, status, advice):
+    upstream.script = stream("a</think>b")
+    config = {"upstreams": {"u": {"url": upstream.url, "splits_reasoning": splits}}, "routes": routes}
+    result = await check(tmp_path, config, "--probe")
+    assert result.returncode == status and advice in result.stdout and "routes:" not in result.stdout
+
+
+async def test_a_refused_key_a_dead_route_and_a_dangling_alias(tmp_path, upstream):
+    async def locked(request):
+        return web.Response(status=401)
+
+    alias = {"match": {"model": "fast"}, "request": {"set": {"model": "gone"}}}
+    routes = [{"match": {"path": "/infill"}}, alias, {"match": {"model": "q*"}}, {"match": {"model": "qwen*"}}, {}]
+    config = {"upstreams": {"u": {"url": upstream.url, "api_key": "k"}}, "routes": routes}
+    notes = [row for row in (await check(tmp_path, config)).rows if row.startswith("Note")]
+    assert len(notes) == 2 and "routes[3] is never reached" in notes[0] and "`gone`" in notes[1]
+    upstream.pages["/props"] = locked
+    result = await check(tmp_path, config)
+    assert result.returncode == 1 and "check its `api_key`" in result.stdout
+
+
+async def test_a_closed_pipe_brings_no_traceback(upstream):
+    reading, writing = os.pipe()
+    os.close(reading)
+    options = {"capture_output": False, "stdout": writing, "stderr": subprocess.PIPE}
+    result = await think_proxy("check", "--upstream", upstream.url, env=environment(PYTHONUNBUFFERED=""), **options)
+    os.close(writing)
+    assert result.stderr == ""

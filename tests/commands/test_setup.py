@@ -14,7 +14,7 @@ async def test_it_prints_live_names_and_limits_and_writes_no_file(upstream, tmp_
 
 async def test_a_models_name_stays_text_and_an_assumed_limit_is_said(command, upstream):
     name = "a'; $(b) \"c"
-    upstream.pages["/v1/models"] = {"data": [{"id": name}]}
+    upstream.pages["/v1/models"] = {"data": [{"id": "an-embedder"}, {"id": name}]}
     result = await think_proxy("setup", "copilot-cli", "--port", command("--upstream", upstream.url).port)
     assert f"COPILOT_MODEL={name}" in shlex.split(result.stdout) and "32768 is assumed" in result.stderr
 

@@ -25,6 +25,12 @@ def test_the_example():
     assert config.profiles["copilot"].reasoning_id and config.profiles["copilot"].request.remove == ["temperature"]
 
 
+def test_the_compose_config(monkeypatch):
+    monkeypatch.setenv("SPLITS_REASONING", "true")
+    config = Source(ROOT / "deploy/config/config.yaml", {UPSTREAM: ("--upstream", "llama:8080")}).load()
+    assert [(u.url, u.splits_reasoning) for u in config.upstreams.values()] == [("http://llama:8080", True)]
+
+
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda p: p.name)
 def test_every_config_in_the_docs_loads(page, monkeypatch):
     for text in re.findall(r"```yaml\n(?!services:)(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
@@ -124,6 +130,12 @@ def test_variables(monkeypatch):
         ("defaults:\n  stop:\u00a0a", "my.yaml:2: a no-break space"),
         ("```yaml\ndefaults: {}\n```", "my.yaml:1: a backtick"),
         ("defaults: {reasoning_format: DROP}", "did you mean `drop`?"),
+        ("routes: [{match: {model: *qwen*}}]", "starts with * needs quotes"),
+        ("routes: [{model: q}]", "belongs under `match`"),
+        ("routes: [{match: q}]", "known keys: model, path"),
+        ("upstreams: {a: 8080}", "known keys: url,"),
+        ("upstreams: http://a", "as in `main: http"),
+        ("timeouts: {idle: 10m}", "must be a plain number of seconds"),
         ("- a", "must be a mapping"),
         ("a: &a [*a]", "nested too deeply"),
         ("# café".encode("cp1252"), "save the file as UTF-8"),

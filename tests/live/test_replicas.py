@@ -2,6 +2,7 @@ import asyncio
 import subprocess
 
 import aiohttp
+from aiohttp import web
 
 from tests.support import ROOT, STREAM, chat, free_port, program, stream, until, wait_for_port
 
@@ -10,7 +11,13 @@ async def test_two_replicas_behind_nginx_with_one_restarted_under_load(command, 
     def slowly(body):
         return [step for data in stream("<think>", "a", "</think>", *body["user"]) for step in (data, 0.01)]
 
-    upstream.script = slowly
+    async def greet(request):
+        await (socket := web.WebSocketResponse()).prepare(request)
+        await socket.send_str("hello")
+        await socket.close()
+        return socket
+
+    upstream.script, upstream.pages["/ws"] = slowly, greet
     first, second, port = command("--upstream", upstream.url), command("--upstream", upstream.url), free_port()
     example = (ROOT / "deploy/nginx.conf").read_text()
     for old, new in {8081: port, 8091: first.port, 8092: second.port}.items():
@@ -31,6 +38,8 @@ async def test_two_replicas_behind_nginx_with_one_restarted_under_load(command, 
     try:
         wait_for_port(port, nginx)
         async with aiohttp.ClientSession(f"http://127.0.0.1:{port}") as client, asyncio.TaskGroup() as loads:
+            async with client.ws_connect("/ws") as socket:
+                assert await socket.receive_str() == "hello"
             for number in range(20):
                 loads.create_task(load(f"client {number}"))
             await until(lambda: first.log("request") and second.log("request"))
