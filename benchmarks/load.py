@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import aiohttp
 
-from benchmarks.servers import Server
+from benchmarks.servers import KEY, Server
 from benchmarks.upstream import words
 from proxy.jsonio import Json, loads
 
@@ -56,7 +56,7 @@ def agent_request(kilobytes: int) -> Json:
 
 
 def _session(server: Server, load: Load) -> aiohttp.ClientSession:
-    headers = {"Content-Type": "application/json"} | load.headers
+    headers = {"Content-Type": "application/json", "Authorization": f"Bearer {KEY}"} | load.headers
     return aiohttp.ClientSession(server.url, connector=aiohttp.TCPConnector(limit=0), headers=headers)
 
 

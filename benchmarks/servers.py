@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -14,6 +15,8 @@ from pathlib import Path
 
 import psutil
 
+KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM does not start without one; the others pass it on
+_CORES = os.sched_getaffinity(0)
 _NGINX = """
 daemon off; master_process off; pid {folder}/nginx.pid; error_log stderr;
 events {{ worker_connections 8192; }}
@@ -40,9 +43,8 @@ class Server:
     process: psutil.Process
 
     def cpu(self) -> float:
-        """Seconds, user and system, from the scheduler's own count, which is finer than clock ticks."""
-        tasks = Path(f"/proc/{self.process.pid}/task").glob("*/schedstat")
-        return sum(int(task.read_text().split()[0]) for task in tasks) / 1e9
+        """Seconds, user and system, from the process's CPU clock, which is finer than ticks."""
+        return time.clock_gettime(~self.process.pid << 3 | 2)  # the id that clock_getcpuclockid gives
 
     def memory(self) -> int:
         return int(self.process.memory_info().rss)
@@ -64,17 +66,7 @@ def _command(name: str, port: int, upstream: str, folder: Path, litellm: str | N
             settings = {"model_list": [{"model_name": "*", "litellm_params": model}]}
             config = folder / "litellm.yaml"
             config.write_text(json.dumps(settings | {"litellm_settings": {"telemetry": False}}))
-            return [
-                litellm,
-                "--config",
-                str(config),
-                "--host",
-                "127.0.0.1",
-                "--port",
-                str(port),
-                "--telemetry",
-                "False",
-            ]
+            return [litellm, f"--config={config}", "--host=127.0.0.1", f"--port={port}", "--telemetry=False"]
     return [sys.executable, "-m", "proxy", "--port", str(port), "--upstream", upstream]
 
 
@@ -83,7 +75,7 @@ def started(name: str, folder: Path, upstream: str = "", litellm: str | None = N
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     environment = {key: value for key, value in os.environ.items() if not key.startswith("THINK_PROXY_")}
-    environment["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
+    environment |= {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MASTER_KEY": KEY}
     log = folder / f"{name}-{port}.log"
     with log.open("wb") as output:
         command = _command(name, port, upstream, folder, litellm)
@@ -105,6 +97,3 @@ def started(name: str, folder: Path, upstream: str = "", litellm: str | None = N
     finally:
         process.kill()
         process.wait()
-
-
-_CORES = os.sched_getaffinity(0)
