@@ -5,6 +5,7 @@ from collections.abc import Callable
 import msgspec
 
 from proxy.text.call_forms import Schemas
+from proxy.text.call_spans import OPEN
 from proxy.text.calls import CallRecovery
 from proxy.text.pieces import Filter, Piece, some
 from proxy.text.start import StartGate
@@ -29,6 +30,7 @@ class Chain:
         self.cutter = StopCutter(rules.stops) if rules.stops else None
         self._first: Filter = self.gate or self.labeller
         self._others: list[Filter] = [stage for stage in (self._recovery, self.cutter) if stage]
+        self.markers = (*self.labeller.openers, *self.labeller.closers, OPEN, *rules.stops)  # once the gate is open
         self._half: Piece | None = None  # of a character that the upstream sent as two JSON escapes
 
     def feed(self, piece: Piece) -> list[Piece]:
@@ -52,6 +54,11 @@ class Chain:
         """Whether the end of the text so far is held, so that what came out is earlier text, however alike."""
         recovering = self._recovery and self._recovery.held.size
         return bool(self.labeller.holds or recovering or (self.cutter and self.cutter.holds))
+
+    @property
+    def at_rest(self) -> bool:
+        """No filter is part of the way through a marker."""
+        return not (self.lags or self.labeller.watches_tail)
 
     def waiting(self) -> list[Piece]:
         """What a start string or a possible tool call holds right now."""

@@ -44,6 +44,10 @@ class Labeller:
     def holds(self) -> bool:
         return self._closing.holds
 
+    @property
+    def watches_tail(self) -> bool:
+        return self._watch is not None and self._watch.holds
+
     def feed(self, piece: Piece) -> list[Piece]:
         if piece.kind == "reasoning":
             return self._split(piece)

@@ -54,7 +54,7 @@ class Choice:
         incoming += [Piece("call", "", call) for call in delta.calls]
         pieces = [out for piece in incoming for out in self.filter(piece)]
         if whole and delta.finish and delta.finish not in FAILED:
-            pieces += self._noted(self.chain.flush())
+            pieces += self.note(self.chain.flush())
         out = self.render(pieces, delta)
         if out and delta.aligned and _text(out) == _text([delta]) and not self.chain.lags:
             out[-1].aligned = delta.aligned
@@ -68,7 +68,7 @@ class Choice:
 
     def filter(self, piece: Piece) -> list[Piece]:
         self._tally.received = True
-        return self._noted(self.chain.feed(piece))
+        return self.note(self.chain.feed(piece))
 
     def render(self, pieces: list[Piece], source: Delta) -> list[Delta]:
         """Deltas that each carry one thing, with the unknown fields of `source`."""
@@ -96,7 +96,7 @@ class Choice:
     def end(self, *, complete: bool) -> list[Delta]:
         """What is still held, and then the finish."""
         out = [self._blank(self._last, role=True)] if self._needs_role else []
-        pieces = self._noted(self.chain.flush(complete))
+        pieces = self.note(self.chain.flush(complete))
         out += self.render(pieces, self._last)
         finish = self.finish if self.finish in _FINISHES and not self.stop_string else "stop"
         if self._calls and (finish == "stop" or self._recovered):
@@ -117,7 +117,8 @@ class Choice:
     def _blank(self, source: Delta, *, role: bool = False) -> Delta:
         return Delta(self._index, role, top=source.top, choice=source.choice)
 
-    def _noted(self, pieces: list[Piece]) -> list[Piece]:
+    def note(self, pieces: list[Piece]) -> list[Piece]:
+        """Takes account of what came out of the filters."""
         tally = self._tally
         for piece in pieces:
             tally.characters[piece.kind] += len(piece.text)

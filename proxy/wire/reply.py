@@ -16,7 +16,7 @@ from proxy.text.pieces import Kind, Piece
 from proxy.wire.apis import CHAT, NATIVE
 from proxy.wire.choice import FAILED, Choice
 from proxy.wire.delta import Delta
-from proxy.wire.pattern import PROBE, Pattern, pattern_of
+from proxy.wire.pattern import PROBE, Lane, Pattern, pattern_of
 from proxy.wire.sse import Event, EventReader, event_boundary
 from proxy.wire.tally import Tally
 from proxy.wire.tool_calls import new_id
@@ -35,6 +35,7 @@ class Reply:
         self._expected = len(plan.opened) * plan.choices_per_prompt
         self._choices: dict[int, Choice] = {}
         self._pattern: Pattern | None = None
+        self._lane: Lane | None = None
         self._head: Json = {}
         self._closing: Json = {}  # the fields of events without choices
         self._usage: Json | None = None
@@ -47,6 +48,8 @@ class Reply:
         self.over = False
 
     def feed(self, data: bytes) -> bytes:
+        if self._lane and (out := self._lane.carry(data)) is not None:
+            return out
         self._read(data)
         return self._take()
 
@@ -73,7 +76,7 @@ class Reply:
 
     def _read(self, data: bytes) -> None:
         """What does not fit the pattern is halved until it does, or is one event, which is read the plain way."""
-        pattern = self._pattern
+        pattern, self._lane = self._pattern, None
         if self.over:
             return
         if pattern and (run := pattern.read(data)):
@@ -96,6 +99,8 @@ class Reply:
         if unchanged and (stamp := pattern.stamps.get(unchanged) or self._stamp(pattern, source, unchanged)):
             for one in spelled:
                 self._out.append(one.join(stamp))
+            if len(spelled) == 1 and unchanged in ("reasoning", "answer") and choice.chain.at_rest:
+                self._lane = Lane(pattern, unchanged, choice.chain.markers, choice.note)
         elif pieces:
             self._write(choice.render(pieces, source))
         if choice.chain.cutter and choice.chain.cutter.match:

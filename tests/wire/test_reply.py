@@ -15,17 +15,17 @@ from proxy.wire.pattern import Pattern
 from proxy.wire.reply import Reply
 from proxy.wire.tally import Tally
 from proxy.wire.writers import writer_for
-from tests.strategies import cut, markers, replies
+from tests.strategies import CALLS, PLAIN, TAGS, cut, markers, replies
 from tests.support import DONE, HI, READ_TOOL, call, chunk, config_of, event, events_of, read, stream
 
 USAGE = {"prompt_tokens": 1, "completion_tokens": 2}
 TOTAL = USAGE | {"total_tokens": 3}
 
 
-def rewrite(parts, api=apis.CHAT, proper=True, rules=None, limits=None, **request):
+def rewrite(parts, api=apis.CHAT, proper=True, rules=None, limits=None, tally=None, **request):
     config = config_of({"defaults": rules or {}, "limits": limits or {}, "upstreams": {"u": "http://u"}})
     plan = Planner(config).plan(api, Body(json.dumps(HI | {"stream": True} | request).encode()), None, None)
-    reply, out = Reply(plan, config.upstreams["u"], writer_for(plan), Tally()), b""
+    reply, out = Reply(plan, config.upstreams["u"], writer_for(plan), tally or Tally()), b""
     try:
         for part in parts:
             out += b"" if reply.over else reply.feed(part)
@@ -341,11 +341,30 @@ SPELLINGS = [
     st.lists(st.tuples(st.sampled_from(SHAPES), st.lists(st.sampled_from(SPELLINGS), max_size=6))), requests, st.data()
 )
 def test_the_fast_path_equals_the_plain_one(runs, request, data):
-    parts = cut(data, chunk({}) + b"".join(shape % text for shape, texts in runs for text in texts) + DONE)
-    fast = read(rewrite(parts, **request))
+    events = [chunk({}), *(shape % text for shape, texts in runs for text in texts), DONE]
+    assert_fast_equals_plain(events, request)
+    assert_fast_equals_plain(cut(data, b"".join(events)), request)
+
+
+@given(st.lists(st.sampled_from([*TAGS, *CALLS, *PLAIN, *PLAIN, "</", "think", ">", "E", "ND"]), max_size=20), requests)
+def test_token_by_token_the_fast_path_equals_the_plain_one(tokens, request):
+    for lead in ([], ["<think>"], ["GO"]):
+        assert_fast_equals_plain(stream(*lead, "x", "y", *tokens), request)
+
+
+@pytest.mark.parametrize("tokens", [["</", "think", ">"], ["E", "E", "ND"], ["<", "<", "tool_call>read</tool_call>"]])
+def test_the_fast_path_waits_out_half_a_marker(tokens):
+    assert_fast_equals_plain(stream("x", "y", *tokens), {"stop": "END", "tools": [READ_TOOL]})
+
+
+def assert_fast_equals_plain(parts, request):
+    def outcome():
+        got = read(rewrite(parts, tally=(tally := Tally()), **request))
+        return essence(got), got.usage, tally.unopened_tag, tally.characters["reasoning"], tally.characters["answer"]
+
+    fast = outcome()
     with mock.patch.object(Pattern, "read", return_value=None):
-        plain = read(rewrite(parts, **request))
-    assert (essence(fast), fast.usage) == (essence(plain), plain.usage)
+        assert outcome() == fast
 
 
 def test_many_small_events_before_a_large_one():
