@@ -1,7 +1,8 @@
 import contextlib
 import ctypes
 import os
-import subprocess
+import socket
+import struct
 import sys
 
 import pytest
@@ -20,9 +21,12 @@ settings.load_profile("seeded")
 
 def pytest_configure():
     """As root on Linux, move into a network of our own, so that no client under test can reach anything else."""
-    new_network = 0x40000000
+    new_network, set_flags, up = 0x40000000, 0x8914, 1  # CLONE_NEWNET, SIOCSIFFLAGS, IFF_UP
     if sys.platform == "linux" and os.geteuid() == 0 and ctypes.CDLL(None).unshare(new_network) == 0:
-        subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+        import fcntl
+
+        with socket.socket() as any_socket:
+            fcntl.ioctl(any_socket, set_flags, struct.pack("16sH22x", b"lo", up))
 
 
 @pytest.hookimpl(wrapper=True)
