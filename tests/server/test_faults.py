@@ -1,6 +1,7 @@
 """1,000 open streams through the real command, while everything that can go wrong does."""
 
 import asyncio
+import platform
 import signal
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from tests.server.numbered_upstream import words
 from tests.support import CHAT, STREAM, environment, free_port, read, until, wait_for_port
 
 resource = pytest.importorskip("resource")
+pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is asked to return memory")
 STREAMS = 1000
 
 
