@@ -103,7 +103,7 @@ class Reply:
                 self._lane = Lane(pattern, unchanged, choice.chain.markers, choice.note)
         elif pieces:
             self._write(choice.render(pieces, source))
-        if choice.chain.cutter and choice.chain.cutter.match:
+        if choice.stop_string:
             self._note_finishes()
 
     def _stamp(self, pattern: Pattern, source: Delta, kind: Kind) -> list[bytes] | None:
