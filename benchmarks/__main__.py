@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import re
 import resource
 import tempfile
 from collections.abc import Awaitable, Callable, Mapping
@@ -23,10 +24,12 @@ PACED = Load(tokens=500, clients=200, rate=50)
 BURSTS = Load(tokens=20_000, clients=4, rate=10_000, burst=50)
 LARGE = Load(tokens=20, stream=False, requests=200, fields=agent_request(400))
 CPU = {
-    "Per event, 200 streams at 50 tokens/s": PACED,
-    "Per event, 50 events a read": BURSTS,
-    "Per short request": Load(tokens=20, stream=False, requests=1500),
-    "Per 400 KB request with 60 tools": LARGE,
+    "Paced text": PACED,
+    "Paced tool arguments": replace(PACED, kind="arguments", fields={"tools": tools(1)}),
+    "Paced, with timings": replace(PACED, fields={"timings_per_token": True}),
+    "50 events a read": BURSTS,
+    "Short request": Load(tokens=20, stream=False, requests=1500),
+    "400 KB request": LARGE,
 }
 
 
@@ -56,6 +59,8 @@ def report(title: str, results: Rounds, base: str) -> dict[str, float]:
 async def compare(servers: dict[str, Server], options: argparse.Namespace) -> None:
     ratios = {}
     for title, load in CPU.items():
+        if not re.search(options.rows, title):
+            continue
         # LiteLLM gets fewer requests and shorter bursts, or a round would take minutes.
         less = replace(load, requests=max(1, load.requests // 10), tokens=min(load.tokens, 1000))
         runs = {name: partial(cpu, server, less if name == "litellm" else load) for name, server in servers.items()}
@@ -63,6 +68,8 @@ async def compare(servers: dict[str, Server], options: argparse.Namespace) -> No
         ratios[title] = report(title, results, "nginx")
         if "litellm" in results:
             print(f"  LiteLLM costs {ratio(results, 'litellm', OURS):.0f}x think-proxy")
+        if "baseline" in results:
+            print(f"  think-proxy costs {ratio(results, OURS, 'baseline'):.2f}x the baseline")
     if options.chart:
         options.chart.write_text(chart(ratios))
 
@@ -76,7 +83,7 @@ async def added_latency(servers: dict[str, Server], rounds: int) -> None:
 
 
 async def features(ours: Server, rounds: int) -> None:
-    for title, load in list(CPU.items())[:2]:
+    for title, load in {"Paced text": PACED, "50 events a read": BURSTS}.items():
         loads = {
             "default": load,
             "copilot, tools declared": replace(load, fields={"tools": tools(60)}, headers={"X-Initiator": "user"}),
@@ -119,14 +126,21 @@ async def main() -> None:
     parser.add_argument("--only", choices=parts, action="append")
     parser.add_argument("--litellm", metavar="COMMAND", help="the path of LiteLLM's command, to measure its CPU too")
     parser.add_argument("--chart", metavar="FILE", type=Path, help="write the CPU ratios as an SVG")
+    parser.add_argument("--rows", metavar="REGEX", default="", help="only the CPU rows whose title matches")
+    parser.add_argument("--baseline", metavar="FOLDER", type=Path, help="another checkout, to measure side by side")
+    parser.add_argument("--quick", action="store_true", help="leave out bare aiohttp, and nginx with keepalive")
     options = parser.parse_args()
-    chosen, names = options.only or parts, ["nginx", "nginx, keepalive", "passthrough", OURS]
+    chosen = options.only or parts
+    names = ["nginx", *([] if options.quick else ["nginx, keepalive", "passthrough"]), OURS]
+    names += ["baseline"] if options.baseline else []
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         upstream = stack.enter_context(started("upstream", folder))
-        start = partial(started, folder=folder, upstream=upstream.url, litellm=options.litellm)
+        start = partial(
+            started, folder=folder, upstream=upstream.url, litellm=options.litellm, baseline=options.baseline
+        )
         servers = {name: stack.enter_context(start(name)) for name in names}
         if "cpu" in chosen:
             with contextlib.ExitStack() as only_here:

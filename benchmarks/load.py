@@ -88,12 +88,12 @@ def _verify(server: Server, load: Load, reply: bytes) -> None:
         parts = [loads(reply)["choices"][0]["message"]]
     reasoning, content = ("".join(part.get(key) or "" for part in parts) for key in ("reasoning_content", "content"))
     thought, answer = "".join(words(0, load.tokens // 2)), "".join(words(load.tokens // 2, load.tokens))
-    if load.kind == "call":
-        content += "".join(loads(c["function"]["arguments"])["path"] for p in parts for c in p.get("tool_calls", ()))
-    right = [(thought, answer)]
+    if arguments := "".join(call["function"]["arguments"] for part in parts for call in part.get("tool_calls") or ()):
+        content += loads(arguments)["path"]
+    right = [("", thought + answer) if load.kind == "arguments" else (thought, answer)]
     if start := load.fields.get("start_strings"):
         right = [("", answer.partition(start)[2])]
-    if server.name != "think-proxy":
+    if server.name not in ("think-proxy", "baseline"):
         right.append(("", f"<think>{thought}</think>{answer}"))
     if (reasoning, content) not in right:
         raise SystemExit(f"{server.name} gave a wrong reply: {reasoning[:80]!r}, {content[:80]!r}")

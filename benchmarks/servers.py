@@ -71,7 +71,9 @@ def _command(name: str, port: int, upstream: str, folder: Path, litellm: str | N
 
 
 @contextlib.contextmanager
-def started(name: str, folder: Path, upstream: str = "", litellm: str | None = None) -> Iterator[Server]:
+def started(
+    name: str, folder: Path, upstream: str = "", litellm: str | None = None, baseline: Path | None = None
+) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     environment = {key: value for key, value in os.environ.items() if not key.startswith("THINK_PROXY_")}
@@ -79,7 +81,9 @@ def started(name: str, folder: Path, upstream: str = "", litellm: str | None = N
     log = folder / f"{name}-{port}.log"
     with log.open("wb") as output:
         command = _command(name, port, upstream, folder, litellm)
-        process = subprocess.Popen(command, stdout=output, stderr=output, env=environment)
+        process = subprocess.Popen(
+            command, stdout=output, stderr=output, env=environment, cwd=baseline if name == "baseline" else None
+        )
     try:
         deadline = time.monotonic() + 120
         while True:

@@ -2,10 +2,12 @@
 
 `m-TOKENS-RATE-BURST`: that many tokens, half of them in a think block; RATE a second (0: as fast as
 they are taken), BURST in each write. `clock-...` sends the time of sending as each token.
-`call-...` puts the second half in a tool call left as text.
+`call-...` puts the second half in a tool call left as text. `arguments-...` sends all tokens as the arguments of a
+structured call. A request with `timings_per_token` gets llama-server's timings on every event.
 """
 
 import asyncio
+import itertools
 import re
 import sys
 import time
@@ -15,7 +17,12 @@ import uvloop
 
 _CHUNK = (
     'data: {"choices":[{"finish_reason":%s,"index":0,"delta":%s}],"created":%d,"id":"chatcmpl-%032d",'
-    '"model":"bench.gguf","system_fingerprint":"b9222-3c585b3","object":"chat.completion.chunk"}\n\n'
+    '"model":"bench.gguf","system_fingerprint":"b9222-3c585b3","object":"chat.completion.chunk"%s}\n\n'
+)
+_TIMINGS = (
+    ',"timings":{"cache_n":0,"prompt_n":9,"prompt_ms":31.25,"prompt_per_token_ms":3.4722222222222223,'
+    '"prompt_per_second":288.0,"predicted_n":%d,"predicted_ms":%f,"predicted_per_token_ms":20.018867924528301,'
+    '"predicted_per_second":49.952874646559849}'
 )
 _CALL_START = r"<tool_call>{\"name\":\"tool_0\",\"arguments\":{\"path\":\""
 _CALL_END = r"\"}}</tool_call>"
@@ -39,22 +46,32 @@ def _tokens(kind: str, count: int) -> Iterator[str]:
         yield from words(half, count)
 
 
+def _deltas(kind: str, count: int) -> Iterator[str]:
+    if kind != "arguments":
+        yield from (f'{{"content":"{token}"}}' for token in _tokens(kind, count))
+        return
+    yield r'{"tool_calls":[{"index":0,"id":"c1","type":"function","function":{"name":"tool_0","arguments":"{"}}]}'
+    for token in (r"\"path\":\"", *words(0, count), r"\"}"):
+        yield f'{{"tool_calls":[{{"index":0,"function":{{"arguments":"{token}"}}}}]}}'
+
+
 def _framed(event: str) -> bytes:
     """Each event is an HTTP chunk of its own, as llama-server sends it."""
     return f"{len(event):x}\r\n{event}\r\n".encode()
 
 
-async def _stream(writer: asyncio.StreamWriter, kind: str, count: int, rate: int, burst: int) -> None:
-    number = time.monotonic_ns()
+async def _stream(writer: asyncio.StreamWriter, kind: str, count: int, rate: int, burst: int, timings: bool) -> None:
+    number, sent = time.monotonic_ns(), itertools.count()
 
     def event(delta: str, finish: str = "null") -> str:
-        return _CHUNK % (finish, delta, time.time(), number)
+        more = _TIMINGS % (next(sent), time.monotonic()) if timings else ""
+        return _CHUNK % (finish, delta, time.time(), number, more)
 
     writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n")
     waiting = [event('{"role":"assistant","content":null}')]
     due = time.monotonic()
-    for token in _tokens(kind, count):
-        waiting.append(event(f'{{"content":"{token}"}}'))
+    for delta in _deltas(kind, count):
+        waiting.append(event(delta))
         if len(waiting) >= burst:
             writer.write(b"".join(map(_framed, waiting)))
             waiting = []
@@ -84,7 +101,14 @@ async def _serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> 
             if not script:
                 writer.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
             elif b'"stream":true' in body or b'"stream": true' in body:
-                await _stream(writer, script[1].decode(), int(script[2]), int(script[3]), int(script[4]))
+                await _stream(
+                    writer,
+                    script[1].decode(),
+                    int(script[2]),
+                    int(script[3]),
+                    int(script[4]),
+                    b"timings_per_token" in body,
+                )
             else:
                 writer.write(_whole(int(script[2])))
     except (asyncio.IncompleteReadError, ConnectionError):

@@ -5,8 +5,6 @@ from typing import Any, Self
 
 from proxy.jsonio import Json, dig, dumps, loads
 
-_TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 503: "unavailable_error"}
-
 
 class Failure(Exception):
     """`message` is for the client. `cause` is for the log, and never holds a prompt, a reply or a key."""
@@ -36,6 +34,10 @@ class Failure(Exception):
         return cls(502, f"The upstream sent something that cannot be read: {problem}")
 
     @classmethod
+    def reply_too_large(cls, limit: int) -> Self:
+        return cls(502, f"The reply is larger than {limit} bytes (limits.reply_bytes)")
+
+    @classmethod
     def broken_off(cls) -> Self:
         return cls(502, "The upstream broke off its reply")
 
@@ -57,8 +59,3 @@ class Failure(Exception):
             message = dumps(message).decode()
         cause = f"The upstream reported an error with status {status}"
         return cls(status, message or cause, cause=cause, fields=fields)
-
-    def body(self) -> Json:
-        """OpenAI's error shape."""
-        kind = _TYPES.get(self.status, "invalid_request_error" if self.status < 500 else "server_error")
-        return {"error": {"type": kind, "code": self.status, **self.fields, "message": self.message}}

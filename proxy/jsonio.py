@@ -4,6 +4,7 @@ msgspec refuses a lone surrogate escape and a raw tab in a string. Real servers 
 """
 
 import json
+import secrets
 from typing import Any
 
 import msgspec
@@ -11,6 +12,7 @@ import msgspec
 Json = dict[str, Any]
 
 _decode = msgspec.json.Decoder().decode
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _encode = msgspec.json.Encoder().encode
 
 
@@ -25,6 +27,20 @@ def loads(data: bytes | str) -> Any:
         raise ValueError("it is nested too deeply") from None
     except UnicodeError:
         raise ValueError("it is not UTF-8") from None
+
+
+def top_level_fields(data: bytes) -> Json:
+    """An object's fields, with their values left undecoded. It is strict, and raises msgspec's errors."""
+    if not data.isascii():
+        data.decode()  # skipping over a value does not check that it is UTF-8
+    return _decode_fields(data)
+
+
+def is_json_object(text: str) -> bool:
+    try:
+        return isinstance(loads(text), dict)
+    except ValueError:
+        return False
 
 
 def dumps(value: Any) -> bytes:
@@ -51,3 +67,12 @@ def merged(below: Any, above: Any) -> Any:
     if isinstance(below, dict) and isinstance(above, dict):
         return below | {key: merged(below.get(key), value) for key, value in above.items()}
     return above
+
+
+def keep_latest_keys(fields: Json, count: int = 100) -> Json:
+    """An upstream that sends a new key with every event must not grow memory."""
+    return fields if len(fields) <= count else dict(list(fields.items())[-count:])
+
+
+def new_id(prefix: str) -> str:
+    return prefix + secrets.token_hex(12)

@@ -1,20 +1,42 @@
-import ast
+"""The import contracts in pyproject.toml hold, and each catches the fault that it is there for."""
+
+import shutil
+import sys
+from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT
-
-LEVELS = [["failure", "jsonio", "__version__"], ["text", "config"], ["wire", "plan"], ["server"], ["commands"], ["cli"]]
-LEVEL = {name: level for level, names in enumerate(LEVELS) for name in names}
-FILES = [path.relative_to(ROOT) for path in sorted((ROOT / "proxy").rglob("*.py")) if not path.name.startswith("__")]
+from tests.support import ROOT, environment, run
 
 
-@pytest.mark.parametrize("path", FILES, ids=str)
-def test_imports_point_down_and_only_the_server_does_io(path):
-    own, imported = path.parts[1].removesuffix(".py"), []
-    for node in ast.walk(ast.parse((ROOT / path).read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            imported += [f"{getattr(node, 'module', '')}.{alias.name}".strip(".").split(".") for alias in node.names]
-    assert all(LEVEL[name[1]] <= LEVEL[own] for name in imported if name[0] == "proxy")
-    if LEVEL[own] < LEVEL["server"]:
-        assert not {name[0] for name in imported} & {"aiohttp", "asyncio", "socket", "structlog"}
+async def lint(folder):
+    return await run(
+        Path(sys.executable).with_name("lint-imports"), "--no-cache", cwd=folder, env=environment(PYTHONPATH="")
+    )
+
+
+async def test_the_contracts_hold():
+    result = await lint(ROOT)
+    assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.parametrize(
+    ("file", "line", "contract"),
+    [
+        ("wire/__init__.py", "import aiohttp", "The rules do no I/O"),
+        ("text/stop.py", "from ..config import schema", "Imports point down"),
+        ("rewrite/plan.py", "import proxy.apis.base", "Imports point down"),
+        ("new_module.py", "", "Imports point down"),
+        ("upstream/pool.py", "import proxy.apis.base", "Only the server knows the client APIs"),
+        ("upstream/pool.py", "import proxy.rewrite.plan", "Upstreams know no rule and no text"),
+        ("apis/base.py", "import proxy.config.schema", "A client API knows no config"),
+        ("server/app.py", "from proxy.apis.ollama import writer", "The server names no client API"),
+    ],
+)
+async def test_a_planted_import_is_caught(tmp_path, file, line, contract):
+    shutil.copytree(ROOT / "proxy", tmp_path / "proxy")
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    with (tmp_path / "proxy" / file).open("a") as source:
+        print(line, file=source)
+    result = await lint(tmp_path)
+    assert result.returncode == 1 and f"{contract} BROKEN" in result.stdout

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 
 from proxy.commands.probe import MAX_TOKENS, Finding, probe
 from proxy.config.load import Source
+from proxy.config.routing import Router
 from proxy.config.schema import Rules
 from proxy.failure import Failure
 from proxy.jsonio import Json
-from proxy.plan import Planner
-from proxy.server.catalog import Catalog, offered
-from proxy.server.transport import Transport
+from proxy.rewrite.advice import advice_for_opened_block
+from proxy.upstream.catalog import Catalog, offered
+from proxy.upstream.transport import Transport
 
 _FINDINGS: dict[Finding, str] = {
     "split": "split: the upstream sends reasoning in a field of its own",
@@ -25,10 +26,10 @@ _FINDINGS: dict[Finding, str] = {
 async def check(source: Source, *, probing: bool) -> int:
     config = source.load()
     print(f"{source.file}: valid" if source.file else "No config file; using the defaults")
-    planner, transport = Planner(config), Transport()
+    router, transport = Router(config), Transport()
     try:
         catalog = Catalog(transport)
-        listings = await catalog.listings(planner)
+        listings = await catalog.listings(config)
         rows, reachable, problems = [], {}, 0
         for name, listing in listings.items():
             upstream, failure = config.servers[name], listing.failure
@@ -49,47 +50,47 @@ async def check(source: Source, *, probing: bool) -> int:
             problems = 0  # one of the two default ports is enough
             rows = [row if row[0] in reachable else [*row[:3], "not in use"] for row in rows]
         _table(["UPSTREAM", "URL", "MODELS", "STATE"], rows)
-        _table(["ROUTE", "MATCH", "UPSTREAM", "RULES"], list(_routes(planner)))
-        _table(["PROFILE", "CHOSEN BY", "RULES"], list(_profiles(planner)))
+        _table(["ROUTE", "MATCH", "UPSTREAM", "RULES"], list(_routes(router)))
+        _table(["PROFILE", "CHOSEN BY", "RULES"], list(_profiles(router)))
         print("\nRules that are not shown have their default. A profile's rules beat a route's.")
-        for note in _notes(planner, {model for models in reachable.values() for model in models}):
-            print(f"Note: {_plain(note)}")
+        for note in _notes(router, {model for models in reachable.values() for model in models}):
+            print(f"Note: {_printable(note)}")
         if probing:
-            problems += await _probe_all(transport, planner, reachable)
+            problems += await _probe_all(transport, router, reachable)
     finally:
         await transport.close()
     return 1 if problems else 0
 
 
-def _notes(planner: Planner, listed: set[str]) -> Iterator[str]:
-    for position, route in enumerate(planner.config.routes):
+def _notes(router: Router, listed: set[str]) -> Iterator[str]:
+    for position, route in enumerate(router.config.routes):
         models, paths = route.match.model or ["*"], route.match.path or ["*"]
-        earlier = {planner.route(model, path) for model in models for path in paths}  # each glob, taken as a name
+        earlier = {router.route(model, path) for model in models for path in paths}  # each glob, taken as a name
         if all(other is not None and other < position for other in earlier):
             yield f"routes[{position}] is never reached, because an earlier route matches first."
-    for alias, model in planner.aliases().items():
+    for alias, model in router.aliases().items():
         if listed and model not in listed:
             yield f"no upstream lists `{model}`, for which `{alias}` stands. A lone llama-server takes any name."
 
 
-def _routes(planner: Planner) -> Iterator[list[str]]:
-    anywhere = "by model" if len(planner.config.upstreams) > 1 else ", ".join(planner.config.servers)
-    for position, route in enumerate(planner.config.routes):
+def _routes(router: Router) -> Iterator[list[str]]:
+    anywhere = "by model" if len(router.config.upstreams) > 1 else ", ".join(router.config.servers)
+    for position, route in enumerate(router.config.routes):
         match = _settings(route.match.model_dump(exclude_defaults=True)) or "everything"
         yield [
             f"routes[{position}]",
             match,
             ", ".join(route.upstream) or anywhere,
-            _rules(planner.rules(position, None)),
+            _rules(router.rules(position, None)),
         ]
-    yield ["defaults", "all else", anywhere, _rules(planner.rules(None, None))]
+    yield ["defaults", "all else", anywhere, _rules(router.rules(None, None))]
 
 
-def _profiles(planner: Planner) -> Iterator[list[str]]:
-    for name, profile in planner.config.profiles.items():
+def _profiles(router: Router) -> Iterator[list[str]]:
+    for name, profile in router.config.profiles.items():
         ways = [f"/p/{name}/", *(["its key"] if profile.api_keys else [])]
         ways += [_settings(match.headers).replace("\n", " and ") for match in profile.match]
-        yield [name, "\n".join(ways), _rules(planner.rules(None, name))]
+        yield [name, "\n".join(ways), _rules(router.rules(None, name))]
 
 
 def _rules(rules: Rules) -> str:
@@ -101,7 +102,7 @@ def _settings(settings: Json) -> str:
     return "\n".join(f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in settings.items())
 
 
-def _plain(text: str) -> str:
+def _printable(text: str) -> str:
     """An upstream's words must not steer the terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
@@ -110,19 +111,19 @@ def _table(heads: list[str], rows: list[list[str]]) -> None:
     lines = []
     for row in [heads, *rows]:
         cells = [cell.split("\n") for cell in row]
-        lines += [[_plain(cell[n]) if n < len(cell) else "" for cell in cells] for n in range(max(map(len, cells)))]
+        lines += [[_printable(cell[n]) if n < len(cell) else "" for cell in cells] for n in range(max(map(len, cells)))]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     print()
     for line in lines:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
-async def _probe_all(transport: Transport, planner: Planner, models: dict[str, list[str]]) -> int:
+async def _probe_all(transport: Transport, router: Router, models: dict[str, list[str]]) -> int:
     """Returns the number of problems."""
     rows, routes, failed = [], [], 0
     jobs = [(name, model) for name in models for model in models[name]]
     for position, (name, model) in enumerate(jobs, 1):
-        label = f"Probing {_plain(model)} on {name} ({position} of {len(jobs)})"
+        label = f"Probing {_printable(model)} on {name} ({position} of {len(jobs)})"
         print(label, end="" if sys.stderr.isatty() else "\n", file=sys.stderr, flush=True)
 
         def progress(tokens: int, label: str = label) -> None:
@@ -130,12 +131,12 @@ async def _probe_all(transport: Transport, planner: Planner, models: dict[str, l
                 print(f"\r{label}: {tokens} tokens", end="", file=sys.stderr, flush=True)
 
         try:
-            finding = await probe(transport, planner, planner.config.servers[name], model, progress)
+            finding = await probe(transport, router, router.config.servers[name], model, progress)
         except Failure as failure:
             failed += 1
             rows.append([name, model, f"FAILED: {failure.message[:200]}"])
         else:
-            changes, new_route = planner.to_open(model, name) if finding == "opened" else ([], None)
+            changes, new_route = advice_for_opened_block(router, model, name) if finding == "opened" else ([], None)
             routes += [f"  - {new_route}"] if new_route else []
             failed += bool(changes)
             rows.append([name, model, "\n".join([_FINDINGS[finding], *(f"PROBLEM: {one}" for one in changes)])])
@@ -143,7 +144,7 @@ async def _probe_all(transport: Transport, planner: Planner, models: dict[str, l
     _table(["UPSTREAM", "MODEL", "REASONING"], rows)
     if routes:
         print("\nPaste this into the config; if it has `routes` already, add to those:\n\nroutes:")
-        print(*map(_plain, dict.fromkeys(routes)), sep="\n")
+        print(*map(_printable, dict.fromkeys(routes)), sep="\n")
     elif rows and not failed:
         print("\nThe config handles what was seen here.")
     return failed

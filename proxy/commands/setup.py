@@ -1,22 +1,23 @@
 """`think-proxy setup CLIENT`: prints a client's settings. Only what is to be pasted goes to standard output."""
 
-import asyncio
 import json
 import shlex
 import sys
 from collections.abc import Callable
 
 import aiohttp
+import msgspec
 
 from proxy.config.load import UPSTREAM, Source
+from proxy.config.routing import Router
 from proxy.config.schema import Config
 from proxy.failure import Failure
-from proxy.jsonio import Json
-from proxy.plan import Planner
-from proxy.server.catalog import Catalog
+from proxy.jsonio import Json, loads
+from proxy.server.pages import MODELS_PAGE
 from proxy.server.run import client_address
-from proxy.server.transport import Transport
-from proxy.wire.models import ASSUMED_CONTEXT, Facts, facts_shown
+from proxy.upstream.catalog import Catalog
+from proxy.upstream.transport import Transport
+from proxy.wire.models import ASSUMED_CONTEXT, Facts, Offer
 
 KEY_VARIABLE = "THINK_PROXY_KEY"
 
@@ -28,7 +29,7 @@ def _limits(model: Facts) -> tuple[int, int]:
     return context - output, output
 
 
-def _vscode(url: str, models: list[Facts], keyed: bool) -> tuple[str, str]:
+def _vscode(url: str, models: list[Facts], needs_key: bool) -> tuple[str, str]:
     entries = [
         {
             "id": model.name,
@@ -42,11 +43,11 @@ def _vscode(url: str, models: list[Facts], keyed: bool) -> tuple[str, str]:
         for model in models
     ]
     provider = {"name": "think-proxy", "vendor": "customendpoint", "apiType": "chat-completions", "models": entries}
-    key = " Then give this provider the proxy's key in the model manager." if keyed else ""
+    key = " Then give this provider the proxy's key in the model manager." if needs_key else ""
     return f"Paste this into VS Code's chatLanguageModels.json.{key}", json.dumps([provider], indent=2)
 
 
-def _copilot_cli(url: str, models: list[Facts], keyed: bool) -> tuple[str, str]:
+def _copilot_cli(url: str, models: list[Facts], needs_key: bool) -> tuple[str, str]:
     prompt, output = _limits(models[0])
     values = {
         "COPILOT_PROVIDER_BASE_URL": url,
@@ -61,10 +62,10 @@ def _copilot_cli(url: str, models: list[Facts], keyed: bool) -> tuple[str, str]:
         lines = [f"export {name}={shlex.quote(value)}" for name, value in values.items()]
         key = f'export COPILOT_PROVIDER_API_KEY="${KEY_VARIABLE}"'
     others = f" Other models: {json.dumps([model.name for model in models[1:]])}." if models[1:] else ""
-    return f"Paste this into your shell, then run `copilot`.{others}", "\n".join(lines + [key] * keyed)
+    return f"Paste this into your shell, then run `copilot`.{others}", "\n".join(lines + [key] * needs_key)
 
 
-def _opencode(url: str, models: list[Facts], keyed: bool) -> tuple[str, str]:
+def _opencode(url: str, models: list[Facts], needs_key: bool) -> tuple[str, str]:
     entries = {
         model.name: {
             "name": model.name,
@@ -75,7 +76,7 @@ def _opencode(url: str, models: list[Facts], keyed: bool) -> tuple[str, str]:
         }
         for model in models
     }
-    options: Json = {"baseURL": url} | ({"apiKey": f"{{env:{KEY_VARIABLE}}}"} if keyed else {})
+    options: Json = {"baseURL": url} | ({"apiKey": f"{{env:{KEY_VARIABLE}}}"} if needs_key else {})
     provider = {"npm": "@ai-sdk/openai-compatible", "name": "think-proxy", "options": options, "models": entries}
     settings = {"model": f"think-proxy/{models[0].name}", "provider": {"think-proxy": provider}}
     return "Save this as opencode.json, or merge it into yours.", json.dumps(settings, indent=2)
@@ -88,34 +89,22 @@ CLIENTS: dict[str, Callable[[str, list[Facts], bool], tuple[str, str]]] = {
 }
 
 
-async def _from_running_proxy(address: str) -> tuple[list[Facts], bool] | None:
-    """Its models, and whether it wants a key. None if no proxy runs there."""
+async def _from_running_proxy(address: str) -> Offer | None:
+    """None if no proxy runs there."""
+    timeout = aiohttp.ClientTimeout(total=10)
     try:
-        async with aiohttp.ClientSession(address, timeout=aiohttp.ClientTimeout(total=10)) as session:
-
-            async def ask(path: str, body: Json | None = None) -> Json:
-                async with session.request("POST" if body else "GET", path, json=body) as response:
-                    data: Json = await response.json()
-                    if response.status != 200:
-                        raise Failure.reported(data, response.status)
-                    return data
-
-            async with session.get("/_proxy/metrics") as response:
-                keyed = response.status == 401
-                if not (keyed or "think_proxy_" in await response.text()):
-                    return None
-            names = [tag["name"] for tag in (await ask("/api/tags"))["models"]]
-            return [facts_shown(name, await ask("/api/show", {"model": name})) for name in names], keyed
-    except (aiohttp.ClientError, TimeoutError, ValueError, KeyError):
+        async with aiohttp.request("GET", address + MODELS_PAGE, timeout=timeout) as response:
+            if response.status >= 500:
+                raise Failure.reported(await response.read(), response.status)
+            return msgspec.convert(loads(await response.read()), Offer)
+    except (aiohttp.ClientError, TimeoutError, ValueError):
         return None
 
 
-async def _from_upstreams(config: Config) -> tuple[list[Facts], bool]:
-    transport, planner = Transport(), Planner(config)
+async def _from_upstreams(config: Config) -> Offer:
+    transport = Transport()
     try:
-        catalog = Catalog(transport)
-        models = (await catalog.models(planner)).values()
-        return await asyncio.gather(*(catalog.facts(planner, model) for model in models)), bool(config.auth.api_keys)
+        return await Catalog(transport).offer(Router(config))
     finally:
         await transport.close()
 
@@ -127,14 +116,15 @@ async def setup(source: Source, client: str) -> int:
         running = None
         if not (source.file or UPSTREAM in source.overrides or (running := await _from_running_proxy(address))):
             print(f"# No proxy answers at {address} (see --port), so llama-server's ports are asked.", file=sys.stderr)
-        models, keyed = running or await _from_upstreams(config)
-        if not models:
+        offer = running or await _from_upstreams(config)
+        if not offer.models:
             raise Failure(404, "The upstream lists no models. Load one, or state them under `upstreams.NAME.models`")
     except Failure as failure:
         print(f"think-proxy: {failure.message}", file=sys.stderr)
         return 1
-    models.sort(key=lambda model: "embed" in model.name.lower() or "rerank" in model.name.lower())  # these cannot chat
-    advice, settings = CLIENTS[client](f"{address}/v1", models, keyed)
+    # Those that cannot chat come last.
+    models = sorted(offer.models, key=lambda model: "embed" in model.name.lower() or "rerank" in model.name.lower())
+    advice, settings = CLIENTS[client](f"{address}/v1", models, offer.needs_key)
     notes = [advice, *([f"It takes the proxy's key from {KEY_VARIABLE}."] if KEY_VARIABLE in settings else [])]
     for model in models:
         if model.context is None:

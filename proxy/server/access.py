@@ -5,33 +5,36 @@ import ipaddress
 import re
 from functools import lru_cache
 
+from proxy.config.routing import matches
 from proxy.config.schema import Config
 from proxy.failure import Failure
-from proxy.plan import matches
 from proxy.server.visit import Visit
+from proxy.upstream.credentials import KEY_HEADERS, Credentials
 
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?)\.?)(?::\d*)?")
 _LOCAL_SUFFIXES = (".localhost", ".local", ".internal", ".home.arpa")
 
 
 def admit(visit: Visit, *, needs_key: bool) -> list[str]:
-    """Raises 401 or 403. Returns the profiles that the client's key belongs to."""
+    """Raises 401 or 403, or sets `visit.credentials`. Returns the profiles that the client's key belongs to."""
     config, headers = visit.config, visit.request.headers
     profiles: list[str] = []
-    for header in ("Authorization", "X-Api-Key"):
+    with_proxy_key = set()
+    for header in KEY_HEADERS:
         for value in headers.getall(header, ()):
             key = re.sub(r"(?i)^bearer\s+", "", value.strip())
             owners = [name for name, profile in config.profiles.items() if _among(key, profile.api_keys)]
             if _among(key, config.auth.api_keys) or owners:
-                visit.own_key_headers.append(header)
+                with_proxy_key.add(header)
                 profiles += owners
-    if visit.own_key_headers:
-        return profiles
-    if needs_key and config.auth.api_keys:
-        message = "The key is missing or wrong. Send the proxy's as `Authorization: Bearer KEY` or `X-Api-Key: KEY`"
-        raise Failure(401, message, headers=[("WWW-Authenticate", "Bearer")])
-    require_known_host(visit)
-    visit.trusted = not is_preflight(visit) and not _from_other_site(visit)
+    if not with_proxy_key:
+        if needs_key and config.auth.api_keys:
+            message = "The key is missing or wrong. Send the proxy's as `Authorization: Bearer KEY` or `X-Api-Key: KEY`"
+            raise Failure(401, message, headers=[("WWW-Authenticate", "Bearer")])
+        require_known_host(visit)
+    other_keys = {name: headers[name] for name in KEY_HEADERS if name in headers and name not in with_proxy_key}
+    is_trusted = bool(with_proxy_key) or not (is_preflight(visit) or _from_other_site(visit))
+    visit.credentials = Credentials(other_keys, may_use_upstream_key=is_trusted)
     return profiles
 
 
@@ -50,11 +53,6 @@ def is_preflight(visit: Visit) -> bool:
     return request.method == "OPTIONS" and asks and not request.body_exists
 
 
-def is_same_origin(visit: Visit) -> bool:
-    headers = visit.request.headers
-    return headers.get("Origin", "").lower().partition("://")[2] == headers.get("Host", "?").lower()
-
-
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
@@ -64,7 +62,7 @@ def is_loopback(host: str) -> bool:
 
 def _from_other_site(visit: Visit) -> bool:
     scheme, _, authority = visit.request.headers.get("Origin", "").lower().partition("://")
-    if scheme not in ("http", "https", "null") or is_same_origin(visit):
+    if scheme not in ("http", "https", "null") or visit.is_same_origin:
         return False
     name = _host_name(authority)
     return name is None or not (is_loopback(name) or _is_listed(name, visit.config))

@@ -1,54 +1,56 @@
-"""Where every request comes in: admitted, sent down one of four ways, and accounted for.
+"""Where every request comes in. It is admitted, answered in one of four ways, and accounted for.
 
-the proxy's own pages  |  discovery  |  a generation, which is rewritten  |  the relay
+A page of the proxy's own  |  a document from a client API  |  a generation, which is rewritten  |  the relay
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from proxy.apis import registry
+from proxy.apis.base import ClientApi, Endpoint, Generate
+from proxy.config.routing import Router
 from proxy.config.schema import Config
 from proxy.failure import Failure
-from proxy.jsonio import Json, dumps
-from proxy.plan import Plan, Planner
-from proxy.server import discovery, inspector
+from proxy.jsonio import Json
+from proxy.observe.log import log, type_and_place
+from proxy.observe.metrics import Metrics
+from proxy.rewrite.advice import advice_for_opened_block
+from proxy.rewrite.plan import make_plan
+from proxy.server import pages
 from proxy.server.access import admit, is_preflight
-from proxy.server.bodies import check_length, request_text
-from proxy.server.catalog import Catalog
-from proxy.server.log import log, origin
-from proxy.server.metrics import Metrics
-from proxy.server.pool import Pool
+from proxy.server.bodies import check_length, json_response
+from proxy.server.generation import Generation
+from proxy.server.host import VisitHost
 from proxy.server.relay import Relay
-from proxy.server.rewrite import Generation
-from proxy.server.transport import Transport
 from proxy.server.visit import Visit
-from proxy.wire import ollama
-from proxy.wire.apis import BY_PATH, CHAT, CHAT_PATH, Api
-from proxy.wire.body import Body
-from proxy.wire.writers import Writer, writer_for
+from proxy.upstream.catalog import Catalog
+from proxy.upstream.pool import Pool
+from proxy.upstream.transport import Transport
+from proxy.wire.dialects import CHAT
 
 SERVER_OPTIONS: Json = {
-    "handler_cancellation": True,  # by default, generation goes on after the client has left
-    "auto_decompress": False,  # by default, an unpacked body is relayed under its old Content-Encoding
+    "handler_cancellation": True,  # aiohttp by default lets a handler run on after its client has left
+    "auto_decompress": False,  # an unpacked body would be relayed under its old Content-Encoding
     "access_log": None,
 }
 _CLIENT_LEFT = 499  # nginx's number for it
+_MOST_MODELS_ADVISED = 1000
 
 
 class Proxy:
     """Made inside the running event loop."""
 
     def __init__(self, config: Config) -> None:
+        self.visits: set[Visit] = set()
+        self.closing = False
         self._transport = Transport()
         self._catalog = Catalog(self._transport)
         self._metrics = Metrics()
         self._pool = Pool(self._metrics)
-        self._inspector = inspector.Inspector()
-        self._advised: set[str] = set()
-        self.visits: set[Visit] = set()
-        self.closing = False
+        self._pages = pages.Pages(self._catalog, self._pool, self._metrics, self.visits)
+        self._advised_models: set[str] = set()
         self.configure(config)
         self.app = web.Application()
         self.app.router.add_route("*", "/{path:(?s:.*)}", self._handle)
@@ -56,12 +58,12 @@ class Proxy:
 
     def configure(self, config: Config) -> None:
         """For the requests that come from now on."""
-        self.planner = Planner(config)
+        self.router = Router(config)
         self._pool.configure(config)
         if not config.inspector:
-            self._inspector.records.clear()
+            self._pages.inspector.records.clear()
         for upstream in config.upstreams.values():
-            if upstream.max_concurrent:  # later it may be too busy to say
+            if upstream.max_concurrent:  # later it may be too busy to list its models
                 self._catalog.refresh(upstream)
 
     async def _lifetime(self, app: web.Application) -> AsyncIterator[None]:
@@ -70,103 +72,64 @@ class Proxy:
         await self._transport.close()
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
-        visit = Visit(request, self.planner)
-        record, own = visit.record, visit.path.startswith("/_proxy/")
-        if not own:
+        visit = Visit(request, self.router)
+        record, is_own_page = visit.record, visit.path.startswith(pages.PREFIX)
+        api, endpoint = registry.find(visit.path)
+        if not is_own_page:
             self.visits.add(visit)
         try:
             if self.closing:
                 raise Failure(503, "The proxy is shutting down", headers=[("Retry-After", "1")])
-            response = await (self._own_page(visit) if own else self._dispatch(visit))
-        except Failure as failure:
-            response = _error_response(visit, failure)
-        except (asyncio.CancelledError, ConnectionError):
-            record.status = 101 if record.status == 101 else _CLIENT_LEFT  # a WebSocket has no other end
-            raise asyncio.CancelledError from None
-        except RecursionError:
-            response = _error_response(visit, Failure(400, "The JSON is nested too deeply"))
-        except Exception as error:
-            log.error("fault in the proxy", id=record.id, error=origin(error))
-            response = _error_response(visit, Failure(500, f"A fault in the proxy; its log has it under {record.id}"))
-        else:
+            response = await (self._pages.answer(visit) if is_own_page else self._dispatch(visit, endpoint))
             record.status = response.status
+        except (asyncio.CancelledError, ConnectionError):
+            is_websocket = isinstance(visit.outlet.response, web.WebSocketResponse)  # leaving is how one ends
+            record.status = 101 if is_websocket else _CLIENT_LEFT
+            raise asyncio.CancelledError from None
+        except Exception as error:
+            response = _error_response(visit, api, _as_failure(error, record.id))
         finally:
-            if not own:
+            if not is_own_page:
                 self.visits.discard(visit)
                 self._account(visit)
         if self.closing:
             response.force_close()
         return response
 
-    async def _dispatch(self, visit: Visit) -> web.StreamResponse:
-        request, path = visit.request, visit.path
-        keyed = admit(visit, needs_key=not (path in discovery.KEYLESS or is_preflight(visit)))
+    async def _dispatch(self, visit: Visit, endpoint: Endpoint | None) -> web.StreamResponse:
+        request, record = visit.request, visit.record
+        if is_preflight(visit) or (endpoint and endpoint.method not in (None, request.method)):
+            endpoint = None
+        profiles_of_key = admit(visit, needs_key=not (is_preflight(visit) or (endpoint and endpoint.keyless)))
         named = visit.named_profile or request.headers.get("X-Proxy-Profile") or None
-        visit.record.profile = visit.planner.profile(named, keyed, request.headers)
+        visit.profile = record.profile = visit.router.profile(named, profiles_of_key, request.headers)
         check_length(visit)
-        if is_preflight(visit):
-            return await self._relay(visit)
-        if path in BY_PATH and request.method == "POST":
-            target = path + "".join(visit.target.partition("?")[1:])
-            return await self._generate(visit, BY_PATH[path], Body(await request_text(visit)), target, writer_for)
-        if path == "/api/chat":
-            return await self._ollama_chat(visit)
-        merged = path == "/v1/models" and request.method == "GET" and discovery.merges_models(visit.planner)
-        if call := discovery.merged_list if merged else discovery.OLLAMA_CALLS.get(path):
-            visit.record.api = "discovery"
-            return _json(await call(visit, self._catalog))
-        if path.startswith("/api/"):
-            discovery.refuse_unsupported(path)
-        if f"{path}/".startswith("/v1/stream/"):
-            raise Failure(404, "The proxy does not replay streams, since a replay would pass by its rules")
+        if endpoint:
+            record.api = endpoint.label or record.api
+            answer = await endpoint.answer(VisitHost(visit, self._catalog))
+            if isinstance(answer, Generate):
+                return await self._generate(visit, answer)
+            if answer is not None:
+                return json_response(answer)
         return await self._relay(visit)
 
-    async def _generate(
-        self, visit: Visit, api: Api, body: Body, target: str, new_writer: Callable[[Plan], Writer]
-    ) -> web.StreamResponse:
-        record = visit.record
-        record.api, record.model = api.name, body.model
-        record.route = visit.planner.route(record.model, visit.path, target.partition("?")[0])
+    async def _generate(self, visit: Visit, job: Generate) -> web.StreamResponse:
+        record, router = visit.record, visit.router
+        record.api, record.model = job.dialect.name, job.body.model
+        route = record.route = router.route(record.model, visit.path, job.target.partition("?")[0])
         if visit.config.inspector:
-            self._inspector.watch(record)
-        plan = visit.planner.plan(api, body, record.route, record.profile)
-        upstreams = await self._catalog.upstreams_for(visit, record.route, plan.model)
-        return await Generation(visit, plan, target, new_writer(plan), self._transport).run(self._pool, upstreams)
-
-    async def _ollama_chat(self, visit: Visit) -> web.StreamResponse:
-        chat = ollama.chat_request(Body(await request_text(visit)))
-        chat["model"] = await self._catalog.known_name(visit, chat["model"])
-        if not chat["messages"]:  # how Ollama's clients have a model loaded
-            return web.Response(
-                body=ollama.line(chat["model"], done=True, done_reason="load"), content_type="application/json"
-            )
-        return await self._generate(visit, CHAT, Body(chat), CHAT_PATH, ollama.OllamaWriter)
+            self._pages.inspector.watch(record)
+        plan = make_plan(job.dialect, job.body, router.rules(route, visit.profile), visit.config.limits)
+        upstreams = await self._catalog.upstreams_for(router, route, plan.model, visit.credentials)
+        return await Generation(visit, job, plan, self._transport).run(self._pool, upstreams)
 
     async def _relay(self, visit: Visit) -> web.StreamResponse:
         record, relay = visit.record, Relay(visit, self._transport)
         record.api = "relay"
-        record.model = await relay.model()
-        record.route = visit.planner.route(record.model, visit.path)
-        upstreams = await self._catalog.upstreams_for(visit, record.route, record.model)
-        return await self._pool.serve(visit, upstreams, relay.attempt, slot=visit.request.method == "POST")
-
-    async def _own_page(self, visit: Visit) -> web.Response:
-        match visit.path:
-            case "/_proxy/health":
-                return _json({"status": "ok"})
-            case "/_proxy/ready":
-                ready = await self._catalog.any_up(visit.planner)
-                return _json({"status": "ok" if ready else "no upstream is ready"}, 200 if ready else 503)
-            case inspector.PAGE | inspector.DATA:
-                return self._inspector.answer(visit)
-        admit(visit, needs_key=True)
-        if visit.path != "/_proxy/metrics":
-            raise Failure(404, "The proxy's own pages are health, ready, metrics and inspect")
-        self._metrics.open_streams.set(len(self.visits))
-        self._metrics.queue_depth.clear()
-        for name, upstream in visit.config.servers.items():
-            self._metrics.queue_depth.labels(name).set(self._pool.queued(upstream))
-        return web.Response(body=generate_latest(self._metrics.registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
+        model = record.model = await relay.model()
+        route = record.route = visit.router.route(model, visit.path)
+        upstreams = await self._catalog.upstreams_for(visit.router, route, model, visit.credentials)
+        return await relay.run(self._pool, upstreams)
 
     def _account(self, visit: Visit) -> None:
         record = visit.record
@@ -174,10 +137,10 @@ class Proxy:
         self._metrics.count(record)
         (log.warning if record.error else log.info)("request", **record.summary())
         tag, model = record.tally.unopened_tag, record.model[:200]
-        news = model not in self._advised and len(self._advised) < 1000
-        if tag and news and record.api == CHAT.name and record.upstream:
-            self._advised.add(model)
-            changes, new_route = visit.planner.to_open(model, record.upstream)
+        is_news = model not in self._advised_models and len(self._advised_models) < _MOST_MODELS_ADVISED
+        if tag and is_news and record.api == CHAT.name and record.upstream:
+            self._advised_models.add(model)
+            changes, new_route = advice_for_opened_block(visit.router, model, record.upstream)
             changes += [f"routes: [{new_route}]"] if new_route else []
             log.warning(
                 "a reply had a closing tag that nothing opened; if the chat template opens the block, this mends it",
@@ -187,17 +150,20 @@ class Proxy:
             )
 
 
-def _json(data: Json, status: int = 200) -> web.Response:
-    return web.Response(status=status, body=dumps(data), content_type="application/json")
+def _as_failure(error: Exception, request_id: str) -> Failure:
+    if isinstance(error, Failure):
+        return error
+    if isinstance(error, RecursionError):
+        return Failure(400, "The JSON is nested too deeply")
+    log.error("fault in the proxy", id=request_id, error=type_and_place(error))
+    return Failure(500, f"A fault in the proxy; its log has it under {request_id}")
 
 
-def _error_response(visit: Visit, failure: Failure) -> web.Response:
-    visit.record.error = failure.cause
-    if visit.record.status:  # headers have gone out, so only a broken connection can say it
-        visit.hang_up()
-    else:
-        visit.record.status = failure.status
-    in_ollama = visit.path.startswith("/api/")
-    response = _json({"error": failure.message} if in_ollama else failure.body(), failure.status)
+def _error_response(visit: Visit, api: ClientApi, failure: Failure) -> web.Response:
+    visit.record.error, visit.record.status = failure.cause, failure.status
+    if visit.outlet.response is not None:  # headers are out, so only a broken connection can say it
+        visit.record.status = visit.outlet.response.status
+        visit.outlet.hang_up()
+    response = json_response(api.error(failure), failure.status)
     response.headers.extend(failure.headers)
     return response

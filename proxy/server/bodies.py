@@ -1,4 +1,4 @@
-"""Reading bodies within their limits."""
+"""Reading a client's body within its limit, and answering with JSON."""
 
 import zlib
 from collections.abc import AsyncIterator
@@ -7,6 +7,7 @@ import aiohttp
 from aiohttp import web
 
 from proxy.failure import Failure
+from proxy.jsonio import dumps
 from proxy.server.visit import Visit
 
 
@@ -35,7 +36,7 @@ async def request_bytes(visit: Visit, limit: int | None = None) -> bytes:
     return b"".join([chunk async for chunk in request_chunks(visit, limit)])
 
 
-async def request_text(visit: Visit, limit: int | None = None) -> bytes:
+async def unpacked_body(visit: Visit, limit: int | None = None) -> bytes:
     """The body, unpacked if it is compressed."""
     encoding = visit.request.headers.get("Content-Encoding", "identity").lower()
     if encoding not in ("identity", "gzip", "deflate"):
@@ -57,12 +58,5 @@ async def request_text(visit: Visit, limit: int | None = None) -> bytes:
     return b"".join(parts)
 
 
-async def response_start(response: aiohttp.ClientResponse, limit: int = 2**20) -> bytes:
-    """As much of an upstream's body as came, up to about the limit."""
-    data = bytearray()
-    try:
-        while len(data) < limit and (chunk := await response.content.readany()):
-            data += chunk
-    except aiohttp.ClientError:
-        pass
-    return bytes(data)
+def json_response(document: object, status: int = 200) -> web.Response:
+    return web.Response(status=status, body=dumps(document), content_type="application/json")

@@ -11,9 +11,10 @@ from aiohttp import web
 
 from proxy.failure import Failure
 from proxy.jsonio import Json, dumps
-from proxy.server.access import admit, is_same_origin, require_known_host
-from proxy.server.visit import Record, Visit
-from proxy.wire.tally import TRANSCRIPT_BYTES, Transcripts
+from proxy.observe.record import Record
+from proxy.rewrite.tally import TRANSCRIPT_BYTES, Transcripts
+from proxy.server.access import admit, require_known_host
+from proxy.server.visit import Visit
 
 PAGE, DATA = "/_proxy/inspect", "/_proxy/inspect/requests"
 _KEPT = 50
@@ -49,7 +50,7 @@ class Inspector:
         headers = visit.request.headers
         followed_link = visit.path == PAGE and headers.get("Sec-Fetch-Mode") == "navigate"
         other_site = headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin") and not followed_link
-        if other_site or ("Origin" in headers and not is_same_origin(visit)):
+        if other_site or ("Origin" in headers and not visit.is_same_origin):
             raise Failure(403, "The inspector is closed to other origins")
         try:
             if admit(visit, needs_key=True):
@@ -73,7 +74,7 @@ class Inspector:
 def _texts(record: Record) -> Json:
     both = record.tally.transcripts or Transcripts()
     received, sent = ([(piece.kind, piece.text) for piece in side.pieces()] for side in (both.received, both.sent))
-    held = "".join(piece.text[:TRANSCRIPT_BYTES] for piece in record.waiting())[:TRANSCRIPT_BYTES]
+    held = "".join(piece.text[:TRANSCRIPT_BYTES] for piece in record.held_text())[:TRANSCRIPT_BYTES]
     return {
         "id": record.id,
         "upstream": received + ([("held", held)] if held else []),

@@ -6,11 +6,11 @@ import gc
 import sys
 from collections.abc import Callable
 
-_LOOK_SECONDS = 5
+_CHECK_SECONDS = 5
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
-async def tend(busy: Callable[[], object]) -> None:
+async def trim_memory_when_idle(busy: Callable[[], object]) -> None:
     """Left alone, glibc takes fresh pages for every large request, and yet keeps a burst's memory for good."""
     libc = ctypes.CDLL(None) if sys.platform == "linux" else None
     glibc = libc if hasattr(libc, "malloc_trim") else None
@@ -20,7 +20,7 @@ async def tend(busy: Callable[[], object]) -> None:
     gc.collect()
     gc.freeze()  # collections now skip what start-up made
     while True:
-        await asyncio.sleep(_LOOK_SECONDS)
+        await asyncio.sleep(_CHECK_SECONDS)
         if not busy():
             gc.collect()
             if glibc:

@@ -1,71 +1,80 @@
-"""A streamed response to the client, kept alive while there is nothing to send (rule W5)."""
+"""The client's connection, for a response that is written in parts. It alone knows whether headers are out."""
 
 import asyncio
 import contextlib
+from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
-from proxy.server.headers import NO_BUFFERING
-from proxy.server.visit import Visit
-from proxy.wire.writers import Writer
+NO_BUFFERING = {"X-Accel-Buffering": "no"}  # for an nginx in front
+_TIMER_SLACK = 0.002  # seconds by which a timer may fire early
 
 
 class Outlet:
-    """Headers go out with the first write. One timer serves the whole stream, not one for each write."""
+    def __init__(self, request: web.Request) -> None:
+        self._request = request
+        self._socket: asyncio.Transport | None = None
+        self._is_chunked = False
+        self.response: web.StreamResponse | None = None  # set once its headers are out
+        self.last_write = 0.0  # the loop's time
 
-    def __init__(self, visit: Visit, writer: Writer) -> None:
-        self._visit = visit
-        self._ping = writer.ping
+    async def begin(self, response: web.StreamResponse) -> None:
+        self.response = response
+        await response.prepare(self._request)
+        self._is_chunked = response.headers.get("Transfer-Encoding") == "chunked"
+        self._socket = self._request.transport
+
+    def write(self, data: bytes, now: float) -> bool:
+        """Straight to the socket, after `begin`. False if the client is behind: then `drain` before reading on."""
+        socket = self._socket
+        if socket is None or socket.is_closing():
+            raise ConnectionResetError
+        if data:
+            socket.write(b"%x\r\n%b\r\n" % (len(data), data) if self._is_chunked else data)
+            self.last_write = now
+        return not socket.get_write_buffer_size()
+
+    async def drain(self) -> None:
+        await self._request.writer.drain()
+
+    def hang_up(self) -> None:
+        """Drop the connection, so that the client cannot take what it got for all of it."""
+        socket = self._request.transport
+        if socket and socket.get_write_buffer_size():
+            socket.abort()  # closing would wait for a client that does not read
+        elif socket:
+            socket.close()
+
+
+class KeepAlive:
+    """Has a quiet stream pinged (rule W5). One timer serves the whole stream, not one for each write."""
+
+    def __init__(self, outlet: Outlet, ping: Callable[[], Awaitable[object]], first: float, interval: float) -> None:
+        self._outlet = outlet
+        self._ping = ping
+        self._interval = interval
         self._loop = asyncio.get_running_loop()
         self._pinging: asyncio.Task[None] | None = None
-        self._written = 0.0
-        self._chunked_socket: asyncio.Transport | None = None
-        self._timer = self._loop.call_later(visit.config.timeouts.headers, self._look)
-        headers = {"Content-Type": writer.content_type, "Cache-Control": "no-cache", "X-Request-Id": visit.record.id}
-        self.response = web.StreamResponse(headers=headers | NO_BUFFERING)
-        self.begun = False
+        self._timer = self._loop.call_later(first, self._ping_if_quiet)
 
-    def write_now(self, data: bytes, time: float) -> bool:
-        """The short way for a token: as one HTTP chunk, straight to a socket that has room. If False, use `write`."""
-        if not data:
-            return self.begun
-        socket = self._chunked_socket
-        if socket is None or socket.is_closing() or socket.get_write_buffer_size():
-            return False
-        socket.write(b"%x\r\n%b\r\n" % (len(data), data))
-        self._written = time
-        return True
-
-    async def write(self, data: bytes, *, last: bool = False) -> None:
-        self._written = self._loop.time()
-        if last:
-            self.stop()
-        if not self.begun:
-            self.begun = True
-            self._visit.record.status = 200
-            if not last:
-                self._look_in(self._visit.config.timeouts.keepalive)
-            await self.response.prepare(self._visit.request)
-        await (self.response.write_eof(data) if last else self.response.write(data))
-        if self.response.headers.get("Transfer-Encoding") == "chunked":  # not so for an HTTP/1.0 client
-            self._chunked_socket = self._visit.request.transport
+    def restart(self) -> None:
+        self._check_in(self._interval)
 
     def stop(self) -> None:
         self._timer.cancel()
         if self._pinging:
             self._pinging.cancel()
 
-    def _look_in(self, seconds: float) -> None:
+    def _check_in(self, seconds: float) -> None:
         self._timer.cancel()
-        self._timer = self._loop.call_later(seconds, self._look)
+        self._timer = self._loop.call_later(seconds, self._ping_if_quiet)
 
-    def _look(self) -> None:
-        keepalive = self._visit.config.timeouts.keepalive
-        left = self._written + keepalive - self._loop.time() if self.begun else 0
-        self._look_in(left if left > 0.002 else keepalive)
-        if left <= 0.002 and (self._pinging is None or self._pinging.done()):
+    def _ping_if_quiet(self) -> None:
+        left = self._outlet.last_write + self._interval - self._loop.time() if self._outlet.response is not None else 0
+        self._check_in(left if left > _TIMER_SLACK else self._interval)
+        if left <= _TIMER_SLACK and (self._pinging is None or self._pinging.done()):
             self._pinging = asyncio.create_task(self._send_ping())
 
     async def _send_ping(self) -> None:
         with contextlib.suppress(ConnectionError):
-            await self.write(self._ping)
+            await self._ping()

@@ -11,14 +11,16 @@ from proxy.config.schema import Upstream
 from proxy.failure import Failure
 from proxy.server.access import is_preflight
 from proxy.server.bodies import request_bytes, request_chunks
-from proxy.server.headers import NO_BUFFERING, end_to_end, for_upstream
-from proxy.server.pool import FAILOVER_STATUSES
-from proxy.server.transport import Transport, refusal
+from proxy.server.outlet import NO_BUFFERING
 from proxy.server.visit import Visit
+from proxy.upstream.headers import end_to_end
+from proxy.upstream.inflow import Inflow
+from proxy.upstream.pool import FAILOVER_STATUSES, Pool
+from proxy.upstream.transport import Transport, refusal
 from proxy.wire.body import Body
 
 _HANDSHAKE = frozenset(f"sec-websocket-{name}" for name in ("key", "version", "extensions", "protocol"))
-_SMALL = 2**16
+_SMALL_BODY_BYTES = 2**16
 _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
@@ -32,58 +34,61 @@ class Relay:
         """The model that the request names. A small body, or JSON that may decide the upstream, is read whole."""
         request, config = self._visit.request, self._visit.config
         decides = request.content_type == "application/json" and len(config.servers) > 1
-        if request.body_exists and (decides or (request.content_length or _SMALL) < _SMALL):
+        if request.body_exists and (decides or (request.content_length or _SMALL_BODY_BYTES) < _SMALL_BODY_BYTES):
             self._body = await request_bytes(self._visit)
             with contextlib.suppress(Failure):
                 return Body(self._body).model or request.query.get("model", "")
         return request.query.get("model", "")
 
-    async def attempt(self, upstream: Upstream, last: bool) -> web.StreamResponse:
+    async def run(self, pool: Pool, upstreams: list[str]) -> web.StreamResponse:
+        visit, is_post = self._visit, self._visit.request.method == "POST"
+        return await pool.serve(visit.trip, visit.record, visit.config, upstreams, self._attempt, takes_slot=is_post)
+
+    async def _attempt(self, upstream: Upstream, is_last: bool) -> web.StreamResponse:
         visit, request = self._visit, self._visit.request
         if request.method == "GET" and request.headers.get("Upgrade", "").lower() == "websocket":
-            return await self._socket(upstream)
+            return await self._websocket(upstream)
         body = self._upload() if request.body_exists and self._body is None else self._body
-        headers, connect = for_upstream(visit, upstream), visit.config.timeouts.connect
+        headers, connect = visit.headers_for(upstream), visit.config.timeouts.connect
         async with await self._transport.send(
             upstream, request.method, visit.target, headers, body, connect=connect, unpack=False
         ) as answer:
-            if answer.status in FAILOVER_STATUSES and not (last or visit.committed):
+            if answer.status in FAILOVER_STATUSES and visit.trip.may_move_on and not is_last:
                 raise await refusal(answer)
             response = web.StreamResponse(status=answer.status, headers=end_to_end(answer.headers))
             if is_preflight(visit):  # it came without a key, so it gets no body
                 response.content_length = 0
-            elif answer.content_length is None:
+                return response
+            if answer.content_length is None:
                 response.headers.update(NO_BUFFERING)
             await self._begin(response)
-            while True:
-                try:
-                    data = await answer.content.readany()
-                except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):
-                    raise Failure.broken_off() from None
-                if not data:
-                    return response
-                await response.write(data)
+            inflow, now = Inflow(answer), asyncio.get_running_loop().time
+            while await inflow.deliver(lambda data: visit.outlet.write(data, now())):
+                await visit.outlet.drain()
+            if inflow.broke_off:
+                raise Failure.broken_off()
+            return response
 
     async def _upload(self) -> AsyncIterator[bytes]:
-        self._visit.committed = True  # what has been sent cannot be sent again
+        trip = self._visit.trip
+        trip.commit()  # what has been sent cannot be sent again
         async for chunk in request_chunks(self._visit):
-            self._visit.watchdog.moved = asyncio.get_running_loop().time()
+            trip.last_activity = asyncio.get_running_loop().time()
             yield chunk
 
     async def _begin(self, response: web.StreamResponse) -> None:
         visit = self._visit
-        visit.committed = True
-        visit.watchdog.disarm()  # a relayed stream may rightly be quiet for hours
+        visit.trip.commit()
+        visit.trip.lift_idle_limit()  # a relayed stream may rightly be quiet for hours
         visit.record.first_token = visit.record.elapsed()
-        await response.prepare(visit.request)
-        visit.record.status = response.status
+        await visit.outlet.begin(response)
 
-    async def _socket(self, upstream: Upstream) -> web.StreamResponse:
+    async def _websocket(self, upstream: Upstream) -> web.StreamResponse:
         visit, limit = self._visit, self._visit.config.limits.request_bytes
         offered = ",".join(visit.request.headers.getall("Sec-WebSocket-Protocol", ())).replace(",", " ").split()
         if not web.WebSocketResponse(protocols=offered).can_prepare(visit.request):
             raise Failure(400, "The WebSocket handshake is not valid")
-        headers = for_upstream(visit, upstream, _HANDSHAKE)
+        headers = visit.headers_for(upstream, _HANDSHAKE)
         async with await self._transport.open_socket(upstream, visit.target, headers, offered, limit) as theirs:
             # Answering the client's close at once would cancel this handler before the close was passed on.
             chosen = [theirs.protocol] if theirs.protocol else []

@@ -14,10 +14,10 @@ from proxy import __version__
 from proxy.config.load import ConfigError, Source
 from proxy.config.schema import Config, Listen
 from proxy.failure import Failure
+from proxy.observe.log import LibraryHandler, log
 from proxy.server.access import is_loopback
 from proxy.server.app import SERVER_OPTIONS, Proxy
-from proxy.server.log import LibraryHandler, log
-from proxy.server.memory import tend
+from proxy.server.memory import trim_memory_when_idle
 
 _POLL_SECONDS = 0.4
 
@@ -61,7 +61,10 @@ async def serve(source: Source, on_start: Callable[[str], None] | None = None) -
         _warn_if_open(config, config.listen)
         if on_start:
             on_start(address)
-        chores = [*map(asyncio.create_task, [_watch(source, content, proxy, reload), tend(lambda: proxy.visits)])]
+        chores = [
+            asyncio.create_task(_reload_on_change(source, content, proxy, reload)),
+            asyncio.create_task(trim_memory_when_idle(lambda: proxy.visits)),
+        ]
         await stop.wait()
         for chore in chores:
             chore.cancel()
@@ -95,12 +98,12 @@ def _warn_if_open(config: Config, listen: Listen) -> None:
         log.warning("listening beyond loopback with no keys: whoever can reach it can use it; set auth.api_keys")
 
 
-async def _watch(source: Source, loaded: bytes | None, proxy: Proxy, asked: asyncio.Event) -> None:
+async def _reload_on_change(source: Source, loaded: bytes | None, proxy: Proxy, asked: asyncio.Event) -> None:
     """Compares the file's content, which works through bind mounts, renames and symlinks alike.
 
     A change counts once two looks agree, and an empty file never does: both are an editor at work.
     """
-    listen, previous = proxy.planner.config.listen, loaded
+    listen, previous = proxy.router.config.listen, loaded
     while True:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(asked.wait(), _POLL_SECONDS if source.file else None)
@@ -131,12 +134,11 @@ def _reload(source: Source, content: bytes | None, proxy: Proxy, listen: Listen)
 async def _drain(proxy: Proxy, hurry: asyncio.Event) -> None:
     """Let replies finish. Those left at the deadline, or at a second signal, end in an error."""
     proxy.closing = True
-    seconds = proxy.planner.config.timeouts.shutdown
+    seconds = proxy.router.config.timeouts.shutdown
     log.info("shutting down; a second signal ends the wait", open_requests=len(proxy.visits), waits_up_to_s=seconds)
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             while proxy.visits and not hurry.is_set():
                 await asyncio.sleep(0.05)
     for visit in proxy.visits:
-        visit.committed = True
-        visit.watchdog.interrupt(Failure(503, "The proxy shut down before the reply was complete"))
+        visit.trip.abort(Failure(503, "The proxy shut down before the reply was complete"))

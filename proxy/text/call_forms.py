@@ -8,6 +8,7 @@ import msgspec
 
 from proxy.jsonio import Json, decoded, dig, dumps, loads
 from proxy.text.call_spans import CLOSE, NAME, OPEN, spans
+from proxy.text.pieces import Call
 
 Schemas = dict[str, Any]  # each declared tool's `parameters`, by the tool's name
 
@@ -22,14 +23,14 @@ _TAGGED = [
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}  # as chat templates print them
 
 
-def read_call(text: str, schemas: Schemas) -> Json | None:
-    """The call as an entry of `tool_calls`, or None if it is malformed or its tool was not declared."""
+def read_call(text: str, schemas: Schemas) -> Call | None:
+    """None if the call is malformed or its tool was not declared."""
     inner = text[len(OPEN) : -len(CLOSE)].strip()
     try:
         name, arguments = _json_form(inner) if inner.startswith("{") else _tagged_form(inner, schemas)
     except (ValueError, RecursionError):
         return None
-    return {"function": {"name": name, "arguments": arguments}} if isinstance(name, str) and name in schemas else None
+    return Call(name, arguments) if isinstance(name, str) and name in schemas else None
 
 
 def _json_form(text: str) -> tuple[Any, str]:

@@ -5,9 +5,8 @@ from collections.abc import Callable
 import msgspec
 
 from proxy.text.call_forms import Schemas
-from proxy.text.call_spans import OPEN
 from proxy.text.calls import CallRecovery
-from proxy.text.pieces import Filter, Piece, some
+from proxy.text.pieces import Filter, Piece, piece_if_nonempty
 from proxy.text.start import StartGate
 from proxy.text.stop import StopCutter
 from proxy.text.think import Labeller, Tags
@@ -30,12 +29,13 @@ class Chain:
         self.cutter = StopCutter(rules.stops) if rules.stops else None
         self._first: Filter = self.gate or self.labeller
         self._others: list[Filter] = [stage for stage in (self._recovery, self.cutter) if stage]
-        self.markers = (*self.labeller.openers, *self.labeller.closers, OPEN, *rules.stops)  # once the gate is open
-        self._half: Piece | None = None  # of a character that the upstream sent as two JSON escapes
+        self._half_character: Piece | None = (
+            None  # the first of a surrogate pair, which the upstream split over two events
+        )
 
     def feed(self, piece: Piece) -> list[Piece]:
-        if self._half or "\ud800" <= piece.text[-1:] <= "\udbff":
-            pieces = [out for whole in self._join_halves(piece) for out in self._first.feed(whole)]
+        if self._half_character or "\ud800" <= piece.text[-1:] <= "\udbff":
+            pieces = [out for whole in self._join_surrogates(piece) for out in self._first.feed(whole)]
         else:
             pieces = self._first.feed(piece)
         for stage in self._others:
@@ -43,36 +43,31 @@ class Chain:
         return pieces
 
     def flush(self, complete: bool = True) -> list[Piece]:
-        half, self._half = self._half, None
+        half, self._half_character = self._half_character, None
         pieces = (self._first.feed(half) if half else []) + self._first.flush(complete)
         for stage in self._others:
             pieces = _through(stage, pieces) + stage.flush(complete)
         return pieces
 
     @property
-    def lags(self) -> bool:
-        """Whether the end of the text so far is held, so that what came out is earlier text, however alike."""
+    def holds_latest_text(self) -> bool:
+        """If so, what just came out is earlier text, even where it equals what just went in."""
         recovering = self._recovery and self._recovery.held.size
         return bool(self.labeller.holds or recovering or (self.cutter and self.cutter.holds))
-
-    @property
-    def at_rest(self) -> bool:
-        """No filter is part of the way through a marker."""
-        return not (self.lags or self.labeller.watches_tail)
 
     def waiting(self) -> list[Piece]:
         """What a start string or a possible tool call holds right now."""
         return [piece for stage in (self._recovery, self.gate) if stage for piece in stage.held.pieces()]
 
-    def _join_halves(self, piece: Piece) -> list[Piece]:
-        half, self._half = self._half, None
+    def _join_surrogates(self, piece: Piece) -> list[Piece]:
+        half, self._half_character = self._half_character, None
         if half and half.kind != piece.kind:
-            return [half, *self._join_halves(piece)]
+            return [half, *self._join_surrogates(piece)]
         text = (half.text if half else "") + piece.text
         text = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
         if "\ud800" <= text[-1:] <= "\udbff":
-            self._half, text = Piece(piece.kind, text[-1]), text[:-1]
-        return [piece] if piece.kind == "call" else some(piece.kind, text)
+            self._half_character, text = Piece(piece.kind, text[-1]), text[:-1]
+        return [piece] if piece.kind == "call" else piece_if_nonempty(piece.kind, text)
 
 
 def _through(stage: Filter, pieces: list[Piece]) -> list[Piece]:

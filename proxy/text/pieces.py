@@ -1,6 +1,6 @@
 """What the filters pass to each other."""
 
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import msgspec
 
@@ -10,12 +10,23 @@ from proxy.jsonio import Json
 Kind = Literal["reasoning", "markup", "close", "answer", "call", "discarded"]
 
 
+class Call(msgspec.Struct, frozen=True, gc=False):
+    """A tool call, or the fragment of one that an event held."""
+
+    name: str = ""
+    arguments: str = ""  # JSON text
+    index: Any = None  # this and the id are the upstream's, and may be missing or wrong
+    id: Any = None
+    extras: Json = {}  # the call's other fields
+    function_extras: Json = {}
+
+
 class Piece(msgspec.Struct, frozen=True, gc=False):
     """A stretch of the reply. No filter loses text: what must not be sent is labelled "discarded"."""
 
     kind: Kind
-    text: str
-    call: Json | None = None  # for kind "call": an entry of OpenAI's `tool_calls`
+    text: str  # for a call: what the model wrote, or nothing if the upstream sent it structured
+    call: Call | None = None
 
 
 class Filter(Protocol):
@@ -25,7 +36,7 @@ class Filter(Protocol):
         """Give up what is held; a second call gives nothing. `complete` is false when the reply broke off."""
 
 
-def some(kind: Kind, text: str) -> list[Piece]:
+def piece_if_nonempty(kind: Kind, text: str) -> list[Piece]:
     return [Piece(kind, text)] if text else []
 
 
@@ -55,6 +66,9 @@ class Held:
         pieces = self.pieces()
         self._runs, self.size = [], 0
         return pieces
+
+    def text(self) -> str:
+        return "".join([piece.text for piece in self.pieces()])
 
     def take_text(self) -> str:
         return "".join([piece.text for piece in self.take()]) if self.size else ""

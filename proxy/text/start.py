@@ -1,6 +1,6 @@
 """Holds a reply until a start string has ended (rules S1 to S5 in docs/behaviour.md)."""
 
-from proxy.text.pieces import Held, Piece, some
+from proxy.text.pieces import Held, Piece, piece_if_nonempty
 from proxy.text.scanner import Scanner
 from proxy.text.think import Labeller
 
@@ -11,24 +11,24 @@ class StartGate:
     def __init__(self, labeller: Labeller, strings: tuple[str, ...], limit: int) -> None:
         self._labeller = labeller
         self._scanner = Scanner(strings)
-        self._any_close = any(string in labeller.closers for string in strings)
+        self._matches_any_block_end = any(string in labeller.closers for string in strings)
         self._limit = limit
         self.held = Held()
         self.matched: bool | None = None  # None while it waits
 
     def feed(self, piece: Piece) -> list[Piece]:
         pieces = self._labeller.feed(piece)
-        return self._sift(pieces) if self.matched is None else pieces
+        return self._hold_until_match(pieces) if self.matched is None else pieces
 
     def flush(self, complete: bool) -> list[Piece]:
-        pieces = self._sift(self._labeller.flush()) if self.matched is None else []
+        pieces = self._hold_until_match(self._labeller.flush()) if self.matched is None else []
         if self.matched is None:
             if not complete:
-                return some("discarded", self.held.take_text())
+                return piece_if_nonempty("discarded", self.held.take_text())
             pieces = self._give_up()
         return pieces + self._labeller.flush()
 
-    def _sift(self, pieces: list[Piece]) -> list[Piece]:
+    def _hold_until_match(self, pieces: list[Piece]) -> list[Piece]:
         for position, piece in enumerate(pieces):
             if piece.kind == "call":
                 return self._give_up() + pieces[position:]
@@ -39,16 +39,16 @@ class StartGate:
                 _, match, rest = self._scanner.feed(piece.text)
             self.held.add(piece.kind, piece.text[: len(piece.text) - len(rest)])
             if self.held.size > self._limit:
-                return self._give_up() + some(piece.kind, rest) + pieces[position + 1 :]
-            if match or (self._any_close and piece.kind == "close"):
-                return self._open(match, Piece(piece.kind, rest), pieces[position + 1 :])
+                return self._give_up() + piece_if_nonempty(piece.kind, rest) + pieces[position + 1 :]
+            if match or (self._matches_any_block_end and piece.kind == "close"):
+                return self._open_gate(match, Piece(piece.kind, rest), pieces[position + 1 :])
         return []
 
     def _give_up(self) -> list[Piece]:
         self.matched = False
         return self.held.take()
 
-    def _open(self, match: str | None, rest: Piece, later: list[Piece]) -> list[Piece]:
+    def _open_gate(self, match: str | None, rest: Piece, later: list[Piece]) -> list[Piece]:
         self.matched = True
         before = self.held.take()
         text = "".join([piece.text for piece in before])
@@ -58,4 +58,4 @@ class StartGate:
             if after_block or not any(tag in text for tag in closers):
                 self._labeller.restart(after_block=after_block)
                 return [Piece("discarded", text), *(self._labeller.feed(rest) if rest.text else [])]
-        return some("discarded", text) + some(rest.kind, rest.text) + later
+        return piece_if_nonempty("discarded", text) + piece_if_nonempty(rest.kind, rest.text) + later

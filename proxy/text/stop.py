@@ -1,6 +1,6 @@
 """Ends the answer at the first stop string (rule P4 in docs/behaviour.md)."""
 
-from proxy.text.pieces import Piece, some
+from proxy.text.pieces import Piece, piece_if_nonempty
 from proxy.text.scanner import Scanner
 
 
@@ -15,13 +15,13 @@ class StopCutter:
 
     def feed(self, piece: Piece) -> list[Piece]:
         if self.match:
-            return some("discarded", piece.text)
+            return piece_if_nonempty("discarded", piece.text)
         if piece.kind == "call":
             return [*self.flush(), piece]
         if piece.kind != "answer":
             return [piece]
         answer, self.match, rest = self._scanner.feed(piece.text)
-        return some("answer", answer) + some("discarded", (self.match or "") + rest)
+        return piece_if_nonempty("answer", answer) + piece_if_nonempty("discarded", (self.match or "") + rest)
 
     def flush(self, complete: bool = True) -> list[Piece]:
-        return some("answer", self._scanner.flush())
+        return piece_if_nonempty("answer", self._scanner.flush())

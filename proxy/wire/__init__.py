@@ -1,1 +1,1 @@
-"""The APIs' shapes, and the way of a reply from the upstream's bytes to the client's. No I/O."""
+"""What upstreams send, and the events that client APIs write from. No I/O."""

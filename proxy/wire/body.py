@@ -1,19 +1,21 @@
 """A request body. Only the fields that a rule reads are decoded, and an untouched body keeps its bytes."""
 
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from proxy.failure import Failure
-from proxy.jsonio import Json, decoded, dumps, loads
+from proxy.jsonio import Json, decoded, dumps, loads, top_level_fields
 
-_top_level = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _list_of_objects = msgspec.json.Decoder(list[dict[str, msgspec.Raw]]).decode
 _FILLED_LIST = re.compile(rb"\[\s*+[^\]]")
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
-_SMALL = 2**20
+_REREAD_UP_TO_BYTES = 2**20
 _MAX_MODEL_NAME = 4096
+_PROBLEM_AND_PLACE = re.compile(r"(.*?)(?: - at `\$\.?(.*)`)?", re.DOTALL)  # how msgspec words an error
+
+Shape = TypeVar("Shape", bound=msgspec.Struct)
 
 
 class Body:
@@ -27,7 +29,20 @@ class Body:
         except ValueError as error:
             raise Failure.bad_field(key, f"cannot be read: {error}") from None
 
+    def read_as(self, shape: type[Shape]) -> Shape:
+        """The fields that `shape` has, checked against its types. Raises a 400 that names the field."""
+        fields = {key: self.get(key) for key in shape.__struct_encode_fields__ if key in self._fields}
+        try:
+            return msgspec.convert(fields, shape)
+        except msgspec.ValidationError as error:
+            problem, place = _PROBLEM_AND_PLACE.fullmatch(str(error)).groups()  # type: ignore[union-attr]
+            problem = problem[0].lower() + problem[1:200]
+            if not place:
+                raise Failure(400, f"The request is not valid: {problem}") from None
+            raise Failure.bad_field(place, f"is not valid: {problem}") from None
+
     def set(self, key: str, value: Any) -> None:
+        """Like `replace`, but an equal value leaves the body untouched."""
         if key not in self._fields or dumps(self.get(key)) != dumps(value):
             self.replace(key, value)
 
@@ -80,13 +95,11 @@ class Body:
 def _split(source: bytes) -> Json:
     try:
         try:
-            if not source.isascii():
-                source.decode()  # skipping over a value does not check it
-            return _top_level(source)
+            return top_level_fields(source)
         except msgspec.ValidationError:
             fields = None
         except msgspec.DecodeError:
-            if len(source) > _SMALL and not _SURROGATE.search(source):
+            if len(source) > _REREAD_UP_TO_BYTES and not _SURROGATE.search(source):
                 raise  # a second, lenient reading would cost many times the body's size
             fields = loads(source)
     except RecursionError:

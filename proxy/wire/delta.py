@@ -1,21 +1,26 @@
-"""The one internal form that every API's events are read into and written from."""
+"""What one event of an upstream says about one choice, in whichever dialect it came."""
 
 import msgspec
 
 from proxy.jsonio import Json
+from proxy.text.pieces import Piece
+
+
+class Extras(msgspec.Struct, frozen=True, gc=False):
+    """Fields that the proxy passes on unread, by where they stood. Their values may be undecoded JSON."""
+
+    event: Json
+    choice: Json
+    message: Json
+
+
+NO_EXTRAS = Extras({}, {}, {})
 
 
 class Delta(msgspec.Struct, gc=False):
-    """One choice's share of one event. The mappings hold the fields that the proxy does not know, by level."""
-
-    index: int | None = 0  # None for an event without choices, such as the one with the usage
-    role: bool = False  # it opens the choice
-    reasoning: str = ""
-    content: str = ""
-    calls: list[Json] = []
+    choice: int
+    pieces: list[Piece]  # split reasoning, content (labelled "answer" until the filters know better), and calls
+    extras: Extras
     finish: str | None = None
-    stop_string: str | None = None  # the one at which the proxy ended the choice
-    top: Json = {}
-    choice: Json = {}
-    message: Json = {}
-    aligned: Json = {}  # logprobs and token numbers, which are true only of the text as it came
+    token_data: Extras | None = None  # logprobs and the like, which are true only of the text as it came
+    whole: bool = False  # it is all of the choice, from a reply that was not streamed

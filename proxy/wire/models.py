@@ -1,16 +1,12 @@
-"""What an upstream says about its models, and the same in the shapes of Ollama's discovery calls."""
+"""What an upstream says about its models."""
 
-import hashlib
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Any
 
 from proxy.config.schema import StatedModel
 from proxy.jsonio import Json, dig
 
-OLLAMA_VERSION = "0.13.0"  # the API that is imitated; VS Code asks for 0.6.4 or more
-ASSUMED_CONTEXT = 32768
-_ARCHITECTURE = "llama"  # clients use it only as the key under which to find the context size
+ASSUMED_CONTEXT = 32768  # tokens, where a server reports none
 
 
 @dataclass(frozen=True)
@@ -37,6 +33,14 @@ class Facts:
     tools: bool
     vision: bool
     thinking: bool = True
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a client has to know in order to be set up."""
+
+    models: list[Facts]
+    needs_key: bool
 
 
 def facts(model: Model, props: Any) -> Facts:
@@ -68,52 +72,3 @@ def _context_argument(arguments: Any) -> int | None:
         size = str(arguments[arguments.index("--ctx-size") + 1])
         return int(size) if size.isdecimal() else None
     return None
-
-
-def timestamp() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def _details() -> Json:
-    names = {"parent_model": "", "format": "gguf", "parameter_size": "", "quantization_level": ""}
-    return names | {"family": _ARCHITECTURE, "families": [_ARCHITECTURE]}
-
-
-def tag(model: Model) -> Json:
-    size = dig(model.entry, "meta", "size")
-    return {
-        "name": model.name,
-        "model": model.name,
-        "modified_at": timestamp(),
-        "size": size if isinstance(size, int) else 0,
-        "digest": hashlib.sha256(model.name.encode(errors="replace")).hexdigest(),
-        "details": _details(),
-    }
-
-
-def running(model: Model, known: Facts) -> Json:
-    more = {"expires_at": "2100-01-01T00:00:00Z", "size_vram": 0, "context_length": known.context or ASSUMED_CONTEXT}
-    return tag(model) | more
-
-
-def shown(known: Facts) -> Json:
-    able = {"completion": True, "tools": known.tools, "vision": known.vision, "thinking": known.thinking}
-    return {
-        "capabilities": [name for name, has in able.items() if has],
-        "details": _details(),
-        "model_info": {
-            "general.architecture": _ARCHITECTURE,
-            "general.basename": known.name,
-            f"{_ARCHITECTURE}.context_length": known.context or ASSUMED_CONTEXT,
-            "think-proxy.context_reported": known.context is not None,
-        },
-        "modified_at": timestamp(),
-        "template": "",
-    }
-
-
-def facts_shown(name: str, show: Json) -> Facts:
-    """The reverse of `shown`."""
-    info, able = show["model_info"], show["capabilities"]
-    context = info[f"{_ARCHITECTURE}.context_length"] if info["think-proxy.context_reported"] else None
-    return Facts(name, context, "tools" in able, "vision" in able, "thinking" in able)

@@ -1,164 +1,131 @@
-"""Bytes to events.
+"""Cuts an upstream's body into frames, each with one JSON value.
 
 It reads server-sent events as their standard defines them, and also what servers send in their place:
 bare JSON (a whole reply, or an error), an `error:` field, and events with no blank line after them.
+So an event is given as soon as its first line is whole JSON, and otherwise when it ends.
 """
 
 import re
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
+
+import msgspec
 
 from proxy.failure import Failure
-from proxy.jsonio import loads
+from proxy.jsonio import loads, top_level_fields
+
+FrameKind = Literal["data", "bare", "error", "done"]
+Frame = tuple[FrameKind, Any]
 
 _FIELD = re.compile(rb"([\w-]*)(?:: ?|\Z)")
-_BETWEEN_EVENTS = re.compile(rb"\n\r?\n(?=[^\r\n])")
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
-class Event(NamedTuple):
-    kind: Literal["data", "bare", "error", "done"]
-    value: Any = None
-
-
-def event_boundary(data: bytes) -> int | None:
-    """A place between two events, near the middle if there is one."""
-    if not _BETWEEN_EVENTS.search(data):
-        return None
-    start = len(data) // 2
-    while not (found := _BETWEEN_EVENTS.search(data, start)):
-        start //= 2
-    return found.end()
-
-
-def _too_large(limit: int) -> Failure:
-    return Failure(502, f"The upstream sent an event or reply of more than {limit} bytes (limits.reply_bytes)")
-
-
-class EventReader:
-    """Its methods give events one by one, so that those before an unreadable one are not lost."""
+class Framer:
+    """Frames come one by one, so that those before an unreadable one are not lost."""
 
     def __init__(self, limit: int) -> None:
-        self._lines = _Lines(limit)
-        self._events = _Events(limit)
+        self._limit = limit
+        self._partial_line = bytearray()
+        self._after_carriage_return = False
+        self._in_event = False
+        self._event_name = b""
+        self._kind: FrameKind = "data"
+        self._data = bytearray()
 
-    @property
-    def between_events(self) -> bool:
-        return self._events.idle and self._lines.idle
+    def feed(self, data: bytes) -> Iterator[Frame]:
+        for line in self._whole_lines(data):
+            if self._in_event:
+                yield from self._read_line(line)
+            elif line.startswith(b"data: {") and len(line) <= self._limit:
+                try:
+                    yield "data", top_level_fields(line[6:])
+                except (msgspec.DecodeError, UnicodeError, RecursionError):
+                    yield from self._read_line(line)
+            elif line:
+                yield from self._read_line(line)
 
-    def feed(self, data: bytes) -> Iterator[Event]:
-        for line in self._lines.feed(data):
-            if line or not self._events.idle:
-                yield from self._events.feed(line)
-
-    def end(self, *, proper: bool) -> Iterator[Event]:
-        """Unless the body ended properly, half an event is no more than a sign that it broke off."""
-        yield from self._events.feed(self._lines.flush())
+    def end(self, *, body_complete: bool) -> Iterator[Frame]:
+        """In a body that broke off, half an event is not reported as unreadable."""
+        yield from self._read_line(bytes(self._partial_line))
         try:
-            last = [] if self._events.idle else self._events.flush()
+            last = self._end_event() if self._in_event else []
         except Failure:
-            if proper:
+            if body_complete:
                 raise
         else:
             yield from last
 
-
-class _Lines:
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._partial = bytearray()
-        self._after_cr = False
-
-    @property
-    def idle(self) -> bool:
-        return not (self._partial or self._after_cr)
-
-    def feed(self, data: bytes) -> list[bytes]:
-        if self._after_cr:
-            data, self._after_cr = data.removeprefix(b"\n"), False
-        if b"\r" in data:
-            self._after_cr = data.endswith(b"\r")
-            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        lines = data.split(b"\n")
-        last = lines.pop()
-        if self._partial and lines:
-            lines[0] = self.flush() + lines[0]
-        if last:
-            self._partial += last
-            if len(self._partial) > self._limit:
-                raise _too_large(self._limit)
+    def _whole_lines(self, data: bytes) -> list[bytes]:
+        if self._after_carriage_return:
+            data = data.removeprefix(b"\n")
+        self._after_carriage_return = data.endswith(b"\r")
+        lines = data.splitlines()
+        unfinished = b"" if not lines or data.endswith((b"\n", b"\r")) else lines.pop()
+        if self._partial_line and lines:
+            lines[0], self._partial_line = bytes(self._partial_line) + lines[0], bytearray()
+        if unfinished:
+            self._partial_line += unfinished
+            self._check_size(len(self._partial_line))
         return lines
 
-    def flush(self) -> bytes:
-        line, self._partial = bytes(self._partial), bytearray()
-        return line
-
-
-class _Events:
-    """An event is given as soon as its first line is whole JSON, and otherwise when it ends."""
-
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._name = b""
-        self._kind: Literal["data", "bare", "error"] = "data"
-        self._data = bytearray()
-        self.idle = True  # no event has begun
-
-    def feed(self, line: bytes) -> list[Event]:
-        line = line.removeprefix(b"\xef\xbb\xbf")
+    def _read_line(self, line: bytes) -> list[Frame]:
+        line = line.removeprefix(_BYTE_ORDER_MARK)
         field = _FIELD.match(line)
         name, value = (field[1], line[field.end() :]) if field else (None, line)
         if self._kind == "bare":
-            return self.flush() + self.feed(line) if name in (b"data", b"error") else self._add(line)
+            return self._end_event() + self._read_line(line) if name in (b"data", b"error") else self._add_data(line)
         if not line.strip():
-            return self.flush()
+            return self._end_event()
         if name == b"event":
-            self._name, self.idle = value.strip(), False
+            self._event_name, self._in_event = value.strip(), True
         elif name == b"data":
-            return self._add(value)
+            return self._add_data(value)
         elif name == b"error":
-            earlier = self.flush()
-            self._kind = "error"
-            return earlier + self._add(value)
+            earlier = self._end_event()
+            self._kind, self._in_event = "error", True
+            return earlier + self._add_data(value)
         elif name is None:
             if not self._data and line.lstrip().startswith((b"{", b"[")):
                 self._kind = "bare"
             elif not self._data:
                 raise Failure.unreadable("a line is neither a server-sent event nor JSON")
-            return self._add(line)
+            return self._add_data(line)
         return []  # a comment, or a field of no use here
 
-    def flush(self) -> list[Event]:
-        data = bytes(self._data).strip()
-        try:
-            return self._give(loads(data)) if data else self._give()
-        except ValueError as error:
-            if data.startswith(b'{"error"'):
-                self._kind = "error"
-            if self._is_error():
-                return self._give(data.decode(errors="replace"))
-            if self._name == b"ping":
-                return self._give()
-            raise Failure.unreadable(f"an event is not valid JSON: {error}") from None
-
-    def _add(self, value: bytes) -> list[Event]:
-        if len(self._data) + len(value) > self._limit:
-            raise _too_large(self._limit)
+    def _add_data(self, value: bytes) -> list[Frame]:
+        self._check_size(len(self._data) + len(value))
         if not self._data:
             if value.strip() == b"[DONE]":
-                return [*self._give(), Event("done")]
+                return [*self._frames(), ("done", None)]
             try:
-                return self._give(loads(value))
+                return self._frames(loads(value))
             except ValueError:
                 if not value.strip():
                     return []
         self._data += value + b"\n"
-        self.idle = False
+        self._in_event = True
         return []
 
-    def _is_error(self) -> bool:
-        return self._kind == "error" or self._name == b"error"
+    def _end_event(self) -> list[Frame]:
+        data = bytes(self._data).strip()
+        try:
+            return self._frames(loads(data)) if data else self._frames()
+        except ValueError as error:
+            if data.startswith(b'{"error"'):
+                self._kind = "error"
+            if self._kind == "error" or self._event_name in (b"error", b"ping"):
+                return self._frames(data.decode(errors="replace"))
+            raise Failure.unreadable(f"an event is not valid JSON: {error}") from None
 
-    def _give(self, *values: Any) -> list[Event]:
-        events = [Event("error" if self._is_error() else self._kind, v) for v in values if self._name != b"ping"]
-        self._name, self._kind, self._data, self.idle = b"", "data", bytearray(), True
-        return events
+    def _frames(self, *values: Any) -> list[Frame]:
+        """The current event's frames. The next line begins a new event."""
+        kind = "error" if self._event_name == b"error" else self._kind
+        frames = [] if self._event_name == b"ping" else [(kind, value) for value in values]
+        self._event_name, self._kind, self._data, self._in_event = b"", "data", bytearray(), False
+        return frames
+
+    def _check_size(self, size: int) -> None:
+        if size > self._limit:
+            message = f"The upstream sent an event or reply of more than {self._limit} bytes (limits.reply_bytes)"
+            raise Failure(502, message)

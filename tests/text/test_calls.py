@@ -45,8 +45,8 @@ def recover(text, **options):
     for parts in ([text], text):
         chain = new_chain(**options)
         out = [piece for part in parts for piece in chain.feed(Piece("answer", part))] + chain.flush()
-        functions = [piece.call["function"] for piece in out if piece.call]
-        calls = [(function["name"], json.loads(function["arguments"])) for function in functions]
+        functions = [piece.call for piece in out if piece.call]
+        calls = [(function.name, json.loads(function.arguments)) for function in functions]
         results.append(("".join(piece.text for piece in out if not piece.call), calls))
     assert results[0] == results[1]
     return results[0]
@@ -86,7 +86,7 @@ def test_json_arguments_keep_their_spelling():
     arguments = '{"number": 1.10, "n": 123456789012345678901234567890}'
     chain = new_chain()
     chain.feed(Piece("answer", f'<tool_call>{{"name": "f", "arguments": {arguments}}}</tool_call>'))
-    assert chain.flush()[0].call["function"]["arguments"] == arguments
+    assert chain.flush()[0].call.arguments == arguments
 
 
 def test_json_slips_are_read():

@@ -4,9 +4,9 @@ import pytest
 
 from proxy.config.schema import DEFAULT_TAGS
 from proxy.text.chain import Chain, TextRules
-from proxy.text.pieces import Piece
+from proxy.text.pieces import Call, Piece
 
-CALL = Piece("call", "", {"function": {"name": "read"}})
+CALL = Piece("call", "", Call("read"))
 
 
 def split(text):

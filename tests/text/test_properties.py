@@ -1,4 +1,5 @@
 import sys
+import tracemalloc
 from itertools import groupby
 
 import pytest
@@ -84,6 +85,26 @@ def steps(work):
     return count
 
 
+def bytes_allocated(parts, **rules):
+    """The sum of how far memory rose for each part. It sees copying that takes only one line."""
+    total = 0
+
+    def metered():
+        nonlocal total
+        for part in parts:
+            tracemalloc.reset_peak()
+            before = tracemalloc.get_traced_memory()[0]
+            yield part
+            total += tracemalloc.get_traced_memory()[1] - before
+
+    tracemalloc.start()
+    try:
+        labelled(metered(), **rules)
+    finally:
+        tracemalloc.stop()
+    return total
+
+
 @pytest.mark.parametrize("size", [3, 10**7])
 @pytest.mark.parametrize(
     ("lead", "repeated"),
@@ -99,9 +120,11 @@ def steps(work):
     ],
 )
 def test_the_work_is_linear_in_the_text(lead, repeated, size):
-    def work(count):
+    def parts(count):
         text = lead + repeated * (count // len(repeated))
-        parts = [text[at : at + size] for at in range(0, len(text), size)]
-        return steps(lambda: labelled(parts, stops=["END"], tools=True))
+        return [text[at : at + size] for at in range(0, len(text), size)]
 
-    assert work(40_000) < 12 * work(4_000)
+    rules = {"stops": ["END"], "tools": True}
+    assert steps(lambda: labelled(parts(40_000), **rules)) < 12 * steps(lambda: labelled(parts(4_000), **rules))
+    for more in ({}, {"starts": ["GO"]}):
+        assert bytes_allocated(parts(40_000), **rules, **more) < 15 * bytes_allocated(parts(4_000), **rules, **more)

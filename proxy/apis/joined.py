@@ -1,0 +1,88 @@
+"""Adds a reply's events up, for a writer that sends the reply, or part of it, in one piece."""
+
+from collections import defaultdict
+from typing import Any
+
+from msgspec.structs import replace
+
+from proxy.failure import Failure
+from proxy.jsonio import Json, dumps, keep_latest_keys
+from proxy.text.pieces import Call, Held
+from proxy.wire.delta import NO_EXTRAS, Extras
+from proxy.wire.events import Aside, BlockStart, Event, Finish, Start, Text, Usage
+
+JSON_TYPE = "application/json; charset=utf-8"
+
+
+class JoinedChoice:
+    def __init__(self) -> None:
+        self.reasoning, self.answer = Held(), Held()
+        self.calls_so_far: list[tuple[Call, Held]] = []
+        self.extras = NO_EXTRAS  # the latest value of each field
+        self.token_data: Extras | None = NO_EXTRAS  # None once some of the answer came without any
+        self.finish = Finish(0, "stop", None, NO_EXTRAS)
+
+    @property
+    def calls(self) -> list[Call]:
+        return [replace(call, arguments=arguments.text()) for call, arguments in self.calls_so_far]
+
+
+class JoinedReply:
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._size = 0
+        self.start = Start("", 0, "")
+        self.choices: defaultdict[int, JoinedChoice] = defaultdict(JoinedChoice)
+        self.usage = Usage(None, None, {}, False)
+
+    def add(self, event: Event) -> None:
+        match event:
+            case Start():
+                self.start = event
+            case Usage():
+                self.usage = event
+            case BlockStart(call=Call() as call):
+                self.choices[event.choice].calls_so_far.append((call, Held()))
+                self._count(len(dumps(call)))
+            case Text() | Aside() | Finish():
+                choice = self.choices[event.choice]
+                choice.extras = _updated(choice.extras, event.extras)
+                if isinstance(event, Text):
+                    self._add_text(choice, event)
+                elif isinstance(event, Finish):
+                    choice.finish = event
+
+    def _add_text(self, choice: JoinedChoice, event: Text) -> None:
+        if event.kind == "call":
+            held = choice.calls_so_far[-1][1]
+        else:
+            held = choice.reasoning if event.kind == "reasoning" else choice.answer
+        size_before = held.size
+        held.add(event.kind, event.text)
+        self._count(held.size - size_before)
+        if (so_far := choice.token_data) and (more := event.token_data):
+            choice.token_data = Extras(_appended(so_far.event, more.event), _appended(so_far.choice, more.choice), {})
+            self._count(len(dumps(more)))
+        elif event.kind == "answer":
+            choice.token_data = None
+
+    def _count(self, size: int) -> None:
+        self._size += size
+        if self._size > self._limit:
+            raise Failure.reply_too_large(self._limit)
+
+
+def _updated(old: Extras, new: Extras) -> Extras:
+    event: Json = old.event | new.event
+    event.pop("prompt_progress", None)
+    return Extras(*map(keep_latest_keys, (event, old.choice | new.choice, old.message | new.message)))
+
+
+def _appended(total: Any, more: Any) -> Any:
+    """Logprobs, token after token."""
+    if isinstance(total, dict) and isinstance(more, dict):
+        return total | {key: _appended(total.get(key), value) for key, value in more.items()}
+    if isinstance(total, list) and isinstance(more, list):
+        total.extend(more)
+        return total
+    return more

@@ -1,0 +1,133 @@
+"""Ollama's /api/chat request, as a chat completion request."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from proxy.failure import Failure
+from proxy.jsonio import Json, dumps
+from proxy.wire.body import Body
+
+_SAMPLING_OPTIONS = (
+    *("temperature", "top_k", "top_p", "min_p", "typical_p", "seed", "stop", "repeat_last_n", "repeat_penalty"),
+    *("presence_penalty", "frequency_penalty", "mirostat", "mirostat_tau", "mirostat_eta"),
+)
+_IMAGE_TYPES = {"/9j/": "jpeg", "R0lG": "gif", "UklG": "webp"}  # by how their base64 begins
+
+
+class _Function(Struct):
+    name: str
+    arguments: Any = None
+
+
+class _Call(Struct):
+    function: _Function
+    id: str | None = None
+
+
+class _Message(Struct):
+    role: str
+    content: str | None = None
+    thinking: str | None = None
+    images: list[str] | None = None
+    tool_calls: list[_Call] | None = None
+    tool_call_id: str | None = None
+    tool_name: str | None = None
+
+
+class _Request(Struct):
+    messages: list[_Message] | None = None
+    tools: list[Json] | None = None
+    stream: bool | None = None
+    options: Json | None = None
+    think: bool | Literal["low", "medium", "high", "max"] | None = None
+    format: Literal["", "json"] | Json | None = None
+    start_strings: Any = None  # this and the next are the proxy's own, and are checked with the rules
+    reasoning_format: Any = None
+
+
+def required_model(name: Any) -> str:
+    if not (name and isinstance(name, str)):
+        raise Failure.bad_field("model", "is required; /api/tags lists the models")
+    return name
+
+
+def chat_request(body: Body) -> Json:
+    model, request = required_model(body.model), body.read_as(_Request)
+    chat: Json = {"model": model, "messages": _messages(request.messages or []), "stream": request.stream is not False}
+    if chat["stream"]:
+        chat["stream_options"] = {"include_usage": True}
+    if request.tools:
+        chat["tools"] = [{"type": "function"} | tool for tool in request.tools]
+    own_rules = {"start_strings": request.start_strings, "reasoning_format": request.reasoning_format}
+    chat |= {key: value for key, value in own_rules.items() if value is not None}
+    return chat | _sampling(request.options or {}) | _thinking(request.think) | _format(request.format)
+
+
+def _sampling(options: Json) -> Json:
+    fields = {key: options[key] for key in _SAMPLING_OPTIONS if options.get(key) is not None}
+    most_tokens = options.get("num_predict")
+    if not isinstance(most_tokens, int | None):
+        raise Failure.bad_field("options.num_predict", "must be a whole number")
+    return fields | ({"max_tokens": most_tokens} if most_tokens and most_tokens > 0 else {})
+
+
+def _thinking(think: bool | str | None) -> Json:
+    if isinstance(think, str):
+        return {"reasoning_effort": think, "chat_template_kwargs": {"enable_thinking": True, "reasoning_effort": think}}
+    if think is None:
+        return {}
+    return {"chat_template_kwargs": {"enable_thinking": think}} | ({} if think else {"reasoning_format": "drop"})
+
+
+def _format(format_: str | Json | None) -> Json:
+    if isinstance(format_, dict):
+        return {"response_format": {"type": "json_schema", "json_schema": {"name": "reply", "schema": format_}}}
+    return {"response_format": {"type": "json_object"}} if format_ else {}
+
+
+def _messages(messages: list[_Message]) -> list[Json]:
+    translated = []
+    unanswered: list[Json] = []
+    for position, message in enumerate(messages):
+        out: Json = {"role": message.role, "content": _content(message.content or "", message.images or [])}
+        if message.thinking:
+            out["reasoning_content"] = message.thinking
+        if message.tool_calls:
+            out["tool_calls"] = [_call(call, f"call_{position}_{n}") for n, call in enumerate(message.tool_calls)]
+            unanswered = list(out["tool_calls"])
+        if message.role == "tool":
+            out["tool_call_id"] = _take_answered_id(unanswered, message) or f"call_{position}"
+        translated.append(out)
+    return translated
+
+
+def _take_answered_id(unanswered: list[Json], result: _Message) -> str | None:
+    """Ollama's tool results need not name their call: then it is the first of that tool, else the first of all."""
+    if result.tool_call_id:
+        call = next((one for one in unanswered if one["id"] == result.tool_call_id), None)
+    else:
+        of_that_tool = (one for one in unanswered if one["function"]["name"] == result.tool_name)
+        call = next(of_that_tool, unanswered[0] if unanswered else None)
+    if call:
+        unanswered.remove(call)
+    return call["id"] if call else result.tool_call_id
+
+
+def _content(text: str, images: list[str]) -> str | list[Json]:
+    urls = [
+        image if image.startswith("data:") else f"data:image/{_IMAGE_TYPES.get(image[:4], 'png')};base64,{image}"
+        for image in images
+    ]
+    parts: list[Json] = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    return [*parts, {"type": "text", "text": text}] if parts else text
+
+
+def _call(call: _Call, fallback_id: str) -> Json:
+    arguments = call.function.arguments or {}
+    text = arguments if isinstance(arguments, str) else dumps(arguments).decode()
+    return {
+        "id": call.id or fallback_id,
+        "type": "function",
+        "function": {"name": call.function.name, "arguments": text},
+    }

@@ -1,0 +1,144 @@
+"""Writes a reply as OpenAI's server-sent chunks."""
+
+from proxy.apis.openai.errors import error_body
+from proxy.failure import Failure
+from proxy.jsonio import Json, dumps, new_id
+from proxy.text.pieces import Call
+from proxy.wire.delta import NO_EXTRAS, Extras
+from proxy.wire.events import Aside, BlockEnd, BlockStart, Event, Finish, Start, Text, Usage, WriterOptions
+
+
+def data_event(value: Json) -> bytes:
+    return b"data: %b\n\n" % dumps(value)
+
+
+def head_fields(start: Start, kind: str) -> Json:
+    return {"id": start.id, "created": start.created, "model": start.model, "object": kind}
+
+
+def call_entry(call: Call) -> Json:
+    function = {**call.function_extras, "name": call.name, "arguments": call.arguments}
+    return {**call.extras, "id": call.id, "type": call.extras.get("type") or "function", "function": function}
+
+
+class TextStream:
+    """Text completions, and what chat shares with them. The finishes wait for the usage, which the last may carry."""
+
+    content_type = "text/event-stream"
+    _object = "text_completion"
+    _last_line = b"data: [DONE]\n\n"
+
+    def __init__(self, options: WriterOptions) -> None:
+        self._options = options
+        self._head: Json = {}
+        self._finishes: list[Finish] = []
+
+    def write(self, event: Event) -> bytes:
+        if type(event) is Text:
+            return data_event(self._chunk(event.choice, self._text_fields(event), event.extras, event.token_data))
+        match event:
+            case Start():
+                self._head = head_fields(event, self._object)
+            case Aside():
+                return data_event(self._chunk(event.choice, self._aside_fields(event), event.extras))
+            case Finish():
+                self._finishes.append(event)
+            case Usage():
+                return b"".join(map(data_event, self._closing_chunks(event)))
+            case BlockStart() | BlockEnd():
+                return self._at_block_edge(event)
+        return b""
+
+    def ping(self) -> bytes:
+        return b": ping\n\n"
+
+    def end(self, failure: Failure | None) -> bytes:
+        return (data_event(error_body(failure)) if failure else b"") + self._last_line
+
+    def _chunk(self, index: int, fields: Json, extras: Extras, token_data: Extras | None = None) -> Json:
+        choice = {**extras.choice, "index": index, "finish_reason": None, **fields}
+        chunk = {**extras.event, **self._head, "choices": [choice]}
+        if token_data:
+            choice |= token_data.choice
+            chunk |= token_data.event
+        return chunk
+
+    def _closing_chunks(self, usage: Usage) -> list[Json]:
+        chunks = [self._finish_chunk(finish) for finish in self._finishes if self._is_sent(finish)]
+        if usage.tokens and self._usage_goes_alone(usage) and self._finishes[-1].reason != "error":
+            chunks.append({**self._finishes[-1].extras.event, **self._head, "choices": []})
+        if chunks:
+            closing = {key: value for key, value in usage.event_extras.items() if key not in self._head}
+            chunks[-1] |= closing | ({"usage": usage.tokens} if usage.tokens else {})
+        return chunks
+
+    def _finish_chunk(self, finish: Finish) -> Json:
+        return self._chunk(finish.choice, {"text": "", "finish_reason": finish.reason}, finish.extras)
+
+    def _is_sent(self, finish: Finish) -> bool:
+        return finish.reason != "error"  # on the text routes, the error event says it alone
+
+    def _usage_goes_alone(self, usage: Usage) -> bool:
+        return usage.came_alone
+
+    def _text_fields(self, event: Text) -> Json:
+        return {"text": event.text}
+
+    def _aside_fields(self, event: Aside) -> Json:
+        return {"text": ""}
+
+    def _at_block_edge(self, event: BlockStart | BlockEnd) -> bytes:
+        return b""
+
+
+class ChatStream(TextStream):
+    _object = "chat.completion.chunk"
+
+    def __init__(self, options: WriterOptions) -> None:
+        super().__init__(options)
+        self._has_role: set[int] = set()  # these three go by choice
+        self._has_reasoning_id: set[int] = set()
+        self._open_call_index: dict[int, int] = {}
+        self._unsent_call: Call | None = None  # its id and name go out with its first arguments
+
+    def _text_fields(self, event: Text) -> Json:
+        delta: Json
+        if event.kind == "answer":
+            delta = {"content": event.text}
+        elif event.kind == "call":
+            delta = self._call_delta(event.choice, event.text)
+        else:
+            delta = dict.fromkeys(self._options.reasoning_fields, event.text)
+            if self._options.reasoning_id and event.choice not in self._has_reasoning_id:
+                self._has_reasoning_id.add(event.choice)
+                delta["cot_id"] = new_id("cot_")
+        return {"delta": event.extras.message | delta if event.extras.message else delta}
+
+    def _call_delta(self, choice: int, arguments: str) -> Json:
+        entry: Json = {"index": self._open_call_index[choice], "function": {"arguments": arguments}}
+        if self._unsent_call:
+            entry, self._unsent_call = entry | call_entry(self._unsent_call), None
+            entry["function"]["arguments"] = arguments
+        return {"tool_calls": [entry]}
+
+    def _at_block_edge(self, event: BlockStart | BlockEnd) -> bytes:
+        if isinstance(event, BlockStart) and event.call:
+            self._unsent_call, self._open_call_index[event.choice] = event.call, event.call.index
+        elif self._unsent_call:  # it has no arguments
+            return self.write(Text(event.choice, "call", "", NO_EXTRAS))
+        return b""
+
+    def _aside_fields(self, event: Aside) -> Json:
+        """llama-server gives the role with each report of progress too."""
+        gives_role = event.choice not in self._has_role or "prompt_progress" in event.extras.event
+        self._has_role.add(event.choice)
+        return {"delta": ({"role": "assistant", "content": None} if gives_role else {}) | event.extras.message}
+
+    def _finish_chunk(self, finish: Finish) -> Json:
+        return self._chunk(finish.choice, {"delta": {}, "finish_reason": finish.reason}, finish.extras)
+
+    def _is_sent(self, finish: Finish) -> bool:
+        return True
+
+    def _usage_goes_alone(self, usage: Usage) -> bool:
+        return usage.came_alone or self._options.include_usage

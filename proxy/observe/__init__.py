@@ -1,0 +1,1 @@
+"""What became of each request: its record, the log and the metrics."""

@@ -1,0 +1,57 @@
+"""The log, on standard error: readable on a terminal, JSON otherwise. It never gets prompts, replies or keys."""
+
+import logging
+import sys
+import traceback
+from typing import Any
+
+import structlog
+
+from proxy.jsonio import dumps
+
+
+def _json(logger: object, level: str, event: Any) -> str:
+    return dumps(event).decode()
+
+
+def _without_blanks(logger: object, level: str, event: dict[str, object]) -> dict[str, object]:
+    return {key: value for key, value in event.items() if value is not None}
+
+
+class _Stderr:
+    def msg(self, line: str) -> None:
+        try:
+            sys.stderr.write(line + "\n")
+        except (OSError, ValueError):
+            return  # a closed log must not fail requests
+
+    info = warning = error = msg
+
+
+def _logger() -> Any:
+    terminal = bool(sys.stderr and sys.stderr.isatty())
+    # repr_native_str: a control character from a client must not reach the terminal.
+    readable = structlog.dev.ConsoleRenderer(colors=sys.platform != "win32", repr_native_str=True, sort_keys=False)
+    processors: list[Any] = [
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper("%H:%M:%S" if terminal else "iso", utc=not terminal),
+        *([_without_blanks, readable] if terminal else [_json]),
+    ]
+    return structlog.wrap_logger(_Stderr(), processors, structlog.make_filtering_bound_logger(logging.INFO)).bind()
+
+
+log = _logger()
+
+
+def type_and_place(error: BaseException) -> str:
+    """An exception's text is left out, since it may quote a request."""
+    frames = traceback.extract_tb(error.__traceback__)[-3:]
+    return " < ".join([type(error).__name__, *(f"{frame.name}:{frame.lineno}" for frame in reversed(frames))])
+
+
+class LibraryHandler(logging.Handler):
+    """For aiohttp's and asyncio's own records, whose details may quote a request."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info[1] if record.exc_info else None
+        log.warning(str(record.msg).partition("\n")[0], logger=record.name, error=error and type_and_place(error))

@@ -1,0 +1,52 @@
+"""Prometheus metrics. Every label's values come from the config or from a fixed list, never from a request."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from proxy.observe.record import Record
+
+_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"think_proxy_{name}", text, labels, registry=registry)
+
+        def gauge(name: str, text: str, *labels: str) -> Gauge:
+            return Gauge(f"think_proxy_{name}", text, labels, registry=registry)
+
+        def histogram(name: str, text: str) -> Histogram:
+            return Histogram(f"think_proxy_{name}", text, ["upstream"], buckets=_SECONDS, registry=registry)
+
+        self._requests = counter("requests", "Finished requests", "api", "profile", "upstream", "status")
+        self._broken = counter("broken_streams", "Replies that failed after their headers went out", "upstream")
+        self._characters = counter("characters", "Characters of reasoning, answer and discarded text", "kind")
+        self._misses = counter("start_string_misses", "Replies in which no start string matched")
+        self._recovered = counter("recovered_calls", "Tool calls recovered from text")
+        self._first_token = histogram("time_to_first_token_seconds", "From the request to the upstream's first token")
+        self._first_answer = histogram("time_to_first_answer_seconds", "From the request to its answer or tool call")
+        self.failovers = counter("failovers", "Requests that went on from this upstream to the next", "upstream")
+        self.open_streams = gauge("open_streams", "Requests that are being served or are queued")
+        self.queue_depth = gauge("queue_depth", "Requests that wait for a slot", "upstream")
+        self._kinds = {kind: self._characters.labels(kind) for kind in ("reasoning", "answer", "discarded")}
+
+    def count(self, record: Record) -> None:
+        upstream, tally = record.upstream or "", record.tally
+        self._requests.labels(record.api, record.profile or "", upstream, record.status).inc()
+        if record.error and record.status == 200:
+            self._broken.labels(upstream).inc()
+        if not tally.has_token:
+            return
+        for kind, characters in tally.characters.items():
+            if characters and kind in self._kinds:
+                self._kinds[kind].inc(characters)
+        if tally.start_matched is False:
+            self._misses.inc()
+        if tally.recovered_calls:
+            self._recovered.inc(tally.recovered_calls)
+        for histogram, seconds in ((self._first_token, record.first_token), (self._first_answer, record.first_answer)):
+            if seconds is not None:
+                histogram.labels(upstream).observe(seconds)

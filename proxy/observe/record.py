@@ -1,0 +1,61 @@
+"""What the log, the metrics and the inspector are told about one request."""
+
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from proxy.rewrite.tally import Tally
+from proxy.text.pieces import Piece
+
+
+@dataclass(eq=False, slots=True)
+class Record:
+    """It holds no prompt."""
+
+    method: str
+    path: str
+    id: str = field(default_factory=lambda: random.randbytes(6).hex())
+    began: float = field(default_factory=time.monotonic)
+    api: str = "refused"  # until it is admitted
+    model: str = ""
+    profile: str | None = None
+    route: int | None = None
+    upstream: str | None = None
+    status: int | None = None
+    error: str | None = None
+    first_token: float | None = None  # seconds after `began`, like the next two
+    first_answer: float | None = None
+    duration: float | None = None
+    tally: Tally = field(default_factory=Tally)
+    held_text: Callable[[], list[Piece]] = list  # what a filter holds right now
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self.began
+
+    def note_progress(self) -> None:
+        if self.first_token is None and self.tally.has_token:
+            self.first_token = self.elapsed()
+        if self.tally.characters["answer"] or self.tally.has_call:
+            self.first_answer = self.elapsed()
+
+    def summary(self) -> dict[str, object]:
+        def milliseconds(seconds: float | None) -> float | None:
+            return None if seconds is None else round(seconds * 1000, 1)
+
+        return {
+            "id": self.id,
+            "method": self.method,
+            "path": self.path[:200],
+            "model": self.model[:200] or None,
+            "profile": self.profile,
+            "route": self.route,
+            "upstream": self.upstream,
+            "status": self.status,
+            "ttft_ms": milliseconds(self.first_token),
+            "first_answer_ms": milliseconds(self.first_answer),
+            "duration_ms": milliseconds(self.duration),
+            "start_matched": self.tally.start_matched,
+            "finish": self.tally.finish,
+            "error": self.error,
+        }

@@ -1,0 +1,73 @@
+"""Finds the tool call that each fragment belongs to, however the upstream marked it, and numbers the calls from 0."""
+
+from dataclasses import dataclass, field
+
+from proxy.failure import Failure
+from proxy.jsonio import new_id
+from proxy.text.pieces import Call, Held
+
+_MAX_CALLS = 4096
+
+
+@dataclass(slots=True, eq=False)
+class GrowingCall:
+    index: int
+    id: str
+    first_fragment: Call
+    name: str = ""
+    arguments: Held = field(default_factory=Held)  # until its block ends
+    argument_fragments: int = 0  # those that are not blank
+    ends_in_brace: bool = False
+
+    def is_continued_by(self, fragment: Call) -> bool:
+        """For a fragment that has a name. Some servers repeat the name on each, and some send it in parts."""
+        upstream_id = self.first_fragment.id
+        if fragment.id and upstream_id and fragment.id != upstream_id:
+            return False
+        if fragment.name != self.name and self.name:
+            return bool(upstream_id) and not self.argument_fragments  # more of the name
+        first_character = fragment.arguments.lstrip()[:1]
+        if fragment.id and upstream_id:
+            return not (self.ends_in_brace and self.argument_fragments == 1 and first_character == "{")
+        return not (self.ends_in_brace and first_character in ("", "{"))
+
+
+class CallNumbering:
+    def __init__(self) -> None:
+        self.calls: list[GrowingCall] = []
+        self._by_upstream_index: dict[int | str, GrowingCall] = {}
+        self._by_id: dict[str, GrowingCall] = {}
+
+    def assign(self, fragment: Call, *, recovered: bool) -> GrowingCall | None:
+        """None for an empty fragment. A call that was recovered from text continues no other."""
+        index = fragment.index if type(fragment.index) is int else str(fragment.index)
+        call = None if recovered else self._continued_call(fragment, self._by_upstream_index.get(index))
+        if call is None:
+            if not (fragment.name or fragment.arguments or fragment.id):
+                return None
+            call = self._by_upstream_index[index] = self._new_call(fragment)
+        if fragment.name and fragment.name != call.name:
+            call.name += fragment.name
+        if arguments := fragment.arguments.rstrip():
+            call.argument_fragments += 1
+            call.ends_in_brace = arguments[-1] == "}"
+        return call
+
+    def _continued_call(self, fragment: Call, same_index: GrowingCall | None) -> GrowingCall | None:
+        """The call with the fragment's index, else the one with its id, else the latest."""
+        if fragment.name:
+            return same_index if same_index and same_index.is_continued_by(fragment) else None
+        if same_index and fragment.index is not None:
+            return same_index
+        if fragment.id:
+            return self._by_id.get(str(fragment.id)) or same_index
+        return self.calls[-1] if self.calls else None
+
+    def _new_call(self, fragment: Call) -> GrowingCall:
+        if len(self.calls) == _MAX_CALLS:
+            raise Failure.unreadable(f"it has more than {_MAX_CALLS} tool calls")
+        id_is_usable = fragment.id and isinstance(fragment.id, str) and fragment.id not in self._by_id
+        call = GrowingCall(len(self.calls), fragment.id if id_is_usable else new_id("call_"), fragment)
+        self.calls.append(call)
+        self._by_id[call.id] = call
+        return call

@@ -1,0 +1,134 @@
+"""The one reply that a client gets (rules W1 to W4 and W6 in docs/behaviour.md).
+
+It takes deltas from a Reader, has each Choice rewrite its own, and gives the events to the client API's Writer.
+Streamed or whole, on either side, a reply goes this one way. Finishes and usage wait for its end, so that they come
+last even where the upstream sent text or an error after them.
+"""
+
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from proxy.config.schema import Upstream
+from proxy.failure import Failure
+from proxy.jsonio import Json, decoded, dig, new_id
+from proxy.rewrite.choice import Choice
+from proxy.rewrite.plan import Plan
+from proxy.rewrite.tally import Tally
+from proxy.text.pieces import Piece
+from proxy.wire.delta import Delta
+from proxy.wire.dialects import NATIVE
+from proxy.wire.events import Event, Start, Usage, Writer
+
+
+class Reply:
+    """`feed` and `end` raise Failure; `fail` then ends the client's stream. `take_output` gives the bytes so far."""
+
+    def __init__(self, plan: Plan, writer: Writer, tally: Tally) -> None:
+        self._plan = plan
+        self._writer = writer
+        self._tally = tally
+        self._reader = plan.new_reader()
+        self._upstream: Upstream | None = None
+        self._choices: dict[int, Choice] = {}
+        self._ended_choices: set[int] = set()
+        self._output: list[bytes] = []
+        self.started = False
+        self.choices_ended = False  # usage or an error may still come
+        self.over = False
+
+    def read_from(self, upstream: Upstream) -> None:
+        """What is fed from now on is the response to a new request."""
+        self._upstream, self._reader = upstream, self._plan.new_reader()
+
+    def feed(self, data: bytes) -> None:
+        self._rewrite(self._reader.feed(data))
+
+    def end(self, *, body_complete: bool) -> None:
+        """The upstream has no more to send."""
+        self._rewrite(self._reader.end(body_complete=body_complete))
+        if self.over:
+            return
+        if not (self.choices_ended or self._reader.failed_finish or (body_complete and self._choices)):
+            raise Failure(502, "The upstream sent no reply") if body_complete else Failure.broken_off()
+        self._finish()
+
+    def fail(self, failure: Failure) -> None:
+        if not self.over:
+            self._close(failure)
+
+    def take_output(self) -> bytes:
+        output, self._output = self._output, []
+        return b"".join(output)
+
+    def held_text(self) -> list[Piece]:
+        return self._choices[0].chain.waiting() if 0 in self._choices else []
+
+    def _rewrite(self, deltas: Iterable[Delta]) -> None:
+        for delta in deltas:
+            choice = self._choices.get(delta.choice) or self._new_choice(delta.choice, delta.extras.event)
+            for event in choice.feed(delta):
+                self._output.append(self._writer.write(event))
+            if choice.finish or choice.stop_string:
+                self._ended_choices.add(delta.choice)
+                self.choices_ended = len(self._ended_choices) == self._plan.choices
+                if self.choices_ended and not all(one.finish for one in self._choices.values()):
+                    return self._finish_at_stop_string()
+        if self._reader.done:
+            return self._finish()
+        if self._reader.started and not self.started:
+            self._start(self._reader.closing_extras)
+        return None
+
+    def _start(self, first_event: Json) -> None:
+        self.started = True
+        id_, created, model = (decoded(first_event.get(key)) for key in ("id", "created", "model"))
+        name = self._plan.asked_model or model or self._plan.model or "unknown"
+        self._write([Start(str(id_ or new_id("chatcmpl-")), created or int(time.time()), name)])
+
+    def _new_choice(self, index: int, first_event: Json) -> Choice:
+        if not self.started:
+            self._start(self._reader.closing_extras or first_event)
+        opened = self._upstream is not None and self._plan.starts_opened(self._upstream, index)
+        self._choices[index] = Choice(self._plan, index, opened, self._tally)
+        return self._choices[index]
+
+    def _finish_at_stop_string(self) -> None:
+        """The upstream is still generating, so its usage will not be waited for."""
+        if self._plan.dialect is not NATIVE:
+            self._reader.usage = self._reader.usage or _usage_from_timings(decoded(self._reader.timings))
+        self._finish()
+
+    def _finish(self) -> None:
+        if reason := self._reader.failed_finish:
+            raise Failure(502, f"The upstream ended the reply with finish_reason `{reason}`")
+        self._close(None)
+
+    def _close(self, failure: Failure | None) -> None:
+        reader, finishes = self._reader, []
+        if not self._choices:
+            self._new_choice(0, {})
+        for _, choice in sorted(self._choices.items()):
+            events, finish = choice.end(complete=not failure)
+            self._write(events)
+            finishes.append(finish)
+        self.over = True
+        tokens = reader.usage and _with_total(reader.usage)
+        self._write([*finishes, Usage(tokens, decoded(reader.timings), reader.closing_extras, reader.usage_came_alone)])
+        self._output.append(self._writer.end(failure))
+
+    def _write(self, events: Iterable[Event]) -> None:
+        self._output += map(self._writer.write, events)
+
+
+def _with_total(usage: Json) -> Json:
+    counts = [usage.get("prompt_tokens"), usage.get("completion_tokens")]
+    return usage | {"total_tokens": usage.get("total_tokens") or sum(n for n in counts if isinstance(n, int))}
+
+
+def _usage_from_timings(timings: Any) -> Json | None:
+    """llama-server's own counts, as of its latest token."""
+    prompt, cached, predicted = (dig(timings, key) for key in ("prompt_n", "cache_n", "predicted_n"))
+    if not (isinstance(prompt, int) and isinstance(predicted, int)):
+        return None
+    return {"prompt_tokens": prompt + (cached if isinstance(cached, int) else 0), "completion_tokens": predicted}

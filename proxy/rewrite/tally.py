@@ -1,0 +1,41 @@
+"""What happened to one reply's text, for the log, the metrics and the inspector."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from proxy.text.pieces import Held, Kind, Piece
+
+TRANSCRIPT_BYTES = 64 * 1024  # for each side
+
+
+class Transcripts:
+    """For the inspector: how the first choice began, as the upstream sent it and as the client got it."""
+
+    def __init__(self) -> None:
+        self.received, self.sent = Held(), Held()
+
+    def note_received(self, piece: Piece) -> None:
+        _add(self.received, piece.kind, piece.text or _call_text(piece))
+
+    def note_sent(self, piece: Piece) -> None:
+        _add(self.sent, piece.kind, _call_text(piece) or piece.text)
+
+
+def _add(side: Held, kind: Kind, text: str) -> None:
+    side.add(kind, text[: max(0, TRANSCRIPT_BYTES - side.size)])
+
+
+def _call_text(piece: Piece) -> str:
+    return piece.call.name + piece.call.arguments if piece.call else ""
+
+
+@dataclass(slots=True)
+class Tally:
+    has_token: bool = False
+    has_call: bool = False
+    characters: defaultdict[Kind, int] = field(default_factory=lambda: defaultdict(int))
+    recovered_calls: int = 0
+    start_matched: bool | None = None  # None without start strings, or if the reply broke off first
+    unopened_tag: str | None = None
+    finish: str | None = None
+    transcripts: Transcripts | None = None

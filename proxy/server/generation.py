@@ -1,0 +1,149 @@
+"""Carries one generation: sends the planned request, and passes each read of the response through the Reply."""
+
+import asyncio
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict
+
+from proxy.apis.base import Generate
+from proxy.config.schema import Upstream
+from proxy.failure import Failure
+from proxy.rewrite.plan import Plan
+from proxy.rewrite.reply import Reply
+from proxy.server.outlet import NO_BUFFERING, KeepAlive
+from proxy.server.visit import Visit
+from proxy.upstream.headers import ABOUT_THE_BODY, end_to_end
+from proxy.upstream.inflow import Inflow
+from proxy.upstream.pool import Pool
+from proxy.upstream.transport import Transport, refusal
+
+# With X-Conversation-Id, llama-server goes on generating after the client left, and keeps the raw text for replay.
+_NOT_SENT = ABOUT_THE_BODY | {"x-conversation-id"}
+_NOT_RETURNED = ABOUT_THE_BODY | {"content-type", "cache-control", "x-accel-buffering"}
+_WAIT_FOR_USAGE_SECONDS = 3  # after the last finish
+_WAIT_FOR_CLIENT_SECONDS = 2  # to take the error that ends its stream
+
+
+class Generation:
+    def __init__(self, visit: Visit, job: Generate, plan: Plan, transport: Transport) -> None:
+        self._visit = visit
+        self._target = job.target
+        self._plan = plan
+        self._transport = transport
+        self._writer = job.new_writer(plan.writing)
+        self._reply = Reply(plan, self._writer, visit.record.tally)
+        self._upstream_headers: CIMultiDict[str] = CIMultiDict()
+        self._keep_alive: KeepAlive | None = None  # only a stream has one
+        self._now = asyncio.get_running_loop().time
+
+    async def run(self, pool: Pool, upstreams: list[str]) -> web.StreamResponse:
+        visit, timeouts = self._visit, self._visit.config.timeouts
+        visit.record.held_text = self._reply.held_text
+        if self._plan.writing.stream:
+            self._keep_alive = KeepAlive(visit.outlet, self._ping, timeouts.headers, timeouts.keepalive)
+        try:
+            return await pool.serve(visit.trip, visit.record, visit.config, upstreams, self._attempt, takes_slot=True)
+        except Failure as failure:
+            if not self._keep_alive or not (self._reply.started or visit.outlet.response is not None):
+                raise
+            return await self._end_stream_with(failure)
+        finally:
+            visit.record.held_text = list
+            if self._keep_alive:
+                self._keep_alive.stop()
+                self._keep_alive = None
+
+    async def _attempt(self, upstream: Upstream, is_last: bool) -> web.StreamResponse:
+        async with await self._send(upstream) as response:
+            if not 200 <= response.status < 300:
+                raise await refusal(response)
+            self._upstream_headers = end_to_end(response.headers, _NOT_RETURNED)
+            self._reply.read_from(upstream)
+            try:
+                await self._read(Inflow(response))
+            finally:
+                if self._reply.started:
+                    self._visit.trip.commit()
+        # The last bytes are written only now, so that a slow client does not keep the upstream generating.
+        if self._keep_alive:
+            return await self._end_stream()
+        return web.Response(body=self._reply.take_output(), headers=self._response_headers())
+
+    async def _send(self, upstream: Upstream) -> aiohttp.ClientResponse:
+        headers = self._visit.headers_for(upstream, _NOT_SENT)
+        headers["Accept-Encoding"] = "identity"
+        if "Origin" not in headers:  # a page's type stays, since an upstream may refuse a form from another site
+            headers["Content-Type"] = "application/json"
+        body, connect = self._plan.body_for(upstream), self._visit.config.timeouts.connect
+        return await self._transport.send(upstream, "POST", self._target, headers, body, connect=connect)
+
+    async def _read(self, inflow: Inflow) -> None:
+        """`_carry` handles the tokens. This loop is woken only for what has to be awaited."""
+        reply = self._reply
+        while not reply.over:
+            if not await self._deliver(inflow):
+                reply.end(body_complete=inflow.body_complete)
+                self._visit.record.note_progress()
+            elif self._keep_alive and reply.started and not reply.over:
+                await self._begin_stream()
+                self._visit.outlet.write(reply.take_output(), self._now())
+                await self._visit.outlet.drain()
+
+    async def _deliver(self, inflow: Inflow) -> bool:
+        if not self._reply.choices_ended:
+            return await inflow.deliver(self._carry)
+        try:
+            async with asyncio.timeout(min(_WAIT_FOR_USAGE_SECONDS, self._visit.config.timeouts.idle / 2)):
+                return await inflow.deliver(self._carry)
+        except TimeoutError:
+            return False
+
+    def _carry(self, data: bytes) -> bool:
+        """One read, one write. True if the next read may follow at once."""
+        visit, reply = self._visit, self._reply
+        now = visit.trip.last_activity = self._now()
+        reply.feed(data)
+        if visit.record.first_answer is None:
+            visit.record.note_progress()
+        if reply.choices_ended or reply.over:
+            return False
+        if not (self._keep_alive and reply.started):
+            return True
+        return visit.outlet.response is not None and visit.outlet.write(reply.take_output(), now)
+
+    def _response_headers(self) -> CIMultiDict[str]:
+        headers = self._upstream_headers if self._reply.started else CIMultiDict()
+        headers["Content-Type"] = self._writer.content_type
+        headers.setdefault("X-Request-Id", self._visit.record.id)
+        return headers
+
+    async def _begin_stream(self) -> web.StreamResponse:
+        outlet = self._visit.outlet
+        if (response := outlet.response) is None:
+            response = web.StreamResponse(headers=self._response_headers())
+            response.headers.update({"Cache-Control": "no-cache"} | NO_BUFFERING)
+            await outlet.begin(response)
+            if self._keep_alive:
+                self._keep_alive.restart()
+        return response
+
+    async def _ping(self) -> None:
+        await self._begin_stream()
+        self._visit.outlet.write(self._reply.take_output() + self._writer.ping(), self._now())
+
+    async def _end_stream(self) -> web.StreamResponse:
+        response = await self._begin_stream()
+        if self._keep_alive:
+            self._keep_alive.stop()
+        await response.write_eof(self._reply.take_output())
+        return response
+
+    async def _end_stream_with(self, failure: Failure) -> web.StreamResponse:
+        self._visit.record.error = failure.cause
+        self._reply.fail(failure)
+        try:
+            async with asyncio.timeout(_WAIT_FOR_CLIENT_SECONDS):
+                return await self._end_stream()
+        except TimeoutError:
+            raise Failure(504, "The client stopped reading") from None

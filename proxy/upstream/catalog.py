@@ -1,0 +1,207 @@
+"""Which upstream has which model. It never queues, and never waits long for an upstream that is busy."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+from urllib.parse import quote
+
+from proxy.config.routing import Router
+from proxy.config.schema import Config, StatedModel, Upstream
+from proxy.failure import Failure
+from proxy.jsonio import Json, dig, loads
+from proxy.upstream.credentials import OWN_CREDENTIALS, Credentials
+from proxy.upstream.pool import combined
+from proxy.upstream.transport import Transport, read_up_to, refusal
+from proxy.wire.dialects import CHAT_PATH
+from proxy.wire.models import Facts, Model, Offer, facts
+
+PATIENCE = 2.0  # seconds to wait for an upstream's answer
+_FRESH_SECONDS = 5.0  # seconds for which a list is good enough to route by
+
+
+@dataclass
+class Listing:
+    """The last list that an upstream gave, and how the last attempt to get one went."""
+
+    entries: dict[str, Json]
+    failure: Failure | None = None
+    asked: float = float("-inf")
+
+    @property
+    def busy(self) -> bool:
+        return self.failure is not None and self.failure.status == 504
+
+    @property
+    def up(self) -> bool:
+        """It answered, with or without a list; or it did before, and is now too busy to."""
+        return self.failure is None or self.failure.status < 500 or (self.busy and bool(self.entries))
+
+
+class Catalog:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._listings: dict[str, Listing] = {}
+        self._props: dict[tuple[str, str], Any] = {}
+        self._running_requests: dict[tuple[str, ...], asyncio.Task[Listing]] = {}
+
+    def close(self) -> None:
+        for task in self._running_requests.values():
+            task.cancel()
+
+    def refresh(self, upstream: Upstream, credentials: Credentials = OWN_CREDENTIALS) -> "asyncio.Future[Listing]":
+        """Starts asking. Those who ask at the same time, with the same key, share one request."""
+        headers = credentials.headers_for(upstream)
+        key = (upstream.url, *headers.values())
+        if key not in self._running_requests:
+            self._running_requests[key] = asyncio.create_task(self._list(upstream, headers))
+            self._running_requests[key].add_done_callback(lambda _: self._running_requests.pop(key))
+        return asyncio.shield(self._running_requests[key])
+
+    async def listings(self, config: Config, credentials: Credentials = OWN_CREDENTIALS) -> dict[str, Listing]:
+        servers = config.servers
+        return dict(
+            zip(servers, await asyncio.gather(*(self.refresh(u, credentials) for u in servers.values())), strict=True)
+        )
+
+    async def models(self, router: Router, credentials: Credentials = OWN_CREDENTIALS) -> dict[str, Model]:
+        """Those of every upstream that is up, and the aliases. Raises if there are none because of a failure."""
+        listings = await self.listings(router.config, credentials)
+        offers = {
+            name: offered(name, router.config.servers[name], listing) if listing.up or listing.busy else {}
+            for name, listing in listings.items()
+        }
+        names = {name: name for models in offers.values() for name in models} | router.aliases()
+        found = {}
+        for name, real in names.items():
+            routed = router.upstreams(router.route(name, CHAT_PATH))
+            candidates = [offers[upstream][real] for upstream in [*routed, *offers] if real in offers[upstream]]
+            for upstream in routed or list(offers)[:1]:
+                if len(offers[upstream]) == 1:  # llama-server takes any name for its one model
+                    candidates += [model for model in offers[upstream].values() if not model.in_router]
+            if candidates:
+                found[name] = replace(candidates[0], name=name)
+        if not found and (failures := [listing.failure for listing in listings.values() if listing.failure]):
+            raise combined(failures)
+        return found
+
+    async def any_up(self, config: Config) -> bool:
+        for listing in asyncio.as_completed([self.refresh(upstream) for upstream in config.servers.values()]):
+            if (await listing).up:
+                return True
+        return False
+
+    async def known_name(
+        self, router: Router, spellings: list[str], paths: list[str], credentials: Credentials
+    ) -> str | None:
+        """None only if every upstream gave its list, and neither they nor a route knows one of the spellings."""
+        name, config = spellings[0], router.config
+        route = router.route(name, *paths)
+        if self._listers(config.servers, name) or (route is not None and config.routes[route].match.model):
+            return name
+        try:
+            models = await self.models(router, credentials)
+        except Failure:
+            return name
+        failed = [self._known(upstream).failure for upstream in config.servers.values()]
+        is_unsure = any(failed) if config.upstreams else all(failed)  # of the default ports, one is unused
+        return next((one for one in spellings if one in models), name if is_unsure else None)
+
+    async def facts(self, config: Config, models: list[Model], credentials: Credentials) -> list[Facts]:
+        return await asyncio.gather(*(self._facts(config.servers[m.upstream], m, credentials) for m in models))
+
+    async def offer(self, router: Router, credentials: Credentials = OWN_CREDENTIALS) -> Offer:
+        models = list((await self.models(router, credentials)).values())
+        return Offer(await self.facts(router.config, models, credentials), bool(router.config.auth.api_keys))
+
+    async def _facts(self, upstream: Upstream, model: Model, credentials: Credentials) -> Facts:
+        key = (upstream.url, model.served_as)
+        if model.loaded and not self._listings[upstream.url].failure:
+            query = f"?model={quote(model.served_as, safe='', errors='replace')}&autoload=false"
+            try:
+                target = "/props" + (query if model.in_router else "")
+                self._props[key] = await self._get(upstream, target, credentials.headers_for(upstream))
+            except Failure as failure:
+                if failure.status == 503:
+                    raise
+        return facts(model, self._props.get(key))
+
+    async def key_refusal(self, upstream: Upstream) -> Failure | None:
+        """llama-server lists its models for anyone, but wants its key for /props."""
+        try:
+            await self._get(upstream, "/props", OWN_CREDENTIALS.headers_for(upstream))
+        except Failure as failure:
+            return failure if failure.status == 401 else None
+        return None
+
+    async def upstreams_for(self, router: Router, route: int | None, model: str, credentials: Credentials) -> list[str]:
+        """The route's; else those that list the model; else the first."""
+        servers = router.config.servers
+        if routed := router.upstreams(route):
+            return routed
+        if len(servers) == 1 or not router.config.upstreams:
+            return list(servers)
+        if model:
+            stale = [u for u in servers.values() if time.monotonic() - self._known(u).asked > _FRESH_SECONDS]
+            asking = [self.refresh(upstream, credentials) for upstream in stale]
+            if not self._listers(servers, model):
+                await asyncio.gather(*asking)
+        return self._listers(servers, model) or [next(iter(servers))]
+
+    def _listers(self, servers: dict[str, Upstream], model: str) -> list[str]:
+        """One that is down still counts: an error from it is better than another model's answer."""
+        return [name for name, u in servers.items() if model in u.models or u.name_for(model) in self._known(u).entries]
+
+    def _known(self, upstream: Upstream) -> Listing:
+        return self._listings.get(upstream.url) or Listing({})
+
+    async def _list(self, upstream: Upstream, headers: Mapping[str, str]) -> Listing:
+        try:
+            data = dig(await self._get(upstream, "/v1/models", headers), "data")
+            if not isinstance(data, list):
+                raise Failure(404, f"The upstream at {upstream.url} lists no models; check its URL, or state them")
+            listing = Listing({entry["id"]: entry for entry in data if isinstance(dig(entry, "id"), str)})
+        except Failure as failure:
+            listing = Listing(self._known(upstream).entries, failure.with_traceback(None))
+        listing.asked = time.monotonic()
+        self._listings[upstream.url] = listing
+        return listing
+
+    async def _get(self, upstream: Upstream, target: str, headers: Mapping[str, str]) -> Any:
+        try:
+            async with (
+                asyncio.timeout(PATIENCE),
+                await self._transport.send(upstream, "GET", target, headers, connect=PATIENCE * 0.9) as response,
+            ):
+                if response.status != 200:
+                    failure = await refusal(response)
+                    advice = _ADVICE.get(response.status, "Check its URL, or state its models in the config")
+                    message = (
+                        f"{upstream.address(target)} answered {response.status}: {failure.message[:200]}. {advice}"
+                    )
+                    raise Failure(response.status if response.status >= 400 else 502, message, cause=failure.cause)
+                return loads(await read_up_to(response, 2**24))
+        except TimeoutError:
+            message = f"The upstream at {upstream.url} is too busy to list its models. Try again, or state them"
+            raise Failure(504, f"{message} in the config") from None
+        except ValueError:
+            return None
+
+
+_ADVICE = {
+    401: "Set or check its `api_key`",
+    403: "Check its `api_key`",
+    503: "If it is still loading, try again in a moment",
+}
+
+
+def offered(name: str, upstream: Upstream, listing: Listing) -> dict[str, Model]:
+    """The models that the config states for an upstream, then the others that it lists."""
+    stated = {
+        known: Model(known, name, one.name or known, listing.entries.get(one.name or known, {}), one)
+        for known, one in upstream.models.items()
+    }
+    renamed = {model.served_as for model in stated.values()}
+    listed = {n: Model(n, name, n, entry, StatedModel()) for n, entry in listing.entries.items() if n not in renamed}
+    return stated | {known: model for known, model in listed.items() if known not in stated}

@@ -1,0 +1,91 @@
+"""Takes a request to the first upstream that can serve it: slots, queues, failover and rests."""
+
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from proxy.config.schema import Config, Upstream
+from proxy.failure import Failure
+from proxy.observe.log import log
+from proxy.observe.metrics import Metrics
+from proxy.observe.record import Record
+from proxy.upstream.slots import Slots
+from proxy.upstream.trip import Trip
+
+T = TypeVar("T")
+FAILOVER_STATUSES = (502, 503, 504)
+REST_SECONDS = 5  # for which an upstream that failed is tried after the others
+
+
+class Pool:
+    """Its state goes by URL, so that it outlives a reload."""
+
+    def __init__(self, metrics: Metrics) -> None:
+        self._metrics = metrics
+        self._slots: defaultdict[str, Slots] = defaultdict(Slots)
+        self._rests_until: defaultdict[str, float] = defaultdict(float)
+
+    def configure(self, config: Config) -> None:
+        sizes: dict[str, int | None] = {}
+        for upstream in config.servers.values():
+            sizes[upstream.url] = min(filter(None, [upstream.max_concurrent, sizes.get(upstream.url)]), default=None)
+        for url, size in sizes.items():
+            self._slots[url].resize(size)
+
+    def queued(self, upstream: Upstream) -> int:
+        return len(self._slots[upstream.url].queue)
+
+    async def serve(
+        self,
+        trip: Trip,
+        record: Record,
+        config: Config,
+        names: list[str],
+        attempt: Callable[[Upstream, bool], Awaitable[T]],
+        *,
+        takes_slot: bool,
+    ) -> T:
+        """`attempt` is told whether its upstream is the last one left."""
+        now, idle = time.monotonic(), config.timeouts.idle
+        names = sorted(names, key=lambda name: self._rests_until[config.servers[name].url] > now)
+        failures = []
+        for position, name in enumerate(names, 1):
+            upstream, is_last, was_asked = config.servers[name], position == len(names), False
+            record.upstream, slots = name, self._slots[upstream.url]
+            try:
+                async with trip:
+                    if takes_slot and not await slots.take(upstream.max_queue):
+                        raise _queue_is_full(name, upstream)
+                    was_asked = True
+                    trip.limit_idle_time(
+                        idle, f"The upstream at {upstream.url} was silent for {idle:g} s (timeouts.idle)"
+                    )
+                    return await attempt(upstream, is_last)
+            except Failure as failure:
+                if not trip.may_move_on or failure.status not in FAILOVER_STATUSES:
+                    raise
+                failures.append(failure.with_traceback(None))
+                if was_asked:
+                    self._rests_until[upstream.url] = time.monotonic() + REST_SECONDS
+                if not is_last:
+                    self._metrics.failovers.labels(name).inc()
+                    log.warning("failover", id=record.id, upstream=name, error=failure.cause)
+            finally:
+                if takes_slot and was_asked:
+                    slots.give_back()
+        raise combined(failures)
+
+
+def _queue_is_full(name: str, upstream: Upstream) -> Failure:
+    message = f"The upstream `{name}` is busy, and its queue of {upstream.max_queue} is full. Try again shortly"
+    return Failure(503, message, headers=[("Retry-After", "5")])
+
+
+def combined(failures: list[Failure]) -> Failure:
+    """Every upstream's message, under the status of one that did answer, if any did."""
+    if len(failures) == 1:
+        return failures[0]
+    chief = next((failure for failure in reversed(failures) if failure.status != 502), failures[-1])
+    message, cause = (" | ".join(texts) for texts in zip(*((f.message, f.cause) for f in failures), strict=True))
+    return Failure(chief.status, message, cause=cause, fields=chief.fields, headers=chief.headers)

@@ -1,0 +1,71 @@
+"""One request's way through its upstreams: whether it may still move on to another, and when it has waited too long."""
+
+import asyncio
+from types import TracebackType
+
+from proxy.failure import Failure
+
+_TIMER_SLACK = 0.002  # seconds by which a timer may fire early
+
+
+class Trip:
+    """As a context manager it encloses one attempt, which `abort` or the idle limit ends with a Failure.
+
+    One timer serves the whole attempt, where a read timeout would set one for every token.
+    """
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._deadline: asyncio.Timeout | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._failure: Failure | None = None
+        self._may_move_on = True
+        self.last_activity = 0.0  # the loop's time; whoever moves data sets it
+
+    @property
+    def may_move_on(self) -> bool:
+        return self._may_move_on
+
+    def commit(self) -> None:
+        """Something has happened that cannot be repeated, so no other upstream may be tried."""
+        self._may_move_on = False
+
+    def abort(self, failure: Failure) -> None:
+        self.commit()
+        self._interrupt(failure)
+
+    def limit_idle_time(self, seconds: float, message: str) -> None:
+        self.last_activity = self._loop.time()
+        self._check_idle(seconds, message)
+
+    def lift_idle_limit(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+
+    async def __aenter__(self) -> None:
+        self._deadline = asyncio.timeout(None)
+        await self._deadline.__aenter__()
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        deadline, failure, self._deadline, self._failure = self._deadline, self._failure, None, None
+        self.lift_idle_limit()
+        try:
+            if deadline:
+                await deadline.__aexit__(kind, error, trace)
+        except TimeoutError as expired:
+            raise failure or expired from None
+
+    def _interrupt(self, failure: Failure) -> None:
+        if self._deadline and not self._failure:
+            self._failure = failure
+            self._deadline.reschedule(0)
+
+    def _check_idle(self, seconds: float, message: str) -> None:
+        left = self.last_activity + seconds - self._loop.time()
+        if left > _TIMER_SLACK:
+            self._timer = self._loop.call_later(left, self._check_idle, seconds, message)
+        else:
+            self._interrupt(Failure(504, message))

@@ -1,0 +1,93 @@
+"""The one form in which a rewritten reply reaches every client API.
+
+    Start  (Aside | BlockStart Text... BlockEnd)...  Finish...  Usage
+
+A choice has one open block at a time, so a writer never sees two tool calls, or a call and text, interleaved.
+Every block ends before the first Finish, even in a reply that failed.
+"""
+
+from typing import Any, Literal, Protocol
+
+import msgspec
+
+from proxy.failure import Failure
+from proxy.jsonio import Json
+from proxy.text.pieces import Call
+from proxy.wire.delta import Extras
+
+BlockKind = Literal["reasoning", "answer", "call"]
+
+
+class Start(msgspec.Struct):
+    id: str
+    created: Any  # seconds since 1970, as the upstream gave them
+    model: str  # under the name that the client asked for
+
+
+class Aside(msgspec.Struct):
+    """No text, but worth passing on: a chat choice has begun, the prompt has progressed, or an unknown field came."""
+
+    choice: int
+    extras: Extras
+
+
+class BlockStart(msgspec.Struct):
+    choice: int
+    kind: BlockKind
+    call: Call | None = None  # with its whole name, an id, and an index from 0; its arguments follow as Text
+
+
+class Text(msgspec.Struct, gc=False):
+    choice: int
+    kind: BlockKind
+    text: str
+    extras: Extras
+    token_data: Extras | None = None
+
+
+class BlockEnd(msgspec.Struct):
+    choice: int
+    kind: BlockKind
+
+
+class Finish(msgspec.Struct):
+    choice: int
+    reason: str  # stop, length, tool_calls, content_filter or error
+    stop_string: str | None  # the one at which the proxy ended the choice
+    extras: Extras
+
+
+class Usage(msgspec.Struct):
+    """What the upstream said about the reply as a whole."""
+
+    tokens: Json | None  # OpenAI's `usage`
+    timings: Any  # llama-server's
+    event_extras: Json  # from events that had no choices
+    came_alone: bool  # the usage had an event of its own
+
+
+Event = Start | Aside | BlockStart | Text | BlockEnd | Finish | Usage
+
+
+class WriterOptions(msgspec.Struct, frozen=True):
+    """What the request and the rules say about the client's side of a reply."""
+
+    stream: bool
+    include_usage: bool
+    reasoning_fields: list[str]
+    reasoning_id: bool
+    reply_bytes: int  # the most that a writer may keep
+
+
+class Writer(Protocol):
+    """One for each reply. It sees every event once, and may keep state."""
+
+    content_type: str
+
+    def write(self, event: Event) -> bytes: ...
+
+    def ping(self) -> bytes:
+        """What keeps a quiet stream alive. It may be asked for before Start."""
+
+    def end(self, failure: Failure | None) -> bytes:
+        """Only a stream is ended with a failure; a whole reply that fails becomes an HTTP error."""

@@ -1,0 +1,85 @@
+import asyncio
+
+import pytest
+from aiohttp import web
+
+from proxy.upstream import catalog
+from tests.support import free_port
+
+PROPS = {
+    "default_generation_settings": {"n_ctx": 4096},
+    "modalities": {"vision": True},
+    "chat_template_caps": {"supports_tools": False},
+}
+
+
+async def names(client, path="/api/tags"):
+    listed = await (await client.get(path, raise_for_status=True)).json()
+    return [model.get("model") or model["id"] for model in listed.get("models") or listed["data"]]
+
+
+async def show(client, model):
+    shown = await (await client.post("/api/show", json={"model": model}, raise_for_status=True)).json()
+    info = shown["model_info"]
+    return info[f"{info['general.architecture']}.context_length"], {"tools", "vision"} & {*shown["capabilities"]}
+
+
+@pytest.mark.parametrize("prefix", ["", "/p/copilot", "/p/copilot/"])
+async def test_ollamas_calls(serve, upstream, prefix):
+    upstream.pages["/props"] = PROPS
+    client = await serve()
+    assert await names(client, f"{prefix}/api/tags") == await names(client, f"{prefix}/api/ps") == ["m"]
+    assert (await (await client.get(f"{prefix}/api/version")).json())["version"]
+    assert await show(client, "m") == await show(client, "m:latest") == (4096, {"vision"})
+
+
+async def test_the_config_states_what_a_backend_does_not(serve, upstream):
+    del upstream.pages["/v1/models"]
+    client = await serve(upstreams={"u": {"url": upstream.url, "models": {"q": {"context": 9, "vision": True}}}})
+    assert await names(client) == await names(client, "/v1/models") == ["q"]
+    assert await show(client, "q") == (9, {"tools", "vision"})
+
+
+async def test_lists_merge_upstreams_and_aliases_and_survive_one_being_down(serve, upstream, new_upstream):
+    second = await new_upstream()
+    second.pages["/v1/models"] = {"data": [{"id": "m"}, {"id": "big", "max_model_len": 7}]}
+    upstreams = {"down": f"127.0.0.1:{free_port()}", "a": upstream.url, "b": second.url}
+    alias = {"match": {"model": "smart"}, "request": {"set": {"model": "big"}}}
+    client = await serve(upstreams=upstreams, routes=[alias])
+    assert await names(client) == await names(client, "/v1/models") == ["m", "big", "smart"]
+    assert await show(client, "smart") == (7, {"tools"})
+    assert (await client.get("/_proxy/ready")).status == 200
+
+
+async def test_a_busy_upstream_is_answered_for_from_memory(serve, upstream, monkeypatch):
+    async def busy(request):
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(catalog, "PATIENCE", 0.3)
+    upstream.pages["/props"] = PROPS
+    client = await serve()
+    before = await show(client, "m")
+    upstream.pages = dict.fromkeys(upstream.pages, busy)
+    assert await names(client) == ["m"] and await show(client, "m") == before
+    assert (await client.get("/_proxy/ready")).status == 200
+
+
+async def test_errors_have_ollamas_shape_and_say_what_to_do(serve, upstream):
+    async def error(method, path, **options):
+        response = await client.request(method, path, **options)
+        return f"{response.status} " + (await response.json())["error"]
+
+    async def loading(request):
+        return web.json_response({"error": {"message": "Loading model"}}, status=503)
+
+    client = await serve()
+    for path in ("/api/show", "/api/chat"):
+        assert (await error("POST", path, json={"model": "x"})).startswith("404 model 'x' not found. Use one of")
+        assert (await error("POST", path, json={})).startswith("400 `model` is required")
+    assert (await error("POST", "/api/pull", json={})).startswith("501 think-proxy does not manage models")
+    upstream.pages["/v1/models"] = loading
+    message = await error("GET", "/api/tags")
+    assert message.startswith("503") and "Loading model" in message and "try again" in message
+    assert [(await client.get(f"/_proxy/{page}")).status for page in ("health", "ready")] == [200, 503]
+    await upstream.stop()
+    assert (await error("GET", "/api/tags")).startswith(f"502 Cannot reach the upstream at {upstream.url}")

@@ -1,0 +1,86 @@
+"""Upstream bytes in, client bytes out, with no sockets."""
+
+import json
+
+from hypothesis import strategies as st
+
+from proxy.apis import registry
+from proxy.config.routing import Router
+from proxy.failure import Failure
+from proxy.rewrite.plan import make_plan
+from proxy.rewrite.reply import Reply
+from proxy.rewrite.tally import Tally
+from proxy.wire.body import Body
+from tests.strategies import markers
+from tests.support import CHAT, HI, READ_TOOL, config_of, read
+
+
+class Host:
+    """All that an API needs of the server in order to translate a request."""
+
+    query = ""
+
+    def __init__(self, path, request):
+        self.path, self.request = path, request
+
+    async def body(self):
+        return Body(json.dumps(self.request).encode())
+
+    async def known_name(self, spellings, upstream_path):
+        return spellings[0]
+
+
+def translated(path, request):
+    try:
+        registry.find(path)[1].answer(Host(path, request)).send(None)
+    except StopIteration as finished:
+        return finished.value
+
+
+def rewrite(parts, path=CHAT, body_complete=True, rules=None, limits=None, tally=None, writer=None, **request):
+    config = config_of({"defaults": rules or {}, "limits": limits or {}, "upstreams": {"u": "http://u"}})
+    job = translated(path, HI | {"stream": True} | request)
+    plan = make_plan(job.dialect, job.body, Router(config).rules(None, None), config.limits)
+    reply = Reply(plan, writer or job.new_writer(plan.writing), tally or Tally())
+    reply.read_from(config.upstreams["u"])
+    try:
+        for part in parts:
+            if not reply.over:
+                reply.feed(part)
+        if not reply.over:
+            reply.end(body_complete=body_complete)
+    except Failure as failure:
+        if not (reply.started and plan.writing.stream):
+            raise
+        reply.fail(failure)
+    return reply.take_output()
+
+
+def chat(parts, **options):
+    """Fed as written and byte by byte."""
+    data = b"".join(parts)
+    got, bytewise = (read(rewrite(feed, **options)) for feed in (parts, [data[n : n + 1] for n in range(len(data))]))
+    assert essence(got) == essence(bytewise)
+    return got
+
+
+def essence(got):
+    return got.reasoning, got.content, got.calls, got.finish, got.error
+
+
+def whole(message, finish="stop", **top):
+    return json.dumps({"choices": [{"message": message, "finish_reason": finish}], **top}).encode()
+
+
+requests = st.fixed_dictionaries(
+    {
+        "start_strings": markers,
+        "stop": markers,
+        "reasoning_format": st.sampled_from(["auto", "none", "drop", "deepseek-legacy"]),
+        "tools": st.sampled_from([[], [READ_TOOL]]),
+        "rules": st.fixed_dictionaries(
+            {"think": st.sampled_from([False, {}, {"opened": True}])}
+            | dict.fromkeys(["promote_reasoning", "reasoning_id"], st.booleans())
+        ),
+    }
+)

@@ -1,0 +1,125 @@
+import asyncio
+
+import pytest
+from aiohttp import web
+
+from proxy.upstream import pool
+from proxy.upstream.slots import Slots
+from tests.support import CHAT, DONE, HI, STREAM, chat, chunk, config_of, event, free_port, metric, stream, until
+
+
+async def queued(client, count):
+    async with asyncio.timeout(20):
+        while await metric(client, 'queue_depth{upstream="u"}') != count:
+            await asyncio.sleep(0.01)
+
+
+async def test_the_queue_is_fair_and_bounded_and_a_departing_client_leaves_it(serve, upstream):
+    free = asyncio.Event()
+    upstream.script = [free, *stream("a")]
+    client = await serve(upstreams={"u": {"url": upstream.url, "max_concurrent": 1, "max_queue": 3}})
+    tasks = []
+    for number in range(4):
+        tasks.append(asyncio.create_task(chat(client, STREAM | {"user": number})))
+        await until(lambda: upstream.open)
+        await queued(client, number)
+    full = await chat(client)
+    assert full.status == 503 and int(full.headers["Retry-After"]) > 0
+    tasks.pop(2).cancel()
+    await queued(client, 2)
+    assert (await client.get("/api/tags")).status == 200  # discovery takes no slot
+    free.set()
+    assert [got.content for got in await asyncio.gather(*tasks)] == ["a"] * 3
+    assert [body["user"] for body in upstream.bodies] == [0, 1, 3] and upstream.most_open == 1
+
+
+async def test_slots_outlive_a_reload(serve, upstream):
+    upstream.script = [chunk("a"), asyncio.Event()]
+    one, two = ({"u": {"url": upstream.url, "max_concurrent": count}} for count in (1, 2))
+    client = await serve(upstreams=one)
+    tasks = [asyncio.create_task(chat(client)) for _ in range(3)]
+    await queued(client, 2)
+    client.proxy.configure(config_of({"upstreams": two}))
+    await until(lambda: upstream.open == 2)
+    await queued(client, 1)
+    for task in tasks:
+        task.cancel()
+
+
+async def test_a_turn_that_comes_as_the_client_leaves_is_passed_on():
+    slots = Slots()
+    slots.resize(1)
+    await slots.take(9)
+    leaving, staying = (asyncio.create_task(slots.take(9)) for _ in range(2))
+    await asyncio.sleep(0)
+    slots.give_back()
+    leaving.cancel()
+    assert await asyncio.wait_for(staying, 20)
+
+
+@pytest.fixture
+async def pair(serve, upstream, new_upstream):
+    second = await new_upstream()
+    second.script = stream("second")
+    upstreams = {"a": f"{upstream.url}/api/v1", "b": {"url": second.url, "api_key": "B", "models": {"m": "m-on-b"}}}
+    return await serve(upstreams=upstreams, routes=[{"upstream": ["a", "b"]}], timeouts={"idle": 1}), second
+
+
+@pytest.mark.parametrize(
+    "failing",
+    [
+        *(lambda body, status=status: web.Response(status=status) for status in (502, 503, 504)),
+        [event({"error": {"message": "busy", "status_code": 503}})],
+        [b": ping\n\n", "cut"],
+        [asyncio.Event()],
+    ],
+)
+async def test_failover_and_rest(pair, upstream, failing):
+    client, second = pair
+    upstream.script = failing
+    for _ in range(2):
+        got = await chat(client)
+        assert (got.content, got.events[0]["model"]) == ("second", "m")
+    assert [request.target for request in upstream.requests] == ["/api/v1/chat/completions"]
+    assert (second.bodies[0]["model"], second.requests[0].headers["Authorization"]) == ("m-on-b", "Bearer B")
+    assert await metric(client, 'failovers_total{upstream="a"}') == 1
+
+
+async def test_an_upstream_is_tried_again_after_its_rest(pair, upstream, monkeypatch):
+    monkeypatch.setattr(pool, "REST_SECONDS", 0)
+    upstream.script = web.Response(status=503)
+    assert (await chat(pair[0])).content == "second"
+    upstream.script = stream("first")
+    assert (await chat(pair[0])).content == "first"
+
+
+@pytest.mark.parametrize(
+    ("script", "status"),
+    [(web.Response(status=400), 400), (web.Response(status=500), 500), ([chunk("a"), 0.05, "cut"], 200)],
+)
+async def test_no_failover_for_other_errors_or_after_the_start(pair, upstream, script, status):
+    upstream.script = script
+    got = await chat(pair[0])
+    assert got.status == status and got.error and not pair[1].requests
+
+
+async def test_relayed_requests_fail_over_too(pair, upstream):
+    await upstream.stop()
+    pair[1].script = [DONE]
+    assert await (await pair[0].post("/v1/messages", json=HI)).read() == DONE
+
+
+async def test_when_all_fail_each_is_named(serve):
+    urls = {name: f"http://127.0.0.1:{free_port()}" for name in "ab"}
+    got = await chat(await serve(upstreams=urls, routes=[{"upstream": ["a", "b"]}]))
+    assert got.status == 502 and all(url in got.error for url in urls.values())
+
+
+async def test_with_no_route_a_model_goes_to_the_upstream_that_lists_it(serve, upstream, new_upstream):
+    second = await new_upstream()
+    second.pages["/v1/models"], second.script = {"data": [{"id": "other"}]}, stream("second")
+    client = await serve(upstreams={"a": upstream.url, "b": second.url})
+    answers = [(await chat(client, STREAM | {"model": model})).content for model in ("other", "m", "unknown")]
+    assert answers == ["second", "Hi", "Hi"]
+    await second.stop()
+    assert (await client.post(CHAT, json=HI | {"model": "other"})).status == 502  # not another model's answer

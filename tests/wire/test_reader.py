@@ -1,0 +1,165 @@
+"""What upstreams send, in every shape, as a client then sees it."""
+
+from unittest import mock
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from proxy.failure import Failure
+from proxy.rewrite.tally import Tally
+from proxy.wire import dialects, sse
+from tests.rewriting import chat, essence, requests, rewrite
+from tests.strategies import CALLS, PLAIN, TAGS, cut
+from tests.support import DONE, READ_TOOL, call, chunk, event, events_of, read, stream
+
+
+@pytest.mark.parametrize(
+    "wire",
+    [
+        b'data:{"choices":[{"delta":{"content":"a\tb"}}]}\n\ndata:[DONE]',
+        b'\xef\xbb\xbfdata: {"choices":[{"delta":{"content":"a\\tb"}}]}\r\r: hello\r\r',
+        b'id: 1\r\nevent: message\r\ndata: {"choices":\r\n:\r\ndata: [{"delta":{"content":"a\\tb"}}]}\r\n\r\n',
+        b'data: {"choices":[{"delta":{"content":"a"}}]}\ndata: {"choices":[{"delta":{"content":"\\tb"}}]}\n',
+        b'event: ping\ndata: on\n\ndata:\n\ndata: {"choices":[{"index":7,"delta":{"content":"a\\tb"}}],"error":null}',
+        b'{\n  "choices": [\n\n    {"message": {"content": "a\\tb", "tool_calls": []}}\n  ]\n}\n',
+        chunk("a", "stop") + chunk("\tb", "UNKNOWN") + chunk({}) + chunk({}, "stop") + DONE,
+        event({"choices": [{"delta": {"content": "a\tb"}, "message": {"content": "a\tb"}}]}) + DONE + chunk("late"),
+    ],
+)
+@pytest.mark.parametrize("streamed", [True, False])
+def test_odd_streams_are_repaired(wire, streamed):
+    assert essence(chat([wire], stream=streamed)) == ("", "a\tb", [], "stop", None)
+
+
+@pytest.mark.parametrize(
+    ("wire", "status"),
+    [
+        (event({"error": {"message": "no room", "code": 400}}), 400),
+        (b": ping\n\n" + event({"error": {"message": "no room", "status_code": 503, "code": "full"}}), 503),
+        (b'{"error": "no room", "code": 429}', 429),
+        (b'{\n"error": "no room"\n}', 502),
+        (b'{"detail": "no room"}', 502),
+        (event({"detail": "no room", "code": 500}) + DONE, 500),
+        (b'data: {"message": "no room"}\nevent: error\n\n', 502),
+        (event({"choices": [{"error": {"message": "no room", "code": 402}, "finish_reason": "error"}]}), 402),
+        (b"error: no room\n\n", 502),
+        (b'event: error\ndata: {"message": "no room", "code": 200}\n\n', 502),
+        (chunk({}, "error") + event({"error": {"message": "no room"}}) + DONE, 502),
+    ],
+)
+def test_an_error_has_its_status_before_the_start_and_ends_the_stream_after_it(wire, status):
+    with pytest.raises(Failure, match="no room") as raised:
+        rewrite([wire])
+    assert raised.value.status == status and "no room" not in raised.value.cause
+    assert essence(chat([chunk("a"), wire])) == ("", "a", [], "error", "no room")
+
+
+@pytest.mark.parametrize(
+    "wire",
+    [
+        b"data: {broken\n\n",
+        b"data: [1]\n\n",
+        b"<html>Bad Gateway</html>\n",
+        b'data: {"choices":[{"delta":{"content":"\xff"}}]}\n\n',
+        b"data: " + b"[" * 20_000 + b"\n\n",
+        event({"choices": "x"}),
+        chunk({"content": 5}),
+        chunk({"tool_calls": [{"function": "x"}]}),
+        chunk({}, "cancel"),
+    ],
+    ids=lambda wire: wire[:40],
+)
+def test_what_cannot_be_read_ends_the_reply_with_an_error(wire):
+    got = chat([chunk("a"), wire, DONE])
+    assert (got.content, got.finish) == ("a", "error") and got.error
+
+
+def test_a_cut_stream_never_looks_finished():
+    assert chat([chunk("a")], body_complete=False).finish == "error"
+    assert "broke off" in chat([chunk("a"), chunk("b")[:30]], body_complete=False).error
+    assert chat([chunk("a", "null")], body_complete=False).finish == "error"
+    assert chat([b'{"choices":[{"delta":{"content":"a"},"message":{"content":"a"}}]}\n'], body_complete=False).error
+    assert "no room" in chat([chunk("a"), b'{"error":"no room"}' + DONE]).error
+    assert chat([chunk("a")], body_complete=True).finish == "stop"
+    assert chat([chunk("a", "length"), b"data: {"], body_complete=False).finish == "length"
+    assert chat([chunk("a"), chunk("b", "stop")], body_complete=False, n=1).content == "ab"
+    with pytest.raises(Failure, match="no reply"):
+        rewrite([b": ping\n\n"])
+
+
+@pytest.mark.parametrize("endless", [b"x" * 100, b"data: x\n" * 20])
+def test_an_event_past_the_limit_is_an_error(endless):
+    assert "reply_bytes" in chat([chunk("a"), b"data: {", *[endless] * 30], limits={"reply_bytes": 1000}).error
+
+
+SHAPES = [
+    *(b'data: {"choices":[{"delta":{"content":"%%b"}}],"created":100000000%d}\n\n' % second for second in (1, 2)),
+    b'data: {"choices":[{"delta":{"content":"%b"}}],"x":{"created":1000000003}}\n\n',
+    b'data: {"choices":[{"index":0,"delta":{"content":"%b"}}],"id":"1"}\n\n',
+    b'data: {"choices":[{"index":0,"delta":{"content":"%b"}}],"id":"1","x":2}\n',
+    b'data: {"choices":[{"delta":{"reasoning_content":"%b"}}]}\r\n\r\n',
+    b'data: {"choices":[{"delta":{"reasoning_content":"r","content":"%b"}}]}\n\n',
+    b'data: {"x":{"content":"%b"},"choices":[{"delta":{"content":"c"}}]}\n\n',
+    b'data: {"choices":[{"delta":{"content":"%b"},"finish_reason":"length"}]}\n\n',
+    b'data: {"choices":[{"delta":{"content":"%b"}}],"usage":{"prompt_tokens":1}}\n\n',
+    b'event: ping\ndata: {"choices":[{"index":0,"delta":{"content":"%b"}}],"id":"1"}\n\n',
+    b'data: {"choices":[{"delta":{"tool_calls":[{"index":0,"function":{"arguments":"%b"}}]}}]}\n\n',
+    b'data: {"choices":[{"index":"0","logprobs":null,"delta":{"content":"%b"}}],"timings":{"a":1.5}}\n\n',
+]
+SPELLINGS = [
+    *(b"a", b"b ", b"<think>", b"</think>", b"<", b"GO", b"END", b"\\n", b"\\u00e9", "é".encode(), b'\\"', b"\\\\"),
+    *(b"", b"\t", b"\\ud83d", b"\\ude00", b'a","reasoning":"b', b'a",\n"b', b'","', b"\\", b"\xff"),
+]
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(SHAPES), st.lists(st.sampled_from(SPELLINGS), max_size=6))), requests, st.data()
+)
+def test_the_typed_decode_equals_the_tolerant_one(runs, request, data):
+    events = [chunk({}), *(shape % text for shape, texts in runs for text in texts), DONE]
+    assert_typed_equals_tolerant(events, request)
+    assert_typed_equals_tolerant(cut(data, b"".join(events)), request)
+
+
+@given(st.lists(st.sampled_from([*TAGS, *CALLS, *PLAIN, *PLAIN, "</", "think", ">", "E", "ND"]), max_size=20), requests)
+def test_token_by_token_the_typed_decode_equals_the_tolerant_one(tokens, request):
+    for lead in ([], ["<think>"], ["GO"]):
+        assert_typed_equals_tolerant(stream(*lead, "x", "y", *tokens), request)
+
+
+@pytest.mark.parametrize("tokens", [["</", "think", ">"], ["E", "E", "ND"], ["<", "<", "tool_call>read</tool_call>"]])
+def test_half_a_marker_is_waited_out(tokens):
+    assert_typed_equals_tolerant(stream("x", "y", *tokens), {"stop": "END", "tools": [READ_TOOL]})
+
+
+def assert_typed_equals_tolerant(parts, request):
+    def outcome():
+        got = read(rewrite(parts, tally=(tally := Tally()), **request))
+        return essence(got), got.usage, tally.unopened_tag, tally.characters["reasoning"], tally.characters["answer"]
+
+    typed = outcome()
+    with without_typed_decode():
+        assert outcome() == typed
+
+
+def without_typed_decode():
+    return mock.patch.object(sse, "top_level_fields", side_effect=msgspec.DecodeError)
+
+
+def test_many_small_events_before_a_large_one():
+    assert read(rewrite([b": a\n\n" * 5000 + chunk("x" * 50_000) + DONE])).content == "x" * 50_000
+
+
+@pytest.mark.parametrize("more", [{}, {"timings": {"predicted_n": 1}}, {"x_vendor": [1]}, {"usage": None}])
+def test_every_kind_of_token_takes_the_typed_decode_and_keeps_its_event(more):
+    arguments = [{"tool_calls": [{"index": 0, "function": {"arguments": part}}]} for part in ('"a"', ":1", "}")]
+    deltas = [{"reasoning_content": "r"}, *"abc", call(arguments="{"), *arguments]
+    parts = [chunk({}), *(chunk(delta, **more) for delta in deltas), chunk({}, "stop"), DONE]
+    with mock.patch.object(dialects.CHAT, "_take_text", wraps=dialects.CHAT._take_text) as tolerant:
+        typed = events_of(rewrite(parts))
+    assert tolerant.call_count == 2  # the call's name, and the finish
+    assert len(typed) == len(deltas) + 2
+    with without_typed_decode():
+        assert typed == events_of(rewrite(parts))
