@@ -12,7 +12,6 @@ import msgspec
 Json = dict[str, Any]
 
 _decode = msgspec.json.Decoder().decode
-_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _encode = msgspec.json.Encoder().encode
 
 
@@ -27,13 +26,6 @@ def loads(data: bytes | str) -> Any:
         raise ValueError("it is nested too deeply") from None
     except UnicodeError:
         raise ValueError("it is not UTF-8") from None
-
-
-def top_level_fields(data: bytes) -> Json:
-    """An object's fields, with their values left undecoded. It is strict, and raises msgspec's errors."""
-    if not data.isascii():
-        data.decode()  # skipping over a value does not check that it is UTF-8
-    return _decode_fields(data)
 
 
 def is_json_object(text: str) -> bool:

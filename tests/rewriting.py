@@ -15,7 +15,7 @@ from tests.strategies import markers
 from tests.support import CHAT, HI, READ_TOOL, config_of, read
 
 
-class Host:
+class Services:
     """All that an API needs of the server in order to translate a request."""
 
     query = ""
@@ -32,7 +32,7 @@ class Host:
 
 def translated(path, request):
     try:
-        registry.find(path)[1].answer(Host(path, request)).send(None)
+        registry.find(path)[1].answer(Services(path, request)).send(None)
     except StopIteration as finished:
         return finished.value
 

@@ -1,8 +1,8 @@
 """Replies made of the pieces that the filters look for, and ways to cut them."""
 
-from itertools import pairwise
-
 from hypothesis import strategies as st
+
+from tests.support import cut_at
 
 TAGS = ["<think>", "</think>", "<thi", "</th", "nk>", "[THINK]", "[/THINK]"]
 PLAIN = ["a", "b", "ab", " ", "\n", "\r\n", "<", "{", '"', "\\", "é", "🙂", "GO", "END"]
@@ -29,5 +29,4 @@ markers = st.lists(
 
 
 def cut(data, whole):
-    places = sorted(data.draw(st.sets(st.integers(0, len(whole)), max_size=20)) | {0, len(whole)})
-    return [whole[start:end] for start, end in pairwise(places)]
+    return cut_at(whole, data.draw(st.sets(st.integers(0, len(whole)), max_size=20)))

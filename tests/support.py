@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import time
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -53,6 +54,10 @@ async def until(condition, seconds=20):
         while not (result := condition()):
             await asyncio.sleep(0.02)
     return result
+
+
+def cut_at(whole, places):
+    return [whole[start:end] for start, end in pairwise(sorted({0, *places, len(whole)}))]
 
 
 def event(value):

@@ -12,7 +12,7 @@ from proxy.wire.events import Writer, WriterOptions
 from proxy.wire.models import Facts, Model
 
 
-class Host(Protocol):
+class Services(Protocol):
     """The server, as one request sees it. Its methods raise Failure."""
 
     @property
@@ -24,7 +24,7 @@ class Host(Protocol):
 
     @property
     def merges_models(self) -> bool:
-        """False where the one upstream's own list says it all, and comes at once."""
+        """Whether the proxy must list the models itself, because relaying one upstream's list would not do."""
 
     async def body(self, limit: int | None = None) -> Body: ...
 
@@ -37,7 +37,7 @@ class Host(Protocol):
 
 
 @dataclass(slots=True)
-class Generate:
+class GenerationJob:
     """Have an upstream generate, under the rules."""
 
     dialect: Dialect
@@ -46,12 +46,12 @@ class Generate:
     new_writer: Callable[[WriterOptions], Writer]
 
 
-Answer = Generate | Json | None  # a generation, a JSON document, or None to relay the request
+Answer = GenerationJob | Json | None  # a generation, a JSON document, or None to relay the request
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    answer: Callable[[Host], Awaitable[Answer]]
+    answer: Callable[[Services], Awaitable[Answer]]
     method: str | None = None  # a request with another method is relayed
     keyless: bool = False
     label: str | None = None  # for the `api` label of the metrics; a generation has its dialect's name
@@ -65,7 +65,7 @@ class ClientApi:
 
 
 def refusing(status: int, message: str) -> Endpoint:
-    async def refuse(host: Host) -> Answer:
+    async def refuse(services: Services) -> Answer:
         raise Failure(status, message)
 
     return Endpoint(refuse)

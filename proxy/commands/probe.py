@@ -16,7 +16,7 @@ from proxy.text.think import Labeller, Tags
 from proxy.upstream.credentials import OWN_CREDENTIALS
 from proxy.upstream.transport import Transport, read_up_to, refusal
 from proxy.wire.body import Body
-from proxy.wire.delta import Delta
+from proxy.wire.delta import Delta, Token
 from proxy.wire.dialects import CHAT, CHAT_PATH
 
 Finding = Literal["split", "inline", "opened", "none", "unclear"]
@@ -29,8 +29,10 @@ class _Observer:
         self.tokens = 0
         self.finding: Finding | None = None
 
-    def see(self, delta: Delta) -> None:
+    def see(self, delta: Token | Delta) -> None:
         self.tokens += 1
+        if isinstance(delta, Token):
+            delta = Delta(delta.choice, [delta.piece], delta.extras)
         labels = {out.kind for piece in delta.pieces for out in self._labeller.feed(piece)}
         signs: list[tuple[object, Finding]] = [
             (any(piece.kind == "reasoning" for piece in delta.pieces), "split"),

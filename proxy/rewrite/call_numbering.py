@@ -1,10 +1,11 @@
 """Finds the tool call that each fragment belongs to, however the upstream marked it, and numbers the calls from 0."""
 
 from dataclasses import dataclass, field
+from io import StringIO
 
 from proxy.failure import Failure
 from proxy.jsonio import new_id
-from proxy.text.pieces import Call, Held
+from proxy.text.pieces import Call
 
 _MAX_CALLS = 4096
 
@@ -15,7 +16,8 @@ class GrowingCall:
     id: str
     first_fragment: Call
     name: str = ""
-    arguments: Held = field(default_factory=Held)  # until its block ends
+    name_is_whole: bool = False  # some servers send it in parts, before the arguments
+    arguments: StringIO = field(default_factory=StringIO)  # until its block ends
     argument_fragments: int = 0  # those that are not blank
     ends_in_brace: bool = False
 
@@ -38,10 +40,15 @@ class CallNumbering:
         self._by_upstream_index: dict[int | str, GrowingCall] = {}
         self._by_id: dict[str, GrowingCall] = {}
 
-    def assign(self, fragment: Call, *, recovered: bool) -> GrowingCall | None:
-        """None for an empty fragment. A call that was recovered from text continues no other."""
+    def assign(self, fragment: Call, recovered: bool, is_urgent: bool) -> GrowingCall | None:
+        """None for an empty fragment. A call that was recovered from text continues no other.
+
+        An urgent fragment came with other fields, which would be lost if it waited for more of the name.
+        """
         index = fragment.index if type(fragment.index) is int else str(fragment.index)
-        call = None if recovered else self._continued_call(fragment, self._by_upstream_index.get(index))
+        call = self._by_upstream_index.get(index)
+        if fragment.name or call is None or fragment.index is None:
+            call = None if recovered else self._continued_call(fragment, call)
         if call is None:
             if not (fragment.name or fragment.arguments or fragment.id):
                 return None
@@ -51,14 +58,14 @@ class CallNumbering:
         if arguments := fragment.arguments.rstrip():
             call.argument_fragments += 1
             call.ends_in_brace = arguments[-1] == "}"
+        if not call.name_is_whole and call.name and (call.argument_fragments or is_urgent):
+            call.name_is_whole = True
         return call
 
     def _continued_call(self, fragment: Call, same_index: GrowingCall | None) -> GrowingCall | None:
-        """The call with the fragment's index, else the one with its id, else the latest."""
+        """Where the index alone does not say: the call with the fragment's id, else the latest."""
         if fragment.name:
             return same_index if same_index and same_index.is_continued_by(fragment) else None
-        if same_index and fragment.index is not None:
-            return same_index
         if fragment.id:
             return self._by_id.get(str(fragment.id)) or same_index
         return self.calls[-1] if self.calls else None

@@ -7,8 +7,8 @@ from proxy.rewrite.call_numbering import CallNumbering
 from proxy.rewrite.plan import Plan
 from proxy.rewrite.tally import Tally
 from proxy.text.chain import Chain
-from proxy.text.pieces import Held, Kind, Piece, piece_if_nonempty
-from proxy.wire.delta import NO_EXTRAS, Delta, Extras
+from proxy.text.pieces import Call, Held, Kind, Piece, piece_if_nonempty
+from proxy.wire.delta import NO_EXTRAS, NOTHING, Delta, Extras
 from proxy.wire.dialects import CHAT
 from proxy.wire.events import Aside, BlockKind, Event, Finish, Text
 from proxy.wire.reader import FAILED_FINISHES
@@ -30,7 +30,8 @@ _DESTINATIONS: dict[str, _Destinations] = {
 
 
 class Choice:
-    def __init__(self, plan: Plan, index: int, opened: bool, tally: Tally) -> None:
+    def __init__(self, plan: Plan, index: int, opened: bool, tally: Tally, events: list[Event]) -> None:
+        self._events = events  # where they are put
         self._plan = plan
         self._index = index
         self._tally = tally
@@ -40,8 +41,8 @@ class Choice:
             self._destinations = _DESTINATIONS["none" if "markup" in self._destinations else "drop"]
         self.chain = Chain(plan.text, opened=opened)
         self._numbering = CallNumbering()
-        self._blocks = Blocks(index, plan.limits.reply_bytes)
-        self._is_announced = plan.dialect is not CHAT  # only a chat choice opens with its role
+        self._blocks = Blocks(index, events, plan.limits.reply_bytes)
+        self._needs_role = plan.dialect is CHAT
         may_promote = plan.rules.promote_reasoning and "markup" not in self._destinations and not plan.text.stops
         self._promotable = Held() if may_promote else None  # the reasoning, until an answer begins
         self._has_recovered_call = False
@@ -49,32 +50,43 @@ class Choice:
         self.finish: str | None = None  # the upstream's; it is passed on only when the reply ends
         self.stop_string: str | None = None  # the one that matched
 
-    def feed(self, delta: Delta) -> list[Event]:
-        # A later `stop` must not overwrite `length` or an error.
-        if delta.finish and (delta.finish in FAILED_FINISHES or self.finish not in _CUT_SHORT):
-            self.finish = delta.finish
+    def feed_piece(self, piece: Piece, extras: Extras, has_other_fields: bool = False) -> None:
         if self.stop_string:
-            return []
-        extras = replace(delta.extras, message={}) if delta.extras.message else delta.extras
-        if delta.finish or not self.finish:
+            return
+        self._tally.has_token = True
+        if not self.finish:
             self._latest_extras = extras
-        for piece in delta.pieces:
-            self._tally.has_token = True
-            self._send(self.chain.feed(piece), extras)
-        if delta.whole and delta.finish and delta.finish not in FAILED_FINISHES:
-            self._send(self.chain.flush(), extras)
-            self._blocks.end(extras)
-        events, self._blocks.events = self._blocks.events, []
-        if delta.token_data:
-            self._attach_token_data(events, delta)
-        if not (self._is_announced and delta.pieces) or delta.extras.message:
-            self._pass_on_other_fields(events, delta)
-        return events
+        if piece.call and not piece.call.name and self._numbering.calls:
+            self._add_call(piece, piece.call, extras, has_other_fields)  # the filters have seen its start
+        else:
+            self._put_in_blocks(self.chain.feed(piece), extras, has_other_fields)
 
-    def end(self, *, complete: bool) -> tuple[list[Event], Finish]:
-        """What was still held, and the finish. `complete` is false when the reply failed."""
-        extras, tally = self._latest_extras, self._tally
-        self._send(self.chain.flush(complete), extras)
+    def feed(self, delta: Delta) -> None:
+        extras, first_new_event = replace(delta.extras, message=NOTHING), len(self._events)
+        is_open = not self.stop_string
+        if is_open and (delta.finish or not self.finish):
+            self._latest_extras = extras
+        is_news = "prompt_progress" in extras.event or any(delta.extras.message.values())
+        goes_alone = self._needs_role or (is_open and is_news and not delta.pieces)
+        if goes_alone:
+            self._events.append(Aside(self._index, delta.extras))
+            self._needs_role = False
+        for piece in delta.pieces:
+            self.feed_piece(piece, extras, bool(delta.token_data or delta.extras.message))
+        if delta.finish:
+            self._note_finish(delta.finish, delta.whole)
+        if texts := [event for event in self._events[first_new_event:] if isinstance(event, Text)]:
+            if not goes_alone:  # a message's unknown fields are sent once
+                texts[0].extras = delta.extras
+            if delta.token_data and self._is_unchanged(texts, delta):
+                texts[-1].token_data = delta.token_data
+
+    def end(self, *, complete: bool) -> Finish:
+        """Gives up what was still held. `complete` is false when the reply failed."""
+        extras, tally = replace(self._latest_extras), self._tally  # a copy, so that this is a Text of its own
+        if self._needs_role:
+            self._events.append(Aside(self._index, extras))
+        self._put_in_blocks(self.chain.flush(complete), extras)
         reason = self.finish if self.finish in _KNOWN_FINISHES and not self.stop_string else "stop"
         if self._numbering.calls and (reason == "stop" or self._has_recovered_call):
             reason = "tool_calls"
@@ -88,22 +100,29 @@ class Choice:
         tally.unopened_tag = tally.unopened_tag or self.chain.labeller.unopened_tag
         if self.chain.gate and tally.start_matched is not False:
             tally.start_matched = self.chain.gate.matched
-        announcement: list[Event] = [] if self._is_announced else [Aside(self._index, extras)]
-        return announcement + self._blocks.events, Finish(self._index, tally.finish, self.stop_string, extras)
+        return Finish(self._index, tally.finish, self.stop_string, extras)
 
-    def _send(self, pieces: list[Piece], extras: Extras) -> None:
-        """Puts what came out of the filters into blocks, and takes account of it."""
+    def _note_finish(self, reason: str, is_whole_reply: bool) -> None:
+        # A later `stop` must not overwrite `length` or an error.
+        if reason in FAILED_FINISHES or self.finish not in _CUT_SHORT:
+            self.finish = reason
+        if is_whole_reply and reason not in FAILED_FINISHES:  # now, so that its logprobs stay with its text
+            self._put_in_blocks(self.chain.flush(), self._latest_extras)
+            self._blocks.end(self._latest_extras)
+
+    def _put_in_blocks(self, pieces: list[Piece], extras: Extras, has_other_fields: bool = False) -> None:
+        """It also takes account of all that came out of the filters."""
         for piece in pieces:
             kind, text = piece.kind, piece.text
-            self._tally.characters[kind] += len(text)
             if piece.call:
                 self._tally.has_call = True
                 if text:
                     self._tally.recovered_calls += 1
                     self._has_recovered_call = True
-                if call := self._numbering.assign(piece.call, recovered=bool(text)):
-                    self._blocks.add_arguments(call, piece.call.arguments, extras)
-            elif text:
+                self._add_call(piece, piece.call, extras, has_other_fields)
+                continue
+            self._tally.characters[kind] += len(text)
+            if text:
                 for block in self._destinations.get(kind, ()):
                     self._blocks.add_text(block, text, extras)
             if self._promotable:
@@ -113,23 +132,19 @@ class Choice:
                     self._promotable = None
             if self._transcripts:
                 self._transcripts.note_received(piece)
-                if piece.call or kind in self._destinations:
+                if kind in self._destinations:
                     self._transcripts.note_sent(piece)
         if self.chain.cutter:
             self.stop_string = self.chain.cutter.match
 
-    def _attach_token_data(self, events: list[Event], delta: Delta) -> None:
-        """Logprobs go out only with the very text that they came with (rule W6)."""
-        texts = [event for event in events if isinstance(event, Text)]
-        sent = "".join([event.text for event in texts if event.kind != "call"])
-        if texts and sent == "".join([piece.text for piece in delta.pieces]) and not self.chain.holds_latest_text:
-            texts[-1].token_data = delta.token_data
+    def _add_call(self, piece: Piece, fragment: Call, extras: Extras, has_other_fields: bool) -> None:
+        if call := self._numbering.assign(fragment, piece.text != "", has_other_fields):
+            self._blocks.add_fragment(call, fragment, extras)
+        if self._transcripts:
+            self._transcripts.note_received(piece)
+            self._transcripts.note_sent(piece)
 
-    def _pass_on_other_fields(self, events: list[Event], delta: Delta) -> None:
-        """A message's unknown fields are sent once: with the first event that the delta gave, or else alone."""
-        has_news = "prompt_progress" in delta.extras.event or any(delta.extras.message.values())
-        if not self._is_announced or (has_news and not delta.pieces):
-            events.insert(0, Aside(self._index, delta.extras))
-            self._is_announced = True
-        elif first_text := next((event for event in events if isinstance(event, Text)), None):
-            first_text.extras = delta.extras
+    def _is_unchanged(self, texts: list[Text], delta: Delta) -> bool:
+        """Logprobs go out only with the very text that they came with (rule W6)."""
+        sent = "".join([event.text for event in texts if event.kind != "call"])
+        return sent == "".join([piece.text for piece in delta.pieces]) and not self.chain.holds_latest_text

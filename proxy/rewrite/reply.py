@@ -16,7 +16,7 @@ from proxy.rewrite.choice import Choice
 from proxy.rewrite.plan import Plan
 from proxy.rewrite.tally import Tally
 from proxy.text.pieces import Piece
-from proxy.wire.delta import Delta
+from proxy.wire.delta import Delta, Token
 from proxy.wire.dialects import NATIVE
 from proxy.wire.events import Event, Start, Usage, Writer
 
@@ -32,6 +32,7 @@ class Reply:
         self._upstream: Upstream | None = None
         self._choices: dict[int, Choice] = {}
         self._ended_choices: set[int] = set()
+        self._events: list[Event] = []  # not yet written
         self._output: list[bytes] = []
         self.started = False
         self.choices_ended = False  # usage or an error may still come
@@ -64,33 +65,39 @@ class Reply:
     def held_text(self) -> list[Piece]:
         return self._choices[0].chain.waiting() if 0 in self._choices else []
 
-    def _rewrite(self, deltas: Iterable[Delta]) -> None:
-        for delta in deltas:
-            choice = self._choices.get(delta.choice) or self._new_choice(delta.choice, delta.extras.event)
-            for event in choice.feed(delta):
-                self._output.append(self._writer.write(event))
-            if choice.finish or choice.stop_string:
-                self._ended_choices.add(delta.choice)
-                self.choices_ended = len(self._ended_choices) == self._plan.choices
-                if self.choices_ended and not all(one.finish for one in self._choices.values()):
-                    return self._finish_at_stop_string()
-        if self._reader.done:
-            return self._finish()
-        if self._reader.started and not self.started:
-            self._start(self._reader.closing_extras)
-        return None
+    def _rewrite(self, deltas: Iterable[Token | Delta]) -> None:
+        try:
+            for delta in deltas:
+                if isinstance(delta, Token):
+                    choice = self._choices[delta.choice]
+                    choice.feed_piece(delta.piece, delta.extras)
+                else:
+                    choice = self._choices.get(delta.choice) or self._new_choice(delta.choice)
+                    choice.feed(delta)
+                if choice.finish or choice.stop_string:
+                    self._ended_choices.add(delta.choice)
+                    self.choices_ended = len(self._ended_choices) == self._plan.choices
+                    if self.choices_ended and not all(one.finish for one in self._choices.values()):
+                        self._finish_at_stop_string()
+                        return
+            if self._reader.done:
+                self._finish()
+        finally:
+            if not self.started and self._reader.head:  # its first event had no choices
+                self._start()
+            self._write_events()
 
-    def _start(self, first_event: Json) -> None:
+    def _start(self) -> None:
         self.started = True
-        id_, created, model = (decoded(first_event.get(key)) for key in ("id", "created", "model"))
+        id_, created, model = (dig(self._reader.head, key) for key in ("id", "created", "model"))
         name = self._plan.asked_model or model or self._plan.model or "unknown"
-        self._write([Start(str(id_ or new_id("chatcmpl-")), created or int(time.time()), name)])
+        self._events.append(Start(str(id_ or new_id("chatcmpl-")), created or int(time.time()), name))
 
-    def _new_choice(self, index: int, first_event: Json) -> Choice:
+    def _new_choice(self, index: int) -> Choice:
         if not self.started:
-            self._start(self._reader.closing_extras or first_event)
+            self._start()
         opened = self._upstream is not None and self._plan.starts_opened(self._upstream, index)
-        self._choices[index] = Choice(self._plan, index, opened, self._tally)
+        self._choices[index] = Choice(self._plan, index, opened, self._tally, self._events)
         return self._choices[index]
 
     def _finish_at_stop_string(self) -> None:
@@ -105,20 +112,21 @@ class Reply:
         self._close(None)
 
     def _close(self, failure: Failure | None) -> None:
-        reader, finishes = self._reader, []
+        reader = self._reader
         if not self._choices:
-            self._new_choice(0, {})
-        for _, choice in sorted(self._choices.items()):
-            events, finish = choice.end(complete=not failure)
-            self._write(events)
-            finishes.append(finish)
-        self.over = True
+            self._new_choice(0)
+        self._events += [choice.end(complete=not failure) for _, choice in sorted(self._choices.items())]
         tokens = reader.usage and _with_total(reader.usage)
-        self._write([*finishes, Usage(tokens, decoded(reader.timings), reader.closing_extras, reader.usage_came_alone)])
+        self._events.append(Usage(tokens, decoded(reader.timings), reader.closing_extras, reader.usage_came_alone))
+        self._write_events()
+        self.over = True
         self._output.append(self._writer.end(failure))
 
-    def _write(self, events: Iterable[Event]) -> None:
-        self._output += map(self._writer.write, events)
+    def _write_events(self) -> None:
+        try:
+            self._output += map(self._writer.write, self._events)
+        finally:
+            self._events.clear()
 
 
 def _with_total(usage: Json) -> Json:

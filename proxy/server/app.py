@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 
 from proxy.apis import registry
-from proxy.apis.base import ClientApi, Endpoint, Generate
+from proxy.apis.base import ClientApi, Endpoint, GenerationJob
 from proxy.config.routing import Router
 from proxy.config.schema import Config
 from proxy.failure import Failure
@@ -22,8 +22,8 @@ from proxy.server import pages
 from proxy.server.access import admit, is_preflight
 from proxy.server.bodies import check_length, json_response
 from proxy.server.generation import Generation
-from proxy.server.host import VisitHost
 from proxy.server.relay import Relay
+from proxy.server.services import VisitServices
 from proxy.server.visit import Visit
 from proxy.upstream.catalog import Catalog
 from proxy.upstream.pool import Pool
@@ -106,14 +106,14 @@ class Proxy:
         check_length(visit)
         if endpoint:
             record.api = endpoint.label or record.api
-            answer = await endpoint.answer(VisitHost(visit, self._catalog))
-            if isinstance(answer, Generate):
+            answer = await endpoint.answer(VisitServices(visit, self._catalog))
+            if isinstance(answer, GenerationJob):
                 return await self._generate(visit, answer)
             if answer is not None:
                 return json_response(answer)
         return await self._relay(visit)
 
-    async def _generate(self, visit: Visit, job: Generate) -> web.StreamResponse:
+    async def _generate(self, visit: Visit, job: GenerationJob) -> web.StreamResponse:
         record, router = visit.record, visit.router
         record.api, record.model = job.dialect.name, job.body.model
         route = record.route = router.route(record.model, visit.path, job.target.partition("?")[0])

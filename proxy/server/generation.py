@@ -6,7 +6,7 @@ import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 
-from proxy.apis.base import Generate
+from proxy.apis.base import GenerationJob
 from proxy.config.schema import Upstream
 from proxy.failure import Failure
 from proxy.rewrite.plan import Plan
@@ -26,7 +26,7 @@ _WAIT_FOR_CLIENT_SECONDS = 2  # to take the error that ends its stream
 
 
 class Generation:
-    def __init__(self, visit: Visit, job: Generate, plan: Plan, transport: Transport) -> None:
+    def __init__(self, visit: Visit, job: GenerationJob, plan: Plan, transport: Transport) -> None:
         self._visit = visit
         self._target = job.target
         self._plan = plan
@@ -61,7 +61,7 @@ class Generation:
             self._upstream_headers = end_to_end(response.headers, _NOT_RETURNED)
             self._reply.read_from(upstream)
             try:
-                await self._read(Inflow(response))
+                await self._read_response(Inflow(response))
             finally:
                 if self._reply.started:
                     self._visit.trip.commit()
@@ -78,11 +78,11 @@ class Generation:
         body, connect = self._plan.body_for(upstream), self._visit.config.timeouts.connect
         return await self._transport.send(upstream, "POST", self._target, headers, body, connect=connect)
 
-    async def _read(self, inflow: Inflow) -> None:
-        """`_carry` handles the tokens. This loop is woken only for what has to be awaited."""
+    async def _read_response(self, inflow: Inflow) -> None:
+        """`_rewrite_and_write` handles the tokens. This loop is woken only for what has to be awaited."""
         reply = self._reply
         while not reply.over:
-            if not await self._deliver(inflow):
+            if not await self._take_reads(inflow):
                 reply.end(body_complete=inflow.body_complete)
                 self._visit.record.note_progress()
             elif self._keep_alive and reply.started and not reply.over:
@@ -90,16 +90,16 @@ class Generation:
                 self._visit.outlet.write(reply.take_output(), self._now())
                 await self._visit.outlet.drain()
 
-    async def _deliver(self, inflow: Inflow) -> bool:
+    async def _take_reads(self, inflow: Inflow) -> bool:
         if not self._reply.choices_ended:
-            return await inflow.deliver(self._carry)
+            return await inflow.deliver(self._rewrite_and_write)
         try:
             async with asyncio.timeout(min(_WAIT_FOR_USAGE_SECONDS, self._visit.config.timeouts.idle / 2)):
-                return await inflow.deliver(self._carry)
+                return await inflow.deliver(self._rewrite_and_write)
         except TimeoutError:
             return False
 
-    def _carry(self, data: bytes) -> bool:
+    def _rewrite_and_write(self, data: bytes) -> bool:
         """One read, one write. True if the next read may follow at once."""
         visit, reply = self._visit, self._reply
         now = visit.trip.last_activity = self._now()

@@ -47,7 +47,7 @@ class Outlet:
 
 
 class KeepAlive:
-    """Has a quiet stream pinged (rule W5). One timer serves the whole stream, not one for each write."""
+    """Pings a quiet stream (rule W5). One timer serves the whole stream, not one for each write."""
 
     def __init__(self, outlet: Outlet, ping: Callable[[], Awaitable[object]], first: float, interval: float) -> None:
         self._outlet = outlet
@@ -58,20 +58,20 @@ class KeepAlive:
         self._timer = self._loop.call_later(first, self._ping_if_quiet)
 
     def restart(self) -> None:
-        self._check_in(self._interval)
+        self._reschedule(self._interval)
 
     def stop(self) -> None:
         self._timer.cancel()
         if self._pinging:
             self._pinging.cancel()
 
-    def _check_in(self, seconds: float) -> None:
+    def _reschedule(self, seconds: float) -> None:
         self._timer.cancel()
         self._timer = self._loop.call_later(seconds, self._ping_if_quiet)
 
     def _ping_if_quiet(self) -> None:
         left = self._outlet.last_write + self._interval - self._loop.time() if self._outlet.response is not None else 0
-        self._check_in(left if left > _TIMER_SLACK else self._interval)
+        self._reschedule(left if left > _TIMER_SLACK else self._interval)
         if left <= _TIMER_SLACK and (self._pinging is None or self._pinging.done()):
             self._pinging = asyncio.create_task(self._send_ping())
 

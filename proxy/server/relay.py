@@ -53,7 +53,7 @@ class Relay:
         async with await self._transport.send(
             upstream, request.method, visit.target, headers, body, connect=connect, unpack=False
         ) as answer:
-            if answer.status in FAILOVER_STATUSES and visit.trip.may_move_on and not is_last:
+            if answer.status in FAILOVER_STATUSES and visit.trip.may_fail_over and not is_last:
                 raise await refusal(answer)
             response = web.StreamResponse(status=answer.status, headers=end_to_end(answer.headers))
             if is_preflight(visit):  # it came without a key, so it gets no body

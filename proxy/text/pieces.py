@@ -43,28 +43,28 @@ def piece_if_nonempty(kind: Kind, text: str) -> list[Piece]:
 class Held:
     """Text that waits. It takes the room of its UTF-8 bytes, however many tokens it came in."""
 
-    __slots__ = ("_runs", "size")
+    __slots__ = ("_last_kind", "_runs", "size")
 
     def __init__(self) -> None:
         self._runs: list[tuple[Kind, bytearray]] = []
+        self._last_kind: Kind | None = None
         self.size = 0
 
     def add(self, kind: Kind, text: str) -> None:
-        if not text:
-            return
         data = text.encode("utf-8", "surrogatepass")
         self.size += len(data)
-        if self._runs and self._runs[-1][0] == kind:
+        if kind == self._last_kind:
             self._runs[-1][1].extend(data)
-        else:
+        elif data:
             self._runs.append((kind, bytearray(data)))
+            self._last_kind = kind
 
     def pieces(self) -> list[Piece]:
         return [Piece(kind, data.decode("utf-8", "surrogatepass")) for kind, data in self._runs]
 
     def take(self) -> list[Piece]:
         pieces = self.pieces()
-        self._runs, self.size = [], 0
+        self._runs, self._last_kind, self.size = [], None, 0
         return pieces
 
     def text(self) -> str:

@@ -3,6 +3,9 @@
 Waking a coroutine for each token would cost as much as rewriting the token. So for the length of one body an Inflow
 stands between the socket and aiohttp's protocol. aiohttp still parses HTTP, and still stops reading the socket when
 nobody takes the data.
+
+A token nearly always arrives as one whole HTTP chunk. A parser that stands between two chunks is left as it was by
+a whole one, so such a read need not pass through aiohttp's, which would cost as much again.
 """
 
 import asyncio
@@ -17,15 +20,17 @@ class Inflow(asyncio.Protocol):
         # A body that ends by the connection's closing cannot be told from one that broke off.
         self._is_framed = "Content-Length" in response.headers or "Transfer-Encoding" in response.headers
         self._taken_bytes = 0
-        self._last_data = b""
-        self._take: Callable[[bytes], bool] = bool
+        self._latest_read = b""
+        self._is_between_chunks = False
+        self._unread_at_close = b""
+        self._take: Callable[[bytes], bool] = lambda data: False  # until `deliver` is called
         self._waiter: asyncio.Future[bool] | None = None
         self._socket = response.connection and response.connection.transport
         self._has_ended = self._socket is None
         if self._socket:
             self._aiohttp: asyncio.Protocol = self._socket.get_protocol()  # type: ignore[assignment]
             self._socket.set_protocol(self)
-            self._content.on_eof(self._step_aside)
+            self._content.on_eof(self._restore_protocol)
 
     @property
     def broke_off(self) -> bool:
@@ -45,13 +50,25 @@ class Inflow(asyncio.Protocol):
         return await waiter
 
     def data_received(self, data: bytes) -> None:
+        size, _, rest = data.partition(b"\r\n")
+        chunk = rest[:-2] if rest[-2:] == b"\r\n" and size == b"%x" % (len(rest) - 2) else None
+        waiter = self._waiter
+        if chunk and self._is_between_chunks and waiter and not waiter.done():
+            try:
+                if not self._take(chunk):
+                    waiter.set_result(True)
+            except Exception as error:
+                waiter.set_exception(error)
+            return
+        self._latest_read = b""
         self._aiohttp.data_received(data)
-        if self._waiter and not self._waiter.done():
-            self._hand_over(self._waiter)
+        if waiter and not waiter.done():
+            self._hand_over(waiter)
+        self._is_between_chunks = self._latest_read == chunk  # aiohttp, too, took it for one whole chunk
 
     def connection_lost(self, error: Exception | None) -> None:
         if not self._content.exception():  # aiohttp is about to discard what nobody has read yet
-            self._last_data = self._read()
+            self._unread_at_close = self._read()
         self._aiohttp.connection_lost(error)
         self._has_ended = True
         if self._waiter and not self._waiter.done():
@@ -63,22 +80,22 @@ class Inflow(asyncio.Protocol):
     def resume_writing(self) -> None:
         self._aiohttp.resume_writing()
 
-    def _step_aside(self) -> None:
+    def _restore_protocol(self) -> None:
         """The connection may now serve another request."""
         self._has_ended = True
         if self._socket and not self._socket.is_closing():
             self._socket.set_protocol(self._aiohttp)
 
     def _read(self) -> bytes:
-        data = self._content.read_nowait()
+        data = self._latest_read = self._content.read_nowait()
         self._taken_bytes += len(data)
         return data
 
     def _hand_over(self, waiter: asyncio.Future[bool]) -> None:
         content = self._content
         try:
-            while self._last_data or (content.total_bytes > self._taken_bytes and not content.exception()):
-                data, self._last_data = self._last_data or self._read(), b""
+            while self._unread_at_close or (content.total_bytes > self._taken_bytes and not content.exception()):
+                data, self._unread_at_close = self._unread_at_close or self._read(), b""
                 if not self._take(data):
                     return waiter.set_result(True)
             if self._has_ended or content.exception():

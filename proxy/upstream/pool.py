@@ -63,7 +63,7 @@ class Pool:
                     )
                     return await attempt(upstream, is_last)
             except Failure as failure:
-                if not trip.may_move_on or failure.status not in FAILOVER_STATUSES:
+                if not trip.may_fail_over or failure.status not in FAILOVER_STATUSES:
                     raise
                 failures.append(failure.with_traceback(None))
                 if was_asked:

@@ -1,4 +1,4 @@
-"""One request's way through its upstreams: whether it may still move on to another, and when it has waited too long."""
+"""One request's way through its upstreams: whether it may still fail over, and when it has waited too long."""
 
 import asyncio
 from types import TracebackType
@@ -19,16 +19,16 @@ class Trip:
         self._deadline: asyncio.Timeout | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._failure: Failure | None = None
-        self._may_move_on = True
+        self._may_fail_over = True
         self.last_activity = 0.0  # the loop's time; whoever moves data sets it
 
     @property
-    def may_move_on(self) -> bool:
-        return self._may_move_on
+    def may_fail_over(self) -> bool:
+        return self._may_fail_over
 
     def commit(self) -> None:
         """Something has happened that cannot be repeated, so no other upstream may be tried."""
-        self._may_move_on = False
+        self._may_fail_over = False
 
     def abort(self, failure: Failure) -> None:
         self.commit()

@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from proxy.failure import Failure
-from proxy.jsonio import Json, decoded, dumps, loads, top_level_fields
+from proxy.jsonio import Json, decoded, dumps, loads
 
+_top_level = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _list_of_objects = msgspec.json.Decoder(list[dict[str, msgspec.Raw]]).decode
 _FILLED_LIST = re.compile(rb"\[\s*+[^\]]")
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
@@ -95,7 +96,9 @@ class Body:
 def _split(source: bytes) -> Json:
     try:
         try:
-            return top_level_fields(source)
+            if not source.isascii():
+                source.decode()  # skipping over a value does not check it
+            return _top_level(source)
         except msgspec.ValidationError:
             fields = None
         except msgspec.DecodeError:

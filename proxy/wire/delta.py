@@ -14,10 +14,21 @@ class Extras(msgspec.Struct, frozen=True, gc=False):
     message: Json
 
 
-NO_EXTRAS = Extras({}, {}, {})
+NOTHING: Json = {}  # shared, and never written to
+NO_EXTRAS = Extras(NOTHING, NOTHING, NOTHING)
+
+
+class Token(msgspec.Struct, gc=False):
+    """More text for a choice that has begun, and nothing else to act on."""
+
+    choice: int
+    piece: Piece
+    extras: Extras
 
 
 class Delta(msgspec.Struct, gc=False):
+    """Anything that an event may say about a choice."""
+
     choice: int
     pieces: list[Piece]  # split reasoning, content (labelled "answer" until the filters know better), and calls
     extras: Extras

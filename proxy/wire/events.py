@@ -1,6 +1,6 @@
 """The one form in which a rewritten reply reaches every client API.
 
-    Start  (Aside | BlockStart Text... BlockEnd)...  Finish...  Usage
+    Start  (Aside | BlockStart Text Text... BlockEnd)...  Finish...  Usage
 
 A choice has one open block at a time, so a writer never sees two tool calls, or a call and text, interleaved.
 Every block ends before the first Finish, even in a reply that failed.
@@ -40,9 +40,10 @@ class BlockStart(msgspec.Struct):
 class Text(msgspec.Struct, gc=False):
     choice: int
     kind: BlockKind
-    text: str
+    text: str  # empty only as the first of a call's block
     extras: Extras
     token_data: Extras | None = None
+    call_extras: Json | None = None  # the other fields of a call's later fragment
 
 
 class BlockEnd(msgspec.Struct):

@@ -1,16 +1,16 @@
 """Reads the response to one upstream request: bytes in, deltas out, and a Failure for an error in any shape."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from proxy.failure import Failure
-from proxy.jsonio import Json, decoded, keep_latest_keys
-from proxy.wire.delta import Delta, Extras
-from proxy.wire.dialects import NATIVE, Dialect
+from proxy.jsonio import Json, keep_latest_keys
+from proxy.wire.delta import NOTHING, Delta, Extras, Token
+from proxy.wire.dialects import CHAT, HEAD_FIELDS, NATIVE, Dialect
 from proxy.wire.sse import Frame, Framer
+from proxy.wire.tokens import read_token
 
 FAILED_FINISHES = ("cancel", "error")
-_ABOUT_THE_WHOLE_REPLY = frozenset({"error", "usage", "timings"})
 
 
 class Reader:
@@ -18,10 +18,13 @@ class Reader:
 
     def __init__(self, dialect: Dialect, limit: int, *, choices: int = 1, hide_timings: bool = False) -> None:
         self._dialect = dialect
+        self._is_chat = dialect is CHAT
+        self._limit = limit
         self._framer = Framer(limit)
         self._choices = choices
         self._hide_timings = hide_timings  # on each token, where only the proxy asked for them
-        self.started = False  # a good event has come
+        self._begun_choices: set[int] = set()
+        self.head: Json | None = None  # the id, creation time and model in the first good event
         self.done = False  # [DONE] has come
         self.failed_finish: str | None = None  # not raised at once, since an error with a message may follow
         self.usage: Json | None = None
@@ -29,14 +32,28 @@ class Reader:
         self.timings: Any = None  # the latest, perhaps undecoded
         self.closing_extras: Json = {}  # the fields of events without choices
 
-    def feed(self, data: bytes) -> Iterator[Delta]:
-        return self._deltas(self._framer.feed(data))
+    def feed(self, data: bytes) -> Iterator[Token | Delta]:
+        """One by one, so that those before an unreadable event are not lost."""
+        framer = self._framer
+        for line in framer.lines(data):
+            if not framer.in_event:
+                if not line:
+                    continue
+                token = line[:5] == b"data:" and len(line) <= self._limit and read_token(line[5:], self._is_chat)
+                if token and token.choice in self._begun_choices:
+                    if "timings" in token.extras.event:
+                        self._note_timings(token.extras.event, is_token=True)
+                    yield token
+                    continue
+            yield from self._deltas(framer.read_line(line))
+            if self.done:
+                return
 
     def end(self, *, body_complete: bool) -> Iterator[Delta]:
         """`body_complete`: HTTP itself marked the end, so the connection did not just break."""
         return self._deltas(self._framer.end(body_complete=body_complete))
 
-    def _deltas(self, frames: Iterator[Frame]) -> Iterator[Delta]:
+    def _deltas(self, frames: Iterable[Frame]) -> Iterator[Delta]:
         for kind, value in frames:
             if kind == "done":
                 self.done = True
@@ -44,55 +61,47 @@ class Reader:
             if kind == "error":
                 raise Failure.reported(value)
             whole = kind == "bare"
-            is_batch = whole and self._dialect is NATIVE and isinstance(value, list)
-            try:
-                for event in value if is_batch else (value,):
-                    yield from self._read_event(event, whole)
-            except ValueError as error:
-                raise Failure.unreadable(f"an event is not valid JSON: {error}") from None
+            for event in value if whole and self._dialect is NATIVE and isinstance(value, list) else [value]:
+                yield from self._read_event(event, whole)
 
     def _read_event(self, event: Any, whole: bool) -> list[Delta]:
         if not isinstance(event, dict):
             raise Failure.unreadable("an event is not a JSON object")
-        if "error" in event or self._dialect.own_keys[0] not in event:
-            self._raise_if_error(event, whole)
-        deltas = self._dialect.read(event, whole)
-        if not _ABOUT_THE_WHOLE_REPLY.isdisjoint(event):
-            self._note_totals(event, deltas)
-        if not deltas:
-            self.started = True
-            if "prompt_progress" in event:
-                return [Delta(0, [], Extras(event, {}, {}))]
-            self.closing_extras = keep_latest_keys(self.closing_extras | event)
-        for delta in deltas:
-            if delta.choice != 0 or type(delta.choice) is not int:
-                delta.choice = self._checked_choice(delta.choice)
-            if delta.finish in FAILED_FINISHES:
-                self.failed_finish = delta.finish
-                if not (self.started or delta.pieces):
-                    return []  # so that the error that follows keeps its status
-            self.started = True
-        return deltas
-
-    def _raise_if_error(self, event: Json, whole: bool) -> None:
-        fields = {key: decoded(event.get(key)) for key in ("error", "object", "detail", "message")}
-        says_so = fields["error"] or fields["object"] == "error"
-        is_no_reply = not any(key in event for key in self._dialect.own_keys)
-        if says_so or (is_no_reply and (whole or fields["detail"] or fields["message"])):
-            raise Failure.reported({key: decoded(value) for key, value in event.items()})
-
-    def _note_totals(self, event: Json, deltas: list[Delta]) -> None:
+        if self._is_error(event, whole):
+            raise Failure.reported(event)
         event.pop("error", None)  # an empty one; some clients only look for the key
-        if "usage" in event and isinstance(usage := decoded(event.pop("usage")), dict) and usage:
+        head = self.head or {key: event.get(key) for key in HEAD_FIELDS}
+        deltas = self._dialect.read(event, whole)
+        if isinstance(usage := event.pop("usage", None), dict) and usage:
             self.usage = usage
             self.usage_came_alone |= not deltas
         if "timings" in event:
-            self.timings = event["timings"]
-            if self._hide_timings and deltas and not deltas[0].finish:
-                del event["timings"]
+            self._note_timings(event, is_token=bool(deltas) and not deltas[0].finish)
+        if not deltas and "prompt_progress" in event:
+            deltas = [Delta(0, [], Extras(event, NOTHING, NOTHING))]
+        elif not deltas:
+            self.closing_extras = keep_latest_keys(self.closing_extras | event)
+        for delta in deltas:
+            if delta.finish in FAILED_FINISHES:
+                self.failed_finish = delta.finish
+                if not (self.head or delta.pieces):
+                    return []  # so that the error that follows keeps its status
+            delta.choice = self._checked_choice(delta.choice)
+            self._begun_choices.add(delta.choice)
+        self.head = head
+        return deltas
+
+    def _is_error(self, event: Json, whole: bool) -> bool:
+        if event.get("error") or event.get("object") == "error":
+            return True
+        is_no_reply = self._dialect.own_keys.isdisjoint(event)  # an error that does not call itself one
+        return is_no_reply and bool(whole or event.get("detail") or event.get("message"))
+
+    def _note_timings(self, event: Json, *, is_token: bool) -> None:
+        self.timings = event.pop("timings") if is_token and self._hide_timings else event["timings"]
 
     def _checked_choice(self, index: Any) -> int:
-        if self._choices == 1 or index is None:
+        if self._choices == 1:
             return 0  # some servers count their tokens in the index
         if not (isinstance(index, int) and 0 <= index < self._choices):
             raise Failure.unreadable("it has a choice that was not asked for")

@@ -9,59 +9,37 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
-import msgspec
-
 from proxy.failure import Failure
-from proxy.jsonio import loads, top_level_fields
+from proxy.jsonio import loads
 
 FrameKind = Literal["data", "bare", "error", "done"]
 Frame = tuple[FrameKind, Any]
 
 _FIELD = re.compile(rb"([\w-]*)(?:: ?|\Z)")
+_LINE_FEED = ord("\n")
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
 class Framer:
-    """Frames come one by one, so that those before an unreadable one are not lost."""
+    """The caller passes each of `lines` to `read_line`. While `in_event` is false, it may take a line for itself."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._partial_line = bytearray()
         self._after_carriage_return = False
-        self._in_event = False
+        self.in_event = False
         self._event_name = b""
         self._kind: FrameKind = "data"
         self._data = bytearray()
 
-    def feed(self, data: bytes) -> Iterator[Frame]:
-        for line in self._whole_lines(data):
-            if self._in_event:
-                yield from self._read_line(line)
-            elif line.startswith(b"data: {") and len(line) <= self._limit:
-                try:
-                    yield "data", top_level_fields(line[6:])
-                except (msgspec.DecodeError, UnicodeError, RecursionError):
-                    yield from self._read_line(line)
-            elif line:
-                yield from self._read_line(line)
-
-    def end(self, *, body_complete: bool) -> Iterator[Frame]:
-        """In a body that broke off, half an event is not reported as unreadable."""
-        yield from self._read_line(bytes(self._partial_line))
-        try:
-            last = self._end_event() if self._in_event else []
-        except Failure:
-            if body_complete:
-                raise
-        else:
-            yield from last
-
-    def _whole_lines(self, data: bytes) -> list[bytes]:
+    def lines(self, data: bytes) -> list[bytes]:
+        """The lines that `data` completes."""
         if self._after_carriage_return:
-            data = data.removeprefix(b"\n")
-        self._after_carriage_return = data.endswith(b"\r")
-        lines = data.splitlines()
-        unfinished = b"" if not lines or data.endswith((b"\n", b"\r")) else lines.pop()
+            data, self._after_carriage_return = data.removeprefix(b"\n"), False
+        lines, unfinished = data.splitlines(), b""
+        if lines and data[-1] != _LINE_FEED:
+            self._after_carriage_return = data.endswith(b"\r")
+            unfinished = b"" if self._after_carriage_return else lines.pop()
         if self._partial_line and lines:
             lines[0], self._partial_line = bytes(self._partial_line) + lines[0], bytearray()
         if unfinished:
@@ -69,21 +47,32 @@ class Framer:
             self._check_size(len(self._partial_line))
         return lines
 
-    def _read_line(self, line: bytes) -> list[Frame]:
+    def end(self, *, body_complete: bool) -> Iterator[Frame]:
+        """In a body that broke off, half an event is not reported as unreadable."""
+        yield from self.read_line(bytes(self._partial_line))
+        try:
+            last = self._end_event() if self.in_event else []
+        except Failure:
+            if body_complete:
+                raise
+        else:
+            yield from last
+
+    def read_line(self, line: bytes) -> list[Frame]:
         line = line.removeprefix(_BYTE_ORDER_MARK)
         field = _FIELD.match(line)
         name, value = (field[1], line[field.end() :]) if field else (None, line)
         if self._kind == "bare":
-            return self._end_event() + self._read_line(line) if name in (b"data", b"error") else self._add_data(line)
+            return self._end_event() + self.read_line(line) if name in (b"data", b"error") else self._add_data(line)
         if not line.strip():
             return self._end_event()
         if name == b"event":
-            self._event_name, self._in_event = value.strip(), True
+            self._event_name, self.in_event = value.strip(), True
         elif name == b"data":
             return self._add_data(value)
         elif name == b"error":
             earlier = self._end_event()
-            self._kind, self._in_event = "error", True
+            self._kind, self.in_event = "error", True
             return earlier + self._add_data(value)
         elif name is None:
             if not self._data and line.lstrip().startswith((b"{", b"[")):
@@ -104,7 +93,7 @@ class Framer:
                 if not value.strip():
                     return []
         self._data += value + b"\n"
-        self._in_event = True
+        self.in_event = True
         return []
 
     def _end_event(self) -> list[Frame]:
@@ -122,7 +111,7 @@ class Framer:
         """The current event's frames. The next line begins a new event."""
         kind = "error" if self._event_name == b"error" else self._kind
         frames = [] if self._event_name == b"ping" else [(kind, value) for value in values]
-        self._event_name, self._kind, self._data, self._in_event = b"", "data", bytearray(), False
+        self._event_name, self._kind, self._data, self.in_event = b"", "data", bytearray(), False
         return frames
 
     def _check_size(self, size: int) -> None:

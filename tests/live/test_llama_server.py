@@ -78,7 +78,7 @@ async def test_the_text_routes(command, splitting, path, stream):
 
 async def test_the_web_ui_chats(command, inline, page):
     proxy = command("--upstream", inline.url, config=always(THOUGHT))
-    await page.goto(proxy.url)
+    await page.goto(proxy.url, wait_until="networkidle")  # until it has the model, it ignores Enter
     await page.locator("textarea").first.fill("Capital of France?")
     await page.keyboard.press("Enter")
     await page.get_by_text("Paris", exact=True).wait_for()

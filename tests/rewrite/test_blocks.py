@@ -69,3 +69,20 @@ def test_calls_that_follow_each_other_stream_fragment_by_fragment():
 def test_what_waits_behind_a_call_is_limited():
     got = chat([chunk(fragment(0, "{", "f")), *[chunk("x" * 100)] * 20], limits={"reply_bytes": 1000})
     assert "reply_bytes" in got.error
+
+
+def test_text_does_not_wait_behind_a_call_without_arguments():
+    rewrite(stream(fragment(0, "", "f"), "a", "b"), writer=(seen := Recorder()))
+    assert [event.text for event in seen if isinstance(event, Text)] == ["a", "b", ""]
+
+
+def test_a_streamed_call_may_be_larger_than_what_is_kept_of_it():
+    deltas = [fragment(0, "{", "f"), *[fragment(0, " " * 100)] * 20, fragment(0, "}")]
+    assert chat(stream(*deltas), limits={"reply_bytes": 1000}).calls == [["f", "{" + " " * 2000 + "}"]]
+
+
+def test_unknown_fields_around_a_call_survive():
+    late = {"tool_calls": [{"index": 0, "function": {"arguments": "{}"}, "signature": "s"}]}
+    _, first, second, _ = chat(stream(fragment(0, "", "f") | {"x_message": 1}, late)).events
+    assert first["choices"][0]["delta"]["x_message"] == 1
+    assert second["choices"][0]["delta"] == late

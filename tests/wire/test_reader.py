@@ -2,14 +2,13 @@
 
 from unittest import mock
 
-import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.failure import Failure
 from proxy.rewrite.tally import Tally
-from proxy.wire import dialects, sse
+from proxy.wire import dialects, reader
 from tests.rewriting import chat, essence, requests, rewrite
 from tests.strategies import CALLS, PLAIN, TAGS, cut
 from tests.support import DONE, READ_TOOL, call, chunk, event, events_of, read, stream
@@ -45,6 +44,7 @@ def test_odd_streams_are_repaired(wire, streamed):
         (b'data: {"message": "no room"}\nevent: error\n\n', 502),
         (event({"choices": [{"error": {"message": "no room", "code": 402}, "finish_reason": "error"}]}), 402),
         (b"error: no room\n\n", 502),
+        (event({"object": "error", "message": "no room", "choices": []}), 502),
         (b'event: error\ndata: {"message": "no room", "code": 200}\n\n', 502),
         (chunk({}, "error") + event({"error": {"message": "no room"}}) + DONE, 502),
     ],
@@ -74,6 +74,11 @@ def test_an_error_has_its_status_before_the_start_and_ends_the_stream_after_it(w
 def test_what_cannot_be_read_ends_the_reply_with_an_error(wire):
     got = chat([chunk("a"), wire, DONE])
     assert (got.content, got.finish) == ("a", "error") and got.error
+
+
+def test_an_event_without_choices_starts_the_reply():
+    got = chat([event({"id": name, "choices": []}) for name in "ab"] + [event({"error": "no room"})])
+    assert (got.events[0]["id"], got.error) == ("a", "no room")
 
 
 def test_a_cut_stream_never_looks_finished():
@@ -145,21 +150,21 @@ def assert_typed_equals_tolerant(parts, request):
 
 
 def without_typed_decode():
-    return mock.patch.object(sse, "top_level_fields", side_effect=msgspec.DecodeError)
+    return mock.patch.object(reader, "read_token", return_value=None)
 
 
 def test_many_small_events_before_a_large_one():
     assert read(rewrite([b": a\n\n" * 5000 + chunk("x" * 50_000) + DONE])).content == "x" * 50_000
 
 
-@pytest.mark.parametrize("more", [{}, {"timings": {"predicted_n": 1}}, {"x_vendor": [1]}, {"usage": None}])
+@pytest.mark.parametrize("more", [{}, {"timings": {"predicted_n": 1}}, {"system_fingerprint": "b1"}, {"usage": None}])
 def test_every_kind_of_token_takes_the_typed_decode_and_keeps_its_event(more):
     arguments = [{"tool_calls": [{"index": 0, "function": {"arguments": part}}]} for part in ('"a"', ":1", "}")]
     deltas = [{"reasoning_content": "r"}, *"abc", call(arguments="{"), *arguments]
     parts = [chunk({}), *(chunk(delta, **more) for delta in deltas), chunk({}, "stop"), DONE]
     with mock.patch.object(dialects.CHAT, "_take_text", wraps=dialects.CHAT._take_text) as tolerant:
         typed = events_of(rewrite(parts))
-    assert tolerant.call_count == 2  # the call's name, and the finish
+    assert tolerant.call_count == 3  # the role, the call's name, and the finish
     assert len(typed) == len(deltas) + 2
     with without_typed_decode():
         assert typed == events_of(rewrite(parts))

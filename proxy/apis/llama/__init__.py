@@ -12,7 +12,7 @@ API = ClientApi(
         "/completion": _NATIVE,
         "/completions": _NATIVE,
         "/infill": _NATIVE,
-        "/v1/stream/": refusing(404, "The proxy does not replay streams, since a replay would pass by its rules"),
+        "/v1/stream/": refusing(404, "The proxy does not replay streams, since a replay would bypass its rules"),
     },
     error=error_body,
 )

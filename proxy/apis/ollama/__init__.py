@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from proxy.apis.base import Answer, ClientApi, Endpoint, Generate, Host, refusing
+from proxy.apis.base import Answer, ClientApi, Endpoint, GenerationJob, Services, refusing
 from proxy.apis.ollama import discovery
 from proxy.apis.ollama.request import chat_request
 from proxy.apis.ollama.writer import ChatWriter, chat_line, error_body
@@ -13,12 +13,12 @@ _MANAGEMENT = ("pull", "push", "create", "copy", "delete", "blobs")
 _INSTEAD = {"generate": "/api/chat or /v1/completions", "embed": "/v1/embeddings", "embeddings": "/v1/embeddings"}
 
 
-async def _chat(host: Host) -> Answer:
-    request = chat_request(await host.body())
-    model = request["model"] = await discovery.known_name(host, request["model"], CHAT_PATH)
+async def _chat(services: Services) -> Answer:
+    request = chat_request(await services.body())
+    model = request["model"] = await discovery.known_name(services, request["model"], CHAT_PATH)
     if not request["messages"]:  # how Ollama's clients have a model loaded
         return chat_line(model, {}) | {"done": True, "done_reason": "load"}
-    return Generate(CHAT, CHAT_PATH, Body(request), partial(ChatWriter, model))
+    return GenerationJob(CHAT, CHAT_PATH, Body(request), partial(ChatWriter, model))
 
 
 API = ClientApi(

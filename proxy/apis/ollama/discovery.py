@@ -2,7 +2,7 @@
 
 import hashlib
 
-from proxy.apis.base import Answer, Host
+from proxy.apis.base import Answer, Services
 from proxy.apis.ollama.request import required_model
 from proxy.apis.ollama.writer import timestamp
 from proxy.failure import Failure
@@ -22,23 +22,23 @@ _DETAILS = {
 _KEYLESS_BODY_BYTES = 2**16
 
 
-async def known_name(host: Host, name: str, upstream_path: str) -> str:
+async def known_name(services: Services, name: str, upstream_path: str) -> str:
     """Raises Ollama's 404 where it is certain that no such model exists."""
-    return await host.known_name(_spellings(name), upstream_path) or _find(await host.models(), name).name
+    return await services.known_name(_spellings(name), upstream_path) or _find(await services.models(), name).name
 
 
-async def version(host: Host) -> Answer:
+async def version(services: Services) -> Answer:
     return {"version": _VERSION}
 
 
-async def tags(host: Host) -> Answer:
-    return {"models": [_tag(model) for model in (await host.models()).values()]}
+async def tags(services: Services) -> Answer:
+    return {"models": [_tag(model) for model in (await services.models()).values()]}
 
 
-async def show(host: Host) -> Answer:
-    body = await host.body(_KEYLESS_BODY_BYTES)
+async def show(services: Services) -> Answer:
+    body = await services.body(_KEYLESS_BODY_BYTES)
     name = required_model(body.model or body.get("name"))
-    (facts,) = await host.facts([_find(await host.models(), name)])
+    (facts,) = await services.facts([_find(await services.models(), name)])
     able = {"completion": True, "tools": facts.tools, "vision": facts.vision, "thinking": facts.thinking}
     return {
         "capabilities": [capability for capability, has in able.items() if has],
@@ -54,13 +54,13 @@ async def show(host: Host) -> Answer:
     }
 
 
-async def running(host: Host) -> Answer:
-    loaded = [model for model in (await host.models()).values() if model.loaded]
+async def running(services: Services) -> Answer:
+    loaded = [model for model in (await services.models()).values() if model.loaded]
     never_unloads = {"expires_at": "2100-01-01T00:00:00Z", "size_vram": 0}
     return {
         "models": [
             _tag(model) | never_unloads | {"context_length": facts.context or ASSUMED_CONTEXT}
-            for model, facts in zip(loaded, await host.facts(loaded), strict=True)
+            for model, facts in zip(loaded, await services.facts(loaded), strict=True)
         ]
     }
 

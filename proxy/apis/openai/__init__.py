@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from proxy.apis.base import Answer, ClientApi, Endpoint, Generate, Host
+from proxy.apis.base import Answer, ClientApi, Endpoint, GenerationJob, Services
 from proxy.apis.openai.errors import error_body
 from proxy.apis.openai.stream import ChatStream, TextStream
 from proxy.apis.openai.whole import WholeChat, WholeText
@@ -18,16 +18,16 @@ def untranslated(dialect: Dialect, streamed: NewWriter, whole: NewWriter) -> End
     def new_writer(options: WriterOptions) -> Writer:
         return streamed(options) if options.stream else whole(options)
 
-    async def generate(host: Host) -> Answer:
-        return Generate(dialect, host.path + host.query, await host.body(), new_writer)
+    async def generate(services: Services) -> Answer:
+        return GenerationJob(dialect, services.path + services.query, await services.body(), new_writer)
 
     return Endpoint(generate, "POST")
 
 
-async def _model_list(host: Host) -> Answer:
-    if not host.merges_models:
+async def _model_list(services: Services) -> Answer:
+    if not services.merges_models:
         return None
-    models = (await host.models()).values()
+    models = (await services.models()).values()
     data = [{"object": "model", "created": 0, "owned_by": m.upstream, **m.entry, "id": m.name} for m in models]
     return {"object": "list", "data": data}
 

@@ -1,11 +1,12 @@
 """Writes a reply as OpenAI's server-sent chunks."""
 
+from proxy.apis.envelope import SLOT, split_at_slot
 from proxy.apis.openai.errors import error_body
 from proxy.failure import Failure
 from proxy.jsonio import Json, dumps, new_id
 from proxy.text.pieces import Call
-from proxy.wire.delta import NO_EXTRAS, Extras
-from proxy.wire.events import Aside, BlockEnd, BlockStart, Event, Finish, Start, Text, Usage, WriterOptions
+from proxy.wire.delta import Extras
+from proxy.wire.events import Aside, BlockStart, Event, Finish, Start, Text, Usage, WriterOptions
 
 
 def data_event(value: Json) -> bytes:
@@ -35,7 +36,7 @@ class TextStream:
 
     def write(self, event: Event) -> bytes:
         if type(event) is Text:
-            return data_event(self._chunk(event.choice, self._text_fields(event), event.extras, event.token_data))
+            return self._write_text(event)
         match event:
             case Start():
                 self._head = head_fields(event, self._object)
@@ -45,8 +46,8 @@ class TextStream:
                 self._finishes.append(event)
             case Usage():
                 return b"".join(map(data_event, self._closing_chunks(event)))
-            case BlockStart() | BlockEnd():
-                return self._at_block_edge(event)
+            case BlockStart():
+                self._start_block(event)
         return b""
 
     def ping(self) -> bytes:
@@ -54,6 +55,9 @@ class TextStream:
 
     def end(self, failure: Failure | None) -> bytes:
         return (data_event(error_body(failure)) if failure else b"") + self._last_line
+
+    def _write_text(self, event: Text) -> bytes:
+        return data_event(self._chunk(event.choice, self._text_fields(event), event.extras, event.token_data))
 
     def _chunk(self, index: int, fields: Json, extras: Extras, token_data: Extras | None = None) -> Json:
         choice = {**extras.choice, "index": index, "finish_reason": None, **fields}
@@ -68,8 +72,7 @@ class TextStream:
         if usage.tokens and self._usage_goes_alone(usage) and self._finishes[-1].reason != "error":
             chunks.append({**self._finishes[-1].extras.event, **self._head, "choices": []})
         if chunks:
-            closing = {key: value for key, value in usage.event_extras.items() if key not in self._head}
-            chunks[-1] |= closing | ({"usage": usage.tokens} if usage.tokens else {})
+            chunks[-1] |= usage.event_extras | ({"usage": usage.tokens} if usage.tokens else {})
         return chunks
 
     def _finish_chunk(self, finish: Finish) -> Json:
@@ -87,8 +90,8 @@ class TextStream:
     def _aside_fields(self, event: Aside) -> Json:
         return {"text": ""}
 
-    def _at_block_edge(self, event: BlockStart | BlockEnd) -> bytes:
-        return b""
+    def _start_block(self, event: BlockStart) -> None:
+        """Text completions have only one kind of block."""
 
 
 class ChatStream(TextStream):
@@ -96,17 +99,28 @@ class ChatStream(TextStream):
 
     def __init__(self, options: WriterOptions) -> None:
         super().__init__(options)
-        self._has_role: set[int] = set()  # these three go by choice
+        self._has_role: set[int] = set()  # the keys of these four are choices' indexes
         self._has_reasoning_id: set[int] = set()
         self._open_call_index: dict[int, int] = {}
+        self._envelopes: dict[int, tuple[Json, list[bytes]]] = {}  # with the choice's extras that each holds
         self._unsent_call: Call | None = None  # its id and name go out with its first arguments
+
+    def _write_text(self, event: Text) -> bytes:
+        extras, envelope = event.extras, self._envelopes.get(event.choice)
+        if envelope and envelope[0] == extras.choice and not (extras.message or event.token_data or event.call_extras):
+            ending = b",%b\n\n" % dumps(extras.event)[1:] if extras.event else b"}\n\n"
+            return dumps(event.text).join(envelope[1]) + ending
+        chunk = super()._write_text(event)  # a block's first may have more than the others
+        blank = super()._write_text(Text(event.choice, event.kind, SLOT, Extras({}, extras.choice, {})))
+        self._envelopes[event.choice] = extras.choice, split_at_slot(blank.removesuffix(b"}\n\n"))
+        return chunk
 
     def _text_fields(self, event: Text) -> Json:
         delta: Json
         if event.kind == "answer":
             delta = {"content": event.text}
         elif event.kind == "call":
-            delta = self._call_delta(event.choice, event.text)
+            delta = self._call_delta(event)
         else:
             delta = dict.fromkeys(self._options.reasoning_fields, event.text)
             if self._options.reasoning_id and event.choice not in self._has_reasoning_id:
@@ -114,19 +128,19 @@ class ChatStream(TextStream):
                 delta["cot_id"] = new_id("cot_")
         return {"delta": event.extras.message | delta if event.extras.message else delta}
 
-    def _call_delta(self, choice: int, arguments: str) -> Json:
-        entry: Json = {"index": self._open_call_index[choice], "function": {"arguments": arguments}}
+    def _call_delta(self, event: Text) -> Json:
+        entry: Json = {"index": self._open_call_index[event.choice], "function": {"arguments": event.text}}
         if self._unsent_call:
             entry, self._unsent_call = entry | call_entry(self._unsent_call), None
-            entry["function"]["arguments"] = arguments
+            entry["function"]["arguments"] = event.text
+        elif event.call_extras:
+            entry = {key: value for key, value in event.call_extras.items() if key != "type"} | entry
         return {"tool_calls": [entry]}
 
-    def _at_block_edge(self, event: BlockStart | BlockEnd) -> bytes:
-        if isinstance(event, BlockStart) and event.call:
+    def _start_block(self, event: BlockStart) -> None:
+        self._envelopes.pop(event.choice, None)
+        if event.call:
             self._unsent_call, self._open_call_index[event.choice] = event.call, event.call.index
-        elif self._unsent_call:  # it has no arguments
-            return self.write(Text(event.choice, "call", "", NO_EXTRAS))
-        return b""
 
     def _aside_fields(self, event: Aside) -> Json:
         """llama-server gives the role with each report of progress too."""

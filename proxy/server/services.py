@@ -1,4 +1,4 @@
-"""What the server does for a client API: it reads the body, and asks the catalog. See `apis.base.Host`."""
+"""What the server does for a client API: it reads the body, and asks the catalog. See `apis.base.Services`."""
 
 from proxy.server.bodies import unpacked_body
 from proxy.server.visit import Visit
@@ -7,7 +7,7 @@ from proxy.wire.body import Body
 from proxy.wire.models import Facts, Model
 
 
-class VisitHost:
+class VisitServices:
     def __init__(self, visit: Visit, catalog: Catalog) -> None:
         self._visit = visit
         self._catalog = catalog
