@@ -12,6 +12,7 @@ from proxy.wire.delta import NO_EXTRAS, Extras
 from proxy.wire.events import Aside, BlockStart, Event, Finish, Start, Text, Usage
 
 JSON_TYPE = "application/json; charset=utf-8"
+_WITH_EXTRAS = (Text, Aside, Finish)
 
 
 class JoinedChoice:
@@ -36,21 +37,21 @@ class JoinedReply:
         self.usage = Usage(None, None, {}, False)
 
     def add(self, event: Event) -> None:
-        match event:
-            case Start():
-                self.start = event
-            case Usage():
-                self.usage = event
-            case BlockStart(call=Call() as call):
-                self.choices[event.choice].calls_so_far.append((call, Held()))
-                self._count(len(dumps(call)))
-            case Text() | Aside() | Finish():
-                choice = self.choices[event.choice]
+        if isinstance(event, _WITH_EXTRAS):
+            choice = self.choices[event.choice]
+            if event.extras != choice.extras:
                 choice.extras = _updated(choice.extras, event.extras)
-                if isinstance(event, Text):
-                    self._add_text(choice, event)
-                elif isinstance(event, Finish):
-                    choice.finish = event
+            if isinstance(event, Text):
+                self._add_text(choice, event)
+            elif isinstance(event, Finish):
+                choice.finish = event
+        elif isinstance(event, BlockStart) and event.call:
+            self.choices[event.choice].calls_so_far.append((event.call, Held()))
+            self._count(len(dumps(event.call)))
+        elif isinstance(event, Start):
+            self.start = event
+        elif isinstance(event, Usage):
+            self.usage = event
 
     def _add_text(self, choice: JoinedChoice, event: Text) -> None:
         if event.kind == "call":

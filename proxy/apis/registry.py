@@ -14,5 +14,6 @@ _BY_BEGINNING: list[tuple[str, tuple[ClientApi, Endpoint | None]]] = [
 
 def find(path: str) -> tuple[ClientApi, Endpoint | None]:
     """The API in whose shape errors are given, and the endpoint, unless the path is only relayed."""
-    below = (found for beginning, found in _BY_BEGINNING if f"{path}/".startswith(beginning))
-    return _BY_PATH.get(path) or next(below, (openai.API, None))
+    if path in _BY_PATH:
+        return _BY_PATH[path]
+    return next((found for beginning, found in _BY_BEGINNING if f"{path}/".startswith(beginning)), (openai.API, None))

@@ -280,3 +280,7 @@ class Config(Section):
         """The upstreams, or with none named, llama-server's default ports."""
         ports = [port for port in (8080, 9931) if port != self.listen.port]
         return self.upstreams or {f"llama-{port}": Upstream(url=f"http://127.0.0.1:{port}") for port in ports}
+
+    @cached_property
+    def has_keys(self) -> bool:
+        return bool(self.auth.api_keys) or any(profile.api_keys for profile in self.profiles.values())

@@ -1,5 +1,8 @@
 """Prometheus metrics. Every label's values come from the config or from a fixed list, never from a request."""
 
+from collections.abc import Callable
+from functools import cache
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from proxy.observe.record import Record
@@ -18,10 +21,13 @@ class Metrics:
         def gauge(name: str, text: str, *labels: str) -> Gauge:
             return Gauge(f"think_proxy_{name}", text, labels, registry=registry)
 
-        def histogram(name: str, text: str) -> Histogram:
-            return Histogram(f"think_proxy_{name}", text, ["upstream"], buckets=_SECONDS, registry=registry)
+        def histogram(name: str, text: str) -> Callable[[str], Histogram]:
+            return cache(
+                Histogram(f"think_proxy_{name}", text, ["upstream"], buckets=_SECONDS, registry=registry).labels
+            )
 
-        self._requests = counter("requests", "Finished requests", "api", "profile", "upstream", "status")
+        # `labels` checks its arguments and takes a lock, so its result is kept where every request needs it.
+        self._requests = cache(counter("requests", "Finished requests", "api", "profile", "upstream", "status").labels)
         self._broken = counter("broken_streams", "Replies that failed after their headers went out", "upstream")
         self._characters = counter("characters", "Characters of reasoning, answer and discarded text", "kind")
         self._misses = counter("start_string_misses", "Replies in which no start string matched")
@@ -35,7 +41,7 @@ class Metrics:
 
     def count(self, record: Record) -> None:
         upstream, tally = record.upstream or "", record.tally
-        self._requests.labels(record.api, record.profile or "", upstream, record.status).inc()
+        self._requests(record.api, record.profile or "", upstream, record.status).inc()
         if record.error and record.status == 200:
             self._broken.labels(upstream).inc()
         if not tally.has_token:
@@ -49,4 +55,4 @@ class Metrics:
             self._recovered.inc(tally.recovered_calls)
         for histogram, seconds in ((self._first_token, record.first_token), (self._first_answer, record.first_answer)):
             if seconds is not None:
-                histogram.labels(upstream).observe(seconds)
+                histogram(upstream).observe(seconds)

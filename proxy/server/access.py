@@ -20,7 +20,7 @@ def admit(visit: Visit, *, needs_key: bool) -> list[str]:
     config, headers = visit.config, visit.request.headers
     profiles: list[str] = []
     with_proxy_key = set()
-    for header in KEY_HEADERS:
+    for header in KEY_HEADERS if config.has_keys else ():
         for value in headers.getall(header, ()):
             key = re.sub(r"(?i)^bearer\s+", "", value.strip())
             owners = [name for name, profile in config.profiles.items() if _among(key, profile.api_keys)]
@@ -49,8 +49,9 @@ def require_known_host(visit: Visit) -> None:
 def is_preflight(visit: Visit) -> bool:
     """A browser's question before a request from another origin. It never carries a key; the upstream answers."""
     request = visit.request
-    asks = "Origin" in request.headers and "Access-Control-Request-Method" in request.headers
-    return request.method == "OPTIONS" and asks and not request.body_exists
+    if request.method != "OPTIONS" or request.body_exists:
+        return False
+    return "Origin" in request.headers and "Access-Control-Request-Method" in request.headers
 
 
 def is_loopback(host: str) -> bool:
@@ -61,7 +62,9 @@ def is_loopback(host: str) -> bool:
 
 
 def _from_other_site(visit: Visit) -> bool:
-    scheme, _, authority = visit.request.headers.get("Origin", "").lower().partition("://")
+    if "Origin" not in visit.request.headers:
+        return False
+    scheme, _, authority = visit.request.headers["Origin"].lower().partition("://")
     if scheme not in ("http", "https", "null") or visit.is_same_origin:
         return False
     name = _host_name(authority)

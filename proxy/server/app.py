@@ -98,9 +98,10 @@ class Proxy:
 
     async def _dispatch(self, visit: Visit, endpoint: Endpoint | None) -> web.StreamResponse:
         request, record = visit.request, visit.record
-        if is_preflight(visit) or (endpoint and endpoint.method not in (None, request.method)):
+        asks_permission = is_preflight(visit)
+        if asks_permission or (endpoint and endpoint.method not in (None, request.method)):
             endpoint = None
-        profiles_of_key = admit(visit, needs_key=not (is_preflight(visit) or (endpoint and endpoint.keyless)))
+        profiles_of_key = admit(visit, needs_key=not (asks_permission or (endpoint and endpoint.keyless)))
         named = visit.named_profile or request.headers.get("X-Proxy-Profile") or None
         visit.profile = record.profile = visit.router.profile(named, profiles_of_key, request.headers)
         check_length(visit)

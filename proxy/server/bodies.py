@@ -33,6 +33,13 @@ async def request_chunks(visit: Visit, limit: int | None = None) -> AsyncIterato
 
 
 async def request_bytes(visit: Visit, limit: int | None = None) -> bytes:
+    content = visit.request.content
+    if (
+        content.is_eof()
+        and not content.exception()
+        and content.total_bytes <= (limit or visit.config.limits.request_bytes)
+    ):
+        return content.read_nowait()  # it came with the headers; an async generator would cost more than reading it
     return b"".join([chunk async for chunk in request_chunks(visit, limit)])
 
 

@@ -1,6 +1,7 @@
 """Connections to upstreams. Each setting here overrides an aiohttp default that is wrong for a proxy."""
 
 from collections.abc import AsyncIterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import aiohttp
@@ -51,6 +52,11 @@ def _session(*, reuse: bool, **more: Any) -> aiohttp.ClientSession:
     )
 
 
+@lru_cache(maxsize=8)
+def _time_limit(connect: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=None, connect=connect)
+
+
 class Transport:
     def __init__(self) -> None:
         self._reusing = _session(reuse=True)
@@ -80,7 +86,7 @@ class Transport:
                 data=body,
                 allow_redirects=False,
                 auto_decompress=unpack,
-                timeout=aiohttp.ClientTimeout(total=None, connect=connect),
+                timeout=_time_limit(connect),
             )
 
         try:

@@ -49,7 +49,8 @@ class Framer:
 
     def end(self, *, body_complete: bool) -> Iterator[Frame]:
         """In a body that broke off, half an event is not reported as unreadable."""
-        yield from self.read_line(bytes(self._partial_line))
+        if self._partial_line or self.in_event:
+            yield from self.read_line(bytes(self._partial_line))
         try:
             last = self._end_event() if self.in_event else []
         except Failure:
