@@ -4,14 +4,13 @@
 upstreams:
   llama:
     url: ${LLAMA_URL:-http://127.0.0.1:8080}
-    splits_reasoning: true   # remove this if the server runs with --reasoning-format none
 
 routes:                      # the first match wins
   - match: {model: "*qwen3.6*"}
-    think: {opened: true}    # its chat template writes <think>; matters where reasoning is left inline
+    think: {opened: true}    # its chat template writes <think>; without this, the proxy learns it from one reply
   - match: {model: fast}     # an alias; put one of your models in place of qwen3
-    request:
-      set: {model: qwen3, chat_template_kwargs: {enable_thinking: false}}
+    reasoning: off
+    request: {set: {model: qwen3}}
 
 profiles:                    # a client picks one by its URL: http://127.0.0.1:8081/p/NAME/v1
   copilot:                   # built in, and chosen by itself for Copilot; this extends it

@@ -54,6 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     options: dict[str, Any] = {"parents": [shared], "allow_abbrev": False}
     checking = commands.add_parser("check", help="validate the config, and try its upstreams", **options)
     checking.add_argument("--probe", action="store_true", help="find out how each model's reasoning arrives")
+    checking.add_argument("--model", metavar="NAME", help="probe only this model, since probing loads each")
     commands.add_parser("setup", help="print a client's settings", **options).add_argument("client", choices=CLIENTS)
     return parser
 
@@ -88,7 +89,7 @@ def main() -> int:
     source = _source(vars(options))
     try:
         if options.command == "check":
-            return _run(check(source, probing=options.probe))
+            return _run(check(source, probing=options.probe or bool(options.model), model=options.model))
         if options.command == "setup":
             return _run(setup(source, options.client))
         _run(demo(source) if options.demo else serve(source))

@@ -68,3 +68,13 @@ def keep_latest_keys(fields: Json, count: int = 100) -> Json:
 
 def new_id(prefix: str) -> str:
     return prefix + secrets.token_hex(12)
+
+
+def appended(total: Any, more: Any) -> Any:
+    """Like `merged`, but lists grow, in place: logprobs, token after token."""
+    if isinstance(total, dict) and isinstance(more, dict):
+        return total | {key: appended(total.get(key), value) for key, value in more.items()}
+    if isinstance(total, list) and isinstance(more, list):
+        total.extend(more)
+        return total
+    return more

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from proxy.apis import registry
 from proxy.config.routing import Router
 from proxy.failure import Failure
+from proxy.rewrite.asking import Asking
+from proxy.rewrite.beliefs import Beliefs
 from proxy.rewrite.plan import make_plan
 from proxy.rewrite.reply import Reply
 from proxy.rewrite.tally import Tally
@@ -37,18 +39,35 @@ def translated(path, request):
         return finished.value
 
 
-def rewrite(parts, path=CHAT, body_complete=True, rules=None, limits=None, tally=None, writer=None, **request):
+def rewrite(
+    parts,
+    path=CHAT,
+    body_complete=True,
+    rules=None,
+    limits=None,
+    tally=None,
+    writer=None,
+    beliefs=None,
+    again=(),
+    **request,
+):
+    """`again` is the upstream's second response, should a thought be cut."""
     config = config_of({"defaults": rules or {}, "limits": limits or {}, "upstreams": {"u": "http://u"}})
     job = translated(path, HI | {"stream": True} | request)
     plan = make_plan(job.dialect, job.body, Router(config).rules(None, None), config.limits)
     reply = Reply(plan, writer or job.new_writer(plan.writing), tally or Tally())
-    reply.read_from(config.upstreams["u"])
+    asking = Asking(plan, config.upstreams["u"], beliefs or Beliefs())
     try:
-        for part in parts:
-            if not reply.over:
-                reply.feed(part)
-        if not reply.over:
-            reply.end(body_complete=body_complete)
+        for response in (parts, again):
+            reply.read_from(asking)
+            for part in response:
+                if not (reply.over or reply.thought_was_cut):
+                    reply.feed(part)
+            if not (reply.over or reply.thought_was_cut):
+                reply.end(body_complete=body_complete)
+            if reply.over:
+                break
+            asking.after_cut_thought()
     except Failure as failure:
         if not (reply.started and plan.writing.stream):
             raise
@@ -79,7 +98,7 @@ requests = st.fixed_dictionaries(
         "reasoning_format": st.sampled_from(["auto", "none", "drop", "deepseek-legacy"]),
         "tools": st.sampled_from([[], [READ_TOOL]]),
         "rules": st.fixed_dictionaries(
-            {"think": st.sampled_from([False, {}, {"opened": True}])}
+            {"think": st.sampled_from([False, {"opened": False}, {"opened": True}])}
             | dict.fromkeys(["promote_reasoning", "reasoning_id"], st.booleans())
         ),
     }

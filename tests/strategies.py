@@ -5,6 +5,18 @@ from hypothesis import strategies as st
 from tests.support import cut_at
 
 TAGS = ["<think>", "</think>", "<thi", "</th", "nk>", "[THINK]", "[/THINK]"]
+MARKUP = [
+    *(
+        "<|channel|>analysis<|message|>",
+        "<|start|>assistant",
+        "<|channel|>",
+        "final",
+        "<|message|>",
+        "<|end|>",
+        " to=f",
+    ),
+    *("<|im_end|>", "<|im_", "```", "```json\n", "`"),
+]
 PLAIN = ["a", "b", "ab", " ", "\n", "\r\n", "<", "{", '"', "\\", "é", "🙂", "GO", "END"]
 CALLS = [
     *("<tool_call>", "</tool_call>", '{"name":"read","arguments":{"path":"', '"}}', "<function=read>", "</function>"),
@@ -19,10 +31,14 @@ CALLS = [
 
 def texts(*vocabularies, max_size=14):
     word = st.one_of(*map(st.sampled_from, vocabularies))
-    return st.builds(str.__add__, st.sampled_from(["", "", "<think>"]), st.lists(word, max_size=max_size).map("".join))
+    return st.builds(
+        str.__add__,
+        st.sampled_from(["", "", "", "<think>", "<|channel|>analysis<|message|>"]),
+        st.lists(word, max_size=max_size).map("".join),
+    )
 
 
-replies = st.one_of(texts(TAGS, PLAIN), texts(TAGS, PLAIN, CALLS, CALLS))
+replies = st.one_of(texts(TAGS, PLAIN), texts(TAGS, PLAIN, MARKUP, MARKUP), texts(TAGS, PLAIN, CALLS, CALLS))
 markers = st.lists(
     st.sampled_from(["GO", "END", "</think>", "<think>", "ab", "aab", "b", "\n", "k>\n", "🙂"]), max_size=3
 )

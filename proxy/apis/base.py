@@ -44,6 +44,7 @@ class GenerationJob:
     target: str  # the upstream's path and query
     body: Body  # in that dialect
     new_writer: Callable[[WriterOptions], Writer]
+    is_translated: bool = True  # from another API
 
 
 Answer = GenerationJob | Json | None  # a generation, a JSON document, or None to relay the request

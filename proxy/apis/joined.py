@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from proxy.failure import Failure
-from proxy.jsonio import Json, dumps, keep_latest_keys
+from proxy.jsonio import Json, appended, dumps, keep_latest_keys
 from proxy.text.pieces import Call, Held
 from proxy.wire.delta import NO_EXTRAS, Extras
 from proxy.wire.events import Aside, BlockStart, Event, Finish, Start, Text, Usage
@@ -39,7 +39,9 @@ class JoinedReply:
     def add(self, event: Event) -> None:
         if isinstance(event, _WITH_EXTRAS):
             choice = self.choices[event.choice]
-            if event.extras != choice.extras:
+            if event.extras.message:
+                self._count(len(dumps(event.extras.message)))
+            if event.extras.message or event.extras != choice.extras:
                 choice.extras = _updated(choice.extras, event.extras)
             if isinstance(event, Text):
                 self._add_text(choice, event)
@@ -62,7 +64,7 @@ class JoinedReply:
         held.add(event.kind, event.text)
         self._count(held.size - size_before)
         if (so_far := choice.token_data) and (more := event.token_data):
-            choice.token_data = Extras(_appended(so_far.event, more.event), _appended(so_far.choice, more.choice), {})
+            choice.token_data = so_far.followed_by(more)
             self._count(len(dumps(more)))
         elif event.kind == "answer":
             choice.token_data = None
@@ -76,14 +78,12 @@ class JoinedReply:
 def _updated(old: Extras, new: Extras) -> Extras:
     event: Json = old.event | new.event
     event.pop("prompt_progress", None)
-    return Extras(*map(keep_latest_keys, (event, old.choice | new.choice, old.message | new.message)))
+    message = old.message | {key: _continued(key, old.message.get(key), value) for key, value in new.message.items()}
+    return Extras(*map(keep_latest_keys, (event, old.choice | new.choice, message)))
 
 
-def _appended(total: Any, more: Any) -> Any:
-    """Logprobs, token after token."""
-    if isinstance(total, dict) and isinstance(more, dict):
-        return total | {key: _appended(total.get(key), value) for key, value in more.items()}
-    if isinstance(total, list) and isinstance(more, list):
-        total.extend(more)
-        return total
-    return more
+def _continued(key: str, old: Any, new: Any) -> Any:
+    """A message's field that streams in parts, or else its latest value."""
+    if key == "refusal" and isinstance(old, str):
+        return old + new if isinstance(new, str) else old
+    return appended(old, new) if isinstance(new, list) else new

@@ -7,20 +7,25 @@ from typing import Literal
 
 import aiohttp
 
-from proxy.config.routing import Router
-from proxy.config.schema import DEFAULT_TAGS, Upstream
+from proxy.config.schema import DEFAULT_TAGS, Timeouts, Upstream
 from proxy.failure import Failure
 from proxy.jsonio import dig, loads
-from proxy.rewrite.plan import make_plan
+from proxy.rewrite.asking import Asking
+from proxy.rewrite.beliefs import Beliefs
+from proxy.rewrite.plan import Plan
 from proxy.text.think import Labeller, Tags
 from proxy.upstream.credentials import OWN_CREDENTIALS
 from proxy.upstream.transport import Transport, read_up_to, refusal
-from proxy.wire.body import Body
 from proxy.wire.delta import Delta, Token
-from proxy.wire.dialects import CHAT, CHAT_PATH
+from proxy.wire.dialects import CHAT_PATH
 
 Finding = Literal["split", "inline", "opened", "none", "unclear"]
 MAX_TOKENS = 512
+QUESTION = {
+    "messages": [{"role": "user", "content": "What is 2 + 3? Answer briefly."}],
+    "stream": True,
+    "max_tokens": MAX_TOKENS,
+}
 
 
 class _Observer:
@@ -35,9 +40,9 @@ class _Observer:
             delta = Delta(delta.choice, [delta.piece], delta.extras)
         labels = {out.kind for piece in delta.pieces for out in self._labeller.feed(piece)}
         signs: list[tuple[object, Finding]] = [
-            (any(piece.kind == "reasoning" for piece in delta.pieces), "split"),
+            (self._labeller.saw_split_reasoning, "split"),
             (labels - {"answer", "call"}, "inline"),
-            (self._labeller.unopened_tag, "opened"),
+            (self._labeller.watch.evidence, "opened"),
             (delta.finish == "length" or self.tokens > MAX_TOKENS, "unclear"),
             (delta.finish, "none"),
         ]
@@ -45,38 +50,36 @@ class _Observer:
 
 
 async def probe(
-    transport: Transport, router: Router, upstream: Upstream, model: str, progress: Callable[[int], None]
+    transport: Transport, plan: Plan, upstream: Upstream, timeouts: Timeouts, progress: Callable[[int], None]
 ) -> Finding:
-    """The route's request edits apply, since they may switch thinking on or off. It hangs up as soon as it knows."""
-    question = [{"role": "user", "content": "What is 2 + 3? Answer briefly."}]
-    body = Body({"model": model, "messages": question, "stream": True, "max_tokens": MAX_TOKENS})
-    plan = make_plan(CHAT, body, router.rules(router.route(model, CHAT_PATH), None), router.config.limits)
+    """It hangs up as soon as it knows."""
     for key in ("reasoning_format", "stop"):
-        body.remove(key)
-    tags, config = plan.text.tags or DEFAULT_TAGS, router.config
+        plan.body.remove(key)
+    tags, asking = plan.text.tags or DEFAULT_TAGS, Asking(plan, upstream, Beliefs())
     headers = {**OWN_CREDENTIALS.headers_for(upstream), "Content-Type": "application/json"}
 
     async def post(path: str) -> aiohttp.ClientResponse:
-        data = plan.body_for(upstream)
-        return await transport.send(upstream, "POST", path, headers, data, connect=config.timeouts.connect)
+        return await transport.send(upstream, "POST", path, headers, asking.body(), connect=timeouts.connect)
 
-    reader, observer = plan.new_reader(), _Observer(tags, config.limits.reply_bytes)
+    reader, observer = plan.new_reader(), _Observer(tags, plan.limits.reply_bytes)
     try:
-        async with asyncio.timeout(config.timeouts.idle), await post(CHAT_PATH) as response:
-            if response.status != 200:
-                raise await refusal(response)
-            while not observer.finding:
-                data = await response.content.readany()
-                for delta in reader.feed(data) if data else reader.end(body_complete=True):
-                    observer.see(delta)
-                if reader.done or not data:
-                    observer.finding = observer.finding or "none"
-                progress(observer.tokens)
+        async with asyncio.timeout(timeouts.idle):
+            while (response := await post(CHAT_PATH)).status != 200:
+                async with response:
+                    asking.after_refusal(await refusal(response))
+            async with response:
+                while not observer.finding:
+                    data = await response.content.readany()
+                    for delta in reader.feed(data) if data else reader.end(body_complete=True):
+                        observer.see(delta)
+                    if reader.done or not data:
+                        observer.finding = observer.finding or "none"
+                    progress(observer.tokens)
     except (TimeoutError, aiohttp.ClientError):
         raise Failure(502, "The reply broke off, or took longer than timeouts.idle") from None
     if observer.finding == "unclear":  # still thinking, perhaps; llama-server can show the prompt
         with contextlib.suppress(Failure, ValueError, TimeoutError):
-            async with asyncio.timeout(config.timeouts.connect), await post("/apply-template") as response:
+            async with asyncio.timeout(timeouts.connect), await post("/apply-template") as response:
                 prompt = str(dig(loads(await read_up_to(response)), "prompt"))
                 if prompt.rstrip().endswith(tuple(opener for opener, _ in tags)):
                     return "opened"

@@ -7,17 +7,27 @@ import fnmatch
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, reduce
+from typing import NamedTuple
 
 from proxy.config.load import suggestion
-from proxy.config.schema import Config, Rules
+from proxy.config.schema import ClientRules, Config, Route, Rules
 from proxy.failure import Failure
 from proxy.jsonio import merged
+
+_MODEL_FACTS = ("think", "recover_tool_calls")
+
+
+class Routing(NamedTuple):
+    route: int | None  # its position
+    alias_route: int | None  # the same, if that route put another model in place of the one asked for
+    rules: Rules
 
 
 class Router:
     def __init__(self, config: Config) -> None:
         self.config = config
         self._rules: dict[tuple[int | None, str | None], Rules] = {}
+        self._alias_rules: dict[tuple[int | None, str | None, int | None], Rules] = {}
         self._header_matches = [
             (name, list(match.headers.items()))
             for name, profile in config.profiles.items()
@@ -67,18 +77,37 @@ class Router:
             if "model" in route.request.set and not re.search(r"[*?\[]", name)
         }
 
+    def resolve(self, model: str, profile: str | None, *paths: str) -> Routing:
+        """The facts about a model follow the one that is finally asked for (rule O7)."""
+        route = self.route(model, *paths)
+        rules = self.rules(route, profile)
+        final = rules.request.set.get("model") or model or rules.request.default.get("model") or ""
+        if final == model:
+            return Routing(route, None, rules)
+        profile_chose = profile is not None and "model" in self.config.profiles[profile].request.set
+        alias_route = None if profile_chose else route
+        key = (route, profile, self.route(final, *paths))
+        if key not in self._alias_rules:
+            facts = self.model_facts(key[2], alias_route)
+            self._alias_rules[key] = rules.model_copy(update={name: getattr(facts, name) for name in _MODEL_FACTS})
+        return Routing(route, alias_route, self._alias_rules[key])
+
     def rules(self, route: int | None, profile: str | None) -> Rules:
         if (route, profile) not in self._rules:
-            layers = [
-                self.config.defaults,
-                None if route is None else self.config.routes[route],
-                None if profile is None else self.config.profiles[profile],
-            ]
-            stated = [
-                layer.model_dump(include=set(Rules.model_fields), exclude_unset=True) for layer in layers if layer
-            ]
-            self._rules[route, profile] = Rules.model_validate(reduce(merged, stated))
+            profiles = [] if profile is None else [self.config.profiles[profile]]
+            self._rules[route, profile] = _layered([self.config.defaults, *self._routes(route), *profiles])
         return self._rules[route, profile]
+
+    def model_facts(self, model_route: int | None, alias_route: int | None) -> Rules:
+        return _layered([self.config.defaults, *self._routes(model_route, alias_route)])
+
+    def _routes(self, *positions: int | None) -> list[Route]:
+        return [self.config.routes[position] for position in positions if position is not None]
+
+
+def _layered(layers: list[ClientRules]) -> Rules:
+    stated = [layer.model_dump(include=set(Rules.model_fields), exclude_unset=True) for layer in layers]
+    return Rules.model_validate(reduce(merged, stated))
 
 
 def matches(globs: list[str], text: str, flags: int = 0) -> bool:

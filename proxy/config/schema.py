@@ -112,7 +112,7 @@ class RequestEdits(Section):
 
 
 class Think(Section):
-    opened: Literal[False, True, "always"] = False
+    opened: Literal["auto", False, True, "always"] = "auto"
     tags: tuple[tuple[Name, Name], ...] = DEFAULT_TAGS
 
     @field_validator("opened", mode="before")
@@ -140,6 +140,9 @@ class ClientRules(Section):
     promote_reasoning: bool = False
     reasoning_id: bool = False
     history_reasoning: Literal["keep", "restore", "drop"] = "keep"
+    reasoning: Literal["auto", "on", "off"] = "auto"
+    reasoning_budget: Count | None = None
+    cut_loops: bool = True
     request: RequestEdits = RequestEdits()
 
     @model_validator(mode="before")
@@ -151,6 +154,17 @@ class ClientRules(Section):
         if not isinstance(data, dict):
             return data
         return {key: value for key, value in data.items() if not (key in ("start_strings", "stop") and blank(value))}
+
+    @field_validator("reasoning", mode="before")
+    @classmethod
+    def _true_is_on(cls, value: Any) -> Any:
+        value = _switch(value)
+        return "on" if value is True else "off" if value is False else value
+
+    @field_validator("reasoning_budget", mode="before")
+    @classmethod
+    def _none_lifts_the_budget(cls, value: Any) -> Any:
+        return None if isinstance(value, str) and value.lower() == "none" else value
 
     @field_validator("reasoning_fields")
     @classmethod
@@ -181,6 +195,10 @@ class RouteMatch(Section):
 class Route(Rules):
     match: RouteMatch = RouteMatch()
     upstream: Names = []
+
+    @property
+    def states_opened(self) -> bool:
+        return "think" in self.model_fields_set and (self.think is None or "opened" in self.think.model_fields_set)
 
 
 class ProfileMatch(Section):

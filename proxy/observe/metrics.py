@@ -32,6 +32,7 @@ class Metrics:
         self._characters = counter("characters", "Characters of reasoning, answer and discarded text", "kind")
         self._misses = counter("start_string_misses", "Replies in which no start string matched")
         self._recovered = counter("recovered_calls", "Tool calls recovered from text")
+        self._cut = counter("cut_thoughts", "Thoughts that the proxy cut short", "reason")
         self._first_token = histogram("time_to_first_token_seconds", "From the request to the upstream's first token")
         self._first_answer = histogram("time_to_first_answer_seconds", "From the request to its answer or tool call")
         self.failovers = counter("failovers", "Requests that went on from this upstream to the next", "upstream")
@@ -51,6 +52,8 @@ class Metrics:
                 self._kinds[kind].inc(characters)
         if tally.start_matched is False:
             self._misses.inc()
+        if tally.thought_cut:
+            self._cut.labels(tally.thought_cut).inc()
         if tally.recovered_calls:
             self._recovered.inc(tally.recovered_calls)
         for histogram, seconds in ((self._first_token, record.first_token), (self._first_answer, record.first_answer)):

@@ -56,6 +56,8 @@ class Record:
             "first_answer_ms": milliseconds(self.first_answer),
             "duration_ms": milliseconds(self.duration),
             "start_matched": self.tally.start_matched,
+            "belief": self.tally.belief,
+            "thought_cut": self.tally.thought_cut,
             "finish": self.tally.finish,
             "error": self.error,
         }

@@ -1,20 +1,39 @@
-"""What to change in the config for a model whose chat template opens the think block."""
+"""What to change in the config so that even the first reply of a model that opens its think block comes out right."""
 
 from glob import escape
+from typing import NamedTuple
 
 from proxy.config.routing import Router
 from proxy.jsonio import dumps
 from proxy.wire.dialects import CHAT_PATH
 
 
-def advice_for_opened_block(router: Router, model: str, upstream: str) -> tuple[list[str], str | None]:
-    """Changes in words, and a new route to paste, if one is needed."""
-    route, changes = router.route(model, CHAT_PATH), []
+class Advice(NamedTuple):
+    changes: list[str]  # in words
+    new_route: str | None  # to paste
+
+    @property
+    def setting(self) -> str | None:
+        """All of it on one line."""
+        return "; ".join(self.changes + ([f"routes: [{self.new_route}]"] if self.new_route else [])) or None
+
+
+def advice_for_opened_block(
+    router: Router, upstream: str, model: str, *, alias_route: int | None = None, path: str = CHAT_PATH
+) -> Advice:
+    """`model` is the one that is finally asked for. `alias_route` is the route that put it in place of another."""
+    routes, changes, line = router.config.routes, [], "think: {opened: true}"
     if router.config.servers[upstream].splits_reasoning:
         changes.append(f"remove `splits_reasoning` from the upstream `{upstream}`")
-    if (think := router.rules(route, None).think) and think.opened:
-        return changes, None
-    if route is not None:
-        return [*changes, f"add `think: {{opened: true}}` to routes[{route}], which matches this model"], None
-    match = f"match: {{model: {dumps(escape(model)).decode()}}}, " if model else ""
-    return changes, f"{{{match}think: {{opened: true}}}}"
+    route = router.route(model, path, CHAT_PATH)
+    if (think := router.model_facts(route, alias_route).think) and think.opened in (True, "always"):
+        return Advice(changes, None)
+    if alias_route is not None and routes[alias_route].states_opened:
+        return Advice([*changes, f"put `{line}` in place of the `think` of routes[{alias_route}], the alias"], None)
+    match = f"match: {{model: {dumps(escape(model)).decode()}}}"
+    if route is None:
+        return Advice(changes, f"{{{match}, {line}}}" if model else f"{{{line}}}")
+    change = f"add `{line}` to routes[{route}], which matches this model"
+    if [name.lower() for name in routes[route].match.model] != [escape(model).lower()]:
+        change += f"; if other models use that route too, add it to a copy above it, with `{match}`"
+    return Advice([*changes, change], None)

@@ -2,12 +2,16 @@
 
 from msgspec.structs import replace
 
+from proxy.rewrite.asking import Asking
+from proxy.rewrite.beliefs import Lesson
 from proxy.rewrite.blocks import Blocks
 from proxy.rewrite.call_numbering import CallNumbering
 from proxy.rewrite.plan import Plan
+from proxy.rewrite.reasoning_copies import without_reasoning
 from proxy.rewrite.tally import Tally
 from proxy.text.chain import Chain
 from proxy.text.pieces import Call, Held, Kind, Piece, piece_if_nonempty
+from proxy.text.runaway import ThoughtMeter
 from proxy.wire.delta import NO_EXTRAS, NOTHING, Delta, Extras
 from proxy.wire.dialects import CHAT
 from proxy.wire.events import Aside, BlockKind, Event, Finish, Text
@@ -30,25 +34,41 @@ _DESTINATIONS: dict[str, _Destinations] = {
 
 
 class Choice:
-    def __init__(self, plan: Plan, index: int, opened: bool, tally: Tally, events: list[Event]) -> None:
-        self._events = events  # where they are put
+    def __init__(self, plan: Plan, index: int, asking: Asking, tally: Tally, events: list[Event]) -> None:
         self._plan = plan
         self._index = index
         self._tally = tally
+        self._events = events  # where they are put
         self._transcripts = tally.transcripts if index == 0 else None
         self._destinations = _DESTINATIONS[plan.reasoning_format]
         if not plan.rules.reasoning_fields:  # then reasoning has nowhere of its own to go
             self._destinations = _DESTINATIONS["none" if "markup" in self._destinations else "drop"]
-        self.chain = Chain(plan.text, opened=opened)
         self._numbering = CallNumbering()
         self._blocks = Blocks(index, events, plan.limits.reply_bytes)
         self._needs_role = plan.dialect is CHAT
-        may_promote = plan.rules.promote_reasoning and "markup" not in self._destinations and not plan.text.stops
-        self._promotable = Held() if may_promote else None  # the reasoning, until an answer begins
         self._has_recovered_call = False
         self._latest_extras = NO_EXTRAS
         self.finish: str | None = None  # the upstream's; it is passed on only when the reply ends
         self.stop_string: str | None = None  # the one that matched
+        self.begin_response(asking)
+
+    def begin_response(self, asking: Asking) -> None:
+        """The filters start anew for each upstream response; the blocks go on."""
+        plan, expectation = self._plan, asking.expectation
+        opening, budget = expectation.opening(self._index), None if asking.after_cut else plan.budget
+        may_be_cut = plan.switch is not False and (budget or plan.cuts_loops)
+        self.meter = ThoughtMeter(budget, plan.cuts_loops) if may_be_cut else None
+        self.chain = Chain(plan.text, opening, self.meter)
+        self._expectation = expectation
+        self._waiting_token_data, self._waiting_characters = NO_EXTRAS, 0  # of text that waits under rule O3
+        is_wanted = plan.rules.promote_reasoning or (opening.belief == "opened" and expectation.may_promote)
+        may_promote = is_wanted and "markup" not in self._destinations and not plan.text.stops
+        self._promotable = Held() if may_promote else None  # the reasoning, until an answer begins
+
+    def abandon_thought(self) -> None:
+        """Gives up what the filters hold, as if the response had broken off."""
+        self._put_in_blocks(self.chain.flush(complete=False), self._latest_extras)
+        self._learn(ended_normally=False)
 
     def feed_piece(self, piece: Piece, extras: Extras, has_other_fields: bool = False) -> None:
         if self.stop_string:
@@ -62,52 +82,74 @@ class Choice:
             self._put_in_blocks(self.chain.feed(piece), extras, has_other_fields)
 
     def feed(self, delta: Delta) -> None:
-        extras, first_new_event = replace(delta.extras, message=NOTHING), len(self._events)
+        gate, extras = self.chain.gate, delta.extras
+        if delta.reasoning_field:
+            self._expectation.note_reasoning_field(delta.reasoning_field)
+        if "reasoning" not in self._destinations or (gate and gate.matched is not False):
+            extras = without_reasoning(extras)
+        for_every_text, first_new_event = replace(extras, message=NOTHING), len(self._events)
         is_open = not self.stop_string
         if is_open and (delta.finish or not self.finish):
-            self._latest_extras = extras
-        is_news = "prompt_progress" in extras.event or any(delta.extras.message.values())
+            self._latest_extras = for_every_text
+        is_news = "prompt_progress" in extras.event or any(extras.message.values())
         goes_alone = self._needs_role or (is_open and is_news and not delta.pieces)
         if goes_alone:
-            self._events.append(Aside(self._index, delta.extras))
+            self._events.append(Aside(self._index, extras))
             self._needs_role = False
         for piece in delta.pieces:
-            self.feed_piece(piece, extras, bool(delta.token_data or delta.extras.message))
+            self.feed_piece(piece, for_every_text, bool(delta.token_data or extras.message))
+        if delta.token_data and self.chain.labeller.is_waiting:
+            self._waiting_token_data = self._waiting_token_data.followed_by(delta.token_data)
+            self._waiting_characters += sum(len(piece.text) for piece in delta.pieces)
         if delta.finish:
             self._note_finish(delta.finish, delta.whole)
         if texts := [event for event in self._events[first_new_event:] if isinstance(event, Text)]:
             if not goes_alone:  # a message's unknown fields are sent once
-                texts[0].extras = delta.extras
+                texts[0].extras = extras
             if delta.token_data and self._is_unchanged(texts, delta):
                 texts[-1].token_data = delta.token_data
 
     def end(self, *, complete: bool) -> Finish:
         """Gives up what was still held. `complete` is false when the reply failed."""
         extras, tally = replace(self._latest_extras), self._tally  # a copy, so that this is a Text of its own
-        if self._needs_role:
-            self._events.append(Aside(self._index, extras))
-        self._put_in_blocks(self.chain.flush(complete), extras)
+        self._put_in_blocks(self.chain.flush(complete, cut_short=self.finish == "length"), extras)
+        last = self._events[-1] if self._events else None
+        if isinstance(last, Text) and last.extras is extras and 0 < len(last.text) == self._waiting_characters:
+            last.token_data = self._waiting_token_data  # all that waited went out unchanged
         reason = self.finish if self.finish in _KNOWN_FINISHES and not self.stop_string else "stop"
         if self._numbering.calls and (reason == "stop" or self._has_recovered_call):
             reason = "tool_calls"
-        if complete and reason == "stop" and self._promotable:
+        is_wanted = self._plan.rules.promote_reasoning or self.chain.labeller.is_reasoning_by_belief
+        if complete and reason == "stop" and self._promotable and is_wanted:
             for piece in piece_if_nonempty("answer", self._promotable.take_text()):
                 self._blocks.add_text("answer", piece.text, extras)
                 if self._transcripts:
                     self._transcripts.note_sent(piece)
         self._blocks.end(extras)
         tally.finish = reason if complete else "error"
-        tally.unopened_tag = tally.unopened_tag or self.chain.labeller.unopened_tag
+        self._learn(ended_normally=tally.finish == "stop")
         if self.chain.gate and tally.start_matched is not False:
             tally.start_matched = self.chain.gate.matched
         return Finish(self._index, tally.finish, self.stop_string, extras)
+
+    def _learn(self, *, ended_normally: bool) -> None:
+        labeller, tally = self.chain.labeller, self._tally
+        tally.unopened_tag = tally.unopened_tag or labeller.watch.evidence
+        signs: list[tuple[object, Lesson]] = [
+            (labeller.watch.evidence, "evidence"),
+            (labeller.saw_split_reasoning, "split"),
+            (ended_normally and not (labeller.watch.saw_tag or self._plan.text.json_answer), "no_thought"),
+        ]
+        lesson = next((lesson for sign, lesson in signs if sign), None)
+        if lesson and (change := self._expectation.learn(lesson)):
+            tally.belief_changes.append(change)
 
     def _note_finish(self, reason: str, is_whole_reply: bool) -> None:
         # A later `stop` must not overwrite `length` or an error.
         if reason in FAILED_FINISHES or self.finish not in _CUT_SHORT:
             self.finish = reason
         if is_whole_reply and reason not in FAILED_FINISHES:  # now, so that its logprobs stay with its text
-            self._put_in_blocks(self.chain.flush(), self._latest_extras)
+            self._put_in_blocks(self.chain.flush(cut_short=reason == "length"), self._latest_extras)
             self._blocks.end(self._latest_extras)
 
     def _put_in_blocks(self, pieces: list[Piece], extras: Extras, has_other_fields: bool = False) -> None:

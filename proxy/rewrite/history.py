@@ -18,6 +18,15 @@ def edit_history(body: Body, tags: Tags, *, restore: bool) -> None:
         body.replace("messages", edited + messages[-1:])
 
 
+def copy_reasoning_to(body: Body, field: str) -> None:
+    """For a server that reads earlier reasoning from the field in which it sends it."""
+    messages = body.objects("messages")
+    if any("reasoning_content" in message for message in messages):
+        body.replace(
+            "messages", [{field: m["reasoning_content"]} | m if "reasoning_content" in m else m for m in messages]
+        )
+
+
 def _edited(message: Json, tags: Tags, restore: bool) -> Json:
     edited = {key: value for key, value in message.items() if key not in (*_FIELDS, "cot_id")}
     candidates = [decoded(message.get(key)) for key in _FIELDS]
@@ -33,4 +42,6 @@ def _edited(message: Json, tags: Tags, restore: bool) -> Json:
             edited["content"] = [content[0] | {"text": answer}, *content[1:]] if in_parts else answer
     if restore and (found := next((one for one in candidates if one and isinstance(one, str)), None)):
         edited["reasoning_content"] = message["reasoning_content"] if found is candidates[0] else found
+        if decoded(message.get("reasoning")) == found:  # the only one that Ollama reads
+            edited["reasoning"] = message["reasoning"]
     return edited

@@ -15,27 +15,29 @@ from proxy.config.schema import (
     ReasoningFormat,
     RequestEdits,
     Rules,
-    Upstream,
     checked_strings,
 )
 from proxy.failure import Failure
-from proxy.jsonio import decoded, dig, merged
+from proxy.jsonio import dig, merged
 from proxy.rewrite.history import edit_history
+from proxy.rewrite.switch import budget_fields, read_budget, read_switch
 from proxy.text.call_forms import Schemas
 from proxy.text.chain import TextRules
+from proxy.text.endings import END_TOKENS
 from proxy.text.think import Tags
-from proxy.wire.body import Body
+from proxy.wire.body import Body, FieldPath
 from proxy.wire.dialects import CHAT, Dialect
 from proxy.wire.events import WriterOptions
 from proxy.wire.reader import Reader
 
+_TIMINGS = ("timings_per_token",)  # llama-server's counts on every token, for usage where the proxy hangs up
 _FORMATS = get_args(ReasoningFormat)
 _MAX_STRINGS_BYTES = MAX_STRINGS * MAX_STRING_LENGTH * 13  # a character may be spelled as two escapes of six
 
 
 class Plan(msgspec.Struct, frozen=True):
     dialect: Dialect
-    body: Body  # as the upstream gets it
+    body: Body  # after the edits; `Asking` adds the rest
     rules: Rules
     limits: Limits
     text: TextRules
@@ -43,23 +45,26 @@ class Plan(msgspec.Struct, frozen=True):
     reasoning_format: ReasoningFormat
     asked_model: str  # the client's name for it, which the reply carries
     model: str  # after aliases
-    added_timings: bool  # the proxy asked for llama-server's timings on every token, and the client did not
-    opened: tuple[bool, ...]  # for each prompt: whether its reply starts inside a block
     choices: int  # for all prompts together
-
-    def body_for(self, upstream: Upstream) -> bytes:
-        name = upstream.name_for(self.model)
-        return self.body.encode({"model": name} if name != self.model else {})
+    prompts_opened: tuple[bool, ...]  # on the text routes: whether each prompt ends in an opening tag
+    switch: bool | None  # thinking on, off or unsaid
+    budget: int | None  # for a thought, in tokens
+    cuts_loops: bool
+    restores_history: bool  # the proxy chooses the field for earlier turns' reasoning
+    optional_fields: dict[FieldPath, Any]  # added for the proxy's own ends, unless the upstream refuses them
 
     def new_reader(self) -> Reader:
-        return Reader(self.dialect, self.limits.reply_bytes, choices=self.choices, hide_timings=self.added_timings)
+        hide_timings = _TIMINGS in self.optional_fields
+        return Reader(self.dialect, self.limits.reply_bytes, choices=self.choices, hide_timings=hide_timings)
 
-    def starts_opened(self, upstream: Upstream, choice: int) -> bool:
-        prompt = choice * len(self.opened) // self.choices
-        return self.opened[prompt] and not (self.dialect is CHAT and upstream.splits_reasoning)
+    def prompt_opens_block(self, choice: int) -> bool:
+        return self.prompts_opened[choice * len(self.prompts_opened) // self.choices]
+
+    def removes(self, path: FieldPath) -> bool:
+        return path[0] in self.rules.request.remove
 
 
-def make_plan(dialect: Dialect, body: Body, rules: Rules, limits: Limits) -> Plan:
+def make_plan(dialect: Dialect, body: Body, rules: Rules, limits: Limits, *, is_translated: bool = False) -> Plan:
     """Edits `body` into what the upstream is sent."""
     is_chat, asked_model, stream = dialect is CHAT, body.model, body.flag("stream")
     asked_for_usage = _includes_usage(body)  # an edit may only be hiding that from the upstream
@@ -74,15 +79,25 @@ def make_plan(dialect: Dialect, body: Body, rules: Rules, limits: Limits) -> Pla
         body.set("stop", stops)
     else:
         body.remove("stop")
-    may_hang_up = bool(stops) and rules.stop_scope == "answer"
-    added_timings = may_hang_up and _stream_from_upstream(body, stream, include_usage)
     reasoning_format = _reasoning_format(body, rules)
     if is_chat and rules.history_reasoning != "keep":
         edit_history(body, tags, restore=rules.history_reasoning == "restore")
+    prompts_opened = (False,) if is_chat else _prompts_opened(body.get("prompt"), tags)
+    per_prompt = body.get("n_cmpl") or body.get("n")
+    choices = len(prompts_opened) * (per_prompt if isinstance(per_prompt, int) and per_prompt > 1 else 1)
+
+    may_cut = is_chat and choices == 1 and reasoning_format not in ("none", "deepseek-legacy")
+    budget = min(filter(None, [read_budget(body), rules.reasoning_budget]), default=None) if may_cut else None
+    optional_fields = budget_fields(body, budget) if budget and rules.reasoning_budget else {}
+    hangs_up_at_stop = bool(stops) and rules.stop_scope == "answer"
+    # llama-server refuses logprobs together with tools in a stream.
+    if not stream and (hangs_up_at_stop or budget) and not (body.get("logprobs") and body.has_items("tools")):
+        optional_fields |= {("stream",): True, ("stream_options", "include_usage"): True}
+    needs_usage = ("stream",) in optional_fields or (stream and include_usage)
+    if hangs_up_at_stop and needs_usage and not body.get(_TIMINGS[0]):
+        optional_fields[_TIMINGS] = True
 
     may_call = is_chat and rules.recover_tool_calls and body.has_items("tools") and body.get("tool_choice") != "none"
-    opened = (_template_opened(body, rules),) if is_chat else _prompts_opened(body.get("prompt"), tags)
-    per_prompt = body.get("n_cmpl") or body.get("n")
     return Plan(
         dialect=dialect,
         body=body,
@@ -95,14 +110,19 @@ def make_plan(dialect: Dialect, body: Body, rules: Rules, limits: Limits) -> Pla
             stops=tuple(stops),
             tools=partial(_schemas, body) if may_call else None,
             json_answer=is_chat and dig(body.get("response_format"), "type") not in (None, "text"),
+            end_tokens=tuple([token for token in END_TOKENS if token not in stops]) if is_chat and tags else (),
         ),
         writing=WriterOptions(stream, include_usage, rules.reasoning_fields, rules.reasoning_id, limits.reply_bytes),
         reasoning_format=reasoning_format if is_chat or reasoning_format == "drop" else "none",
         asked_model=asked_model,
         model=body.model,
-        added_timings=added_timings,
-        opened=opened,
-        choices=len(opened) * (per_prompt if isinstance(per_prompt, int) and per_prompt > 1 else 1),
+        choices=choices,
+        prompts_opened=prompts_opened,
+        switch=None if not is_chat else read_switch(body) if rules.reasoning == "auto" else rules.reasoning == "on",
+        budget=budget,
+        cuts_loops=may_cut and rules.cut_loops,
+        restores_history=is_chat and (rules.history_reasoning == "restore" or is_translated),
+        optional_fields=optional_fields,
     )
 
 
@@ -136,17 +156,6 @@ def _strings(body: Body, key: str) -> list[str] | None:
         raise Failure.bad_field(key, str(error)) from None
 
 
-def _stream_from_upstream(body: Body, stream: bool, include_usage: bool) -> bool:
-    """Prepare to hang up at a stop string, before the upstream reports usage. True if timings were added."""
-    if not stream:
-        body.set("stream", True)
-        body.set("stream_options", merged(body.get("stream_options"), {"include_usage": True}))
-    if (stream and not include_usage) or body.get("timings_per_token"):
-        return False
-    body.set("timings_per_token", True)
-    return True
-
-
 def _reasoning_format(body: Body, rules: Rules) -> ReasoningFormat:
     sent = body.get("reasoning_format")
     if sent is not None and sent not in _FORMATS:
@@ -157,20 +166,6 @@ def _reasoning_format(body: Body, rules: Rules) -> ReasoningFormat:
     elif sent not in ("auto", "deepseek"):
         body.remove("reasoning_format")
     return chosen
-
-
-def _template_opened(body: Body, rules: Rules) -> bool:
-    if not (rules.think and rules.think.opened):
-        return False
-    messages = body.objects("messages")
-    if messages and decoded(messages[-1].get("role")) == "assistant":
-        return False
-    options = body.get("chat_template_kwargs")
-    switched_off = any(
-        get("enable_thinking") is False or get("reasoning_effort") == "none"
-        for get in (body.get, partial(dig, options))
-    )
-    return rules.think.opened == "always" or not switched_off
 
 
 def _prompts_opened(prompt: Any, tags: Tags) -> tuple[bool, ...]:

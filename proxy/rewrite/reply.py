@@ -9,16 +9,17 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from proxy.config.schema import Upstream
 from proxy.failure import Failure
 from proxy.jsonio import Json, decoded, dig, new_id
+from proxy.rewrite.asking import Asking
 from proxy.rewrite.choice import Choice
 from proxy.rewrite.plan import Plan
 from proxy.rewrite.tally import Tally
 from proxy.text.pieces import Piece
-from proxy.wire.delta import Delta, Token
-from proxy.wire.dialects import NATIVE
-from proxy.wire.events import Event, Start, Usage, Writer
+from proxy.text.runaway import Runaway
+from proxy.wire.delta import NO_EXTRAS, Delta, Token
+from proxy.wire.dialects import CHAT, NATIVE
+from proxy.wire.events import Aside, Event, Finish, Start, Usage, Writer
 
 
 class Reply:
@@ -29,18 +30,28 @@ class Reply:
         self._writer = writer
         self._tally = tally
         self._reader = plan.new_reader()
-        self._upstream: Upstream | None = None
+        self._asking: Asking
         self._choices: dict[int, Choice] = {}
         self._ended_choices: set[int] = set()
         self._events: list[Event] = []  # not yet written
         self._output: list[bytes] = []
         self.started = False
         self.choices_ended = False  # usage or an error may still come
+        self.thought_was_cut = False  # the caller must hang up, and ask again
         self.over = False
 
-    def read_from(self, upstream: Upstream) -> None:
+    @property
+    def has_read_an_event(self) -> bool:
+        """Of the latest response."""
+        return self._reader.head is not None
+
+    def read_from(self, asking: Asking) -> None:
         """What is fed from now on is the response to a new request."""
-        self._upstream, self._reader = upstream, self._plan.new_reader()
+        self._asking, self._reader, self.thought_was_cut = asking, self._plan.new_reader(), False
+        if self._plan.dialect is CHAT and not asking.after_cut:
+            self._tally.belief, self._tally.belief_is_fixed = asking.expectation.belief, asking.expectation.is_fixed
+        for choice in self._choices.values():
+            choice.begin_response(asking)
 
     def feed(self, data: bytes) -> None:
         self._rewrite(self._reader.feed(data))
@@ -48,9 +59,9 @@ class Reply:
     def end(self, *, body_complete: bool) -> None:
         """The upstream has no more to send."""
         self._rewrite(self._reader.end(body_complete=body_complete))
-        if self.over:
+        if self.over or self.thought_was_cut:
             return
-        if not (self.choices_ended or self._reader.failed_finish or (body_complete and self._choices)):
+        if not (self.choices_ended or self._reader.failed_finish or (body_complete and self._reader.has_choices)):
             raise Failure(502, "The upstream sent no reply") if body_complete else Failure.broken_off()
         self._finish()
 
@@ -78,8 +89,11 @@ class Reply:
                     self._ended_choices.add(delta.choice)
                     self.choices_ended = len(self._ended_choices) == self._plan.choices
                     if self.choices_ended and not all(one.finish for one in self._choices.values()):
-                        self._finish_at_stop_string()
+                        self._finish_early()
                         return
+                elif choice.meter and choice.meter.runaway and choice.chain.labeller.is_thinking:
+                    self._cut_thought(choice, choice.meter.runaway)
+                    return
             if self._reader.done:
                 self._finish()
         finally:
@@ -96,11 +110,19 @@ class Reply:
     def _new_choice(self, index: int) -> Choice:
         if not self.started:
             self._start()
-        opened = self._upstream is not None and self._plan.starts_opened(self._upstream, index)
-        self._choices[index] = Choice(self._plan, index, opened, self._tally, self._events)
+        self._choices[index] = Choice(self._plan, index, self._asking, self._tally, self._events)
         return self._choices[index]
 
-    def _finish_at_stop_string(self) -> None:
+    def _cut_thought(self, choice: Choice, cause: Runaway) -> None:
+        self._tally.thought_cut = self._tally.thought_cut or cause
+        if self._asking.after_cut:
+            choice.finish = "length"
+            self._finish_early()
+        else:
+            choice.abandon_thought()
+            self.thought_was_cut = True
+
+    def _finish_early(self) -> None:
         """The upstream is still generating, so its usage will not be waited for."""
         if self._plan.dialect is not NATIVE:
             self._reader.usage = self._reader.usage or _usage_from_timings(decoded(self._reader.timings))
@@ -113,9 +135,13 @@ class Reply:
 
     def _close(self, failure: Failure | None) -> None:
         reader = self._reader
-        if not self._choices:
-            self._new_choice(0)
+        if not self.started:
+            self._start()
         self._events += [choice.end(complete=not failure) for _, choice in sorted(self._choices.items())]
+        if not self._choices:
+            self._tally.finish = "error" if failure else "stop"
+            role = [Aside(0, NO_EXTRAS)] if self._plan.dialect is CHAT else []
+            self._events += [*role, Finish(0, self._tally.finish, None, NO_EXTRAS)]
         tokens = reader.usage and _with_total(reader.usage)
         self._events.append(Usage(tokens, decoded(reader.timings), reader.closing_extras, reader.usage_came_alone))
         self._write_events()

@@ -3,7 +3,10 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from proxy.rewrite.beliefs import Change
 from proxy.text.pieces import Held, Kind, Piece
+from proxy.text.runaway import Runaway
+from proxy.text.think import Belief
 
 TRANSCRIPT_BYTES = 64 * 1024  # for each side
 
@@ -37,5 +40,9 @@ class Tally:
     recovered_calls: int = 0
     start_matched: bool | None = None  # None without start strings, or if the reply broke off first
     unopened_tag: str | None = None
+    belief: Belief | None = None  # under which the reply was read
+    belief_is_fixed: bool = False  # by the config
+    belief_changes: list[Change] = field(default_factory=list)
+    thought_cut: Runaway | None = None
     finish: str | None = None
     transcripts: Transcripts | None = None

@@ -14,9 +14,11 @@ from proxy.config.routing import Router
 from proxy.config.schema import Config
 from proxy.failure import Failure
 from proxy.jsonio import Json
+from proxy.observe.learning import LearningLog
 from proxy.observe.log import log, type_and_place
 from proxy.observe.metrics import Metrics
 from proxy.rewrite.advice import advice_for_opened_block
+from proxy.rewrite.beliefs import Beliefs
 from proxy.rewrite.plan import make_plan
 from proxy.server import pages
 from proxy.server.access import admit, is_preflight
@@ -36,7 +38,6 @@ SERVER_OPTIONS: Json = {
     "access_log": None,
 }
 _CLIENT_LEFT = 499  # nginx's number for it
-_MOST_MODELS_ADVISED = 1000
 
 
 class Proxy:
@@ -50,7 +51,7 @@ class Proxy:
         self._metrics = Metrics()
         self._pool = Pool(self._metrics)
         self._pages = pages.Pages(self._catalog, self._pool, self._metrics, self.visits)
-        self._advised_models: set[str] = set()
+        self._learning_log = LearningLog()
         self.configure(config)
         self.app = web.Application()
         self.app.router.add_route("*", "/{path:(?s:.*)}", self._handle)
@@ -58,7 +59,7 @@ class Proxy:
 
     def configure(self, config: Config) -> None:
         """For the requests that come from now on."""
-        self.router = Router(config)
+        self.router, self._beliefs = Router(config), Beliefs()
         self._pool.configure(config)
         if not config.inspector:
             self._pages.inspector.records.clear()
@@ -72,7 +73,7 @@ class Proxy:
         await self._transport.close()
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
-        visit = Visit(request, self.router)
+        visit = Visit(request, self.router, self._beliefs)
         record, is_own_page = visit.record, visit.path.startswith(pages.PREFIX)
         api, endpoint = registry.find(visit.path)
         if not is_own_page:
@@ -117,12 +118,19 @@ class Proxy:
     async def _generate(self, visit: Visit, job: GenerationJob) -> web.StreamResponse:
         record, router = visit.record, visit.router
         record.api, record.model = job.dialect.name, job.body.model
-        route = record.route = router.route(record.model, visit.path, job.target.partition("?")[0])
+        routing = router.resolve(record.model, visit.profile, visit.path, job.target.partition("?")[0])
+        record.route = routing.route
         if visit.config.inspector:
             self._pages.inspector.watch(record)
-        plan = make_plan(job.dialect, job.body, router.rules(route, visit.profile), visit.config.limits)
-        upstreams = await self._catalog.upstreams_for(router, route, plan.model, visit.credentials)
-        return await Generation(visit, job, plan, self._transport).run(self._pool, upstreams)
+        plan = make_plan(job.dialect, job.body, routing.rules, visit.config.limits, is_translated=job.is_translated)
+        upstreams = await self._catalog.upstreams_for(router, routing.route, plan.model, visit.credentials)
+        try:
+            return await Generation(visit, job, plan, self._transport).run(self._pool, upstreams)
+        finally:
+            if plan.dialect is CHAT and (record.tally.unopened_tag or record.tally.belief_changes):
+                where = (router, record.upstream or "", plan.model)
+                advice = advice_for_opened_block(*where, alias_route=routing.alias_route, path=visit.path)
+                self._learning_log.report(record, plan.model, advice)
 
     async def _relay(self, visit: Visit) -> web.StreamResponse:
         record, relay = visit.record, Relay(visit, self._transport)
@@ -137,18 +145,6 @@ class Proxy:
         record.duration = record.elapsed()
         self._metrics.count(record)
         (log.warning if record.error else log.info)("request", **record.summary())
-        tag, model = record.tally.unopened_tag, record.model[:200]
-        is_news = model not in self._advised_models and len(self._advised_models) < _MOST_MODELS_ADVISED
-        if tag and is_news and record.api == CHAT.name and record.upstream:
-            self._advised_models.add(model)
-            changes, new_route = advice_for_opened_block(visit.router, model, record.upstream)
-            changes += [f"routes: [{new_route}]"] if new_route else []
-            log.warning(
-                "a reply had a closing tag that nothing opened; if the chat template opens the block, this mends it",
-                model=model,
-                tag=tag,
-                setting="; ".join(changes) or "think: {opened: always}",
-            )
 
 
 def _as_failure(error: Exception, request_id: str) -> Failure:

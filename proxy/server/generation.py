@@ -2,13 +2,13 @@
 
 import asyncio
 
-import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 
 from proxy.apis.base import GenerationJob
 from proxy.config.schema import Upstream
 from proxy.failure import Failure
+from proxy.rewrite.asking import Asking
 from proxy.rewrite.plan import Plan
 from proxy.rewrite.reply import Reply
 from proxy.server.outlet import NO_BUFFERING, KeepAlive
@@ -55,33 +55,43 @@ class Generation:
                 self._keep_alive = None
 
     async def _attempt(self, upstream: Upstream, is_last: bool) -> web.StreamResponse:
-        async with await self._send(upstream) as response:
-            if not 200 <= response.status < 300:
-                raise await refusal(response)
-            self._upstream_headers = end_to_end(response.headers, _NOT_RETURNED)
-            self._reply.read_from(upstream)
+        reply, asking = self._reply, Asking(self._plan, upstream, self._visit.beliefs)
+        while not reply.over:
             try:
-                await self._read_response(Inflow(response))
+                await self._ask(upstream, asking)
+            except Failure as failure:
+                if reply.has_read_an_event:
+                    raise
+                asking.after_refusal(failure)
             finally:
-                if self._reply.started:
+                if reply.started:
                     self._visit.trip.commit()
+            if reply.thought_was_cut:
+                asking.after_cut_thought()
         # The last bytes are written only now, so that a slow client does not keep the upstream generating.
         if self._keep_alive:
             return await self._end_stream()
         return web.Response(body=self._reply.take_output(), headers=self._response_headers())
 
-    async def _send(self, upstream: Upstream) -> aiohttp.ClientResponse:
+    async def _ask(self, upstream: Upstream, asking: Asking) -> None:
+        self._reply.read_from(asking)
         headers = self._visit.headers_for(upstream, _NOT_SENT)
         headers["Accept-Encoding"] = "identity"
         if "Origin" not in headers:  # a page's type stays, since an upstream may refuse a form from another site
             headers["Content-Type"] = "application/json"
-        body, connect = self._plan.body_for(upstream), self._visit.config.timeouts.connect
-        return await self._transport.send(upstream, "POST", self._target, headers, body, connect=connect)
+        body, connect = asking.body(), self._visit.config.timeouts.connect
+        async with await self._transport.send(
+            upstream, "POST", self._target, headers, body, connect=connect
+        ) as response:
+            if not 200 <= response.status < 300:
+                raise await refusal(response)
+            self._upstream_headers = end_to_end(response.headers, _NOT_RETURNED)
+            await self._read_response(Inflow(response))
 
     async def _read_response(self, inflow: Inflow) -> None:
         """`_rewrite_and_write` handles the tokens. This loop is woken only for what has to be awaited."""
         reply = self._reply
-        while not reply.over:
+        while not (reply.over or reply.thought_was_cut):
             if not await self._take_reads(inflow):
                 reply.end(body_complete=inflow.body_complete)
                 self._visit.record.note_progress()
@@ -106,7 +116,7 @@ class Generation:
         reply.feed(data)
         if visit.record.first_answer is None:
             visit.record.note_progress()
-        if reply.choices_ended or reply.over:
+        if reply.choices_ended or reply.over or reply.thought_was_cut:
             return False
         if not (self._keep_alive and reply.started):
             return True

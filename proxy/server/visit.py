@@ -10,6 +10,7 @@ from multidict import CIMultiDict
 from proxy.config.routing import Router
 from proxy.config.schema import Config, Upstream
 from proxy.observe.record import Record
+from proxy.rewrite.beliefs import Beliefs
 from proxy.server.outlet import Outlet
 from proxy.upstream.credentials import KEY_HEADERS, Credentials
 from proxy.upstream.headers import end_to_end
@@ -38,9 +39,10 @@ def split_target(target: str) -> tuple[str | None, str, str]:
 class Visit:
     """It keeps the config that it began with, whatever is loaded meanwhile."""
 
-    def __init__(self, request: web.Request, router: Router) -> None:
+    def __init__(self, request: web.Request, router: Router, beliefs: Beliefs) -> None:
         self.request = request
         self.router = router
+        self.beliefs = beliefs
         self.config: Config = router.config
         target = request.raw_path if request.raw_path.startswith("/") else request.rel_url.raw_path_qs
         self.named_profile, self.target, self.path = split_target(target)

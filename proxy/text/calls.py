@@ -27,6 +27,10 @@ class CallRecovery:
     def _schemas(self) -> Schemas:
         return self._tools()
 
+    @property
+    def holds(self) -> bool:
+        return self.held.size > 0
+
     def feed(self, piece: Piece) -> list[Piece]:
         if self._given_up:
             return [piece]

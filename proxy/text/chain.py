@@ -1,4 +1,4 @@
-"""The filters of one choice, in their order: labels, start strings, tool calls, stop strings."""
+"""The filters of one choice, in their order: labels, start strings, endings, tool calls, stop strings."""
 
 from collections.abc import Callable
 
@@ -6,10 +6,13 @@ import msgspec
 
 from proxy.text.call_forms import Schemas
 from proxy.text.calls import CallRecovery
+from proxy.text.channels import ANALYSIS_HEADER, ChannelReader
+from proxy.text.endings import Ending, JsonFence
 from proxy.text.pieces import Filter, Piece, piece_if_nonempty
+from proxy.text.runaway import ThoughtMeter
 from proxy.text.start import StartGate
 from proxy.text.stop import StopCutter
-from proxy.text.think import Labeller, Tags
+from proxy.text.think import Labeller, Opening, Tags
 
 
 class TextRules(msgspec.Struct, frozen=True):
@@ -19,32 +22,37 @@ class TextRules(msgspec.Struct, frozen=True):
     stops: tuple[str, ...] = ()
     tools: Callable[[], Schemas] | None = None  # called only once something looks like a call
     json_answer: bool = False
+    end_tokens: tuple[str, ...] = ()
 
 
 class Chain:
-    def __init__(self, rules: TextRules, *, opened: bool = False) -> None:
-        self.labeller = Labeller(rules.tags, rules.limit, opened=opened, json_answer=rules.json_answer)
+    def __init__(self, rules: TextRules, opening: Opening, meter: ThoughtMeter | None = None) -> None:
+        self._channels = ChannelReader() if any(opener == ANALYSIS_HEADER for opener, _ in rules.tags) else None
+        self.labeller = Labeller(rules.tags, rules.limit, opening, json_answer=rules.json_answer, meter=meter)
         self.gate = StartGate(self.labeller, rules.starts, rules.limit) if rules.starts else None
+        ending = Ending(rules.end_tokens, rules.limit) if rules.end_tokens else None
+        fence = JsonFence(rules.limit) if rules.json_answer else None
         self._recovery = CallRecovery(rules.tools, rules.limit) if rules.tools else None
         self.cutter = StopCutter(rules.stops) if rules.stops else None
         self._first: Filter = self.gate or self.labeller
-        self._others: list[Filter] = [stage for stage in (self._recovery, self.cutter) if stage]
-        self._half_character: Piece | None = (
-            None  # the first of a surrogate pair, which the upstream split over two events
-        )
+        self._others: list[Filter] = [stage for stage in (ending, fence, self._recovery, self.cutter) if stage]
+        self._half_character: Piece | None = None  # the first of a surrogate pair that came in two events
 
     def feed(self, piece: Piece) -> list[Piece]:
-        if self._half_character or "\ud800" <= piece.text[-1:] <= "\udbff":
-            pieces = [out for whole in self._join_surrogates(piece) for out in self._first.feed(whole)]
+        if self._channels or self._half_character or "\ud800" <= piece.text[-1:] <= "\udbff":
+            pieces = _through(self._first, self._read_channels(self._join_surrogates(piece)))
         else:
             pieces = self._first.feed(piece)
         for stage in self._others:
             pieces = stage.feed(pieces[0]) if len(pieces) == 1 else _through(stage, pieces)
         return pieces
 
-    def flush(self, complete: bool = True) -> list[Piece]:
+    def flush(self, complete: bool = True, *, cut_short: bool = False) -> list[Piece]:
+        """`cut_short`: a limit ended the reply, not the model."""
         half, self._half_character = self._half_character, None
-        pieces = (self._first.feed(half) if half else []) + self._first.flush(complete)
+        unread = self._read_channels([half] if half else []) + (self._channels.flush() if self._channels else [])
+        self.labeller.was_cut_short = cut_short or not complete
+        pieces = _through(self._first, unread) + self._first.flush(complete)
         for stage in self._others:
             pieces = _through(stage, pieces) + stage.flush(complete)
         return pieces
@@ -52,12 +60,20 @@ class Chain:
     @property
     def holds_latest_text(self) -> bool:
         """If so, what just came out is earlier text, even where it equals what just went in."""
-        recovering = self._recovery and self._recovery.held.size
-        return bool(self.labeller.holds or recovering or (self.cutter and self.cutter.holds))
+        return any(stage.holds for stage in (self.labeller, *self._others))
 
     def waiting(self) -> list[Piece]:
-        """What a start string or a possible tool call holds right now."""
-        return [piece for stage in (self._recovery, self.gate) if stage for piece in stage.held.pieces()]
+        """What a possible tool call, a start string or a possible thought holds right now."""
+        held = [piece for stage in (self._recovery, self.gate) if stage for piece in stage.held.pieces()]
+        return held + self.labeller.waiting_text()
+
+    def _read_channels(self, pieces: list[Piece]) -> list[Piece]:
+        out = []
+        for piece in pieces:
+            out += self._channels.feed(piece) if self._channels else [piece]
+            if self._channels and self._channels.has_channels is False:
+                self._channels = None
+        return out
 
     def _join_surrogates(self, piece: Piece) -> list[Piece]:
         half, self._half_character = self._half_character, None

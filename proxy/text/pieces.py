@@ -7,7 +7,8 @@ import msgspec
 from proxy.jsonio import Json
 
 # "close" is the markup that ends a block. Its text is empty where a tool call ended the block.
-Kind = Literal["reasoning", "markup", "close", "answer", "call", "discarded"]
+# "open" is the markup that starts one, and only passes from channels.py to the labeller.
+Kind = Literal["reasoning", "markup", "open", "close", "answer", "call", "discarded"]
 
 
 class Call(msgspec.Struct, frozen=True, gc=False):
@@ -30,6 +31,10 @@ class Piece(msgspec.Struct, frozen=True, gc=False):
 
 
 class Filter(Protocol):
+    @property
+    def holds(self) -> bool:
+        """Whether it holds the end of the text so far."""
+
     def feed(self, piece: Piece) -> list[Piece]: ...
 
     def flush(self, complete: bool) -> list[Piece]:

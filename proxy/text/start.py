@@ -16,6 +16,10 @@ class StartGate:
         self.held = Held()
         self.matched: bool | None = None  # None while it waits
 
+    @property
+    def holds(self) -> bool:
+        return self.matched is None
+
     def feed(self, piece: Piece) -> list[Piece]:
         pieces = self._labeller.feed(piece)
         return self._hold_until_match(pieces) if self.matched is None else pieces
@@ -56,6 +60,5 @@ class StartGate:
         if rest.kind == "answer" and not later and all(piece.kind == "answer" for piece in before):
             after_block = match in closers
             if after_block or not any(tag in text for tag in closers):
-                self._labeller.restart(after_block=after_block)
-                return [Piece("discarded", text), *(self._labeller.feed(rest) if rest.text else [])]
+                return [Piece("discarded", text), *self._labeller.relabel(rest.text, after_block=after_block)]
         return piece_if_nonempty("discarded", text) + piece_if_nonempty(rest.kind, rest.text) + later

@@ -1,176 +1,287 @@
-"""Labels a reply as reasoning, markup and answer (rules T1 to T6 in docs/behaviour.md).
+"""Labels a reply as reasoning, markup and answer (rules T1 to T7, O2 and O3 in docs/behaviour.md).
 
 Content comes in as "answer" pieces, and reasoning that the upstream already split out as "reasoning" pieces.
 The pieces that go out join to the input, except that split reasoning gets <think> tags.
 
 A cell gives the input's label, and the next state if it changes:
 
-state        | whitespace | opening tag  | closing tag | other text   | split reasoning | structured call
--------------+------------+--------------+-------------+--------------+-----------------+----------------
-reply_start  | waits      | markup,      | as text     | answer,      | reasoning,      | in_answer
-             |            | block_start  |             | in_answer *  | split_block     | *
-block_start  | markup     | markup       | close,      | reasoning,   | reasoning       | after_block
-             |            |              | after_block | in_block     |                 |
-in_block     | reasoning  | reasoning    | close,      | reasoning    | reasoning       | after_block
-             |            |              | after_block |              |                 |
-split_block  | any content closes the block, and is read in after_block | reasoning       | after_block
-after_block  | markup, or | as text      | as text     | answer,      | reasoning,      |
-             | an indent  |              |             | in_answer    | split_block     |
-in_answer    | answer     | answer       | answer      | answer       | reasoning,      |
-             |            |              |             |              | split_block     |
+state       | whitespace | opening tag | closing tag  | other text   | split reasoning | structured call
+------------+------------+-------------+--------------+--------------+-----------------+----------------
+reply_start | is held    | markup,     | as text      | by belief: 1 | reasoning,      | by belief: 1
+            |            | block_start |              |              | split_block     |
+waiting     | is held    | is held     | evidence: 2  | is held      | all is answer,  | all is answer,
+            |            |             |              |              | split_block     | in_answer
+block_start | markup     | markup      | close,       | reasoning,   | reasoning       | after_block
+            |            |             | after_block  | in_block     |                 |
+in_block    | reasoning  | reasoning   | close,       | reasoning    | reasoning       | after_block
+            |            |             | after_block  |              |                 |
+split_block | any content closes the block, and is read in after_block | reasoning     | after_block
+after_block | markup, or | markup,     | markup       | answer,      | reasoning,      |
+            | an indent  | block_start |              | in_answer    | split_block     |
+in_answer   | answer     | answer      | answer       | answer       | reasoning,      |
+            |            |             |              |              | split_block     |
 
-* If the chat template opened the block, as in block_start.
+1. Read as in block_start if the belief is `opened`, as in waiting if `unsure`, and as in in_answer if `plain`.
+2. If the tag is evidence (evidence.py), all that waited is read again in block_start. Otherwise it is held too.
 """
 
+from collections.abc import Callable
 from typing import Literal
 
+import msgspec
+
+from proxy.text.evidence import EvidenceWatch
 from proxy.text.pieces import Held, Piece, piece_if_nonempty
+from proxy.text.runaway import ThoughtMeter
 from proxy.text.scanner import Scanner, markers, skip_space
 
 Tags = tuple[tuple[str, str], ...]  # pairs of an opening and a closing tag
-State = Literal["reply_start", "block_start", "in_block", "split_block", "after_block", "in_answer"]
+Belief = Literal["opened", "unsure", "plain"]  # whether the chat template has already opened a block
+State = Literal["reply_start", "waiting", "block_start", "in_block", "split_block", "after_block", "in_answer"]
+
+
+class Opening(msgspec.Struct, frozen=True):
+    """What is known of a reply before its first token."""
+
+    belief: Belief = "plain"
+    waiting_is_likely_thought: bool = False  # so it is reasoning if the reply is cut short
+    may_be_echo: Callable[[str], bool] = lambda tag: False  # whether a closing tag may just repeat the request
 
 
 class Labeller:
-    """`opened`: the reply starts inside a block, unless `json_answer` is set and it starts with `{`."""
+    """With `json_answer`, a reply that starts with `{` is an answer under any belief."""
 
-    def __init__(self, tags: Tags, limit: int, *, opened: bool = False, json_answer: bool = False) -> None:
+    def __init__(
+        self,
+        tags: Tags,
+        limit: int,
+        opening: Opening = Opening(),  # noqa: B008  # it is frozen
+        *,
+        json_answer: bool = False,
+        meter: ThoughtMeter | None = None,
+    ) -> None:
         self._tags = tags
         self._limit = limit
-        self._opened = opened and bool(tags)
+        self._belief = opening.belief if tags else "plain"
+        self._waiting_is_likely_thought = opening.waiting_is_likely_thought
         self._json_answer = json_answer
+        self._meter = meter
         self.openers, self.closers = tuple([tag for tag, _ in tags]), tuple([tag for _, tag in tags])
         self._state: State = "reply_start"
-        self._space = Held()
-        self._partial_opener = ""
+        self._held = Held()  # whitespace; while waiting, all text
+        self._partial_tag = ""
         self._repeatable_openers = self.openers
         self._closer_scanner = Scanner(self.closers)
         self._keep_indent = False
         self._answered = False
-        self._first_tag_scanner: Scanner | None = None
-        self.unopened_tag: str | None = None  # a closing tag that nothing opened
+        self.watch = EvidenceWatch(self.openers, self.closers, opening.may_be_echo)
+        self.saw_split_reasoning = False
+        self.is_reasoning_by_belief = False  # no tag has opened or closed the current block
+        self.was_cut_short = False  # the caller sets this before `flush`
 
     @property
     def holds(self) -> bool:
-        return self._closer_scanner.holds
+        return self._closer_scanner.holds or self.is_waiting
+
+    @property
+    def is_waiting(self) -> bool:
+        return self._state == "waiting"
+
+    @property
+    def is_thinking(self) -> bool:
+        if self._state == "waiting":
+            return self._waiting_is_likely_thought
+        return self._state in ("block_start", "in_block", "split_block") and not self._answered
+
+    def waiting_text(self) -> list[Piece]:
+        return self._held.pieces() if self._state == "waiting" else []
 
     def feed(self, piece: Piece) -> list[Piece]:
+        if piece.kind == "answer":
+            if not self.watch.is_decided:
+                self.watch.feed(piece.text)
+            return self._content(piece.text)
         if piece.kind == "reasoning":
-            return self._split_reasoning(piece)
+            return self._split_reasoning(piece.text)
         if piece.kind == "call":
-            is_closed = self._state in ("after_block", "in_answer") and not self._space.size
-            return [piece] if is_closed else [*self._close_block(), piece]
-        match self._state:
-            case "in_block":
-                return self._in_block(piece.text)
-            case "in_answer":
-                if self._first_tag_scanner:
-                    self._look_for_tag(self._first_tag_scanner, piece.text)
-                return [piece]
-            case "reply_start":
-                return self._at_reply_start(piece.text)
-            case "block_start":
-                return self._at_block_start(piece.text)
-            case "after_block":
-                return self._after_block(piece.text)
-            case "split_block":
-                return self._close_block() + self.feed(piece)
+            return [*self._close_block(), piece]
+        return self._channel_markup(piece)
 
     def flush(self, complete: bool = True) -> list[Piece]:
-        space, rest = self._space.take_text(), self._partial_opener + self._closer_scanner.flush()
-        self._partial_opener = ""
-        if self._state == "reply_start" and not self._opened:
-            return self._begin_answer(space + rest)
-        return piece_if_nonempty("markup", space) + piece_if_nonempty("reasoning", rest)
+        held, rest = self._held.take_text(), self._partial_tag + self._closer_scanner.flush()
+        self._partial_tag = ""
+        if self._state == "waiting" and self.was_cut_short and self._waiting_is_likely_thought:
+            start, self._state = skip_space(held), "in_block"
+            return piece_if_nonempty("markup", held[:start]) + piece_if_nonempty("reasoning", held[start:])
+        if self._state == "waiting" or (self._state == "reply_start" and self._belief != "opened"):
+            return self._begin_answer(held + rest)
+        if self._state == "after_block" and rest:
+            if rest in self.openers:
+                return [Piece("markup", held + rest)]
+            return self._begin_answer(held + rest)
+        self.is_reasoning_by_belief |= self._state == "reply_start"
+        return piece_if_nonempty("markup", held) + piece_if_nonempty("reasoning", rest)
 
-    def restart(self, *, after_block: bool) -> None:
-        """Go on as at the start of a reply, or as after a closing tag."""
+    def relabel(self, text: str, *, after_block: bool) -> list[Piece]:
+        """Reads text that was labelled answer again, as at the start of a reply or as after a closing tag."""
         self._state = "after_block" if after_block else "reply_start"
-        self._opened = self._answered = False
-        self._first_tag_scanner = self.unopened_tag = None
+        self._belief, self._answered = "plain", False
+        return self._content(text) if text else []
 
-    def _at_reply_start(self, text: str) -> list[Piece]:
-        text, self._partial_opener = self._partial_opener + text, ""
+    def _content(self, text: str) -> list[Piece]:
+        """Each state's method gives up when the state changes, so that the rest of the text is read here."""
+        if self._state == "in_answer":
+            return [Piece("answer", text)]
+        out: list[Piece] = []
+        while text:
+            match self._state:
+                case "in_block":
+                    text = self._in_block(text, out)
+                case "in_answer":
+                    return out + self._begin_answer(text)
+                case "reply_start":
+                    text = self._at_reply_start(text, out)
+                case "waiting":
+                    text = self._while_waiting(text, out)
+                case "block_start":
+                    text = self._at_block_start(text, out)
+                case "after_block":
+                    text = self._after_block(text, out)
+                case "split_block":
+                    out += self._close_block()
+        return out
+
+    def _at_reply_start(self, text: str, out: list[Piece]) -> str:
+        text, self._partial_tag = self._partial_tag + text, ""
         at = skip_space(text)
-        self._space.add("markup", text[:at])
+        self._held.add("markup", text[:at])
         text = text[at:]
-        if self._space.size <= self._limit:
+        if self._held.size <= self._limit:
             openers = markers(self.openers)
             if tag := openers.at(text, 0):
-                if not self._opened:
-                    self._closer_scanner = Scanner(tuple(close for start, close in self._tags if start == tag))
-                    self._repeatable_openers = () if tag in self.closers else (tag,)
-                self._state = "block_start"
-                return [Piece("markup", self._space.take_text() + tag), *self._at_block_start(text[len(tag) :])]
+                out.append(Piece("markup", self._held.take_text() + tag))
+                self._open_block(None if self._belief == "opened" else tag)
+                return text[len(tag) :]
             if openers.begin_with(text):
-                self._partial_opener = text
-                return []
-        if self._opened and not (self._json_answer and text.startswith("{")):
-            self._state = "block_start"
-            return self._space.take() + self._at_block_start(text)
-        self._first_tag_scanner = Scanner(self.openers + self.closers)
-        self._look_for_tag(self._first_tag_scanner, text)
-        return self._begin_answer(self._space.take_text() + text)
+                self._partial_tag = text
+                return ""
+        if self._belief == "plain" or (self._json_answer and text.startswith("{")):
+            self._state = "in_answer"
+        elif self._belief == "unsure":
+            self._state = "waiting"
+        else:
+            self._open_block(None)
+            self.is_reasoning_by_belief = True
+        return self._held.take_text() + text
 
-    def _at_block_start(self, text: str) -> list[Piece]:
-        text, self._partial_opener = self._partial_opener + text, ""
+    def _while_waiting(self, text: str, out: list[Piece]) -> str:
+        self._held.add("answer", text)
+        if self._meter and self._waiting_is_likely_thought:
+            self._meter.add(text)
+        if not (self.watch.evidence or self._held.size > self._limit):
+            return ""
+        text = self._held.take_text()
+        up_to_evidence = text[: self.watch.characters_read].encode("utf-8", "surrogatepass")
+        if self.watch.evidence and len(up_to_evidence) <= self._limit:
+            self._open_block(None)
+        else:
+            self._state = "in_answer"
+        return text
+
+    def _open_block(self, tag: str | None) -> None:
+        """Without the tag that opened it, any closing tag ends it."""
+        self._state, self._keep_indent = "block_start", False
+        self._closer_scanner = Scanner(tuple([close for start, close in self._tags if tag in (None, start)]))
+        self._repeatable_openers = self.openers if tag is None else () if tag in self.closers else (tag,)
+
+    def _at_block_start(self, text: str, out: list[Piece]) -> str:
+        text, self._partial_tag = self._partial_tag + text, ""
         repeats = markers(self._repeatable_openers)
         at = skip_space(text)
         while tag := repeats.at(text, at):
             at = skip_space(text, at + len(tag))
-        markup, text = piece_if_nonempty("markup", text[:at]), text[at:]
+        out += piece_if_nonempty("markup", text[:at])
+        text = text[at:]
         if not text or repeats.begin_with(text):
-            self._partial_opener = text
-            return markup
+            self._partial_tag = text
+            return ""
         self._state = "in_block"
-        return markup + self._in_block(text)
+        return text
 
-    def _in_block(self, text: str) -> list[Piece]:
+    def _in_block(self, text: str, out: list[Piece]) -> str:
         reasoning, tag, rest = self._closer_scanner.feed(text)
-        if tag is None:
-            return piece_if_nonempty("reasoning", reasoning)
-        self._state = "after_block"
-        return [*piece_if_nonempty("reasoning", reasoning), Piece("close", tag), *self._after_block(rest)]
+        if reasoning:
+            out.append(Piece("reasoning", reasoning))
+            if self._meter:
+                self._meter.add(reasoning)
+        if tag:
+            out.append(Piece("close", tag))
+            self._state, self.is_reasoning_by_belief = "after_block", False
+        return rest
 
-    def _after_block(self, text: str) -> list[Piece]:
+    def _after_block(self, text: str, out: list[Piece]) -> str:
+        text, self._partial_tag = self._partial_tag + text, ""
         word = skip_space(text)
         indent = max(text.rfind("\n", 0, word), text.rfind("\r", 0, word)) + 1
         if indent:
             self._keep_indent = True
         elif not self._keep_indent:
             indent = word
-        markup = piece_if_nonempty("markup", self._space.take_text() + text[:indent]) if indent else []
-        self._space.add("markup", text[indent:word])
-        if word == len(text) and self._space.size <= self._limit:
-            return markup
-        return markup + self._begin_answer(self._space.take_text() + text[word:])
+        if indent:
+            out += piece_if_nonempty("markup", self._held.take_text() + text[:indent])
+        self._held.add("markup", text[indent:word])
+        text, tags = text[word:], markers(self.openers + self.closers)
+        if self._held.size <= self._limit:
+            tag = tags.at(text, 0)
+            if not text or (text in self.openers if tag else tags.begin_with(text)):
+                self._partial_tag = text  # after an opening tag, the next character decides
+                return ""
+            if tag and not (tag in self.openers and text.startswith(" ", len(tag))):
+                out.append(Piece("markup", self._held.take_text() + tag))
+                self._keep_indent = False
+                if tag in self.openers:
+                    self._open_block(tag)
+                return text[len(tag) :]
+        self._state = "in_answer"
+        return self._held.take_text() + text
 
     def _begin_answer(self, text: str) -> list[Piece]:
         if text:
             self._state, self._answered = "in_answer", True
         return piece_if_nonempty("answer", text)
 
-    def _split_reasoning(self, piece: Piece) -> list[Piece]:
+    def _split_reasoning(self, text: str) -> list[Piece]:
+        self.saw_split_reasoning = True
+        if self._meter:
+            self._meter.add(text)
         if self._state in ("split_block", "block_start", "in_block"):
-            return [piece]
-        before = self.flush() if self._partial_opener else self._space.take()
-        self._state, self._first_tag_scanner = "split_block", None
-        return [*before, Piece("markup", "<think>"), piece]
+            return [Piece("reasoning", text)]
+        before = self.flush() if self._partial_tag or self._state == "waiting" else self._held.take()
+        self._state, self.is_reasoning_by_belief = "split_block", False
+        return [*before, Piece("markup", "<think>"), Piece("reasoning", text)]
 
-    def _close_block(self) -> list[Piece]:
-        """End what is open, without a closing tag in the text."""
+    def _channel_markup(self, piece: Piece) -> list[Piece]:
+        """From channels.py, which has found the tags itself."""
+        self.watch.is_decided |= piece.kind == "open"
+        if self._state == "reply_start":
+            self._state = "after_block"
+        out = self._close_block(piece.text if piece.kind == "close" else "")
+        is_spent = piece.kind == "close" and bool(out) and out[-1] == piece
+        out += piece_if_nonempty("markup", "" if is_spent else piece.text)
+        if piece.kind == "open":
+            self._state, self._closer_scanner, self._repeatable_openers = "block_start", Scanner(()), ()
+        self._keep_indent = False
+        return out
+
+    def _close_block(self, markup: str = "") -> list[Piece]:
+        """Ends what is open, without a closing tag in the content."""
         pieces = self.flush()
         if self._state == "split_block":
             self._state, self._keep_indent = "in_answer" if self._answered else "after_block", True
             return [Piece("close", "</think>")]
-        if self._state in ("block_start", "in_block") or (self._state == "reply_start" and self._opened):
+        if self._state in ("block_start", "in_block") or (self._state == "reply_start" and self._belief == "opened"):
             self._state = "after_block"
-            return [*pieces, Piece("close", "")]
+            return [*pieces, Piece("close", markup)]
         if self._state == "reply_start":
             self._state = "in_answer"
         return pieces
-
-    def _look_for_tag(self, watch: Scanner, text: str) -> None:
-        if tag := watch.feed(text)[1]:
-            self._first_tag_scanner = None
-            self.unopened_tag = tag if tag in self.closers else None

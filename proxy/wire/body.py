@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from proxy.failure import Failure
-from proxy.jsonio import Json, decoded, dumps, loads
+from proxy.jsonio import Json, decoded, dig, dumps, loads, merged
 
 _top_level = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _list_of_objects = msgspec.json.Decoder(list[dict[str, msgspec.Raw]]).decode
@@ -16,6 +16,7 @@ _REREAD_UP_TO_BYTES = 2**20
 _MAX_MODEL_NAME = 4096
 _PROBLEM_AND_PLACE = re.compile(r"(.*?)(?: - at `\$\.?(.*)`)?", re.DOTALL)  # how msgspec words an error
 
+FieldPath = tuple[str, ...]  # a field, and the keys that lead into it
 Shape = TypeVar("Shape", bound=msgspec.Struct)
 
 
@@ -23,6 +24,9 @@ class Body:
     def __init__(self, source: bytes | Json) -> None:
         self._source = source if isinstance(source, bytes) else None
         self._fields = _split(source) if isinstance(source, bytes) else source
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._fields
 
     def get(self, key: str) -> Any:
         try:
@@ -55,8 +59,30 @@ class Body:
             del self._fields[key]
             self._source = None
 
-    def encode(self, changes: Json) -> bytes:
-        return self._source if self._source and not changes else dumps(self._fields | changes)
+    def at(self, path: FieldPath) -> Any:
+        return dig(self.get(path[0]), *path[1:])
+
+    def has_at(self, path: FieldPath, value: Any) -> bool:
+        return dumps(self.at(path)) == dumps(value)
+
+    def set_at(self, path: FieldPath, value: Any) -> None:
+        for key in reversed(path[1:]):
+            value = {key: value}
+        self.set(path[0], merged(self.get(path[0]), value))
+
+    def remove_at(self, path: FieldPath) -> None:
+        if len(path) == 1:
+            self.remove(path[0])
+        elif path[0] in self._fields:
+            self.set(path[0], _without(self.get(path[0]), path[1:]))
+
+    def copy(self) -> "Body":
+        twin = Body(dict(self._fields))
+        twin._source = self._source
+        return twin
+
+    def encode(self) -> bytes:
+        return self._source or dumps(self._fields)
 
     @property
     def model(self) -> str:
@@ -91,6 +117,14 @@ class Body:
             except (msgspec.DecodeError, UnicodeError):
                 return []
         return value if isinstance(value, list) and all(isinstance(item, dict) for item in value) else []
+
+
+def _without(value: Any, path: FieldPath) -> Any:
+    if not (isinstance(value, dict) and path[0] in value):
+        return value
+    if len(path) == 1:
+        return {key: inner for key, inner in value.items() if key != path[0]}
+    return value | {path[0]: _without(value[path[0]], path[1:])}
 
 
 def _split(source: bytes) -> Json:

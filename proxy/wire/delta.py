@@ -2,7 +2,7 @@
 
 import msgspec
 
-from proxy.jsonio import Json
+from proxy.jsonio import Json, appended
 from proxy.text.pieces import Piece
 
 
@@ -12,6 +12,10 @@ class Extras(msgspec.Struct, frozen=True, gc=False):
     event: Json
     choice: Json
     message: Json
+
+    def followed_by(self, more: "Extras") -> "Extras":
+        """For the data of one token after another's."""
+        return Extras(appended(self.event, more.event), appended(self.choice, more.choice), NOTHING)
 
 
 NOTHING: Json = {}  # shared, and never written to
@@ -35,3 +39,4 @@ class Delta(msgspec.Struct, gc=False):
     finish: str | None = None
     token_data: Extras | None = None  # logprobs and the like, which are true only of the text as it came
     whole: bool = False  # it is all of the choice, from a reply that was not streamed
+    reasoning_field: str | None = None  # in which split reasoning came

@@ -6,13 +6,13 @@ Reading is tolerant, and knows no vendor.
 from typing import Any
 
 from proxy.failure import Failure
-from proxy.jsonio import Json, dig, dumps
-from proxy.text.pieces import Call, Piece, piece_if_nonempty
+from proxy.jsonio import Json, dumps
+from proxy.text.pieces import Call, Kind, Piece, piece_if_nonempty
 from proxy.wire.delta import NOTHING, Delta, Extras
 
 CHAT_PATH = "/v1/chat/completions"
 HEAD_FIELDS = ("id", "created", "model", "object")  # a writer gives these itself
-_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")  # the first with text counts
+REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")  # the first with text counts
 
 
 class Dialect:
@@ -33,37 +33,38 @@ class Dialect:
                 raise Failure.reported(choice)
             index, finish = choice.pop("index", position), str(choice.pop("finish_reason", None) or "").lower()
             per_token = _take_filled(choice, "logprobs", "token_ids")
-            pieces, message, is_complete = self._take_text(choice, whole)
-            if finish in ("", "null", "none"):
-                finish = "stop" if is_complete else ""
             token_data = Extras(raw_copy, per_token, NOTHING) if raw_copy or per_token else None
-            deltas.append(Delta(index or 0, pieces, Extras(event, choice, message), finish or None, token_data, whole))
+            reason = None if finish in ("", "null", "none") else finish
+            deltas.append(Delta(index or 0, [], Extras(event, choice, {}), reason, token_data, whole))
+            self._take_text(choice, deltas[-1])
         return deltas
 
-    def _take_text(self, choice: Json, whole: bool) -> tuple[list[Piece], Json, bool]:
-        """The pieces, the message's other fields, and whether the choice is complete even without a finish."""
-        return piece_if_nonempty("answer", _text(choice.pop("text", None))), NOTHING, False
+    def _take_text(self, choice: Json, delta: Delta) -> None:
+        delta.pieces = _content(choice.pop("text", None))
 
 
 class _Chat(Dialect):
     name = "chat"
 
-    def _take_text(self, choice: Json, whole: bool) -> tuple[list[Piece], Json, bool]:
+    def _take_text(self, choice: Json, delta: Delta) -> None:
         streamed, message = choice.pop("delta", None), choice.pop("message", None)
-        is_complete = bool(whole and message and not streamed)
-        if not (message and (streamed is None or whole)):
+        if delta.whole and message and not streamed:
+            delta.finish = delta.finish or "stop"
+        if not (message and (streamed is None or delta.whole)):
             message = streamed or {}
         if not isinstance(message, dict):
             raise Failure.unreadable("a delta or message is not an object")
         message.pop("role", None)
-        reasonings = [message.pop(key, None) for key in _REASONING_FIELDS if isinstance(message.get(key), str | None)]
-        pieces = piece_if_nonempty("reasoning", next(filter(None, reasonings), ""))
-        pieces += piece_if_nonempty("answer", _text(message.pop("content", None)))
+        texts = {key: message.pop(key) for key in REASONING_FIELDS if isinstance(message.get(key, 0), str | None)}
+        field = delta.reasoning_field = next((key for key, text in texts.items() if text), None)
+        pieces = delta.pieces = [Piece("reasoning", texts[field])] if field else []
+        # Where a field has the reasoning, thinking parts only repeat it.
+        pieces += [piece for piece in _content(message.pop("content", None)) if not field or piece.kind == "answer"]
         for position, call in enumerate(_objects(message.pop("tool_calls", None), "tool_calls")):
             if message is not streamed:  # each entry is a call of its own, whatever its index says
                 call["index"] = position
             pieces.append(Piece("call", "", _call(call)))
-        return pieces, message, is_complete
+        delta.extras.message.update(message)
 
 
 class _Native(Dialect):
@@ -76,7 +77,7 @@ class _Native(Dialect):
         finish = None
         if event.pop("stop", None) or whole:
             finish = "length" if event.get("stop_type") == "limit" else "stop"
-        pieces = piece_if_nonempty("answer", _text(event.pop("content", None)))
+        pieces = _content(event.pop("content", None))
         per_token = _take_filled(event, "tokens", "completion_probabilities")
         token_data = Extras(per_token, NOTHING, NOTHING) if per_token else None
         index = event.pop("index", 0) or 0
@@ -96,12 +97,17 @@ def _objects(value: Any, name: str) -> list[Json]:
     return value or []
 
 
-def _text(value: Any) -> str:
+def _content(value: Any, kind: Kind = "answer") -> list[Piece]:
+    """A string, or a list of parts. Those of another type than text and thinking hold no text."""
     if value is None or isinstance(value, str):
-        return value or ""
-    if isinstance(value, list) and all(isinstance(dig(part, "text"), str) for part in value):
-        return "".join(part["text"] for part in value)
-    raise Failure.unreadable("its text is not a string")
+        return piece_if_nonempty(kind, value or "")
+    if not (isinstance(value, list) and all(isinstance(part, dict) for part in value)):
+        raise Failure.unreadable("its text is not a string")
+    pieces = []
+    for part in value:
+        is_thinking = part.get("type") in ("thinking", "reasoning")
+        pieces += _content(part.get("thinking") or part.get("text"), "reasoning" if is_thinking else kind)
+    return pieces
 
 
 def _call(fields: Json) -> Call:

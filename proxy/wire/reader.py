@@ -23,7 +23,8 @@ class Reader:
         self._framer = Framer(limit)
         self._choices = choices
         self._hide_timings = hide_timings  # on each token, where only the proxy asked for them
-        self._begun_choices: set[int] = set()
+        self._choices_with_text: set[int] = set()  # a choice's first text is read as a Delta, which says more
+        self.has_choices = False
         self.head: Json | None = None  # the id, creation time and model in the first good event
         self.done = False  # [DONE] has come
         self.failed_finish: str | None = None  # not raised at once, since an error with a message may follow
@@ -40,7 +41,7 @@ class Reader:
                 if not line:
                     continue
                 token = line[:5] == b"data:" and len(line) <= self._limit and read_token(line[5:], self._is_chat)
-                if token and token.choice in self._begun_choices:
+                if token and token.choice in self._choices_with_text:
                     if "timings" in token.extras.event:
                         self._note_timings(token.extras.event, is_token=True)
                     yield token
@@ -87,7 +88,9 @@ class Reader:
                 if not (self.head or delta.pieces):
                     return []  # so that the error that follows keeps its status
             delta.choice = self._checked_choice(delta.choice)
-            self._begun_choices.add(delta.choice)
+            self.has_choices = True
+            if delta.pieces:
+                self._choices_with_text.add(delta.choice)
         self.head = head
         return deltas
 

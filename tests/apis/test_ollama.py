@@ -53,7 +53,7 @@ async def test_options_think_format_and_images(client, upstream):
     assert (reply.message.thinking, reply.message.content) == (None, "{}")
     (sent,) = upstream.bodies
     assert (sent["temperature"], sent["max_tokens"], sent["stop"]) == (0, 9, ["END"]) and "num_ctx" not in sent
-    assert sent["chat_template_kwargs"] == {"enable_thinking": False}
+    assert sent["chat_template_kwargs"] == {"enable_thinking": False, "thinking": False} and sent["think"] is False
     assert sent["response_format"]["json_schema"]["schema"] == {"type": "object"}
     assert sent["messages"][0]["content"][0]["image_url"]["url"] == "data:image/jpeg;base64,/9j/4A=="
 

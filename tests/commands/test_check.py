@@ -2,10 +2,12 @@ import json
 import os
 import subprocess
 
+import aiohttp
 import pytest
+import yaml
 from aiohttp import web
 
-from tests.support import environment, free_port, stream, think_proxy
+from tests.support import CHAT, STREAM, chat, environment, free_port, stream, think_proxy, until
 
 
 async def check(tmp_path, config, *flags):
@@ -94,3 +96,40 @@ async def test_a_closed_pipe_brings_no_traceback(upstream):
     result = await think_proxy("check", "--upstream", upstream.url, env=environment(PYTHONUNBUFFERED=""), **options)
     os.close(writing)
     assert result.stderr == ""
+
+
+TO_REAL = {"request": {"set": {"model": "real"}}}
+
+
+@pytest.mark.parametrize("source", ["probe", "log"])
+@pytest.mark.parametrize(
+    ("config", "prefix"),
+    [({"routes": [{"match": {"model": "fast"}, **TO_REAL}]}, ""), ({"routes": [], "profiles": {"p": TO_REAL}}, "/p/p")],
+    ids=["alias", "profile"],
+)
+async def test_pasting_the_advice_mends_an_alias(tmp_path, command, upstream, config, prefix, source):
+    """The upstream lists `m`, whose route is right, but like llama-server it takes any name."""
+
+    async def first_answer(proxy):
+        async with aiohttp.ClientSession(proxy.url) as client:
+            return (await chat(client, STREAM | {"model": "fast"}, prefix + CHAT)).content
+
+    upstream.script = stream("a</think>b")
+    config = config | {"upstreams": {"u": upstream.url}}
+    config["routes"] = [{"match": {"model": "m"}, "think": {"opened": True}}, *config["routes"]]
+    assert await first_answer(leaking := command(config=config)) == "a</think>b"
+    if source == "log":
+        advice = (await until(lambda: leaking.log("a reply had")))[0]["setting"]
+    else:
+        advice = "routes:" + (await check(tmp_path, config, "--probe")).stdout.rpartition("\nroutes:")[2]
+    config["routes"] += yaml.safe_load(advice)["routes"]
+    assert await first_answer(command(config=config)) == "b"
+    assert "The config handles" in (await check(tmp_path, config, "--probe")).stdout
+
+
+async def test_the_probe_tries_thinking_off_and_takes_one_model(tmp_path, upstream):
+    upstream.pages["/v1/models"] = {"data": [{"id": "m"}, {"id": "other"}]}
+    upstream.script = lambda body: stream("a</think>b" if body.get("think") is False else "5")
+    result = await check(tmp_path, {"upstreams": {"u": upstream.url}}, "--probe", "--model", "m")
+    assert "with thinking off, opened" in result.stdout and [body["model"] for body in upstream.bodies] == ["m", "m"]
+    assert (await check(tmp_path, {"upstreams": {"u": upstream.url}}, "--probe", "--model", "typo")).returncode == 1

@@ -23,7 +23,9 @@ TEMPLATE = r"""
     {{- (call.function.arguments | tojson) + '}\n</tool_call>' }}
   {%- endfor %}{{ '<|im_end|>\n' }}
 {%- endfor %}
-{%- if add_generation_prompt %}{{ '<|im_start|>assistant\nOPENING' }}{% endif -%}
+{%- if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}
+  {%- if enable_thinking is not defined or enable_thinking %}{{ 'OPENING' }}{% endif %}
+{%- endif -%}
 """
 
 

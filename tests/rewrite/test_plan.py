@@ -3,7 +3,10 @@ import json
 import pytest
 
 from proxy.config.routing import Router
+from proxy.config.schema import Upstream
 from proxy.failure import Failure
+from proxy.rewrite.asking import Asking
+from proxy.rewrite.beliefs import Beliefs
 from proxy.rewrite.plan import make_plan
 from proxy.wire.body import Body
 from proxy.wire.dialects import CHAT
@@ -14,12 +17,16 @@ def plan(request=None, profile=None, **settings):
     router = Router(config_of({"upstreams": {"u": "http://u"}} | settings))
     body = Body(request if isinstance(request, bytes) else json.dumps(HI | (request or {})).encode())
     return make_plan(
-        CHAT, body, router.rules(router.route(body.model, "/v1/chat/completions"), profile), router.config.limits
+        CHAT, body, router.resolve(body.model, profile, "/v1/chat/completions").rules, router.config.limits
     )
 
 
 def sent(*arguments, **settings):
-    return json.loads(plan(*arguments, **settings).body.encode({}))
+    return json.loads(asking(plan(*arguments, **settings)).body())
+
+
+def asking(made, **upstream):
+    return Asking(made, Upstream(url="u", **upstream), Beliefs())
 
 
 def test_precedence_is_key_by_key_and_mappings_merge():
@@ -47,11 +54,11 @@ def test_edits_come_before_the_other_rules():
 
 def test_an_untouched_body_keeps_its_bytes():
     raw = b'{ "model":"m", "stop":["a"], "seed":1.0, "messages":[{"content":"\\ud83d"}] }'
-    assert plan(raw).body.encode({}) is raw
+    assert asking(plan(raw)).body() is raw
 
 
 def test_an_edited_body_keeps_its_other_values():
-    assert b"1.10" in plan(b'{"stop":"","temperature":1.10}').body.encode({})
+    assert b"1.10" in plan(b'{"stop":"","temperature":1.10}').body.encode()
     assert sent({"stop": "", "messages": [{"content": "\ud83d"}]})["messages"] == [{"content": "\ud83d"}]
 
 
@@ -82,21 +89,20 @@ def test_a_bad_request_names_its_cause(request_, named):
 @pytest.mark.parametrize(
     ("opened", "request_", "expected"),
     [
-        (True, {}, True),
-        (True, {"enable_thinking": False}, False),
-        (True, {"reasoning_effort": "none"}, False),
-        ("always", {"reasoning_effort": "none"}, True),
-        ("always", {"messages": [{"role": "assistant", "content": "The"}]}, False),
+        (True, {}, "opened"),
+        (True, {"enable_thinking": False}, "unsure"),
+        (True, {"reasoning_effort": "none"}, "unsure"),
+        ("always", {"reasoning_effort": "none"}, "opened"),
+        ("always", {"messages": [{"role": "assistant", "content": "The"}]}, "unsure"),
     ],
 )
 def test_what_cancels_opened(opened, request_, expected):
-    assert plan(request_, defaults={"think": {"opened": opened}}).opened == (expected,)
+    assert asking(plan(request_, defaults={"think": {"opened": opened}})).expectation.belief == expected
 
 
 def test_an_upstream_that_splits_cancels_opened():
-    upstreams = config_of({"upstreams": {"a": "a", "b": {"url": "b", "splits_reasoning": True}}}).upstreams
     made = plan(defaults={"think": {"opened": "always"}})
-    assert [made.starts_opened(upstream, 0) for upstream in upstreams.values()] == [True, False]
+    assert [asking(made, splits_reasoning=splits).expectation.belief for splits in (False, True)] == ["opened", "plain"]
 
 
 def test_calls_are_recovered_only_where_tools_may_be_called():

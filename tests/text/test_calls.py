@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from proxy.config.schema import DEFAULT_TAGS
 from proxy.text.chain import Chain, TextRules
 from proxy.text.pieces import Piece
+from proxy.text.think import Opening
 
 PROPERTIES = {
     "text": {"type": "string"},
@@ -36,7 +37,7 @@ FORMS = [as_json, as_function, as_pairs]
 
 
 def new_chain(limit=10**6):
-    return Chain(TextRules(DEFAULT_TAGS, limit, tools=lambda: TOOLS))
+    return Chain(TextRules(DEFAULT_TAGS, limit, tools=lambda: TOOLS), Opening())
 
 
 def recover(text, **options):

@@ -4,7 +4,9 @@ import pytest
 
 from proxy.config.schema import DEFAULT_TAGS
 from proxy.text.chain import Chain, TextRules
+from proxy.text.endings import END_TOKENS
 from proxy.text.pieces import Call, Piece
+from proxy.text.think import Opening
 
 CALL = Piece("call", "", Call("read"))
 
@@ -19,7 +21,9 @@ def result(parts, opened=False, complete=True, **rules):
     single = [Piece(p.kind, c, p.call) for p in pieces for c in p.text or [""]]
     results = []
     for feed in (pieces, single):
-        chain = Chain(TextRules(**{"tags": DEFAULT_TAGS, "limit": 1000} | rules), opened=opened)
+        chain = Chain(
+            TextRules(**{"tags": DEFAULT_TAGS, "limit": 1000} | rules), Opening("opened" if opened else "plain")
+        )
         out = [piece for one in feed for piece in chain.feed(one)] + chain.flush(complete)
         results.append(tuple("".join(p.text for p in out if p.kind == kind) for kind in ("reasoning", "answer")))
     assert results[0] == results[1]
@@ -43,7 +47,7 @@ def result(parts, opened=False, complete=True, **rules):
         (["<think>a</thi"], "a</thi", ""),
         (["<think>a <", CALL, "\nb"], "a <", "b"),
         (["\n", split(" a"), "\n\n  b"], " a", "  b"),
-        ([split("a"), "<think>b</think>c"], "a", "<think>b</think>c"),
+        ([split("a"), "<think>b</think>c"], "ab", "c"),
         (["x", split("a"), "\n\ny"], "a", "x\n\ny"),
         (["<think>\ud83d", "\ude00</think>\ud83d", "\ude00\ud83d"], "😀", "😀\ud83d"),
     ],
@@ -55,6 +59,50 @@ def test_blocks(parts, reasoning, answer):
 @pytest.mark.parametrize(("opening", "closing"), DEFAULT_TAGS)
 def test_every_default_pair_of_tags(opening, closing):
     assert result([f"{opening}\na{closing}b"]) == result([f"a{closing}b"], opened=True) == ("a", "b")
+
+
+ANALYSIS, NEXT = "<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>"
+
+
+@pytest.mark.parametrize(
+    ("parts", "reasoning", "answer"),
+    [
+        (["<think></think>\n<think>\na</think>b"], "a", "b"),
+        (["<think>a</think><think> is a tag"], "a", "<think> is a tag"),
+        (["<think>a</think>\n</think>\n\n b"], "a", " b"),
+        (["<think>a</think><think>"], "a", ""),
+        (["<think>a</think></thi"], "a", "</thi"),
+        ([split("a"), "</think>\n\nb"], "a", "b"),
+        ([f"{ANALYSIS}a<|end|>b"], "a", "b"),
+        (
+            [f"{ANALYSIS}a{NEXT}commentary<|message|>b{NEXT}analysis<|message|>c{NEXT}final<|message|>d<|end|>"],
+            "ac",
+            "bd",
+        ),
+        (["<|channel|>final<|message|>b<|return|>"], "", "b"),
+        (["<|channel|> is gpt-oss's, as is <|end|>."], "", "<|channel|> is gpt-oss's, as is <|end|>."),
+        (["<think>a<|end|>b</think>c"], "a<|end|>b", "c"),
+        (["a<|im_end|>\n<|endoftext|> "], "", "a"),
+        (["a<|im_end|> b<|im_"], "", "a<|im_end|> b<|im_"),
+        (["<think>a<|eot_id|>"], "a", ""),
+    ],
+)
+def test_further_markup(parts, reasoning, answer):
+    assert result(parts, end_tokens=END_TOKENS) == (reasoning, answer)
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        ("\n```json\r\n{}\r\n\r\n```\n<|im_end|>", "{}"),
+        ('```\n{"a": "```",\n "b": 1}\n```', '{"a": "```",\n "b": 1}'),
+        ("```json\n{}\n", "{}\n"),
+        ("{}\n```", "{}\n```"),
+        ("```json {}```", "```json {}```"),
+    ],
+)
+def test_a_fence_around_json(text, answer):
+    assert result([text], json_answer=True, end_tokens=END_TOKENS) == ("", answer)
 
 
 def test_opened():
@@ -106,17 +154,31 @@ def test_stop_strings_end_only_the_answer():
 
 
 @pytest.mark.parametrize(
-    ("text", "tag"), [("a</think>b", "</think>"), ("use <think> and </think>", None), ("<think></think></think>", None)]
+    ("text", "tag"),
+    [
+        ("a</think>b", "</think>"),
+        ("use <think> and </think>", None),
+        ("<think></think></think>", None),
+        ("a </think>b", "</think>"),
+        ("a '</think>\n", "</think>"),
+        ("a </think> b", None),
+        ("a `</think>`", None),
+        ("a </think>", None),
+        ("```\n</think>\n```", None),
+        ("```\n```\n</think>", "</think>"),
+        ("`</think>`\n</think>", None),
+        ("a<|end|>b", None),
+    ],
 )
 def test_a_closing_tag_that_nothing_opened_is_noticed(text, tag):
-    chain = Chain(TextRules(DEFAULT_TAGS, 100))
+    chain = Chain(TextRules(DEFAULT_TAGS, 100), Opening())
     for character in text:
         chain.feed(Piece("answer", character))
-    assert chain.labeller.unopened_tag == tag
+    assert chain.labeller.watch.evidence == tag
 
 
 @pytest.mark.parametrize("lead", ["", "<think>a</think>\n"])
 def test_whitespace_is_not_held_past_the_limit(lead):
-    chain = Chain(TextRules(DEFAULT_TAGS, 10))
+    chain = Chain(TextRules(DEFAULT_TAGS, 10), Opening())
     out = [piece for character in lead + " " * 11 for piece in chain.feed(Piece("answer", character))]
     assert out[-1] == Piece("answer", " " * 11)

@@ -8,19 +8,25 @@ from hypothesis import strategies as st
 
 from proxy.config.schema import DEFAULT_TAGS
 from proxy.text.chain import Chain, TextRules
+from proxy.text.endings import END_TOKENS
 from proxy.text.pieces import Piece
 from proxy.text.scanner import Scanner
+from proxy.text.think import Opening
 from tests.strategies import CALLS, PLAIN, cut, markers, replies, texts
 
 TOOLS = {"read": {}}
+beliefs = st.sampled_from(["plain", "unsure", "opened"])
 
 
-def labelled(parts, opened=False, limit=10**6, starts=(), stops=(), tools=False):
+def labelled(parts, belief="plain", limit=10**6, starts=(), stops=(), tools=False, json_answer=False):
     chain = Chain(
-        TextRules(DEFAULT_TAGS, limit, tuple(starts), tuple(stops), TOOLS.copy if tools else None), opened=opened
+        TextRules(
+            DEFAULT_TAGS, limit, tuple(starts), tuple(stops), TOOLS.copy if tools else None, json_answer, END_TOKENS
+        ),
+        Opening(belief),
     )
     pieces = [piece for part in parts for piece in chain.feed(Piece("answer", part))] + chain.flush()
-    runs = groupby(pieces, key=lambda piece: (piece.kind, piece.call))
+    runs = groupby((piece for piece in pieces if piece.text), key=lambda piece: (piece.kind, piece.call))
     return [(*label, "".join(piece.text for piece in run)) for label, run in runs]
 
 
@@ -40,22 +46,34 @@ def test_the_scanner_finds_the_marker_that_ends_first(text, strings, data):
         assert before + held == text and any(string.startswith(held) for string in strings)
 
 
-@given(replies, st.booleans(), markers, markers, st.booleans(), st.data())
-def test_any_cutting_gives_the_same_labels(text, opened, starts, stops, tools, data):
-    rules = {"opened": opened, "starts": starts, "stops": stops, "tools": tools}
+@given(replies, beliefs, markers, markers, st.booleans(), st.data())
+def test_any_cutting_gives_the_same_labels(text, belief, starts, stops, tools, data):
+    rules = {"belief": belief, "starts": starts, "stops": stops, "tools": tools}
     assert labelled(cut(data, text), **rules) == labelled(text, **rules) == labelled([text] if text else [], **rules)
 
 
-@given(replies, st.booleans(), markers, markers, st.data())
-def test_the_pieces_join_to_the_input(text, opened, starts, stops, data):
-    pieces = labelled(cut(data, text), opened=opened, starts=starts, stops=stops)
+@given(replies, beliefs, markers, markers, st.data())
+def test_the_pieces_join_to_the_input(text, belief, starts, stops, data):
+    pieces = labelled(cut(data, text), belief=belief, starts=starts, stops=stops)
     assert "".join(part for *_, part in pieces) == text
 
 
-@given(replies, st.booleans(), markers, st.booleans(), st.data())
-def test_a_missed_start_string_equals_none(text, opened, stops, tools, data):
-    rules = {"opened": opened, "stops": stops, "tools": tools}
+@given(replies, beliefs, markers, st.booleans(), st.data())
+def test_a_missed_start_string_equals_none(text, belief, stops, tools, data):
+    rules = {"belief": belief, "stops": stops, "tools": tools}
     assert labelled(cut(data, text), starts=["GO?", "<thinz"], **rules) == labelled(text, **rules)
+
+
+@given(replies, beliefs, st.sampled_from([12, 10**6]), st.data())
+def test_a_wait_and_a_json_fence_are_the_same_for_any_cutting_and_lose_nothing(text, belief, limit, data):
+    rules = {"belief": belief, "json_answer": True}
+    pieces = labelled(cut(data, text), **rules)
+    assert pieces == labelled(text, **rules) and "".join(part for *_, part in pieces) == text
+    reasonings = [
+        "".join(part for kind, _, part in labelled(parts, "unsure", limit) if kind == "reasoning")
+        for parts in (cut(data, f"x{text}"), f"x{text}")
+    ]
+    assert reasonings[0] == reasonings[1]
 
 
 @given(texts(CALLS, CALLS, PLAIN), st.sampled_from([40, 100, 10**6]), st.data())
@@ -112,6 +130,9 @@ def bytes_allocated(parts, **rules):
         ("", " "),
         ("", "<think>"),
         ("<think>", "</thin"),
+        ("<think></think>", "<think></think>"),
+        ("x", "<|im_end|> "),
+        ("<|channel|>final<|message|>", "<|channel|>x<|end|>"),
         ("", '<tool_call>{"'),
         ("", "<tool_call>read</tool_call>"),
         ("", "<tool_call><function=read>"),
@@ -126,5 +147,5 @@ def test_the_work_is_linear_in_the_text(lead, repeated, size):
 
     rules = {"stops": ["END"], "tools": True}
     assert steps(lambda: labelled(parts(40_000), **rules)) < 12 * steps(lambda: labelled(parts(4_000), **rules))
-    for more in ({}, {"starts": ["GO"]}):
+    for more in ({}, {"starts": ["GO"]}, {"belief": "unsure"}):
         assert bytes_allocated(parts(40_000), **rules, **more) < 15 * bytes_allocated(parts(4_000), **rules, **more)

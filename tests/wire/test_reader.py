@@ -164,7 +164,7 @@ def test_every_kind_of_token_takes_the_typed_decode_and_keeps_its_event(more):
     parts = [chunk({}), *(chunk(delta, **more) for delta in deltas), chunk({}, "stop"), DONE]
     with mock.patch.object(dialects.CHAT, "_take_text", wraps=dialects.CHAT._take_text) as tolerant:
         typed = events_of(rewrite(parts))
-    assert tolerant.call_count == 3  # the role, the call's name, and the finish
+    assert tolerant.call_count == 4  # the role, the first text, the call's name, and the finish
     assert len(typed) == len(deltas) + 2
     with without_typed_decode():
         assert typed == events_of(rewrite(parts))

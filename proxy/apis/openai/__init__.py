@@ -19,7 +19,9 @@ def untranslated(dialect: Dialect, streamed: NewWriter, whole: NewWriter) -> End
         return streamed(options) if options.stream else whole(options)
 
     async def generate(services: Services) -> Answer:
-        return GenerationJob(dialect, services.path + services.query, await services.body(), new_writer)
+        return GenerationJob(
+            dialect, services.path + services.query, await services.body(), new_writer, is_translated=False
+        )
 
     return Endpoint(generate, "POST")
 

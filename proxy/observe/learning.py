@@ -1,0 +1,34 @@
+"""Logs what replies teach about models, with the setting that would spare the first reply."""
+
+from proxy.observe.log import log
+from proxy.observe.record import Record
+from proxy.rewrite.advice import Advice
+
+_OPENED = "a reply had a closing tag that nothing opened; if the chat template opens the block, this mends it"
+_CHANGED = "a reply changed what is believed about the model's think block"
+
+_MOST_MODELS = 1000
+
+
+class LearningLog:
+    def __init__(self) -> None:
+        self._advised_models: set[str] = set()
+
+    def report(self, record: Record, model: str, advice: Advice) -> None:
+        tally, model = record.tally, model[:200]
+        about = {"id": record.id, "model": model, "upstream": record.upstream}
+        for change in tally.belief_changes:
+            fields = (
+                about
+                | (change.situation._asdict() if change.situation else {})
+                | {"belief": change.now, "was": change.was}
+            )
+            if change.now == "opened" and advice.setting:
+                log.warning(_OPENED, **fields, tag=tally.unopened_tag, setting=advice.setting)
+            else:
+                log.info(_CHANGED, **fields)
+        # Where the config has fixed the belief, nothing changes. The advice is then given once for each model.
+        is_news = model not in self._advised_models and len(self._advised_models) < _MOST_MODELS
+        if tally.belief_is_fixed and tally.unopened_tag and advice.setting and is_news:
+            self._advised_models.add(model)
+            log.warning(_OPENED, **about, tag=tally.unopened_tag, setting=advice.setting)

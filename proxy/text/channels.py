@@ -1,0 +1,80 @@
+"""Reads gpt-oss's channel markup (rule T7 in docs/behaviour.md).
+
+    <|channel|>analysis<|message|>THOUGHT<|end|><|start|>assistant<|channel|>final<|message|>ANSWER
+
+Only a reply that starts with a header is read so. For the labeller, a header of the analysis channel becomes an "open"
+piece, and any other header or `<|end|>` a "close" piece. A header with `to=` begins a tool call, and stays content.
+"""
+
+import re
+
+from proxy.text.pieces import Piece, piece_if_nonempty
+from proxy.text.scanner import markers, skip_space
+
+ANALYSIS_HEADER = "<|channel|>analysis<|message|>"
+_END, _HEADER_END = "<|end|>", "<|message|>"
+_HEADER_STARTS = ("<|start|>assistant", "<|channel|>")
+_HEADER = re.compile(
+    r"(?:<\|start\|>assistant[^<]*)?<\|channel\|>(analysis|commentary|final)\b[^<]*(?:<\|constrain\|>[^<]*)?"
+)
+_MARKER = re.compile("|".join(map(re.escape, (_END, *_HEADER_STARTS))))
+_LONGEST_HEADER = 256
+
+
+class ChannelReader:
+    def __init__(self) -> None:
+        self._unread = ""  # the start of the reply, or of a header
+        self.has_channels: bool | None = None  # None until the reply's first word
+
+    def feed(self, piece: Piece) -> list[Piece]:
+        if piece.kind != "answer":
+            return [*self.flush(), piece]
+        text, self._unread = self._unread + piece.text, ""
+        out: list[Piece] = []
+        at = 0
+        if self.has_channels is None:
+            at = skip_space(text)
+            out = piece_if_nonempty("answer", text[:at])
+            if not text.startswith(_HEADER_STARTS, at):
+                if markers(_HEADER_STARTS).begin_with(text[at:]):
+                    self._unread = text[at:]
+                    return out
+                self.has_channels = False
+                return [Piece("answer", text)]
+        return out + self._read(text, at)
+
+    def flush(self) -> list[Piece]:
+        unread, self._unread = self._unread, ""
+        return piece_if_nonempty("answer", unread)
+
+    def _read(self, text: str, at: int) -> list[Piece]:
+        out: list[Piece] = []
+        while found := _MARKER.search(text, at):
+            out += piece_if_nonempty("answer", text[at : found.start()])
+            at = found.start()
+            if found[0] == _END:
+                out.append(Piece("close", _END))
+                at = found.end()
+                continue
+            end = text.find(_HEADER_END, at, at + _LONGEST_HEADER)
+            if end < 0 and len(text) < at + _LONGEST_HEADER:
+                self._unread = text[at:]
+                return out
+            if header := end >= 0 and _HEADER.fullmatch(text, at, end):
+                self.has_channels, at = True, end + len(_HEADER_END)
+                out += _header_pieces(header[0] + _HEADER_END, header[1])
+            elif self.has_channels:
+                out.append(Piece("answer", found[0]))
+                at = found.end()
+            else:
+                self.has_channels = False
+                return [*out, Piece("answer", text[at:])]
+        tail = at + markers((_END, *_HEADER_STARTS)).tail(text[at:])
+        self._unread = text[tail:]
+        return out + piece_if_nonempty("answer", text[at:tail])
+
+
+def _header_pieces(header: str, channel: str) -> list[Piece]:
+    if "to=" in header:
+        return [Piece("close", ""), Piece("answer", header)]
+    return [Piece("open" if channel == "analysis" else "close", header)]

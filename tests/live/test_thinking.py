@@ -1,0 +1,62 @@
+"""Real llama-server, with a template that opens the think block, and no config about it."""
+
+import aiohttp
+import pytest
+from aiohttp import web
+
+from tests.live.llama import Llama, saying
+from tests.live.test_llama_server import ask
+from tests.support import HI, READ_TOOL, STREAM, chat, until
+
+THOUGHT = "plan\n</think>\n\nParis"
+
+
+@pytest.fixture(scope="module")
+def opened(models):
+    with Llama(models, "--reasoning-format", "none", opened=True) as server:
+        yield server
+
+
+async def test_the_first_whole_reply_and_the_second_streamed_one_equal_the_servers_own_split(command, models, opened):
+    with Llama(models, opened=True) as splitting:
+        expected = await ask(splitting, THOUGHT, True)
+    assert expected == ("plan\n", "Paris", "stop")
+    assert await ask(command("--upstream", opened.url), THOUGHT, False) == expected
+    proxy = command("--upstream", opened.url)
+    assert [await ask(proxy, THOUGHT, True) for _ in range(2)] == [("", THOUGHT, "stop"), expected]
+    for stream in (True, True, False):
+        assert await ask(proxy, "Rome", stream, reasoning_effort="none") == ("", "Rome", "stop")
+    assert await ask(proxy, THOUGHT, True) == expected
+
+
+@pytest.mark.parametrize("rules", [{"reasoning_budget": 20}, {}], ids=["budget", "loop"])
+async def test_an_endless_thought_is_ended_and_frees_the_only_slot(command, opened, upstream, rules):
+    # A grammar, added on the way, makes the model think for ever, unless thinking is off.
+    async def model(request):
+        body = await request.json()
+        body |= saying("Paris") if body.get("think") is False else {"grammar": 'root ::= "and so on " root'}
+        async with aiohttp.request("POST", opened.url + request.path, json=body) as answer:
+            await (response := web.StreamResponse()).prepare(request)
+            async for data in answer.content.iter_any():
+                await response.write(data)
+        return response
+
+    upstream.pages["/v1/chat/completions"] = model
+    proxy = command("--upstream", upstream.url, config={"defaults": rules | {"think": {"opened": True}}})
+    async with aiohttp.ClientSession(proxy.url) as client:
+        got = await chat(client, STREAM)
+    assert (got.content, got.finish) == ("Paris", "stop") and got.reasoning.startswith("and so on and so on")
+    assert (await until(lambda: proxy.log("request")))[0]["thought_cut"] == ("budget" if rules else "loop")
+    async with aiohttp.request("GET", f"{opened.url}/slots") as response:
+        assert [slot["is_processing"] for slot in await response.json()] == [False]
+
+
+async def test_logprobs_with_tools_work_as_without_the_proxy(command, opened):
+    proxy = command("--upstream", opened.url, config={"defaults": {"stop_scope": "answer", "reasoning_budget": 99}})
+    body = (
+        HI
+        | {"logprobs": True, "tools": [READ_TOOL], "stop": "END", "max_tokens": 3, "tool_choice": "none"}
+        | saying("abcdef")
+    )
+    async with aiohttp.ClientSession(proxy.url) as client:
+        assert (await chat(client, body)).status == 200
