@@ -8,6 +8,8 @@ the reply had                              | opened | unsure | plain
 evidence (text/evidence.py)                | opened | opened | opened
 split reasoning, and no evidence           | plain  | plain  | plain    for all of the model's situations
 an ordinary end, and no sign of thinking   | unsure | plain* | plain    * unless the config starts it as opened
+
+Only split reasoning lowers what `opened: always` says.
 """
 
 from collections import OrderedDict
@@ -94,8 +96,8 @@ class Expectation:
             belief = "unsure"
         if belief == "unsure" and plan.reasoning_format == "none" and not (text.starts or text.stops or text.tools):
             belief = "plain"  # all is sent as content, whatever it turns out to be
-        likely_thought = self._after_cut or (belief == "unsure" and self._is_known_to_open and self._should_think)
-        return Opening(belief, likely_thought, self._may_be_echo)
+        is_due = belief == "unsure" and self._is_known_to_open and (self._after_cut or self._should_think)
+        return Opening(belief, is_due, self._may_be_echo)
 
     def learn(self, lesson: Lesson) -> Change | None:
         # Under `reasoning_format: none`, a server that otherwise splits reasoning is asked not to.
@@ -130,6 +132,8 @@ class Expectation:
         is_on = self._configured == "always" or (self._configured is True and switch != "off")
         starts_opened = is_on and last_role != "assistant"
         belief = learned.beliefs.get(self._situation, "opened" if starts_opened else "unsure")
+        if starts_opened and self._configured == "always":
+            return "opened"
         return "unsure" if starts_opened and belief == "plain" else belief
 
     @property

@@ -10,6 +10,7 @@ from proxy.rewrite.plan import Plan
 from proxy.rewrite.reasoning_copies import without_reasoning
 from proxy.rewrite.tally import Tally
 from proxy.text.chain import Chain
+from proxy.text.endings import without_fence
 from proxy.text.pieces import Call, Held, Kind, Piece, piece_if_nonempty
 from proxy.text.runaway import ThoughtMeter
 from proxy.wire.delta import NO_EXTRAS, NOTHING, Delta, Extras
@@ -112,7 +113,7 @@ class Choice:
     def end(self, *, complete: bool) -> Finish:
         """Gives up what was still held. `complete` is false when the reply failed."""
         extras, tally = replace(self._latest_extras), self._tally  # a copy, so that this is a Text of its own
-        self._put_in_blocks(self.chain.flush(complete, cut_short=self.finish == "length"), extras)
+        self._put_in_blocks(self.chain.flush(complete, cut_short=self.finish in _CUT_SHORT), extras)
         last = self._events[-1] if self._events else None
         if isinstance(last, Text) and last.extras is extras and 0 < len(last.text) == self._waiting_characters:
             last.token_data = self._waiting_token_data  # all that waited went out unchanged
@@ -121,7 +122,10 @@ class Choice:
             reason = "tool_calls"
         is_wanted = self._plan.rules.promote_reasoning or self.chain.labeller.is_reasoning_by_belief
         if complete and reason == "stop" and self._promotable and is_wanted:
-            for piece in piece_if_nonempty("answer", self._promotable.take_text()):
+            thought = self._promotable.take_text()
+            for piece in piece_if_nonempty(
+                "answer", without_fence(thought) if self._plan.text.json_answer else thought
+            ):
                 self._blocks.add_text("answer", piece.text, extras)
                 if self._transcripts:
                     self._transcripts.note_sent(piece)
@@ -149,7 +153,7 @@ class Choice:
         if reason in FAILED_FINISHES or self.finish not in _CUT_SHORT:
             self.finish = reason
         if is_whole_reply and reason not in FAILED_FINISHES:  # now, so that its logprobs stay with its text
-            self._put_in_blocks(self.chain.flush(cut_short=reason == "length"), self._latest_extras)
+            self._put_in_blocks(self.chain.flush(cut_short=reason in _CUT_SHORT), self._latest_extras)
             self._blocks.end(self._latest_extras)
 
     def _put_in_blocks(self, pieces: list[Piece], extras: Extras, has_other_fields: bool = False) -> None:

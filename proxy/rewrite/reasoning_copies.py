@@ -25,4 +25,4 @@ def _cleaned_in_depth(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     kept = {key: _cleaned_in_depth(inner) for key, inner in value.items() if key not in _COPIES}
-    return kept or None
+    return {key: inner for key, inner in kept.items() if inner != {}}

@@ -45,7 +45,8 @@ class ChannelReader:
 
     def flush(self) -> list[Piece]:
         unread, self._unread = self._unread, ""
-        return piece_if_nonempty("answer", unread)
+        is_header = self.has_channels and unread.startswith(_HEADER_STARTS)  # the reply ended inside it
+        return piece_if_nonempty("close" if is_header else "answer", unread)
 
     def _read(self, text: str, at: int) -> list[Piece]:
         out: list[Piece] = []
@@ -76,5 +77,5 @@ class ChannelReader:
 
 def _header_pieces(header: str, channel: str) -> list[Piece]:
     if "to=" in header:
-        return [Piece("close", ""), Piece("answer", header)]
+        return [Piece("open" if channel == "analysis" else "close", ""), Piece("answer", header)]
     return [Piece("open" if channel == "analysis" else "close", header)]

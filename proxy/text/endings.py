@@ -7,7 +7,7 @@ from proxy.text.scanner import WHITESPACE, markers, skip_space
 
 END_TOKENS = ("<|im_end|>", "<|eot_id|>", "<|endoftext|>", "<|end|>", "<|return|>", "<|call|>", "<end_of_turn>")
 _FENCE = "```"
-_FENCE_LINE = re.compile(r"```[\w+-]{0,32}[ \t]{0,32}\r?(\n)?")
+_FENCE_LINE = re.compile(r"``` ?[\w+-]{0,32}[ \t]{0,32}\r?(\n)?")
 
 
 class Ending:
@@ -28,6 +28,8 @@ class Ending:
     def feed(self, piece: Piece) -> list[Piece]:
         if not (self.holds or self._may_begin(piece.text)):
             return [piece]
+        if piece.kind == "markup":  # such as an end-of-turn token after the fence
+            return [*self.flush(), piece]
         if piece.kind not in ("reasoning", "answer"):
             return [*self._release(), piece]
         out = self._release() if piece.kind != self._kind else []
@@ -62,6 +64,13 @@ class Ending:
         text = self._held.take_text() + self._partial_marker
         self._partial_marker, self._has_marker, self.holds = "", False, False
         return piece_if_nonempty(self._kind, text)
+
+
+def without_fence(text: str) -> str:
+    fence = JsonFence(limit=4 * len(text))
+    return "".join(
+        [piece.text for piece in fence.feed(Piece("answer", text)) + fence.flush() if piece.kind == "answer"]
+    )
 
 
 class JsonFence:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from proxy.text.scanner import Scanner
 
 _FENCES = ("```", "~~~")
+_DEEPEST_INDENT = 32
 _QUOTING = frozenset(" `'\"\u2018\u2019\u201c\u201d\u00ab\u00bb")  # a tag right after one of these may be quoted
 
 
@@ -17,7 +18,7 @@ class EvidenceWatch:
         self._may_be_echo = may_be_echo
         self._scanner = Scanner((*openers, *closers, *_FENCES))
         self._open_fence: str | None = None
-        self._previous_character = ""
+        self._latest_text = ""  # the last few characters
         self._undecided_tag: str | None = None  # it is quoted unless the next character says otherwise
         self.characters_read = 0  # up to the decision
         self.is_decided = False  # the first think tag has been seen
@@ -35,19 +36,21 @@ class EvidenceWatch:
                 return
             self.characters_read += len(text)
             before, marker, text = self._scanner.feed(text)
-            self._previous_character = before[-1:] or self._previous_character
+            self._latest_text = (self._latest_text + before)[-_DEEPEST_INDENT:]
             if marker:
                 self.characters_read -= len(text)
                 self._see(marker)
-                self._previous_character = marker[-1]
+                self._latest_text = marker
 
     def _see(self, marker: str) -> None:
         if marker in _FENCES:
-            if self._open_fence in (None, marker):
-                self._open_fence = None if self._open_fence else marker
+            if self._open_fence == marker:
+                self._open_fence = None
+            elif not (self._open_fence or self._latest_text.rpartition("\n")[2].strip()):
+                self._open_fence = marker
         elif self._open_fence or marker not in self._closers:
             self._decide(None)
-        elif self._previous_character in _QUOTING:
+        elif self._latest_text[-1:] in _QUOTING:
             self._undecided_tag = marker
         else:
             self._decide(marker)

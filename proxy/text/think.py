@@ -184,6 +184,7 @@ class Labeller:
         up_to_evidence = text[: self.watch.characters_read].encode("utf-8", "surrogatepass")
         if self.watch.evidence and len(up_to_evidence) <= self._limit:
             self._open_block(None)
+            self._meter = None  # the thought is over, and would be counted a second time
         else:
             self._state = "in_answer"
         return text

@@ -117,7 +117,8 @@ async def test_pasting_the_advice_mends_an_alias(tmp_path, command, upstream, co
     upstream.script = stream("a</think>b")
     config = config | {"upstreams": {"u": upstream.url}}
     config["routes"] = [{"match": {"model": "m"}, "think": {"opened": True}}, *config["routes"]]
-    assert await first_answer(leaking := command(config=config)) == "a</think>b"
+    leaking = command(config=config)
+    assert await first_answer(leaking) == "a</think>b"
     if source == "log":
         advice = (await until(lambda: leaking.log("a reply had")))[0]["setting"]
     else:

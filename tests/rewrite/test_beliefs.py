@@ -48,6 +48,7 @@ def last_reply(opened, *exchanges):
         ("auto", [stream("Write `</think>` there.")], {}, "plain"),
         (False, [THINKS], {}, "plain"),
         (True, [ANSWERS] * 3, {}, "unsure"),
+        ("always", [ANSWERS] * 3, {}, "opened"),
         (True, [SPLITS], {}, "plain"),
         (True, [], NO_THINK, "unsure"),
     ],
@@ -63,6 +64,8 @@ def test_what_is_believed(opened, earlier, request_, belief):
         (ANSWERS, OFF, "", "Hi"),
         (stream("Look.", call()), AFTER_TOOL, "", "Look."),
         (stream("So", finish="length"), AFTER_TOOL, "So", ""),
+        (stream("So", finish="content_filter"), AFTER_TOOL, "So", ""),
+        (stream("Use ``` here\n</think>Rome"), OFF, "Use ``` here\n", "Rome"),
         (stream("So", finish="length"), OFF, "", "So"),
         (stream(" 2", finish="length"), PREFILL, "", " 2"),
         (stream('{"a":"x</think>"}'), JSON | OFF, "", '{"a":"x</think>"}'),
@@ -97,6 +100,20 @@ def test_a_whole_reply_is_split_at_first_sight(opened, earlier, more, content):
 )
 def test_a_wrong_belief_loses_no_answer(opened, parts, content):
     assert last_reply(opened, parts).content == content
+
+
+def test_a_promoted_answer_loses_its_json_fence():
+    assert last_reply(True, (stream("``` json\n{}\n```"), JSON)).content == "{}"
+
+
+def test_a_thought_that_waited_counts_once_against_the_budget():
+    parts = stream("a" * 100, "</think><think>", "b", "</think>Hi")
+    assert last_reply("auto", THINKS, (parts, AFTER_TOOL | {"thinking_budget_tokens": 20})).content == "Hi"
+
+
+def test_an_answer_after_a_cut_may_repeat_itself():
+    request = {"thinking_budget_tokens": 1, "stream": False, "again": stream(*["0,0,0,0\n"] * 1000)}
+    assert last_reply("auto", (stream("<think>", "a long thought"), request)).content == "0,0,0,0\n" * 1000
 
 
 def test_made_up_names_leave_memory_bounded_and_a_model_in_use_known():

@@ -79,6 +79,7 @@ ANALYSIS, NEXT = "<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|c
             "ac",
             "bd",
         ),
+        ([f"{ANALYSIS}a{NEXT}fin"], "a", ""),
         (["<|channel|>final<|message|>b<|return|>"], "", "b"),
         (["<|channel|> is gpt-oss's, as is <|end|>."], "", "<|channel|> is gpt-oss's, as is <|end|>."),
         (["<think>a<|end|>b</think>c"], "a<|end|>b", "c"),
