@@ -14,7 +14,7 @@ from statistics import median
 import uvloop
 
 from benchmarks.chart import chart
-from benchmarks.load import Load, agent_request, cpu, latency, memory, tools
+from benchmarks.load import MESSAGES, RESPONSES, Load, agent_request, cpu, latency, memory, tools
 from benchmarks.servers import Server, started
 
 Rounds = dict[str, list[float]]
@@ -27,9 +27,13 @@ CPU = {
     "Paced text": PACED,
     "Paced tool arguments": replace(PACED, kind="arguments", fields={"tools": tools(1)}),
     "Paced, with timings": replace(PACED, fields={"timings_per_token": True}),
+    "Paced, Messages": replace(PACED, path=MESSAGES),
+    "Paced, Responses": replace(PACED, path=RESPONSES),
     "50 events a read": BURSTS,
     "Short request": Load(tokens=20, stream=False, requests=1500),
     "400 KB request": LARGE,
+    "400 KB, Messages": replace(LARGE, path=MESSAGES),
+    "400 KB, Responses": replace(LARGE, path=RESPONSES),
 }
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import statistics
 import time
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from benchmarks.servers import KEY, Server
 from benchmarks.upstream import words
 from proxy.jsonio import Json, loads
 
-PATH = "/v1/chat/completions"
+PATH, MESSAGES, RESPONSES = "/v1/chat/completions", "/v1/messages", "/v1/responses"
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Load:
     burst: int = 1
     kind: str = "m"
     stream: bool = True
+    path: str = PATH
     fields: Json = field(default_factory=dict)
     headers: dict[str, str] = field(default_factory=dict)
 
@@ -35,7 +37,28 @@ class Load:
     def body(self) -> bytes:
         model = f"{self.kind}-{self.tokens}-{self.rate}-{self.burst}"
         question = [{"role": "user", "content": "Hello"}]
-        return json.dumps({"model": model, "stream": self.stream, "messages": question} | self.fields).encode()
+        request = {"model": model, "stream": self.stream, "messages": question} | self.fields
+        return json.dumps(_in_api(request, self.path)).encode()
+
+
+def _in_api(chat: Json, path: str) -> Json:
+    """The same request, as a client of that API sends it."""
+    functions = [tool["function"] for tool in chat.get("tools", ())]
+    if path == MESSAGES:
+        declared = [
+            {"name": f["name"], "description": f["description"], "input_schema": f["parameters"]} for f in functions
+        ]
+        return chat | {"tools": declared, "max_tokens": 4096}
+    if path == RESPONSES:
+        declared = [{"type": "function"} | function for function in functions]
+        return {
+            "model": chat["model"],
+            "stream": chat["stream"],
+            "input": chat["messages"],
+            "tools": declared,
+            "store": False,
+        }
+    return chat
 
 
 def tools(count: int) -> list[Json]:
@@ -68,7 +91,7 @@ async def cpu(server: Server, load: Load) -> float:
     async def client(number: int) -> None:
         await asyncio.sleep(number / load.clients / load.rate * load.burst if load.rate else 0)  # not in step
         for _ in range(load.requests):
-            async with session.post(PATH, data=body, raise_for_status=True) as response:
+            async with session.post(load.path, data=body, raise_for_status=True) as response:
                 replies.append(await response.read())
 
     async with _session(server, load) as session:
@@ -81,6 +104,12 @@ async def cpu(server: Server, load: Load) -> float:
 
 
 def _verify(server: Server, load: Load, reply: bytes) -> None:
+    if (
+        load.path != PATH and b'"choices"' not in reply
+    ):  # the tests check these APIs' shapes; here, that no token is lost
+        if not set(re.findall(r"w\d+ ", reply.decode())) >= set(words(0, load.tokens)):
+            raise SystemExit(f"{server.name} gave a wrong reply: {reply[:300]!r}")
+        return
     if load.stream:
         events = [loads(line[5:]) for line in reply.splitlines() if line.startswith(b"data: {")]
         parts = [choice["delta"] for event in events for choice in event["choices"]]

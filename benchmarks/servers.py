@@ -62,7 +62,7 @@ def _command(name: str, port: int, upstream: str, folder: Path, litellm: str | N
             config.write_text(_NGINX.format(folder=folder, port=port, upstream=address, keepalive=keepalive))
             return [shutil.which("nginx") or "/usr/sbin/nginx", "-e", "stderr", "-c", str(config)]
         case "litellm" if litellm:
-            model = {"model": "openai/*", "api_base": f"{upstream}/v1", "api_key": "none"}
+            model = {"model": "custom_openai/*", "api_base": f"{upstream}/v1", "api_key": "none"}
             settings = {"model_list": [{"model_name": "*", "litellm_params": model}]}
             config = folder / "litellm.yaml"
             config.write_text(json.dumps(settings | {"litellm_settings": {"telemetry": False}}))

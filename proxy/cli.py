@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 
 from proxy import __version__
 from proxy.commands.check import check
+from proxy.commands.client_settings import CLIENTS
 from proxy.commands.demo import demo
-from proxy.commands.setup import CLIENTS, setup
+from proxy.commands.setup import setup
 from proxy.config.document import Place
 from proxy.config.load import UPSTREAM, ConfigError, Source
 from proxy.server.run import serve
@@ -55,7 +56,9 @@ def _parser() -> argparse.ArgumentParser:
     checking = commands.add_parser("check", help="validate the config, and try its upstreams", **options)
     checking.add_argument("--probe", action="store_true", help="find out how each model's reasoning arrives")
     checking.add_argument("--model", metavar="NAME", help="probe only this model, since probing loads each")
-    commands.add_parser("setup", help="print a client's settings", **options).add_argument("client", choices=CLIENTS)
+    setting_up = commands.add_parser("setup", help="print a client's settings", **options)
+    setting_up.add_argument("client", choices=CLIENTS)
+    setting_up.add_argument("--model", metavar="NAME", help="default: the first chat model")
     return parser
 
 
@@ -91,7 +94,7 @@ def main() -> int:
         if options.command == "check":
             return _run(check(source, probing=options.probe or bool(options.model), model=options.model))
         if options.command == "setup":
-            return _run(setup(source, options.client))
+            return _run(setup(source, options.client, options.model))
         _run(demo(source) if options.demo else serve(source))
     except ConfigError as error:
         print(error, file=sys.stderr)

@@ -1,9 +1,15 @@
 """The one way a request goes wrong, whoever is at fault."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, Self
 
 from proxy.jsonio import Json, dig, dumps, loads
+
+_FULL_TYPE, _FULL_CODE = "exceed_context_size_error", "context_length_exceeded"
+_FULL_WORDS = re.compile("Context size has been exceeded|maximum context length", re.IGNORECASE)
+_MOST_TOKENS = re.compile(r"maximum context length (?:is|of) (\d{1,12})")
+_TOKENS_ASKED = re.compile(r"(?:requested|resulted in|request has)(?: a total of)? (\d{1,12}) (?:input )?tokens")
 
 
 class Failure(Exception):
@@ -24,6 +30,7 @@ class Failure(Exception):
         self.cause = cause or message
         self.fields = fields or {}
         self.headers = list(headers)
+        self.is_full_context = False
 
     @classmethod
     def bad_field(cls, name: str, problem: str) -> Self:
@@ -58,4 +65,18 @@ class Failure(Exception):
         if message and not isinstance(message, str):
             message = dumps(message).decode()
         cause = f"The upstream reported an error with status {status}"
-        return cls(status, message or cause, cause=cause, fields=fields)
+        failure = cls(status, message or cause, cause=cause, fields=fields)
+        if fields.get("type") == _FULL_TYPE or fields.get("code") == _FULL_CODE or _FULL_WORDS.search(failure.message):
+            failure.is_full_context, failure.cause = True, "The model's context is full"
+            failure.message = f"{_too_long(fields, failure.message)} {failure.message}"
+        return failure
+
+
+def _too_long(fields: Json, message: str) -> str:
+    """The wordings by which Claude Code, Copilot and others know that they must compact (rule M4)."""
+    tokens, most = fields.get("n_prompt_tokens"), fields.get("n_ctx")
+    if type(most) is not int or most < 1:
+        tokens, most = ((found := pattern.search(message)) and found[1] for pattern in (_TOKENS_ASKED, _MOST_TOKENS))
+    counts = f": {tokens} tokens > {most} maximum" if most and str(tokens).isdecimal() and int(str(tokens)) else ""
+    limit = f"is {most} tokens" if most else "is exceeded"
+    return f"prompt is too long{counts}. This model's maximum context length {limit}."

@@ -28,11 +28,13 @@ def loads(data: bytes | str) -> Any:
         raise ValueError("it is not UTF-8") from None
 
 
-def is_json_object(text: str) -> bool:
+def json_object(text: str) -> Json | None:
+    """None if the text is anything else."""
     try:
-        return isinstance(loads(text), dict)
+        value = loads(text)
     except ValueError:
-        return False
+        return None
+    return value if isinstance(value, dict) else None
 
 
 def dumps(value: Any) -> bytes:

@@ -34,7 +34,7 @@ class Services:
 
 def translated(path, request):
     try:
-        registry.find(path)[1].answer(Services(path, request)).send(None)
+        registry.find("POST", path)[1].answer(Services(path, request)).send(None)
     except StopIteration as finished:
         return finished.value
 
@@ -53,8 +53,17 @@ def rewrite(
 ):
     """`again` is the upstream's second response, should a thought be cut."""
     config = config_of({"defaults": rules or {}, "limits": limits or {}, "upstreams": {"u": "http://u"}})
-    job = translated(path, HI | {"stream": True} | request)
-    plan = make_plan(job.dialect, job.body, Router(config).rules(None, None), config.limits)
+    job = translated(
+        path, ({"model": "m", "input": "Hi"} if path == "/v1/responses" else HI) | {"stream": True} | request
+    )
+    plan = make_plan(
+        job.dialect,
+        job.body,
+        Router(config).rules(None, None),
+        config.limits,
+        is_translated=job.is_translated,
+        switch=job.switch,
+    )
     reply = Reply(plan, writer or job.new_writer(plan.writing), tally or Tally())
     asking = Asking(plan, config.upstreams["u"], beliefs or Beliefs())
     try:

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from proxy.failure import Failure
 from proxy.jsonio import Json
@@ -35,6 +35,11 @@ class Services(Protocol):
     async def known_name(self, spellings: list[str], upstream_path: str) -> str | None:
         """The first spelling of a model's name that is known. None only if it is certain that none is."""
 
+    async def is_llama_server(self, model: str) -> bool: ...
+
+    async def post(self, path: str, body: Body, *, patience: float | None = None) -> Any:
+        """The JSON answer of the upstream for the body's model. With `patience`, in seconds, it takes no slot."""
+
 
 @dataclass(slots=True)
 class GenerationJob:
@@ -44,6 +49,9 @@ class GenerationJob:
     target: str  # the upstream's path and query
     body: Body  # in that dialect
     new_writer: Callable[[WriterOptions], Writer]
+    switch: bool | None = None  # thinking on or off, where the API has a field of its own for that
+    has_images: bool = False  # a model that cannot see then gets notes in their place
+    reports_stop_string: bool = False
     is_translated: bool = True  # from another API
 
 
@@ -55,14 +63,18 @@ class Endpoint:
     answer: Callable[[Services], Awaitable[Answer]]
     method: str | None = None  # a request with another method is relayed
     keyless: bool = False
-    label: str | None = None  # for the `api` label of the metrics; a generation has its dialect's name
+    label: str | None = None  # for the `api` label of the metrics; without one, a generation has its dialect's name
+    upstream_may_have_it: bool = False  # then the upstream's `translate` decides whether it is relayed instead
+    relay_first: Callable[[Body], bool] = lambda body: False  # under `translate: auto`
 
 
 @dataclass(frozen=True)
 class ClientApi:
-    endpoints: Mapping[str, Endpoint]  # by path; one that ends in a slash stands for all below it too
+    name: str
+    endpoints: Mapping[str, Endpoint]  # by path; a final /* stands for the path and all below it
     error: Callable[[Failure], Json]
     error_paths: tuple[str, ...] = ()  # the beginnings of further paths whose errors have this shape
+    full_context_status: int | None = None  # if its clients compact only after this one
 
 
 def refusing(status: int, message: str) -> Endpoint:

@@ -9,7 +9,7 @@ from proxy.failure import Failure
 from proxy.jsonio import Json, appended, dumps, keep_latest_keys
 from proxy.text.pieces import Call, Held
 from proxy.wire.delta import NO_EXTRAS, Extras
-from proxy.wire.events import Aside, BlockStart, Event, Finish, Start, Text, Usage
+from proxy.wire.events import NO_USAGE, Aside, BlockStart, Event, Finish, Start, Text, Usage
 
 JSON_TYPE = "application/json; charset=utf-8"
 _WITH_EXTRAS = (Text, Aside, Finish)
@@ -34,7 +34,7 @@ class JoinedReply:
         self._size = 0
         self.start = Start("", 0, "")
         self.choices: defaultdict[int, JoinedChoice] = defaultdict(JoinedChoice)
-        self.usage = Usage(None, None, {}, False)
+        self.usage = NO_USAGE
 
     def add(self, event: Event) -> None:
         if isinstance(event, _WITH_EXTRAS):

@@ -21,6 +21,7 @@ class Routing(NamedTuple):
     route: int | None  # its position
     alias_route: int | None  # the same, if that route put another model in place of the one asked for
     rules: Rules
+    model: str  # the one that is finally asked for
 
 
 class Router:
@@ -83,14 +84,14 @@ class Router:
         rules = self.rules(route, profile)
         final = rules.request.set.get("model") or model or rules.request.default.get("model") or ""
         if final == model:
-            return Routing(route, None, rules)
+            return Routing(route, None, rules, model)
         profile_chose = profile is not None and "model" in self.config.profiles[profile].request.set
         alias_route = None if profile_chose else route
         key = (route, profile, self.route(final, *paths))
         if key not in self._alias_rules:
             facts = self.model_facts(key[2], alias_route)
             self._alias_rules[key] = rules.model_copy(update={name: getattr(facts, name) for name in _MODEL_FACTS})
-        return Routing(route, alias_route, self._alias_rules[key])
+        return Routing(route, alias_route, self._alias_rules[key], final)
 
     def rules(self, route: int | None, profile: str | None) -> Rules:
         if (route, profile) not in self._rules:

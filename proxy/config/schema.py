@@ -223,6 +223,7 @@ class Upstream(Section):
     url: Annotated[str, AfterValidator(_url)]
     api_key: Key | None = None
     splits_reasoning: bool = False
+    translate: Literal["auto", "always", "never"] = "auto"
     max_concurrent: Count | None = None
     max_queue: Whole = 64
     models: dict[str, Annotated[StatedModel, _short_for("name")]] = {}

@@ -50,7 +50,7 @@ class Asking:
         """Returns if there is something else to try, and raises what the client gets if there is not."""
         words = refusal.message + dumps(refusal.fields).decode()
         named = [path for path in self._added_fields if any(_names(words, key) for key in path)]
-        if refusal.status not in _REFUSALS or not named:
+        if refusal.status not in _REFUSALS or refusal.is_full_context or not named:
             raise refusal
         self._refused_fields.update([path for path in named if len(path) == 1] or named)
         if ("stream",) in self._refused_fields:  # these are valid only in a stream

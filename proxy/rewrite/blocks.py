@@ -11,7 +11,7 @@ from io import StringIO
 from msgspec.structs import replace
 
 from proxy.failure import Failure
-from proxy.jsonio import is_json_object
+from proxy.jsonio import json_object
 from proxy.rewrite.call_numbering import GrowingCall
 from proxy.text.pieces import Call
 from proxy.wire.delta import Extras
@@ -30,6 +30,7 @@ class Blocks:
         self._queued_calls = 0
         self._waiting: deque[GrowingCall | tuple[BlockKind, StringIO]] = deque()
         self._is_interleaved = False
+        self._is_complete = True
 
     def add_text(self, kind: BlockKind, text: str, extras: Extras) -> None:
         if self._open_call and not self._open_block_may_end():
@@ -61,7 +62,8 @@ class Blocks:
         elif fragment.arguments.strip():
             raise Failure.unreadable("a tool call goes on after its arguments were complete")
 
-    def end(self, extras: Extras) -> None:
+    def end(self, extras: Extras, *, complete: bool = True) -> None:
+        self._is_complete = complete
         while self._waiting:
             self._start_next_waiting(extras)
         self._end_block()
@@ -69,7 +71,7 @@ class Blocks:
     def _open_block_may_end(self) -> bool:
         """After one "no" it does not parse again, which keeps the work linear."""
         if self._open_call and not self._is_interleaved:
-            self._is_interleaved = not is_json_object(self._open_call.arguments.getvalue())
+            self._is_interleaved = json_object(self._open_call.arguments.getvalue()) is None
         return not self._is_interleaved
 
     def _start_next_waiting(self, extras: Extras) -> None:
@@ -96,7 +98,7 @@ class Blocks:
 
     def _end_block(self) -> None:
         if self._open_kind:
-            self._events.append(BlockEnd(self._choice, self._open_kind))
+            self._events.append(BlockEnd(self._choice, self._open_kind, self._is_complete))
         if self._open_call:
             self._open_call.arguments = StringIO()
         self._open_kind = self._open_call = None

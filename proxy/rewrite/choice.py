@@ -129,7 +129,7 @@ class Choice:
                 self._blocks.add_text("answer", piece.text, extras)
                 if self._transcripts:
                     self._transcripts.note_sent(piece)
-        self._blocks.end(extras)
+        self._blocks.end(extras, complete=complete)
         tally.finish = reason if complete else "error"
         self._learn(ended_normally=tally.finish == "stop")
         if self.chain.gate and tally.start_matched is not False:

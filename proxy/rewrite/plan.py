@@ -64,8 +64,16 @@ class Plan(msgspec.Struct, frozen=True):
         return path[0] in self.rules.request.remove
 
 
-def make_plan(dialect: Dialect, body: Body, rules: Rules, limits: Limits, *, is_translated: bool = False) -> Plan:
-    """Edits `body` into what the upstream is sent."""
+def make_plan(
+    dialect: Dialect,
+    body: Body,
+    rules: Rules,
+    limits: Limits,
+    *,
+    is_translated: bool = False,
+    switch: bool | None = None,
+) -> Plan:
+    """Edits `body` into what the upstream is sent. `switch` is the client's, if its own API has a field for one."""
     is_chat, asked_model, stream = dialect is CHAT, body.model, body.flag("stream")
     asked_for_usage = _includes_usage(body)  # an edit may only be hiding that from the upstream
     _edit(body, rules.request)
@@ -83,6 +91,9 @@ def make_plan(dialect: Dialect, body: Body, rules: Rules, limits: Limits, *, is_
     if is_chat and rules.history_reasoning != "keep":
         edit_history(body, tags, restore=rules.history_reasoning == "restore")
     prompts_opened = (False,) if is_chat else _prompts_opened(body.get("prompt"), tags)
+    if is_translated:  # no other API has room for several choices
+        body.remove("n")
+        body.remove("n_cmpl")
     per_prompt = body.get("n_cmpl") or body.get("n")
     choices = len(prompts_opened) * (per_prompt if isinstance(per_prompt, int) and per_prompt > 1 else 1)
 
@@ -118,7 +129,7 @@ def make_plan(dialect: Dialect, body: Body, rules: Rules, limits: Limits, *, is_
         model=body.model,
         choices=choices,
         prompts_opened=prompts_opened,
-        switch=None if not is_chat else read_switch(body) if rules.reasoning == "auto" else rules.reasoning == "on",
+        switch=_switch(body, rules, switch) if is_chat else None,
         budget=budget,
         cuts_loops=may_cut and rules.cut_loops,
         restores_history=is_chat and (rules.history_reasoning == "restore" or is_translated),
@@ -134,6 +145,13 @@ def _edit(body: Body, edits: RequestEdits) -> None:
         body.set(key, value if sent is None else merged(value, sent))
     for key, value in edits.set.items():
         body.set(key, merged(body.get(key), value))
+
+
+def _switch(body: Body, rules: Rules, in_own_api: bool | None) -> bool | None:
+    if rules.reasoning != "auto":
+        return rules.reasoning == "on"
+    in_body = read_switch(body)
+    return in_own_api if in_body is None else in_body
 
 
 def _includes_usage(body: Body) -> bool:

@@ -7,7 +7,6 @@ last even where the upstream sent text or an error after them.
 
 import time
 from collections.abc import Iterable
-from typing import Any
 
 from proxy.failure import Failure
 from proxy.jsonio import Json, decoded, dig, new_id
@@ -19,7 +18,7 @@ from proxy.text.pieces import Piece
 from proxy.text.runaway import Runaway
 from proxy.wire.delta import NO_EXTRAS, Delta, Token
 from proxy.wire.dialects import CHAT, NATIVE
-from proxy.wire.events import Aside, Event, Finish, Start, Usage, Writer
+from proxy.wire.events import Aside, Event, Finish, Start, Usage, Writer, usage_from_timings
 
 
 class Reply:
@@ -125,7 +124,7 @@ class Reply:
     def _finish_early(self) -> None:
         """The upstream is still generating, so its usage will not be waited for."""
         if self._plan.dialect is not NATIVE:
-            self._reader.usage = self._reader.usage or _usage_from_timings(decoded(self._reader.timings))
+            self._reader.usage = self._reader.usage or usage_from_timings(decoded(self._reader.timings))
         self._finish()
 
     def _finish(self) -> None:
@@ -158,11 +157,3 @@ class Reply:
 def _with_total(usage: Json) -> Json:
     counts = [usage.get("prompt_tokens"), usage.get("completion_tokens")]
     return usage | {"total_tokens": usage.get("total_tokens") or sum(n for n in counts if isinstance(n, int))}
-
-
-def _usage_from_timings(timings: Any) -> Json | None:
-    """llama-server's own counts, as of its latest token."""
-    prompt, cached, predicted = (dig(timings, key) for key in ("prompt_n", "cache_n", "predicted_n"))
-    if not (isinstance(prompt, int) and isinstance(predicted, int)):
-        return None
-    return {"prompt_tokens": prompt + (cached if isinstance(cached, int) else 0), "completion_tokens": predicted}

@@ -9,6 +9,7 @@ from aiohttp import web
 from proxy.failure import Failure
 from proxy.jsonio import dumps
 from proxy.server.visit import Visit
+from proxy.wire.body import Body
 
 
 def _too_large(limit: int) -> Failure:
@@ -32,7 +33,18 @@ async def request_chunks(visit: Visit, limit: int | None = None) -> AsyncIterato
         raise Failure(400, "The request body is cut off or badly framed") from None
 
 
+async def json_body(visit: Visit, limit: int | None = None) -> Body:
+    visit.body = visit.body or Body(await _unpacked(visit, limit))
+    return visit.body
+
+
 async def request_bytes(visit: Visit, limit: int | None = None) -> bytes:
+    if visit.sent_body is None:
+        visit.sent_body = await _read_all(visit, limit)
+    return visit.sent_body
+
+
+async def _read_all(visit: Visit, limit: int | None) -> bytes:
     content = visit.request.content
     if (
         content.is_eof()
@@ -43,7 +55,7 @@ async def request_bytes(visit: Visit, limit: int | None = None) -> bytes:
     return b"".join([chunk async for chunk in request_chunks(visit, limit)])
 
 
-async def unpacked_body(visit: Visit, limit: int | None = None) -> bytes:
+async def _unpacked(visit: Visit, limit: int | None = None) -> bytes:
     """The body, unpacked if it is compressed."""
     encoding = visit.request.headers.get("Content-Encoding", "identity").lower()
     if encoding not in ("identity", "gzip", "deflate"):

@@ -15,35 +15,31 @@ from proxy.server.outlet import NO_BUFFERING, KeepAlive
 from proxy.server.visit import Visit
 from proxy.upstream.headers import ABOUT_THE_BODY, end_to_end
 from proxy.upstream.inflow import Inflow
-from proxy.upstream.pool import Pool
-from proxy.upstream.transport import Transport, refusal
+from proxy.upstream.transport import refusal
 
-# With X-Conversation-Id, llama-server goes on generating after the client left, and keeps the raw text for replay.
-_NOT_SENT = ABOUT_THE_BODY | {"x-conversation-id"}
 _NOT_RETURNED = ABOUT_THE_BODY | {"content-type", "cache-control", "x-accel-buffering"}
 _WAIT_FOR_USAGE_SECONDS = 3  # after the last finish
 _WAIT_FOR_CLIENT_SECONDS = 2  # to take the error that ends its stream
 
 
 class Generation:
-    def __init__(self, visit: Visit, job: GenerationJob, plan: Plan, transport: Transport) -> None:
+    def __init__(self, visit: Visit, job: GenerationJob, plan: Plan) -> None:
         self._visit = visit
-        self._target = job.target
+        self._job = job
         self._plan = plan
-        self._transport = transport
         self._writer = job.new_writer(plan.writing)
         self._reply = Reply(plan, self._writer, visit.record.tally)
         self._upstream_headers: CIMultiDict[str] = CIMultiDict()
         self._keep_alive: KeepAlive | None = None  # only a stream has one
         self._now = asyncio.get_running_loop().time
 
-    async def run(self, pool: Pool, upstreams: list[str]) -> web.StreamResponse:
+    async def run(self, upstreams: list[str]) -> web.StreamResponse:
         visit, timeouts = self._visit, self._visit.config.timeouts
         visit.record.held_text = self._reply.held_text
         if self._plan.writing.stream:
             self._keep_alive = KeepAlive(visit.outlet, self._ping, timeouts.headers, timeouts.keepalive)
         try:
-            return await pool.serve(visit.trip, visit.record, visit.config, upstreams, self._attempt, takes_slot=True)
+            return await visit.serve(upstreams, self._attempt, takes_slot=True)
         except Failure as failure:
             if not self._keep_alive or not (self._reply.started or visit.outlet.response is not None):
                 raise
@@ -75,13 +71,9 @@ class Generation:
 
     async def _ask(self, upstream: Upstream, asking: Asking) -> None:
         self._reply.read_from(asking)
-        headers = self._visit.headers_for(upstream, _NOT_SENT)
-        headers["Accept-Encoding"] = "identity"
-        if "Origin" not in headers:  # a page's type stays, since an upstream may refuse a form from another site
-            headers["Content-Type"] = "application/json"
-        body, connect = asking.body(), self._visit.config.timeouts.connect
-        async with await self._transport.send(
-            upstream, "POST", self._target, headers, body, connect=connect
+        job = self._job
+        async with await self._visit.post_json(
+            upstream, job.target, asking.body(), is_translated=job.is_translated
         ) as response:
             if not 200 <= response.status < 300:
                 raise await refusal(response)

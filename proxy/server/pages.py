@@ -11,17 +11,13 @@ from proxy.server import inspector
 from proxy.server.access import admit
 from proxy.server.bodies import json_response
 from proxy.server.visit import Visit
-from proxy.upstream.catalog import Catalog
-from proxy.upstream.pool import Pool
 
 PREFIX = "/_proxy/"
 MODELS_PAGE = "/_proxy/models"
 
 
 class Pages:
-    def __init__(self, catalog: Catalog, pool: Pool, metrics: Metrics, visits: Collection[Visit]) -> None:
-        self._catalog = catalog
-        self._pool = pool
+    def __init__(self, metrics: Metrics, visits: Collection[Visit]) -> None:
         self._metrics = metrics
         self._visits = visits
         self.inspector = inspector.Inspector()
@@ -30,18 +26,18 @@ class Pages:
         if visit.path == "/_proxy/health":
             return json_response({"status": "ok"})
         if visit.path == "/_proxy/ready":
-            ready = await self._catalog.any_up(visit.config)
+            ready = await visit.upstreams.catalog.any_up(visit.config)
             return json_response({"status": "ok" if ready else "no upstream is ready"}, 200 if ready else 503)
         if visit.path in (inspector.PAGE, inspector.DATA):
             return self.inspector.answer(visit)
         if visit.path == MODELS_PAGE:  # for `setup`; it says nothing that the keyless discovery calls do not
             admit(visit, needs_key=False)
-            return json_response(await self._catalog.offer(visit.router, visit.credentials))
+            return json_response(await visit.upstreams.catalog.offer(visit.router, visit.credentials))
         admit(visit, needs_key=True)
         if visit.path != "/_proxy/metrics":
             raise Failure(404, "The proxy's own pages are health, ready, models, metrics and inspect")
         self._metrics.open_streams.set(len(self._visits))
         self._metrics.queue_depth.clear()
         for name, upstream in visit.config.servers.items():
-            self._metrics.queue_depth.labels(name).set(self._pool.queued(upstream))
+            self._metrics.queue_depth.labels(name).set(visit.upstreams.pool.queued(upstream))
         return web.Response(body=generate_latest(self._metrics.registry), headers={"Content-Type": CONTENT_TYPE_LATEST})

@@ -15,46 +15,56 @@ from proxy.server.outlet import NO_BUFFERING
 from proxy.server.visit import Visit
 from proxy.upstream.headers import end_to_end
 from proxy.upstream.inflow import Inflow
-from proxy.upstream.pool import FAILOVER_STATUSES, Pool
-from proxy.upstream.transport import Transport, refusal
+from proxy.upstream.pool import FAILOVER_STATUSES
+from proxy.upstream.transport import refusal
 from proxy.wire.body import Body
 
 _HANDSHAKE = frozenset(f"sec-websocket-{name}" for name in ("key", "version", "extensions", "protocol"))
+_NO_SUCH_ROUTE = (404, 405, 501)
 _SMALL_BODY_BYTES = 2**16
 _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
-class Relay:
-    def __init__(self, visit: Visit, transport: Transport) -> None:
-        self._visit = visit
-        self._transport = transport
-        self._body: bytes | None = None
+class NoSuchRoute(Exception):
+    """The upstream turned out not to speak the client's API, or to store nothing."""
 
-    async def model(self) -> str:
+
+class Relay:
+    def __init__(self, visit: Visit, *, may_translate: bool = False) -> None:
+        self._visit = visit
+        self._transport = visit.upstreams.transport
+        self._may_translate = may_translate
+
+    async def run(self, upstreams: list[str] | None = None) -> web.StreamResponse:
+        visit = self._visit
+        visit.record.api = "relay"
+        upstreams = upstreams or (await visit.route(await self._model()))[1]
+        return await visit.serve(upstreams, self._attempt, takes_slot=visit.request.method == "POST")
+
+    async def _model(self) -> str:
         """The model that the request names. A small body, or JSON that may decide the upstream, is read whole."""
         request, config = self._visit.request, self._visit.config
         decides = request.content_type == "application/json" and len(config.servers) > 1
         if request.body_exists and (decides or (request.content_length or _SMALL_BODY_BYTES) < _SMALL_BODY_BYTES):
-            self._body = await request_bytes(self._visit)
+            data = await request_bytes(self._visit)
             with contextlib.suppress(Failure):
-                return Body(self._body).model or request.query.get("model", "")
+                return Body(data).model or request.query.get("model", "")
         return request.query.get("model", "")
-
-    async def run(self, pool: Pool, upstreams: list[str]) -> web.StreamResponse:
-        visit, is_post = self._visit, self._visit.request.method == "POST"
-        return await pool.serve(visit.trip, visit.record, visit.config, upstreams, self._attempt, takes_slot=is_post)
 
     async def _attempt(self, upstream: Upstream, is_last: bool) -> web.StreamResponse:
         visit, request = self._visit, self._visit.request
         if request.method == "GET" and request.headers.get("Upgrade", "").lower() == "websocket":
             return await self._websocket(upstream)
-        body = self._upload() if request.body_exists and self._body is None else self._body
+        body = self._upload() if request.body_exists and visit.sent_body is None else visit.sent_body
         headers, connect = visit.headers_for(upstream), visit.config.timeouts.connect
         async with await self._transport.send(
             upstream, request.method, visit.target, headers, body, connect=connect, unpack=False
         ) as answer:
             if answer.status in FAILOVER_STATUSES and visit.trip.may_fail_over and not is_last:
                 raise await refusal(answer)
+            is_of_no_use = answer.status in _NO_SUCH_ROUTE or self._transport.is_llama_server[upstream.url]
+            if self._may_translate and upstream.translate == "auto" and is_of_no_use:
+                raise NoSuchRoute
             response = web.StreamResponse(status=answer.status, headers=end_to_end(answer.headers))
             if is_preflight(visit):  # it came without a key, so it gets no body
                 response.content_length = 0

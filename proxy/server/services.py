@@ -1,16 +1,22 @@
-"""What the server does for a client API: it reads the body, and asks the catalog. See `apis.base.Services`."""
+"""What the server does for a client API. `apis.base.Services` says what each method is for."""
 
-from proxy.server.bodies import unpacked_body
+import asyncio
+from typing import Any
+
+from proxy.config.schema import Upstream
+from proxy.failure import Failure
+from proxy.jsonio import loads
+from proxy.server.bodies import json_body
 from proxy.server.visit import Visit
-from proxy.upstream.catalog import Catalog
+from proxy.upstream.transport import read_up_to, refusal
 from proxy.wire.body import Body
 from proxy.wire.models import Facts, Model
 
 
 class VisitServices:
-    def __init__(self, visit: Visit, catalog: Catalog) -> None:
+    def __init__(self, visit: Visit) -> None:
         self._visit = visit
-        self._catalog = catalog
+        self._catalog = visit.upstreams.catalog
         self.path = visit.path
         self.query = "".join(visit.target.partition("?")[1:])
 
@@ -21,7 +27,7 @@ class VisitServices:
         return len(upstreams) > 1 or bool(adds_names) or any(upstream.max_concurrent for upstream in upstreams)
 
     async def body(self, limit: int | None = None) -> Body:
-        return Body(await unpacked_body(self._visit, limit))
+        return await json_body(self._visit, limit)
 
     async def models(self) -> dict[str, Model]:
         return await self._catalog.models(self._visit.router, self._visit.credentials)
@@ -32,3 +38,34 @@ class VisitServices:
     async def known_name(self, spellings: list[str], upstream_path: str) -> str | None:
         visit = self._visit
         return await self._catalog.known_name(visit.router, spellings, [self.path, upstream_path], visit.credentials)
+
+    async def is_llama_server(self, model: str) -> bool:
+        _, names = await self._visit.route(model)
+        return await self._visit.any_is_llama_server(names)
+
+    async def post(self, path: str, body: Body, *, patience: float | None = None) -> Any:
+        visit, config = self._visit, self._visit.config
+        routing, names = await visit.route(body.model, path)
+
+        async def attempt(upstream: Upstream, is_last: bool) -> Any:
+            if routing.model:
+                body.set("model", upstream.name_for(routing.model))
+            async with await visit.post_json(upstream, path, body.encode(), is_translated=True) as response:
+                if response.status != 200:
+                    raise await refusal(response)
+                data = await read_up_to(response, config.limits.reply_bytes + 1)
+            if len(data) > config.limits.reply_bytes:
+                raise Failure.reply_too_large(config.limits.reply_bytes)
+            try:
+                document = loads(data)
+            except ValueError as error:
+                raise Failure.unreadable(f"it is not valid JSON: {error}") from None
+            if isinstance(document, dict) and document.get("error"):
+                raise Failure.reported(document)
+            return document
+
+        try:
+            async with asyncio.timeout(patience):
+                return await visit.serve(names, attempt, takes_slot=patience is None)
+        except TimeoutError:
+            raise Failure(504, f"The upstream did not answer within {patience} s") from None

@@ -1,6 +1,7 @@
 """Which upstream has which model. It never queues, and never waits long for an upstream that is busy."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -110,6 +111,27 @@ class Catalog:
 
     async def facts(self, config: Config, models: list[Model], credentials: Credentials) -> list[Facts]:
         return await asyncio.gather(*(self._facts(config.servers[m.upstream], m, credentials) for m in models))
+
+    async def is_llama_server(self, upstream: Upstream, credentials: Credentials) -> bool:
+        if upstream.url not in self._transport.is_llama_server:
+            await self.refresh(upstream, credentials)
+        return self._transport.is_llama_server.get(upstream.url, False)
+
+    async def lack_vision(self, config: Config, names: list[str], model: str, credentials: Credentials) -> bool:
+        """Whether those of these upstreams that are up say that the model cannot see. Silence does not count."""
+        verdicts = []
+        for name in names:
+            upstream = config.servers[name]
+            if (stated := upstream.models.get(model, StatedModel()).vision) is not None:
+                verdicts.append(not stated)
+            elif (listing := await self.refresh(upstream, credentials)).up:
+                offers = offered(name, upstream, listing)
+                unlisted = Model(model, name, model, {}, StatedModel())  # a lone llama-server takes any name
+                with contextlib.suppress(Failure):
+                    verdicts.append(
+                        (await self._facts(upstream, offers.get(model, unlisted), credentials)).vision is False
+                    )
+        return bool(verdicts) and all(verdicts)
 
     async def offer(self, router: Router, credentials: Credentials = OWN_CREDENTIALS) -> Offer:
         models = list((await self.models(router, credentials)).values())

@@ -59,6 +59,7 @@ def _time_limit(connect: float) -> aiohttp.ClientTimeout:
 
 class Transport:
     def __init__(self) -> None:
+        self.is_llama_server: dict[str, bool] = {}  # by URL, as of its latest response
         self._reusing = _session(reuse=True)
         self._one_off = _session(reuse=False)
         self._websockets = _session(reuse=False, middlewares=[_only_upgrades])
@@ -79,7 +80,7 @@ class Transport:
         unpack: bool = True,
     ) -> aiohttp.ClientResponse:
         async def through(session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
-            return await session.request(
+            response = await session.request(
                 method,
                 URL(upstream.address(target), encoded=True),
                 headers=headers,
@@ -88,6 +89,8 @@ class Transport:
                 auto_decompress=unpack,
                 timeout=_time_limit(connect),
             )
+            self.is_llama_server[upstream.url] = response.headers.get("Server") == "llama.cpp"
+            return response
 
         try:
             if body is None or isinstance(body, bytes):  # it can be sent twice

@@ -76,6 +76,10 @@ class Body:
         elif path[0] in self._fields:
             self.set(path[0], _without(self.get(path[0]), path[1:]))
 
+    def without(self, *keys: str) -> Json:
+        """All other fields, still undecoded."""
+        return {key: value for key, value in self._fields.items() if key not in keys}
+
     def copy(self) -> "Body":
         twin = Body(dict(self._fields))
         twin._source = self._source

@@ -11,7 +11,7 @@ from typing import Any, Literal, Protocol
 import msgspec
 
 from proxy.failure import Failure
-from proxy.jsonio import Json
+from proxy.jsonio import Json, dig
 from proxy.text.pieces import Call
 from proxy.wire.delta import Extras
 
@@ -49,6 +49,7 @@ class Text(msgspec.Struct, gc=False):
 class BlockEnd(msgspec.Struct):
     choice: int
     kind: BlockKind
+    complete: bool  # False if the reply failed inside the block
 
 
 class Finish(msgspec.Struct):
@@ -67,6 +68,15 @@ class Usage(msgspec.Struct):
     came_alone: bool  # the usage had an event of its own
 
 
+def usage_from_timings(timings: Any) -> Json | None:
+    """llama-server's own counts, as of its latest token."""
+    prompt, cached, predicted = (dig(timings, key) for key in ("prompt_n", "cache_n", "predicted_n"))
+    if not (isinstance(prompt, int) and isinstance(predicted, int)):
+        return None
+    return {"prompt_tokens": prompt + (cached if isinstance(cached, int) else 0), "completion_tokens": predicted}
+
+
+NO_USAGE = Usage(None, None, {}, False)
 Event = Start | Aside | BlockStart | Text | BlockEnd | Finish | Usage
 
 

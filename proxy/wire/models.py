@@ -31,7 +31,7 @@ class Facts:
     name: str
     context: int | None
     tools: bool
-    vision: bool
+    vision: bool | None  # None where nothing says
     thinking: bool = True
 
 
@@ -44,7 +44,7 @@ class Offer:
 
 
 def facts(model: Model, props: Any) -> Facts:
-    """The config beats llama-server's /props, which beats the list's entry. Tools are assumed; vision is not."""
+    """The config beats llama-server's /props, which beats the list's entry. Tools are assumed."""
     entry, stated = model.entry, model.stated
     sizes = [
         stated.context,
@@ -55,7 +55,8 @@ def facts(model: Model, props: Any) -> Facts:
     ]
     caps = [dig(props, "chat_template_caps", key) for key in ("supports_tools", "supports_tool_calls")]
     inputs = dig(entry, "architecture", "input_modalities")
-    sees = dig(props, "modalities", "vision") is True or (isinstance(inputs, list) and "image" in inputs)
+    signs = [dig(props, "modalities", "vision"), "image" in inputs if isinstance(inputs, list) else None]
+    sees = True if True in signs else False if False in signs else None
     template = str(dig(props, "chat_template") or "think").lower()
     return Facts(
         name=model.name,

@@ -5,6 +5,7 @@ import json
 
 import ollama
 import pytest
+from aiohttp import web
 
 from tests.support import DONE, HI, READ_TOOL, call, chunk, event, stream
 
@@ -89,3 +90,50 @@ async def test_the_keep_alive_is_an_empty_message(serve, upstream):
 async def test_a_malformed_request_names_the_field(serve, field):
     response = await (await serve()).post("/api/chat", json=HI | field)
     assert response.status == 400 and (await response.json())["error"].startswith(f"`{next(iter(field))}")
+
+
+async def test_generate(client, upstream):
+    upstream.script = stream("<think>a</think>", "b")
+    whole = await client.generate("m", "Hi", system="Be brief.", images=[b"\x89PNG"], think=True, format="json")
+    parts = [part async for part in await client.generate("m", "Hi", stream=True)]
+    assert (
+        (whole.thinking, whole.response)
+        == ("a", "b")
+        == tuple("".join(p[k] or "" for p in parts) for k in ("thinking", "response"))
+    )
+    system, user = upstream.bodies[0]["messages"]
+    assert (system["content"], user["content"][1]["text"], upstream.bodies[0]["think"]) == ("Be brief.", "Hi", True)
+    assert (await client.generate("m")).done_reason == "load" and len(upstream.bodies) == 2
+
+
+@pytest.mark.parametrize(
+    ("server", "more", "target", "fields"),
+    [
+        ("llama.cpp", {"raw": True}, "/v1/completions", {"prompt": "a"}),
+        ("other", {"suffix": "c"}, "/v1/completions", {"prompt": "a", "suffix": "c"}),
+        ("llama.cpp", {"suffix": "c"}, "/infill", {"input_prefix": "a", "input_suffix": "c"}),
+    ],
+)
+async def test_autocomplete_goes_to_a_text_route(client, upstream, server, more, target, fields):
+    async def models(request):
+        return web.json_response({"data": [{"id": "m"}]}, headers={"Server": server})
+
+    upstream.pages["/v1/models"] = models
+    upstream.script = web.json_response({"content": "b"} if target == "/infill" else {"choices": [{"text": "b"}]})
+    assert (await client.generate("m", "a", **more)).response == "b"
+    assert upstream.requests[-1].target == target and upstream.bodies[0].items() >= fields.items()
+
+
+async def test_embeddings(client, upstream):
+    def backwards(body):
+        return web.json_response(
+            {"data": [{"index": n, "embedding": [len(text)]} for n, text in enumerate(body["input"])][::-1]}
+        )
+
+    upstream.script = backwards
+    assert (await client.embed("m", ["a", "bb"])).embeddings == [[1], [2]]
+    assert (await client.embeddings("m", "ccc")).embedding == [3]
+
+
+async def test_the_command_line_finds_a_server_without_a_key(serve):
+    assert (await (await serve(auth={"api_keys": "K"})).head("/")).status == 200

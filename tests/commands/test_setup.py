@@ -1,5 +1,6 @@
 import json
 import shlex
+import tomllib
 
 from tests.support import free_port, think_proxy
 
@@ -22,3 +23,13 @@ async def test_a_models_name_stays_text_and_an_assumed_limit_is_said(command, up
 async def test_an_upstream_that_is_down():
     result = await think_proxy("setup", "opencode", "--upstream", f"127.0.0.1:{free_port()}")
     assert (result.returncode, result.stdout) == (1, "") and "Cannot reach the upstream" in result.stderr
+
+
+async def test_the_model_can_be_chosen(upstream):
+    name = 'b "\\ 🙂\x7f'
+    upstream.pages["/v1/models"] = {"data": [{"id": "a"}, {"id": name}]}
+    chosen, unknown = [
+        await think_proxy("setup", "codex", "--upstream", upstream.url, "--model", n) for n in (name, "c")
+    ]
+    assert tomllib.loads(chosen.stdout)["model"] == name
+    assert unknown.returncode == 1 and 'no model "c"' in unknown.stderr

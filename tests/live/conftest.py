@@ -34,3 +34,11 @@ async def page():
         browser = await playwright.chromium.launch(executable_path=program("chromium"), env=dict(os.environ))
         yield await browser.new_page(viewport={"width": 1100, "height": 470})
         await browser.close()
+
+
+@pytest.fixture
+def home(tmp_path):
+    folder = tmp_path / "home"
+    folder.mkdir()
+    (folder / "note.txt").write_text("FILE-TEXT")
+    return folder

@@ -1,40 +1,13 @@
 """Copilot CLI, VS Code's own library and opencode, each set up with what `think-proxy setup` prints."""
 
 import json
-import os
 import shlex
 
-import pytest
-
 from tests.live.llama import always
-from tests.support import DONE, ROOT, call, chunk, event, program, require_isolation, run, stream, think_proxy
+from tests.live.running_clients import CLIENTS, installed, scratch, settings
+from tests.support import DONE, call, chunk, event, program, run, stream
 
-CLIENTS = ROOT / "tests/live/clients"
 FAILING = [chunk("<think>plan</think>Half"), event({"error": {"message": "the model ran out of memory"}}), DONE]
-
-
-def installed(pattern):
-    require_isolation()
-    found = sorted((CLIENTS / "node_modules").glob(pattern))
-    return found[0] if found else pytest.skip("run `npm install --ignore-scripts` in tests/live/clients")
-
-
-async def settings(client, proxy):
-    result = await think_proxy("setup", client, "--port", proxy.port)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
-
-
-@pytest.fixture
-def home(tmp_path):
-    folder = tmp_path / "home"
-    folder.mkdir()
-    (folder / "note.txt").write_text("FILE-TEXT")
-    return folder
-
-
-def scratch(home, **variables):
-    return {"cwd": home, "env": {"PATH": os.environ["PATH"], "HOME": str(home), "THINK_PROXY_KEY": "KEY"} | variables}
 
 
 async def copilot(proxy, home):

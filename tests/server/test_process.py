@@ -18,7 +18,7 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals"
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
 
 
-@pytest.mark.parametrize("path", [CHAT, "/api/chat", "/v1/messages"])
+@pytest.mark.parametrize("path", [CHAT, "/api/chat", "/v1/messages", "/v1/other"])
 @pytest.mark.parametrize("body", [HI | {"stream": False}, STREAM], ids=["whole", "streamed"])
 async def test_a_client_that_leaves_cancels_the_upstream_request(command, upstream, path, body):
     proxy = command("--upstream", upstream.url)
@@ -33,7 +33,7 @@ async def test_a_client_that_leaves_cancels_the_upstream_request(command, upstre
     await until(lambda: [line["status"] for line in proxy.log("request")] == [499, 499])
 
 
-@pytest.mark.parametrize("path", [CHAT, "/v1/messages"])
+@pytest.mark.parametrize("path", [CHAT, "/v1/messages", "/v1/other"])
 async def test_a_slow_client_slows_the_read(command, upstream, path):
     proxy = command("--upstream", upstream.url)
     upstream.script = [chunk("x" * 1000) * 100] * 2000 + [DONE]  # 200 MB

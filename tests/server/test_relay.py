@@ -75,7 +75,9 @@ async def test_uploads(serve, upstream, chunked):
 async def test_other_streams_pass_unchanged_unbuffered_and_may_be_quiet(serve, upstream, path):
     rest = asyncio.Event()
     upstream.script = [chunk("<think>a"), rest, 0.6, b"end"]
-    response = await (await serve(timeouts={"idle": 0.5})).post(path, json=HI | {"stop": ""})
+    response = await (
+        await serve(timeouts={"idle": 0.5}, upstreams={"u": {"url": upstream.url, "translate": "never"}})
+    ).post(path, json=HI | {"stop": ""})
     assert await response.content.readuntil(b"\n\n") == chunk("<think>a")
     rest.set()
     assert await response.content.read() == b"end" and upstream.bodies == [HI | {"stop": ""}]
@@ -83,7 +85,7 @@ async def test_other_streams_pass_unchanged_unbuffered_and_may_be_quiet(serve, u
 
 async def test_a_cut_response_stays_cut(serve, upstream):
     upstream.script = [b"a", 0.05, "cut"]
-    response = await (await serve()).post("/v1/messages", json=HI)
+    response = await (await serve()).post("/v1/other", json=HI)
     with pytest.raises(aiohttp.ClientPayloadError):
         await response.read()
 

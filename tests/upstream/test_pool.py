@@ -106,7 +106,7 @@ async def test_no_failover_for_other_errors_or_after_the_start(pair, upstream, s
 async def test_relayed_requests_fail_over_too(pair, upstream):
     await upstream.stop()
     pair[1].script = [DONE]
-    assert await (await pair[0].post("/v1/messages", json=HI)).read() == DONE
+    assert await (await pair[0].post("/v1/other", json=HI)).read() == DONE
 
 
 async def test_when_all_fail_each_is_named(serve):

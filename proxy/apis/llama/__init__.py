@@ -8,11 +8,12 @@ from proxy.wire.dialects import NATIVE
 
 _NATIVE = untranslated(NATIVE, NativeStream, WholeNative)
 API = ClientApi(
+    name="llama",
     endpoints={
         "/completion": _NATIVE,
         "/completions": _NATIVE,
         "/infill": _NATIVE,
-        "/v1/stream/": refusing(404, "The proxy does not replay streams, since a replay would bypass its rules"),
+        "/v1/stream/*": refusing(404, "The proxy does not replay streams, since a replay would bypass its rules"),
     },
     error=error_body,
 )

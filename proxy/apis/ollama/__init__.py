@@ -1,43 +1,26 @@
-"""Ollama's API: chat is translated to chat completions, and the discovery calls are answered by the proxy."""
+"""Ollama's API. Chat, generate and embeddings are translated, and the discovery calls are answered by the proxy."""
 
-from functools import partial
-
-from proxy.apis.base import Answer, ClientApi, Endpoint, GenerationJob, Services, refusing
-from proxy.apis.ollama import discovery
-from proxy.apis.ollama.request import chat_request
-from proxy.apis.ollama.writer import ChatWriter, chat_line, error_body
-from proxy.wire.body import Body
-from proxy.wire.dialects import CHAT, CHAT_PATH
+from proxy.apis.base import ClientApi, Endpoint, refusing
+from proxy.apis.ollama import discovery, embeddings, generation
+from proxy.apis.ollama.writer import error_body
 
 _MANAGEMENT = ("pull", "push", "create", "copy", "delete", "blobs")
-_INSTEAD = {"generate": "/api/chat or /v1/completions", "embed": "/v1/embeddings", "embeddings": "/v1/embeddings"}
-
-
-async def _chat(services: Services) -> Answer:
-    request = chat_request(await services.body())
-    model = request["model"] = await discovery.known_name(services, request["model"], CHAT_PATH)
-    if not request["messages"]:  # how Ollama's clients have a model loaded
-        return chat_line(model, {}) | {"done": True, "done_reason": "load"}
-    return GenerationJob(CHAT, CHAT_PATH, Body(request), partial(ChatWriter, model))
-
+_NO_MANAGEMENT = "think-proxy does not manage models, so it has no /api/{}. Do that on the upstream"
 
 API = ClientApi(
+    name="ollama",
     endpoints={
-        "/api/chat": Endpoint(_chat),
-        # VS Code sends no key with these three.
+        "/api/chat": Endpoint(generation.chat),
+        "/api/generate": Endpoint(generation.generate),
+        "/api/embed": Endpoint(embeddings.embed, label="embeddings"),
+        "/api/embeddings": Endpoint(embeddings.embed_one, label="embeddings"),
+        "/api/ps": Endpoint(discovery.running, label="discovery"),
+        # VS Code sends no key with these three, nor does Ollama's command line when it looks for a server.
         "/api/version": Endpoint(discovery.version, keyless=True, label="discovery"),
         "/api/tags": Endpoint(discovery.tags, keyless=True, label="discovery"),
         "/api/show": Endpoint(discovery.show, keyless=True, label="discovery"),
-        "/api/ps": Endpoint(discovery.running, label="discovery"),
-        **{
-            f"/api/{call}/": refusing(
-                501, f"think-proxy does not manage models, so it has no /api/{call}. Do that on the upstream"
-            )
-            for call in _MANAGEMENT
-        },
-        **{
-            f"/api/{call}/": refusing(501, f"think-proxy has no /api/{call}. Use {to}") for call, to in _INSTEAD.items()
-        },
+        "/": Endpoint(discovery.version, "HEAD", keyless=True, label="discovery"),
+        **{f"/api/{call}/*": refusing(501, _NO_MANAGEMENT.format(call)) for call in _MANAGEMENT},
     },
     error=error_body,
     error_paths=("/api/",),

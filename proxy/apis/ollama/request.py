@@ -1,17 +1,20 @@
-"""Ollama's /api/chat request, as a chat completion request."""
+"""Ollama's chat and generate requests, as the fields of OpenAI's."""
 
 from typing import Any, Literal
 
 from msgspec import Struct
 
+from proxy.apis.conversation import image_part, schema_format, stream_fields
 from proxy.failure import Failure
-from proxy.jsonio import Json, dumps
+from proxy.jsonio import Json, dumps, merged
 from proxy.wire.body import Body
 
 _SAMPLING_OPTIONS = (
     *("temperature", "top_k", "top_p", "min_p", "typical_p", "seed", "stop", "repeat_last_n", "repeat_penalty"),
     *("presence_penalty", "frequency_penalty", "mirostat", "mirostat_tau", "mirostat_eta"),
 )
+# The API's own fields that mean nothing to another server. Those that are not known here at all go upstream.
+_DROPPED = ("keep_alive", "context", "truncate", "shift", "logprobs", "top_logprobs", "width", "height", "steps")
 _IMAGE_TYPES = {"/9j/": "jpeg", "R0lG": "gif", "UklG": "webp"}  # by how their base64 begins
 
 
@@ -36,14 +39,28 @@ class _Message(Struct):
 
 
 class _Request(Struct):
-    messages: list[_Message] | None = None
-    tools: list[Json] | None = None
     stream: bool | None = None
     options: Json | None = None
     think: bool | Literal["low", "medium", "high", "max"] | None = None
     format: Literal["", "json"] | Json | None = None
-    start_strings: Any = None  # this and the next are the proxy's own, and are checked with the rules
-    reasoning_format: Any = None
+
+    @property
+    def switch(self) -> bool | None:
+        return None if self.think is None else bool(self.think)
+
+
+class ChatRequest(_Request):
+    messages: list[_Message] | None = None
+    tools: list[Json] | None = None
+
+
+class GenerateRequest(_Request):
+    prompt: str | None = None
+    suffix: str | None = None
+    system: str | None = None
+    images: list[str] | None = None
+    template: str | None = None
+    raw: bool | None = None
 
 
 def required_model(name: Any) -> str:
@@ -52,16 +69,20 @@ def required_model(name: Any) -> str:
     return name
 
 
-def chat_request(body: Body) -> Json:
-    model, request = required_model(body.model), body.read_as(_Request)
-    chat: Json = {"model": model, "messages": _messages(request.messages or []), "stream": request.stream is not False}
-    if chat["stream"]:
-        chat["stream_options"] = {"include_usage": True}
-    if request.tools:
-        chat["tools"] = [{"type": "function"} | tool for tool in request.tools]
-    own_rules = {"start_strings": request.start_strings, "reasoning_format": request.reasoning_format}
-    chat |= {key: value for key, value in own_rules.items() if value is not None}
-    return chat | _sampling(request.options or {}) | _thinking(request.think) | _format(request.format)
+def common_fields(body: Body, request: _Request) -> Json:
+    fields = body.without(*ChatRequest.__struct_fields__, *GenerateRequest.__struct_fields__, *_DROPPED)
+    fields |= stream_fields(request.stream is not False)
+    return fields | _sampling(request.options or {}) | _thinking(request.think, body) | _format(request.format)
+
+
+def chat_fields(request: ChatRequest) -> Json:
+    tools = [{"type": "function"} | tool for tool in request.tools or []]
+    return {"messages": _messages(request.messages or [])} | ({"tools": tools} if tools else {})
+
+
+def prompt_messages(request: GenerateRequest) -> list[Json]:
+    system = [_Message("system", request.system)] if request.system else []
+    return _messages([*system, _Message("user", request.prompt, images=request.images)])
 
 
 def _sampling(options: Json) -> Json:
@@ -72,17 +93,16 @@ def _sampling(options: Json) -> Json:
     return fields | ({"max_tokens": most_tokens} if most_tokens and most_tokens > 0 else {})
 
 
-def _thinking(think: bool | str | None) -> Json:
+def _thinking(think: bool | str | None, body: Body) -> Json:
     if isinstance(think, str):
-        return {"reasoning_effort": think, "chat_template_kwargs": {"enable_thinking": True, "reasoning_effort": think}}
-    if think is None:
-        return {}
-    return {"chat_template_kwargs": {"enable_thinking": think}} | ({} if think else {"reasoning_format": "drop"})
+        kwargs = merged(body.get("chat_template_kwargs"), {"reasoning_effort": think})
+        return {"reasoning_effort": think, "chat_template_kwargs": kwargs}
+    return {"reasoning_format": "drop"} if think is False else {}
 
 
 def _format(format_: str | Json | None) -> Json:
     if isinstance(format_, dict):
-        return {"response_format": {"type": "json_schema", "json_schema": {"name": "reply", "schema": format_}}}
+        return {"response_format": schema_format(format_)}
     return {"response_format": {"type": "json_object"}} if format_ else {}
 
 
@@ -119,7 +139,7 @@ def _content(text: str, images: list[str]) -> str | list[Json]:
         image if image.startswith("data:") else f"data:image/{_IMAGE_TYPES.get(image[:4], 'png')};base64,{image}"
         for image in images
     ]
-    parts: list[Json] = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    parts: list[Json] = list(map(image_part, urls))
     return [*parts, {"type": "text", "text": text}] if parts else text
 
 

@@ -1,12 +1,13 @@
 """Writes a reply as Ollama does: one JSON object on each line."""
 
 import time
+from collections.abc import Callable
 from functools import lru_cache
 
 from proxy.apis.joined import JSON_TYPE, JoinedChoice, JoinedReply
 from proxy.failure import Failure
-from proxy.jsonio import Json, dig, dumps, loads
-from proxy.wire.events import Event, Text, Usage, WriterOptions
+from proxy.jsonio import Json, dig, dumps, json_object
+from proxy.wire.events import Event, Text, Usage, WriterOptions, usage_from_timings
 
 _COUNTS = {"prompt_eval_count": "prompt_tokens", "eval_count": "completion_tokens"}  # Ollama's name, and OpenAI's
 _DURATIONS = {"prompt_eval_duration": "prompt_ms", "eval_duration": "predicted_ms"}  # Ollama's, and llama-server's
@@ -30,11 +31,18 @@ def chat_line(model: str, message: Json) -> Json:
     return {"model": model, "created_at": timestamp(), "message": message, "done": False}
 
 
-class ChatWriter:
+def generate_line(model: str, message: Json) -> Json:
+    texts = {"response": message.get("content", "")} | (
+        {"thinking": message["thinking"]} if "thinking" in message else {}
+    )
+    return {"model": model, "created_at": timestamp(), **texts, "done": False}
+
+
+class LineWriter:
     """Text streams as it comes. Tool calls are sent whole at the end, with their arguments as objects."""
 
-    def __init__(self, model: str, options: WriterOptions) -> None:
-        self._model = model
+    def __init__(self, line_for: Callable[[Json], Json], options: WriterOptions) -> None:
+        self._line_for = line_for
         self._stream = options.stream
         self._kept = JoinedReply(options.reply_bytes)
         self.content_type = "application/x-ndjson" if options.stream else JSON_TYPE
@@ -65,17 +73,13 @@ class ChatWriter:
         return self._line(message, ending)
 
     def _line(self, message: Json, ending: Json | None = None) -> bytes:
-        return dumps(chat_line(self._model, message) | (ending or {})) + b"\n"
+        return dumps(self._line_for(message) | (ending or {})) + b"\n"
 
 
 def _message(choice: JoinedChoice) -> Json:
     calls = []
     for call in choice.calls:
-        try:
-            arguments = loads(call.arguments or "{}")
-        except ValueError:
-            arguments = None
-        if not isinstance(arguments, dict):
+        if (arguments := json_object(call.arguments or "{}")) is None:
             is_cut = choice.finish.reason == "length"
             problem = "the output limit cut off a tool call" if is_cut else "a tool call is malformed"
             raise Failure.unreadable(f"{problem}: its arguments are not a JSON object")
@@ -85,7 +89,8 @@ def _message(choice: JoinedChoice) -> Json:
 
 
 def _totals(usage: Usage) -> Json:
-    counts = {key: count for key, source in _COUNTS.items() if isinstance(count := dig(usage.tokens, source), int)}
+    tokens = usage.tokens or usage_from_timings(usage.timings)
+    counts = {key: count for key, source in _COUNTS.items() if isinstance(count := dig(tokens, source), int)}
     nanoseconds = {
         key: int(milliseconds * 1e6)
         for key, source in _DURATIONS.items()

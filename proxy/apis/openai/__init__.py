@@ -36,6 +36,7 @@ async def _model_list(services: Services) -> Answer:
 
 _CHAT = untranslated(CHAT, ChatStream, WholeChat)
 API = ClientApi(
+    name="openai",
     endpoints={
         CHAT_PATH: _CHAT,
         "/chat/completions": _CHAT,

@@ -1,0 +1,128 @@
+"""Builds chat messages from another API's turns, in the order that chat templates accept.
+
+What has been added never changes later, so a conversation's next request begins with its previous one (rule A4).
+"""
+
+from proxy.jsonio import Json, dumps
+
+Part = str | Json  # text, or an `image_url` part
+_BYTES_PER_TOKEN = 4
+_TOKENS_PER_IMAGE = 1000
+
+
+def image_part(url: str) -> Json:
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def left_out(what: str) -> str:
+    """A note that the model sees in place of what cannot be translated."""
+    return f"[{what[:100]} was left out here, because this model cannot read it.]"
+
+
+class Conversation:
+    def __init__(self) -> None:
+        self._messages: list[Json] = []
+        self._instructions: list[str] = []
+        self._reasoning: list[str] = []  # these three make up the assistant's turn so far
+        self._answer: list[str] = []
+        self._calls: list[Json] = []
+        self._in_assistant_turn = False
+        self._call_positions: dict[str, int] = {}  # by id, in the latest assistant's turn
+        self._results: list[tuple[str, list[Part]]] = []
+        self.images = 0
+
+    def add_system(self, parts: list[Part]) -> None:
+        """Many templates take a system message only first. So the leading ones are joined, and later ones are text."""
+        is_leading = not (self._messages or self._in_assistant_turn or self._results)
+        if is_leading and all(isinstance(part, str) for part in parts):
+            self._instructions += [part for part in parts if part and isinstance(part, str)]
+        else:
+            self.add_user(parts)
+
+    def add_user(self, parts: list[Part]) -> None:
+        self._end_assistant_turn()
+        self._append_user(self._end_results() + parts)
+
+    def add_assistant(self, *, reasoning: str = "", answer: str = "") -> None:
+        if self._results:
+            self._end_tool_turn()
+        self._in_assistant_turn = True
+        self._reasoning += [reasoning] if reasoning else []
+        self._answer += [answer] if answer else []
+
+    def add_call(self, call_id: str, name: str, arguments: str) -> None:
+        self.add_assistant()
+        self._calls.append({"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}})
+
+    def add_result(self, call_id: str, parts: list[Part]) -> None:
+        self._end_assistant_turn()
+        self._results.append((call_id, parts))
+
+    def messages(self) -> list[Json]:
+        self._end_assistant_turn()
+        self._end_tool_turn()
+        system = [{"role": "system", "content": "\n\n".join(self._instructions)}] if self._instructions else []
+        return system + self._messages
+
+    def _append_user(self, parts: list[Part]) -> None:
+        """A plain string where it can be, since some servers take nothing else."""
+        texts = [part for part in parts if isinstance(part, str)]
+        self.images += len(parts) - len(texts)
+        typed = [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
+        self._messages.append({"role": "user", "content": "\n\n".join(texts) if len(texts) == len(parts) else typed})
+
+    def _end_assistant_turn(self) -> None:
+        if not self._in_assistant_turn:
+            return
+        message: Json = {"role": "assistant", "content": "".join(self._answer)}
+        message |= {"reasoning_content": "".join(self._reasoning)} if self._reasoning else {}
+        self._messages.append(message | ({"tool_calls": self._calls} if self._calls else {}))
+        self._call_positions = {call["id"]: position for position, call in enumerate(self._calls)}
+        self._reasoning, self._answer, self._calls, self._in_assistant_turn = [], [], [], False
+
+    def _end_tool_turn(self) -> None:
+        if images := self._end_results():
+            self._append_user(images)
+
+    def _end_results(self) -> list[Part]:
+        """Results go in their calls' order, since most templates show no ids. Their images are for a user message."""
+        results, self._results = self._results, []
+        images: list[Part] = []
+        for call_id, parts in sorted(
+            results, key=lambda one: self._call_positions.get(one[0], len(self._call_positions))
+        ):
+            texts = [part if isinstance(part, str) else "[An image; see the next user message.]" for part in parts]
+            self._messages.append({"role": "tool", "tool_call_id": call_id, "content": "\n\n".join(texts)})
+            images += [part for part in parts if not isinstance(part, str)]
+        return images
+
+
+def function_tool(name: str, description: str | None, parameters: Json | None) -> Json:
+    function = {
+        "name": name,
+        "description": description or "",
+        "parameters": parameters or {"type": "object", "properties": {}},
+    }
+    return {"type": "function", "function": function}
+
+
+def schema_format(schema: Json, name: str | None = None) -> Json:
+    return {"type": "json_schema", "json_schema": {"name": name or "reply", "schema": schema}}
+
+
+def stream_fields(stream: bool) -> Json:
+    return {"stream": True, "stream_options": {"include_usage": True}} if stream else {"stream": False}
+
+
+def tokens_for(size: int) -> int:
+    """An estimate, from a number of bytes."""
+    return -(-size // _BYTES_PER_TOKEN)
+
+
+def estimate_prompt_tokens(chat: Json) -> int:
+    size, images = len(dumps([chat["messages"], chat.get("tools")])), 0
+    for message in chat["messages"]:
+        for part in message["content"] if isinstance(message["content"], list) else ():
+            if "image_url" in part:
+                size, images = size - len(part["image_url"]["url"]), images + 1
+    return tokens_for(size) + images * _TOKENS_PER_IMAGE

@@ -1,0 +1,45 @@
+"""Anthropic's Messages API, which Claude Code speaks, translated to chat completions."""
+
+import contextlib
+from functools import partial
+
+from proxy.apis.base import Answer, ClientApi, Endpoint, GenerationJob, Services
+from proxy.apis.conversation import estimate_prompt_tokens
+from proxy.apis.messages.errors import error_body
+from proxy.apis.messages.request import translate
+from proxy.apis.messages.writer import new_writer
+from proxy.failure import Failure
+from proxy.jsonio import dig
+from proxy.wire.body import Body
+from proxy.wire.dialects import CHAT, CHAT_PATH
+
+_COUNT_PATH = "/v1/messages/count_tokens"
+_COUNT_PATIENCE_SECONDS = 5  # a server that works on one request at a time would make the client wait for a generation
+
+
+async def _message(services: Services) -> Answer:
+    chat, switch, has_images = translate(await services.body())
+    writer = partial(new_writer, chat)
+    return GenerationJob(CHAT, CHAT_PATH, Body(dict(chat)), writer, switch, has_images, reports_stop_string=True)
+
+
+async def _count_tokens(services: Services) -> Answer:
+    body = await services.body()
+    chat = translate(body).chat
+    with contextlib.suppress(Failure):
+        count = dig(await services.post(_COUNT_PATH, body, patience=_COUNT_PATIENCE_SECONDS), "input_tokens")
+        if type(count) is int:
+            return {"input_tokens": count}
+    return {"input_tokens": estimate_prompt_tokens(chat)}
+
+
+API = ClientApi(
+    name="messages",
+    endpoints={
+        "/v1/messages": Endpoint(_message, "POST", label="messages", upstream_may_have_it=True),
+        _COUNT_PATH: Endpoint(_count_tokens, "POST", label="messages", upstream_may_have_it=True),
+    },
+    error=error_body,
+    error_paths=("/v1/messages/",),
+    full_context_status=400,
+)

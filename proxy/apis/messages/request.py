@@ -1,0 +1,235 @@
+"""A Messages request, as a chat completion request."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+
+from proxy.apis.conversation import (
+    Conversation,
+    Part,
+    function_tool,
+    image_part,
+    left_out,
+    schema_format,
+    stream_fields,
+)
+from proxy.failure import Failure
+from proxy.jsonio import Json, dumps
+from proxy.wire.body import Body
+
+# The API's own fields that mean nothing to a local server. Those that are neither here nor in _Request go upstream.
+_DROPPED = (
+    *("metadata", "cache_control", "context_management", "service_tier", "container", "inference_geo", "speed"),
+    *("safeguards", "betas", "anthropic_beta", "anthropic_version", "diagnostics"),
+)
+_BILLING_LINE = "x-anthropic-billing-header:"  # it differs between prompts, which would spoil the server's prompt cache
+_REQUIRED = {
+    "text": ("text",),
+    "thinking": ("thinking",),
+    "image": ("source",),
+    "tool_use": ("id", "name"),
+    "tool_result": ("tool_use_id",),
+    "tool_reference": ("tool_name",),
+}
+
+
+class _Source(Struct):
+    type: str
+    media_type: str = "image/png"
+    data: str | None = None
+    url: str | None = None
+    content: "str | list[_Block] | None" = None
+
+
+class _Block(Struct):
+    """Every type of block in one, so that a type that is new to this code is not an error."""
+
+    type: str
+    text: str | None = None
+    thinking: str | None = None
+    source: _Source | str | None = None
+    title: str | None = None
+    id: str | None = None
+    name: str | None = None
+    input: Json | None = None
+    tool_use_id: str | None = None
+    tool_name: str | None = None
+    is_error: bool | None = None
+    content: "str | list[_Block] | Json | None" = None
+
+    def __post_init__(self) -> None:
+        for field in _REQUIRED.get(self.type, ()):
+            if getattr(self, field) is None:
+                raise ValueError(f"A block of type `{self.type}` needs `{field}`")
+
+
+class _Message(Struct):
+    role: Literal["user", "assistant", "system"]
+    content: str | list[_Block]
+
+
+class _Tool(Struct):
+    type: str | None = None
+    name: str = ""
+    description: str | None = None
+    input_schema: Json | None = None
+    defer_loading: bool | None = None
+
+
+class _ToolChoice(Struct):
+    type: Literal["auto", "any", "tool", "none"]
+    name: str | None = None
+    disable_parallel_tool_use: bool | None = None
+
+
+class _Thinking(Struct):
+    type: str
+    budget_tokens: int | None = None
+
+
+class _Format(Struct):
+    schema: Json
+
+
+class _OutputConfig(Struct):
+    effort: str | None = None
+    format: _Format | None = None
+
+
+class _Request(Struct):
+    messages: list[_Message]
+    system: str | list[_Block] | None = None
+    max_tokens: int | None = None
+    stream: bool | None = None
+    stop_sequences: list[str] | None = None
+    tools: list[_Tool] | None = None
+    tool_choice: _ToolChoice | None = None
+    thinking: _Thinking | None = None
+    output_config: _OutputConfig | None = None
+    output_format: _Format | None = None  # the earlier spelling of output_config.format
+    mcp_servers: list[Any] | None = None
+
+
+class Translation(NamedTuple):
+    chat: Json
+    switch: bool | None
+    has_images: bool
+
+
+def translate(body: Body) -> Translation:
+    request, conversation = body.read_as(_Request), Conversation()
+    if not request.messages:
+        raise Failure.bad_field("messages", "must hold at least one message")
+    if request.mcp_servers:
+        raise Failure.bad_field("mcp_servers", "is not supported: a local model's server calls no tools itself")
+    conversation.add_system([_without_billing_line(part) for part in _parts(request.system)])
+    for message in request.messages:
+        _add_message(conversation, message)
+    thinking, output = request.thinking or _Thinking(""), request.output_config or _OutputConfig()
+    format_ = output.format or request.output_format
+    fields = {
+        "messages": conversation.messages(),
+        "max_tokens": request.max_tokens,
+        "stop": request.stop_sequences or None,
+        "thinking_budget_tokens": thinking.budget_tokens,
+        "reasoning_effort": output.effort,
+        "response_format": format_ and schema_format(format_.schema),
+    }
+    chat = body.without(*_Request.__struct_fields__, *_DROPPED) | {"model": body.model}
+    chat |= {key: value for key, value in fields.items() if value is not None}
+    chat |= stream_fields(bool(request.stream)) | _tool_fields(request)
+    return Translation(chat, {"enabled": True, "disabled": False}.get(thinking.type), conversation.images > 0)
+
+
+def _without_billing_line(part: Part) -> Part:
+    return part.partition("\n")[2] if isinstance(part, str) and part.startswith(_BILLING_LINE) else part
+
+
+def _blocks(content: str | list[_Block] | Json | None) -> list[_Block]:
+    if isinstance(content, dict):
+        return [_Block("text", dumps(content).decode())]
+    return [_Block("text", content)] if isinstance(content, str) else content or []
+
+
+def _add_message(conversation: Conversation, message: _Message) -> None:
+    blocks = _blocks(message.content)
+    if message.role == "assistant":
+        conversation.add_assistant()
+        for block in blocks:
+            _add_assistant_block(conversation, block)
+        return
+    others = [block for block in blocks if block.type != "tool_result"]
+    for result in blocks:
+        if result.type == "tool_result":
+            failed: list[Part] = ["The tool reported an error:"] if result.is_error else []
+            conversation.add_result(result.tool_use_id or "", failed + _parts(result.content))
+    if others or not blocks:
+        (conversation.add_system if message.role == "system" else conversation.add_user)(_parts(others))
+
+
+def _add_assistant_block(conversation: Conversation, block: _Block) -> None:
+    if block.type == "thinking":
+        conversation.add_assistant(reasoning=block.thinking or "")
+    elif block.type == "redacted_thinking":
+        conversation.add_assistant(reasoning=left_out("Encrypted reasoning"))
+    elif block.type == "tool_use":
+        conversation.add_call(block.id or "", block.name or "", dumps(block.input or {}).decode())
+    else:
+        texts = [part if isinstance(part, str) else left_out("An image") for part in _parts([block])]
+        conversation.add_assistant(answer="\n\n".join(texts))
+
+
+def _parts(content: str | list[_Block] | Json | None) -> list[Part]:
+    return [part for block in _blocks(content) for part in _block_parts(block)]
+
+
+def _block_parts(block: _Block) -> list[Part]:
+    source = block.source if isinstance(block.source, _Source) else _Source("")
+    title: list[Part] = [block.title] if block.title else []
+    match block.type:
+        case "text":
+            return [block.text or ""]
+        case "image" if source.data:
+            return [image_part(f"data:{source.media_type};base64,{source.data}")]
+        case "image" if source.url:
+            return [image_part(source.url)]
+        case "document" if source.type in ("text", "content"):
+            return title + _parts(source.data or source.content)
+        case "search_result":
+            return title + _parts(block.content)
+        case "tool_reference":
+            return [f"The tool {block.tool_name} is now available."]
+    return [*title, left_out(f"A block of type `{block.type}`")]
+
+
+def _tool_fields(request: _Request) -> Json:
+    choice = request.tool_choice
+    if choice and choice.type == "tool" and not choice.name:
+        raise Failure.bad_field("tool_choice.name", "is required where the type is `tool`")
+    named = {*_named_tools(request.messages), choice and choice.name}
+    tools = []
+    for position, tool in enumerate(request.tools or []):
+        if tool.type not in (None, "custom"):
+            problem = f"`{tool.type[:100]}` is one of Anthropic's own tools, which a local model does not have"
+            raise Failure.bad_field(f"tools[{position}].type", problem)
+        if not tool.name:
+            raise Failure.bad_field(f"tools[{position}].name", "is required")
+        if not tool.defer_loading or tool.name in named:
+            tools.append(function_tool(tool.name, tool.description, tool.input_schema))
+    fields: Json = {"tools": tools} if tools else {}
+    if tools and choice:
+        one_tool = {"type": "function", "function": {"name": choice.name}}
+        fields["tool_choice"] = {"any": "required", "tool": one_tool}.get(choice.type, choice.type)
+        if choice.disable_parallel_tool_use is not None:
+            fields["parallel_tool_calls"] = not choice.disable_parallel_tool_use
+    return fields
+
+
+def _named_tools(messages: list[_Message]) -> Iterator[str | None]:
+    """A deferred tool is hidden from the model until the conversation refers to it."""
+    for message in messages:
+        for block in _blocks(message.content):
+            yield block.name or block.tool_name
+            if isinstance(block.content, list):
+                yield from (inner.tool_name for inner in block.content)

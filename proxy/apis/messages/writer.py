@@ -1,0 +1,156 @@
+"""Writes a reply as a Messages stream, or as one message."""
+
+from io import StringIO
+
+from proxy.apis.envelope import SLOT, split_at_slot
+from proxy.apis.joined import JSON_TYPE
+from proxy.apis.messages.errors import error_body
+from proxy.apis.named_events import count_tokens, named_event
+from proxy.failure import Failure
+from proxy.jsonio import Json, dumps, json_object, new_id
+from proxy.wire.delta import NO_EXTRAS
+from proxy.wire.events import NO_USAGE, BlockEnd, BlockStart, Event, Finish, Start, Text, Usage, Writer, WriterOptions
+
+_SIGNATURE = "think-proxy"  # nothing checks it, but some clients return only thinking that has one
+_DELTAS = {
+    "reasoning": ("thinking_delta", "thinking"),
+    "answer": ("text_delta", "text"),
+    "call": ("input_json_delta", "partial_json"),
+}
+_STOP_REASONS = {"length": "max_tokens", "tool_calls": "tool_use", "content_filter": "refusal"}
+
+
+def new_writer(chat: Json, options: WriterOptions) -> Writer:
+    return _Stream(chat) if options.stream else _Whole(chat, options.reply_bytes)
+
+
+def _empty_block(event: BlockStart) -> Json:
+    """A call gets a new id: Claude Code loses the result of one whose id it has seen in an earlier turn."""
+    if event.call:
+        return {"type": "tool_use", "id": new_id("toolu_"), "name": event.call.name, "input": {}}
+    if event.kind == "reasoning":
+        return {"type": "thinking", "thinking": "", "signature": ""}
+    return {"type": "text", "text": ""}
+
+
+class _MessageWriter:
+    """What is said about the message as a whole."""
+
+    def __init__(self, chat: Json) -> None:
+        self._chat = chat
+        self._model = chat["model"]
+        self._finish = Finish(0, "stop", None, NO_EXTRAS)
+        self._usage = NO_USAGE
+        self._characters = 0
+
+    def _note(self, event: Event) -> None:
+        if isinstance(event, Start):
+            self._model = event.model
+        elif isinstance(event, Finish):
+            self._finish = event
+        elif isinstance(event, Usage):
+            self._usage = event
+
+    def _head(self) -> Json:
+        return {"id": new_id("msg_"), "type": "message", "role": "assistant", "model": self._model}
+
+    def _stop_fields(self) -> Json:
+        choice = self._finish.extras.choice  # vLLM and SGLang say there which string they stopped at
+        candidates = (self._finish.stop_string, choice.get("stop_reason"), choice.get("matched_stop"))
+        matched = next((one for one in candidates if isinstance(one, str) and one in self._chat.get("stop", ())), None)
+        reason = _STOP_REASONS.get(self._finish.reason, "stop_sequence" if matched else "end_turn")
+        return {"stop_reason": reason, "stop_sequence": matched if reason == "stop_sequence" else None}
+
+    def _usage_fields(self) -> Json:
+        counts = count_tokens(self._usage, self._chat, self._characters)
+        uncached = counts.prompt - counts.cached
+        return {"input_tokens": uncached, "cache_read_input_tokens": counts.cached, "output_tokens": counts.output}
+
+
+class _Stream(_MessageWriter):
+    content_type = "text/event-stream"
+
+    def __init__(self, chat: Json) -> None:
+        super().__init__(chat)
+        self._has_started = False
+        self._index = -1
+        self._envelope: list[bytes] = []  # of the open block's deltas
+
+    def write(self, event: Event) -> bytes:
+        if type(event) is Text:
+            self._characters += len(event.text)
+            return dumps(event.text).join(self._envelope)
+        self._note(event)
+        if isinstance(event, BlockStart):
+            self._index += 1
+            kind, field = _DELTAS[event.kind]
+            self._envelope = split_at_slot(self._block_event("delta", {"delta": {"type": kind, field: SLOT}}))
+            return self._block_event("start", {"content_block": _empty_block(event)})
+        if isinstance(event, BlockEnd) and event.complete:  # a client acts on a finished block, even if the reply fails
+            self._envelope = []
+            signature = {"delta": {"type": "signature_delta", "signature": _SIGNATURE}}
+            return (self._block_event("delta", signature) if event.kind == "reasoning" else b"") + self._block_event(
+                "stop", {}
+            )
+        return self._start_once()
+
+    def ping(self) -> bytes:
+        """Claude Code gives up on nothing but pings after some 13 minutes, but not on empty deltas."""
+        return b'""'.join(self._envelope) or self._start_once() + named_event("ping", {})
+
+    def end(self, failure: Failure | None) -> bytes:
+        if failure:
+            return named_event("error", error_body(failure))
+        delta = {"delta": self._stop_fields(), "usage": self._usage_fields()}
+        return named_event("message_delta", delta) + named_event("message_stop", {})
+
+    def _start_once(self) -> bytes:
+        if self._has_started:
+            return b""
+        self._has_started = True
+        empty: Json = {
+            "content": [],
+            "stop_reason": None,
+            "stop_sequence": None,
+            "usage": {"input_tokens": 0, "output_tokens": 0},
+        }
+        return named_event("message_start", {"message": self._head() | empty})
+
+    def _block_event(self, step: str, fields: Json) -> bytes:
+        return named_event(f"content_block_{step}", {"index": self._index} | fields)
+
+
+class _Whole(_MessageWriter):
+    content_type = JSON_TYPE
+
+    def __init__(self, chat: Json, limit: int) -> None:
+        super().__init__(chat)
+        self._limit = limit
+        self._blocks: list[Json] = []
+        self._text = StringIO()
+
+    def write(self, event: Event) -> bytes:
+        self._note(event)
+        if isinstance(event, BlockStart):
+            self._blocks.append(_empty_block(event))
+            self._text = StringIO()
+        elif isinstance(event, Text):
+            self._characters += self._text.write(event.text)
+            if self._characters + len(self._blocks) * 100 > self._limit:
+                raise Failure.reply_too_large(self._limit)
+        elif isinstance(event, BlockEnd):
+            self._blocks[-1] |= _filled(event, self._text.getvalue())
+        return b""
+
+    def ping(self) -> bytes:
+        return b""
+
+    def end(self, failure: Failure | None) -> bytes:
+        return dumps(self._head() | {"content": self._blocks} | self._stop_fields() | {"usage": self._usage_fields()})
+
+
+def _filled(event: BlockEnd, text: str) -> Json:
+    if event.kind == "call":  # the input must be an object, so broken JSON is wrapped, as Anthropic's docs advise
+        arguments = json_object(text or "{}")
+        return {"input": {"INVALID_JSON": text} if arguments is None else arguments}
+    return {"thinking": text, "signature": _SIGNATURE} if event.kind == "reasoning" else {"text": text}

@@ -1,0 +1,29 @@
+"""OpenAI's Responses API, which Codex speaks, translated to chat completions."""
+
+from functools import partial
+
+from proxy.apis.base import Answer, ClientApi, Endpoint, GenerationJob, Services
+from proxy.apis.responses.errors import error_body
+from proxy.apis.responses.request import translate
+from proxy.apis.responses.writer import ResponseWriter
+from proxy.wire.body import Body
+from proxy.wire.dialects import CHAT, CHAT_PATH
+
+
+async def _response(services: Services) -> Answer:
+    translation = translate(await services.body())
+    writer = partial(ResponseWriter, translation)
+    return GenerationJob(CHAT, CHAT_PATH, Body(dict(translation.chat)), writer, has_images=translation.has_images)
+
+
+def _may_rely_on_storage(body: Body) -> bool:
+    return body.get("store") is not False
+
+
+_ENDPOINT = Endpoint(_response, "POST", label="responses", upstream_may_have_it=True, relay_first=_may_rely_on_storage)
+API = ClientApi(
+    name="responses",
+    endpoints={"/v1/responses": _ENDPOINT, "/responses": _ENDPOINT},
+    error=error_body,
+    full_context_status=400,
+)

@@ -1,0 +1,109 @@
+"""Each kind of output item: how it looks empty and filled, and the events around its text."""
+
+from proxy.apis.responses.tools import CUSTOM_ARGUMENT, Target, Toolbox
+from proxy.jsonio import Json, json_object, new_id
+from proxy.wire.events import BlockStart
+
+NamedEvents = list[tuple[str, Json]]  # each name without its leading "response."
+
+
+class Item:
+    delta_event: tuple[str, Json] | None = None  # None where the text cannot be sent before it is whole
+
+    def __init__(self, id_prefix: str, kind: str) -> None:
+        self.head: Json = {"id": new_id(id_prefix), "type": kind}
+
+    def fields(self, text: str | None) -> Json:
+        """`text` is None while the item is in progress."""
+        raise NotImplementedError
+
+    def opening_events(self) -> NamedEvents:
+        return []
+
+    def closing_events(self, text: str) -> NamedEvents:
+        return []
+
+
+class _Message(Item):
+    delta_event = ("output_text.delta", {"content_index": 0, "logprobs": []})
+
+    def fields(self, text: str | None) -> Json:
+        return {"role": "assistant", "content": [] if text is None else [self._part(text)]}
+
+    def opening_events(self) -> NamedEvents:
+        return [("content_part.added", {"content_index": 0, "part": self._part("")})]
+
+    def closing_events(self, text: str) -> NamedEvents:
+        return [
+            ("output_text.done", {"content_index": 0, "text": text, "logprobs": []}),
+            ("content_part.done", {"content_index": 0, "part": self._part(text)}),
+        ]
+
+    def _part(self, text: str) -> Json:
+        return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+
+
+class _Reasoning(Item):
+    delta_event = ("reasoning_text.delta", {"content_index": 0})
+
+    def fields(self, text: str | None) -> Json:
+        """Codex shows only the summary, and drops an item that has none."""
+        if text is None:
+            return {"summary": [], "content": []}
+        return {
+            "summary": [{"type": "summary_text", "text": text}],
+            "content": [{"type": "reasoning_text", "text": text}],
+        }
+
+    def closing_events(self, text: str) -> NamedEvents:
+        return [("reasoning_text.done", {"content_index": 0, "text": text})]
+
+
+class _Call(Item):
+    def __init__(self, id_prefix: str, kind: str, target: Target) -> None:
+        super().__init__(id_prefix, kind)
+        self.head["call_id"] = new_id("call_")  # an upstream's ids may repeat from turn to turn
+        if target.kind != "search":
+            self.head |= {"name": target.name} | ({"namespace": target.namespace} if target.namespace else {})
+
+
+class _FunctionCall(_Call):
+    delta_event = ("function_call_arguments.delta", {})
+
+    def fields(self, text: str | None) -> Json:
+        return {"arguments": text or ""}
+
+    def closing_events(self, text: str) -> NamedEvents:
+        return [("function_call_arguments.done", {"name": self.head["name"], "arguments": text})]
+
+
+class _CustomCall(_Call):
+    def fields(self, text: str | None) -> Json:
+        """If the model did not wrap its input as it was asked to, the tool gets what it wrote."""
+        arguments = json_object(text or "") or {}
+        value = next(iter(arguments.values())) if len(arguments) == 1 else arguments.get(CUSTOM_ARGUMENT)
+        return {"input": value if isinstance(value, str) else text or ""}
+
+    def closing_events(self, text: str) -> NamedEvents:
+        fields = self.fields(text)
+        return [("custom_tool_call_input.delta", {"delta": fields["input"]}), ("custom_tool_call_input.done", fields)]
+
+
+class _SearchCall(_Call):
+    def fields(self, text: str | None) -> Json:
+        return {"execution": "client", "arguments": json_object(text or "") or {}}
+
+
+_CALLS = {
+    "function": (_FunctionCall, "fc_", "function_call"),
+    "custom": (_CustomCall, "ctc_", "custom_tool_call"),
+    "search": (_SearchCall, "tsc_", "tool_search_call"),
+}
+
+
+def new_item(event: BlockStart, toolbox: Toolbox) -> Item:
+    if event.call:
+        target = toolbox.target(event.call.name)
+        call_class, id_prefix, kind = _CALLS[target.kind]
+        return call_class(id_prefix, kind, target)
+    return _Reasoning("rs_", "reasoning") if event.kind == "reasoning" else _Message("msg_", "message")

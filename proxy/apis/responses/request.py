@@ -1,0 +1,229 @@
+"""A Responses request, as a chat completion request."""
+
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+
+from proxy.apis.conversation import Conversation, Part, image_part, left_out, schema_format, stream_fields
+from proxy.apis.responses.tools import CUSTOM_ARGUMENT, SEARCH_NAME, Tool, Toolbox
+from proxy.failure import Failure
+from proxy.jsonio import Json, dumps, json_object
+from proxy.wire.body import Body
+
+# The API's own fields that mean nothing to a local server. Those that are neither here nor in _Request go upstream.
+_DROPPED = (
+    *("store", "include", "metadata", "client_metadata", "prompt_cache_key", "prompt_cache_retention", "service_tier"),
+    *("truncation", "user", "safety_identifier", "max_tool_calls", "top_logprobs", "stream_options"),
+    *("context_management", "prompt_cache_options"),
+)
+_NEED_STORAGE = ("previous_response_id", "conversation", "prompt", "background")
+_NO_STORAGE = "needs stored responses, which this upstream does not have. Send the whole conversation in `input`"
+_REPEATED_IN_THE_RESPONSE: Json = {
+    "instructions": None,
+    "max_output_tokens": None,
+    "metadata": {},
+    "parallel_tool_calls": True,
+    "temperature": None,
+    "tool_choice": "auto",
+    "tools": [],
+    "top_p": None,
+}
+_REQUIRED = {
+    "message": ("role", "content"),
+    "function_call": ("call_id", "name"),
+    "custom_tool_call": ("call_id", "name"),
+    "function_call_output": ("call_id", "output"),
+    "custom_tool_call_output": ("call_id", "output"),
+}
+
+
+class _Part(Struct):
+    type: str
+    text: str | None = None
+    refusal: str | None = None
+    image_url: str | None = None
+    filename: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.type.endswith("text") and self.text is None:
+            raise ValueError(f"A part of type `{self.type[:100]}` needs `text`")
+
+
+class _Item(Struct):
+    """Every type of item in one, so that a type that is new to this code is not an error."""
+
+    type: str = "message"
+    role: Literal["user", "assistant", "system", "developer"] | None = None
+    content: str | list[_Part] | None = None
+    summary: list[_Part] | None = None
+    call_id: str | None = None
+    name: str | None = None
+    namespace: str | None = None
+    arguments: str | Json | None = None
+    input: str | None = None
+    output: str | list[_Part] | None = None
+    tools: list[Tool] | None = None
+
+    def __post_init__(self) -> None:
+        for field in _REQUIRED.get(self.type, ()):
+            if getattr(self, field) is None:
+                raise ValueError(f"An item of type `{self.type}` needs `{field}`")
+
+
+class _ToolChoice(Struct):
+    type: Literal["function", "custom", "allowed_tools"]
+    name: str = ""
+    namespace: str | None = None
+    mode: Literal["auto", "required"] = "auto"
+    tools: list[Tool] = []
+
+
+class _Reasoning(Struct):
+    effort: str | None = None
+
+
+class _Format(Struct):
+    type: Literal["text", "json_object", "json_schema"]
+    name: str | None = None
+    schema: Json | None = None
+    strict: bool | None = None
+
+
+class _Text(Struct):
+    format: _Format | None = None
+
+
+class _Request(Struct):
+    input: str | list[_Item]
+    instructions: str | None = None
+    max_output_tokens: int | None = None
+    stream: bool | None = None
+    tools: list[Tool] | None = None
+    tool_choice: Literal["auto", "none", "required"] | _ToolChoice | None = None
+    parallel_tool_calls: bool | None = None
+    reasoning: _Reasoning | None = None
+    text: _Text | None = None
+
+
+class Translation(NamedTuple):
+    chat: Json
+    toolbox: Toolbox
+    settings: Json  # those that a response repeats
+    has_images: bool
+
+
+def translate(body: Body) -> Translation:
+    for field in _NEED_STORAGE:
+        if body.get(field):
+            raise Failure.bad_field(field, _NO_STORAGE)
+    request, conversation = body.read_as(_Request), Conversation()
+    toolbox = Toolbox(request.tools or [])
+    conversation.add_system([request.instructions or ""])
+    items = [_Item(role="user", content=request.input)] if isinstance(request.input, str) else request.input
+    for position, item in enumerate(items):
+        _add_item(conversation, toolbox, item, f"input[{position}]")
+    fields = {
+        "messages": conversation.messages(),
+        "max_tokens": request.max_output_tokens,
+        "reasoning_effort": request.reasoning and request.reasoning.effort,
+        "response_format": _response_format(request.text.format if request.text else None),
+    }
+    chat = body.without(*_Request.__struct_fields__, *_DROPPED, *_NEED_STORAGE) | {"model": body.model}
+    chat |= {key: value for key, value in fields.items() if value is not None}
+    chat |= stream_fields(bool(request.stream)) | _tool_fields(request, toolbox)
+    settings = {key: body.get(key) if key in body else default for key, default in _REPEATED_IN_THE_RESPONSE.items()}
+    return Translation(chat, toolbox, settings, conversation.images > 0)
+
+
+def _add_item(conversation: Conversation, toolbox: Toolbox, item: _Item, place: str) -> None:
+    call_id = item.call_id or place
+    match item.type:
+        case "message" if item.role == "assistant":
+            conversation.add_assistant(answer=_text(item.content))
+        case "message":
+            (conversation.add_user if item.role == "user" else conversation.add_system)(_parts(item.content))
+        case "reasoning":
+            conversation.add_assistant(reasoning=_text(item.content) or _text(item.summary, "\n\n"))
+        case "function_call" | "custom_tool_call":
+            arguments = item.arguments if item.type == "function_call" else {CUSTOM_ARGUMENT: item.input or ""}
+            conversation.add_call(call_id, toolbox.flat_name(item.name or "", item.namespace), _arguments(arguments))
+        case "tool_search_call":
+            conversation.add_call(call_id, toolbox.flat_name(SEARCH_NAME, None), _arguments(item.arguments))
+        case "function_call_output" | "custom_tool_call_output":
+            conversation.add_result(call_id, _parts(item.output))
+        case "tool_search_output":
+            toolbox.declare(item.tools or [], f"{place}.tools")
+            names = ", ".join(_flat_names(toolbox, item.tools or [], None))
+            conversation.add_result(
+                call_id, [f"These tools are now available: {names}" if names else "No tool was found."]
+            )
+        case "additional_tools":
+            toolbox.declare(item.tools or [], f"{place}.tools")
+        case "item_reference":
+            raise Failure.bad_field(place, _NO_STORAGE)
+        case "compaction_trigger":
+            raise Failure.bad_field(place, 'asks the server to compact. In Codex, do not name the provider "OpenAI"')
+        case _:
+            conversation.add_user([left_out(f"An item of type `{item.type}`")])
+
+
+def _flat_names(toolbox: Toolbox, tools: list[Tool], namespace: str | None) -> list[str]:
+    return [
+        name
+        for tool in tools
+        for name in (
+            _flat_names(toolbox, tool.tools, tool.name)
+            if tool.tools
+            else [toolbox.flat_name(tool.name or "", namespace)]
+        )
+    ]
+
+
+def _arguments(arguments: str | Json | None) -> str:
+    """Codex sends a call's broken JSON back with every later request, and chat templates fail on it."""
+    if isinstance(arguments, str):
+        return "{}" if json_object(arguments) is None else arguments
+    return dumps(arguments or {}).decode()
+
+
+def _parts(content: str | list[_Part] | None) -> list[Part]:
+    return [content] if isinstance(content, str) else list(map(_part, content or []))
+
+
+def _part(part: _Part) -> Part:
+    if part.image_url:
+        return image_part(part.image_url)
+    text = part.refusal if part.text is None else part.text
+    if text is None:
+        return left_out(f"The file `{part.filename}`" if part.filename else f"A part of type `{part.type}`")
+    return text
+
+
+def _text(content: str | list[_Part] | None, separator: str = "") -> str:
+    return separator.join([part if isinstance(part, str) else left_out("An image") for part in _parts(content)])
+
+
+def _response_format(format_: _Format | None) -> Json | None:
+    if format_ is None or format_.type == "text":
+        return None
+    if format_.type == "json_object":
+        return {"type": "json_object"}
+    if format_.schema is None:
+        raise Failure.bad_field("text.format.schema", "is required where the type is `json_schema`")
+    chat_format = schema_format(format_.schema, format_.name)
+    chat_format["json_schema"] |= {} if format_.strict is None else {"strict": format_.strict}
+    return chat_format
+
+
+def _tool_fields(request: _Request, toolbox: Toolbox) -> Json:
+    functions, choice = toolbox.functions, request.tool_choice
+    chat_choice: Any = choice
+    if isinstance(choice, _ToolChoice) and choice.type == "allowed_tools":
+        allowed = set(_flat_names(toolbox, choice.tools, None))
+        functions, chat_choice = [one for one in functions if one["function"]["name"] in allowed], choice.mode
+    elif isinstance(choice, _ToolChoice):
+        if not choice.name:
+            raise Failure.bad_field("tool_choice.name", "is required")
+        chat_choice = {"type": "function", "function": {"name": toolbox.flat_name(choice.name, choice.namespace)}}
+    fields = {"tools": functions, "tool_choice": chat_choice, "parallel_tool_calls": request.parallel_tool_calls}
+    return {key: value for key, value in fields.items() if value is not None} if functions else {}

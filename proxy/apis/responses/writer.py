@@ -1,0 +1,131 @@
+"""Writes a reply as a Responses stream, or as one response. Both end in the same object, so all text is kept."""
+
+import time
+from io import StringIO
+
+from proxy.apis.envelope import SLOT, split_at_slot
+from proxy.apis.joined import JSON_TYPE
+from proxy.apis.named_events import count_tokens, named_event
+from proxy.apis.responses.errors import error_code
+from proxy.apis.responses.items import Item, NamedEvents, new_item
+from proxy.apis.responses.request import Translation
+from proxy.failure import Failure
+from proxy.jsonio import Json, dumps, new_id
+from proxy.wire.events import NO_USAGE, BlockEnd, BlockStart, Event, Finish, Start, Text, Usage, WriterOptions
+
+_INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
+_ITEM_OVERHEAD = 200  # characters, for the limit on what is kept
+
+
+class ResponseWriter:
+    def __init__(self, translation: Translation, options: WriterOptions) -> None:
+        self._translation = translation
+        self._stream = options.stream
+        self._room = options.reply_bytes
+        self.content_type = "text/event-stream" if options.stream else JSON_TYPE
+        self._head = {
+            "id": new_id("resp_"),
+            "object": "response",
+            "created_at": int(time.time()),
+            "model": translation.chat["model"],
+        }
+        self._sequence_number = 0
+        self._output: list[Json] = []
+        self._item: Item | None = None
+        self._text = StringIO()
+        self._envelope: list[bytes] = []  # of the open item's deltas
+        self._characters = 0
+        self._finish_reason = "stop"
+        self._usage = NO_USAGE
+
+    def write(self, event: Event) -> bytes:
+        if type(event) is Text:
+            self._characters += self._text.write(event.text)
+            if self._characters > self._room:
+                raise Failure.reply_too_large(self._room)
+            if not self._envelope:
+                return b""
+            self._sequence_number += 1
+            before, between = self._envelope
+            return b"%b%b%b%d}\n\n" % (before, dumps(event.text), between, self._sequence_number - 1)
+        match event:
+            case Start():
+                self._head["model"] = event.model
+                return self._start_once()
+            case BlockStart():
+                return self._start_item(new_item(event, self._translation.toolbox))
+            case BlockEnd(complete=True) if self._item:  # Codex keeps a finished item, even if the reply fails
+                return self._end_item(self._item)
+            case Finish():
+                self._finish_reason = event.reason
+            case Usage():
+                self._usage = event
+        return b""
+
+    def ping(self) -> bytes:
+        """Codex ignores a comment."""
+        return self._start_once() or self._events(
+            [("in_progress", {"response": self._head | {"status": "in_progress", "output": []}})]
+        )
+
+    def end(self, failure: Failure | None) -> bytes:
+        if failure:
+            failed = self._response("failed") | {"error": {"code": error_code(failure), "message": failure.message}}
+            return self._events([("failed", {"response": failed})])
+        counts, cut_by = (
+            count_tokens(self._usage, self._translation.chat, self._characters),
+            _INCOMPLETE.get(self._finish_reason),
+        )
+        response = self._response("incomplete" if cut_by else "completed")
+        response["incomplete_details"] = {"reason": cut_by} if cut_by else None
+        response["usage"] = {
+            "input_tokens": counts.prompt,
+            "input_tokens_details": {"cached_tokens": counts.cached},
+            "output_tokens": counts.output,
+            "output_tokens_details": {"reasoning_tokens": counts.reasoning},
+            "total_tokens": counts.prompt + counts.output,
+        }
+        # Also for an incomplete one: at `response.incomplete`, Codex fails the turn.
+        return self._events([("completed", {"response": response})]) if self._stream else dumps(response)
+
+    def _response(self, status: str) -> Json:
+        blank = {"error": None, "incomplete_details": None, "usage": None, "store": False}
+        return self._head | self._translation.settings | blank | {"status": status, "output": self._output}
+
+    def _start_once(self) -> bytes:
+        if self._sequence_number:
+            return b""
+        return self._events(
+            [(name, {"response": self._response("in_progress")}) for name in ("created", "in_progress")]
+        )
+
+    def _start_item(self, item: Item) -> bytes:
+        self._item, self._text, self._envelope = item, StringIO(), []
+        self._room -= _ITEM_OVERHEAD
+        place = {"item_id": item.head["id"], "output_index": len(self._output)}
+        if self._stream and item.delta_event:
+            name, fields = item.delta_event
+            delta = named_event(f"response.{name}", place | fields | {"delta": SLOT, "sequence_number": 0})
+            self._envelope = split_at_slot(delta.removesuffix(b"0}\n\n"))
+        added = {"output_index": len(self._output), "item": item.head | {"status": "in_progress"} | item.fields(None)}
+        return self._events(
+            [("output_item.added", added), *((name, place | more) for name, more in item.opening_events())]
+        )
+
+    def _end_item(self, item: Item) -> bytes:
+        text, index = self._text.getvalue(), len(self._output)
+        self._output.append(item.head | {"status": "completed"} | item.fields(text))
+        closing = [
+            (name, {"item_id": item.head["id"], "output_index": index} | more)
+            for name, more in item.closing_events(text)
+        ]
+        return self._events([*closing, ("output_item.done", {"output_index": index, "item": self._output[-1]})])
+
+    def _events(self, events: NamedEvents) -> bytes:
+        if not self._stream:
+            return b""
+        numbered = enumerate(events, self._sequence_number)
+        self._sequence_number += len(events)
+        return b"".join(
+            [named_event(f"response.{name}", fields | {"sequence_number": n}) for n, (name, fields) in numbered]
+        )

@@ -1,0 +1,176 @@
+"""What holds for all client APIs alike."""
+
+import asyncio
+
+import pytest
+from aiohttp import web
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.apis.reading import (
+    MESSAGES,
+    OLLAMA,
+    QUESTIONS,
+    RESPONSES,
+    TOOLS,
+    essence,
+    message_of,
+    named_events,
+    response_of,
+)
+from tests.rewriting import requests, rewrite
+from tests.strategies import cut, replies
+from tests.support import CHAT, call, chunk, event, free_port, metric, stream
+
+UNSTORED = {MESSAGES: QUESTIONS[MESSAGES], RESPONSES: QUESTIONS[RESPONSES] | {"store": False}}
+FULL = {"code": 500, "type": "exceed_context_size_error", "message": "too big", "n_prompt_tokens": 9, "n_ctx": 8}
+new_apis = pytest.mark.parametrize("path", [MESSAGES, RESPONSES])
+
+
+@given(st.sampled_from(["", "plan "]), replies, st.sampled_from([[], [call()]]), requests, st.data())
+def test_any_reply_is_the_same_on_every_api_streamed_or_whole(reasoning, text, calls, request, data):
+    parts = stream(*({"reasoning_content": part} for part in cut(data, reasoning)), *cut(data, text), *calls)
+    results = [
+        essence(path, rewrite(parts, path, **request | {"stream": streams, "tools": request["tools"] and TOOLS[path]}))
+        for path in QUESTIONS
+        for streams in (True, False)
+    ]
+    assert results == [results[0]] * 8
+
+
+@new_apis
+async def test_routes_profiles_aliases_keys_and_metrics_apply(serve, upstream, path):
+    upstream.script = stream("<think>a</think>no GO yes END no")
+    routes = [{"match": {"model": "m", "path": CHAT}, "request": {"set": {"model": "real"}}, "stop": "END"}]
+    client = await serve(
+        routes=routes, auth={"api_keys": "K"}, profiles={"p": {"api_keys": "P", "start_strings": "GO"}}
+    )
+    assert (await client.post(path, json=UNSTORED[path])).status == 401
+    response = await client.post(path, json=UNSTORED[path] | {"x_mine": [1]}, headers={"x-api-key": "P"})
+    assert essence(path, await response.read()) == ("", " yes ", [], None) and (await response.json())["model"] == "m"
+    assert (upstream.bodies[0]["model"], upstream.bodies[0]["x_mine"], upstream.requests[-1].target) == (
+        "real",
+        [1],
+        CHAT,
+    )
+    client.session.headers["x-api-key"] = "K"
+    assert await metric(client, f'requests_total{{api="{path[4:]}",profile="p",status="200",upstream="main"}}') == 1
+
+
+async def test_a_key_for_the_upstream_arrives_as_it_reads_one(serve, upstream):
+    await (await serve()).post(MESSAGES, json=UNSTORED[MESSAGES], headers={"x-api-key": "theirs"})
+    assert upstream.requests[-1].headers["Authorization"] == "Bearer theirs"
+
+
+@new_apis
+async def test_a_block_that_a_failure_cut_is_never_finished(serve, upstream, path):
+    upstream.script = [chunk("Done."), chunk(call(arguments='{"pa')), event({"error": {"message": "crashed"}})]
+    data = await (await (await serve()).post(path, json=UNSTORED[path] | {"stream": True})).read()
+    assert essence(path, data)[3] == "crashed"
+    assert [one["type"] in ("content_block_stop", "response.output_item.done") for one in named_events(data)].count(
+        True
+    ) == 1
+
+
+@new_apis
+async def test_a_full_context_is_worded_so_that_the_client_compacts(serve, upstream, path):
+    client, upstream.script = await serve(), web.json_response({"error": FULL}, status=500)
+    response = await client.post(path, json=UNSTORED[path])
+    upstream.script = [chunk("a"), event({"error": FULL})]
+    late = await (await client.post(path, json=UNSTORED[path] | {"stream": True})).read()
+    assert response.status == 400
+    for error in ((await response.json())["error"], (message_of if path == MESSAGES else response_of)(late)["error"]):
+        assert error["message"].startswith("prompt is too long: 9 tokens > 8 maximum")
+        assert (
+            error["type"] == "invalid_request_error" if path == MESSAGES else error["code"] == "context_length_exceeded"
+        )
+
+
+@pytest.mark.parametrize(
+    ("path", "before", "ping"),
+    [
+        (MESSAGES, [], b"event: ping"),
+        (MESSAGES, [chunk("a")], b'"text_delta","text":""'),
+        (RESPONSES, [], b'"response.in_progress"'),
+    ],
+)
+async def test_keep_alives_leave_the_reply_whole(serve, upstream, path, before, ping):
+    go = asyncio.Event()
+    upstream.script = [*before, go, chunk("b", "stop")]
+    response = await (await serve(timeouts={"headers": 0.02, "keepalive": 0.02})).post(
+        path, json=UNSTORED[path] | {"stream": True}
+    )
+    start = b"".join([await response.content.readuntil(ping) for _ in range(3)])
+    go.set()
+    assert essence(path, start + await response.content.read())[1] == "a" * len(before) + "b"
+
+
+@new_apis
+async def test_usage_is_the_upstreams_or_else_estimated(serve, upstream, path):
+    async def usage(**more):
+        return (await (await client.post(path, json=UNSTORED[path] | more)).json())["usage"]
+
+    client, upstream.script = await serve(), stream("x" * 400)
+    estimated = await usage(**{"system" if path == MESSAGES else "instructions": "y" * 4000})
+    assert 1000 < estimated["input_tokens"] < 1100 and estimated["output_tokens"] == 100
+    counts = {"prompt_tokens": 10, "completion_tokens": 2, "prompt_tokens_details": {"cached_tokens": 7}}
+    upstream.script = [chunk("a", "stop", usage=counts)]
+    expected = (
+        {"input_tokens": 3, "cache_read_input_tokens": 7}
+        if path == MESSAGES
+        else {"input_tokens_details": {"cached_tokens": 7}, "total_tokens": 12}
+    )
+    assert (await usage()).items() >= expected.items()
+
+
+@pytest.mark.parametrize(
+    ("translate", "store", "status", "server", "is_relayed"),
+    [
+        ("auto", {}, 200, "other", True),
+        ("auto", {}, 400, "other", True),
+        ("auto", {"store": False}, 200, "other", False),
+        ("auto", {}, 200, "llama.cpp", False),
+        *(("auto", {}, status, "other", False) for status in (404, 405, 501)),
+        ("always", {}, 200, "other", False),
+        ("never", {"store": False}, 404, "llama.cpp", True),
+    ],
+)
+async def test_stored_responses_keep_working(serve, upstream, translate, store, status, server, is_relayed):
+    async def native(request):
+        return web.json_response({"native": True}, status=status, headers={"Server": server})
+
+    upstream.pages[RESPONSES] = native
+    client = await serve(upstreams={"u": {"url": upstream.url, "translate": translate, "max_concurrent": 1}})
+    response = await client.post(RESPONSES, json=QUESTIONS[RESPONSES] | store)
+    assert ("native" in await response.json(), response.status) == (is_relayed, status if is_relayed else 200)
+
+
+async def test_failover_from_an_upstream_that_is_relayed_to_one_that_is_translated(serve, upstream):
+    upstreams = {"a": {"url": f"127.0.0.1:{free_port()}", "translate": "never"}, "b": upstream.url}
+    response = await (await serve(upstreams=upstreams, routes=[{"upstream": ["a", "b"]}])).post(
+        MESSAGES, json=UNSTORED[MESSAGES]
+    )
+    assert essence(MESSAGES, await response.read())[1] == "Hi"
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "named"),
+    [
+        (MESSAGES, {"messages": []}, "`messages`"),
+        (MESSAGES, {"messages": [{"role": "tool", "content": ""}]}, "`messages[0].role`"),
+        (MESSAGES, {"messages": [{"role": "user", "content": [{"type": "tool_result"}]}]}, "tool_use_id"),
+        (MESSAGES, {"max_tokens": "many"}, "`max_tokens`"),
+        (MESSAGES, {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "`tools[0].type`"),
+        (RESPONSES, {"input": 5}, "`input`"),
+        (RESPONSES, {"input": [{"type": "function_call", "name": "f"}]}, "call_id"),
+        (RESPONSES, {"previous_response_id": "r"}, "`previous_response_id` needs stored responses"),
+        (RESPONSES, {"tools": [{"type": "file_search"}]}, "`tools[0].type`"),
+        ("/api/generate", {"prompt": 5}, "`prompt`"),
+        ("/api/embed", {"input": [5]}, "`input[0]`"),
+    ],
+)
+async def test_a_bad_request_names_the_field_in_the_apis_shape(serve, upstream, path, fields, named):
+    response = await (await serve()).post(path, json=UNSTORED.get(path, {"model": "m"}) | fields)
+    body = await response.json()
+    assert response.status == 400 and not upstream.bodies and (body.get("type") == "error") == (path == MESSAGES)
+    assert named in (body["error"] if path.startswith(OLLAMA[:5]) else body["error"]["message"])
