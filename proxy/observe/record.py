@@ -36,7 +36,7 @@ class Record:
     def note_progress(self) -> None:
         if self.first_token is None and self.tally.has_token:
             self.first_token = self.elapsed()
-        if self.tally.characters["answer"] or self.tally.has_call:
+        if self.first_answer is None and self.tally.has_answer:
             self.first_answer = self.elapsed()
 
     def summary(self) -> dict[str, object]:

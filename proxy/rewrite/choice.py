@@ -161,20 +161,21 @@ class Choice:
         for piece in pieces:
             kind, text = piece.kind, piece.text
             if piece.call:
-                self._tally.has_call = True
+                self._tally.has_answer = True
                 if text:
                     self._tally.recovered_calls += 1
                     self._has_recovered_call = True
                 self._add_call(piece, piece.call, extras, has_other_fields)
                 continue
             self._tally.characters[kind] += len(text)
+            if kind == "answer":
+                self._tally.has_answer, self._promotable = True, None
             if text:
                 for block in self._destinations.get(kind, ()):
                     self._blocks.add_text(block, text, extras)
-            if self._promotable:
-                if kind == "reasoning":
-                    self._promotable.add(kind, text)
-                if kind == "answer" or self._promotable.size > self._plan.text.limit:
+            if self._promotable and kind == "reasoning":
+                self._promotable.add(kind, text)
+                if self._promotable.size > self._plan.text.limit:
                     self._promotable = None
             if self._transcripts:
                 self._transcripts.note_received(piece)

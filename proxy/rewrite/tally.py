@@ -35,7 +35,7 @@ def _call_text(piece: Piece) -> str:
 @dataclass(slots=True)
 class Tally:
     has_token: bool = False
-    has_call: bool = False
+    has_answer: bool = False  # or a call
     characters: defaultdict[Kind, int] = field(default_factory=lambda: defaultdict(int))
     recovered_calls: int = 0
     start_matched: bool | None = None  # None without start strings, or if the reply broke off first

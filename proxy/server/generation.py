@@ -103,11 +103,11 @@ class Generation:
 
     def _rewrite_and_write(self, data: bytes) -> bool:
         """One read, one write. True if the next read may follow at once."""
-        visit, reply = self._visit, self._reply
+        visit, reply, record = self._visit, self._reply, self._visit.record
         now = visit.trip.last_activity = self._now()
         reply.feed(data)
-        if visit.record.first_answer is None:
-            visit.record.note_progress()
+        if record.first_token is None or (record.first_answer is None and record.tally.has_answer):
+            record.note_progress()
         if reply.choices_ended or reply.over or reply.thought_was_cut:
             return False
         if not (self._keep_alive and reply.started):

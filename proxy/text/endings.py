@@ -17,7 +17,7 @@ class Ending:
         self._markers = markers(closing)
         self._marker = re.compile("|".join(map(re.escape, closing)))
         self._before = "\r\n" if line_breaks_before else ""
-        self._may_begin = markers((*closing, *self._before)).next_initial
+        self._is_ordinary = markers((*closing, *self._before)).none_begins_in
         self._limit = limit
         self._has_marker = False
         self._kind: Kind = "answer"
@@ -26,7 +26,7 @@ class Ending:
         self.holds = False
 
     def feed(self, piece: Piece) -> list[Piece]:
-        if not (self.holds or self._may_begin(piece.text)):
+        if not self.holds and self._is_ordinary(piece.text):
             return [piece]
         if piece.kind == "markup":  # such as an end-of-turn token after the fence
             return [*self.flush(), piece]

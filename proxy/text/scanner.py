@@ -24,7 +24,9 @@ class Markers:
         self._by_length = sorted(strings, key=len)
         self._longest = max(map(len, strings), default=0)
         initials = re.escape("".join({string[0] for string in strings}))
-        self.next_initial = re.compile(f"[{initials}]" if initials else "(?!)").search
+        # The quick test for a token. A regular expression would take longer to set up than to run.
+        self.none_begins_in = frozenset(string[0] for string in strings).isdisjoint
+        self._next_initial = re.compile(f"[{initials}]" if initials else "(?!)").search
 
     def find(self, text: str) -> tuple[str | None, int]:
         """The winning marker, and where it ends."""
@@ -48,7 +50,7 @@ class Markers:
     def tail(self, text: str) -> int:
         """Where the longest ending of `text` starts that may still grow into a marker."""
         position = max(0, len(text) - self._longest + 1)
-        while initial := self.next_initial(text, position):
+        while initial := self._next_initial(text, position):
             if self.begin_with(text[initial.start() :]):
                 return initial.start()
             position = initial.end()
@@ -73,7 +75,7 @@ class Scanner:
 
     def feed(self, text: str) -> tuple[str, str | None, str]:
         """The text known to precede any marker; the marker, if one ended; and the unscanned text after it."""
-        if not self._tail and not self._markers.next_initial(text):
+        if not self._tail and self._markers.none_begins_in(text):
             return text, None, ""
         text = self.flush() + text
         marker, end = self._markers.find(text)

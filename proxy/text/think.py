@@ -100,7 +100,7 @@ class Labeller:
         if piece.kind == "answer":
             if not self.watch.is_decided:
                 self.watch.feed(piece.text)
-            return self._content(piece.text)
+            return [piece] if self._state == "in_answer" else self._content(piece.text)
         if piece.kind == "reasoning":
             return self._split_reasoning(piece.text)
         if piece.kind == "call":
@@ -130,8 +130,6 @@ class Labeller:
 
     def _content(self, text: str) -> list[Piece]:
         """Each state's method gives up when the state changes, so that the rest of the text is read here."""
-        if self._state == "in_answer":
-            return [Piece("answer", text)]
         out: list[Piece] = []
         while text:
             match self._state:

@@ -43,7 +43,7 @@ class Reader:
                 token = line[:5] == b"data:" and len(line) <= self._limit and read_token(line[5:], self._is_chat)
                 if token and token.choice in self._choices_with_text:
                     if "timings" in token.extras.event:
-                        self._note_timings(token.extras.event, is_token=True)
+                        self._note_timings(token.extras.event, self._hide_timings)
                     yield token
                     continue
             yield from self._deltas(framer.read_line(line))
@@ -77,7 +77,7 @@ class Reader:
             self.usage = usage
             self.usage_came_alone |= not deltas
         if "timings" in event:
-            self._note_timings(event, is_token=bool(deltas) and not deltas[0].finish)
+            self._note_timings(event, self._hide_timings and bool(deltas) and not deltas[0].finish)
         if not deltas and "prompt_progress" in event:
             deltas = [Delta(0, [], Extras(event, NOTHING, NOTHING))]
         elif not deltas:
@@ -100,8 +100,8 @@ class Reader:
         is_no_reply = self._dialect.own_keys.isdisjoint(event)  # an error that does not call itself one
         return is_no_reply and bool(whole or event.get("detail") or event.get("message"))
 
-    def _note_timings(self, event: Json, *, is_token: bool) -> None:
-        self.timings = event.pop("timings") if is_token and self._hide_timings else event["timings"]
+    def _note_timings(self, event: Json, hide: bool) -> None:
+        self.timings = event.pop("timings") if hide else event["timings"]
 
     def _checked_choice(self, index: Any) -> int:
         if self._choices == 1:

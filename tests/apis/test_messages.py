@@ -133,6 +133,6 @@ async def test_counting_tokens_takes_no_slot(serve, upstream):
     client = await serve(upstreams={"u": {"url": upstream.url, "max_concurrent": 1, "max_queue": 0}})
     upstream.script = [stream()[0], 60]
     async with client.post(MESSAGES, json=HI | {"stream": True}):
-        for page, count in [({"input_tokens": 77}, 77), ({"error": "no such route"}, 11)]:
+        for page, count in [({"input_tokens": 77}, 77), ({"error": "no such route"}, 10)]:
             upstream.pages[f"{MESSAGES}/count_tokens"] = page
             assert await (await client.post(f"{MESSAGES}/count_tokens", json=HI)).json() == {"input_tokens": count}

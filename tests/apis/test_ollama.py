@@ -99,7 +99,7 @@ async def test_generate(client, upstream):
     assert (
         (whole.thinking, whole.response)
         == ("a", "b")
-        == tuple("".join(p[k] or "" for p in parts) for k in ("thinking", "response"))
+        == tuple("".join(getattr(p, k) or "" for p in parts) for k in ("thinking", "response"))
     )
     system, user = upstream.bodies[0]["messages"]
     assert (system["content"], user["content"][1]["text"], upstream.bodies[0]["think"]) == ("Be brief.", "Hi", True)

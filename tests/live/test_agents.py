@@ -46,7 +46,8 @@ def model_text(body):
     if any(message["role"] == "tool" and "FILE-TEXT" in message["content"] for message in body["messages"]):
         return "<think>\nI have it\n</think>\n\nDone."
     name = next(tool["function"]["name"] for tool in body["tools"] if tool["function"]["name"] in CALLS)
-    return f"<think>\nI must read it\n</think>\n\n<tool_call>\n{json.dumps({'name': name, 'arguments': CALLS[name]})}\n</tool_call>"
+    call = json.dumps({"name": name, "arguments": CALLS[name]})
+    return f"<think>\nI must read it\n</think>\n\n<tool_call>\n{call}\n</tool_call>"
 
 
 def assert_the_second_request_continues_the_first(upstream):

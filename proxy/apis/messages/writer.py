@@ -7,7 +7,7 @@ from proxy.apis.joined import JSON_TYPE
 from proxy.apis.messages.errors import error_body
 from proxy.apis.named_events import count_tokens, named_event
 from proxy.failure import Failure
-from proxy.jsonio import Json, dumps, json_object, new_id
+from proxy.jsonio import Json, decoded, dumps, json_object, new_id
 from proxy.wire.delta import NO_EXTRAS
 from proxy.wire.events import NO_USAGE, BlockEnd, BlockStart, Event, Finish, Start, Text, Usage, Writer, WriterOptions
 
@@ -56,8 +56,9 @@ class _MessageWriter:
 
     def _stop_fields(self) -> Json:
         choice = self._finish.extras.choice  # vLLM and SGLang say there which string they stopped at
+        asked = decoded(self._chat.get("stop")) or ()
         candidates = (self._finish.stop_string, choice.get("stop_reason"), choice.get("matched_stop"))
-        matched = next((one for one in candidates if isinstance(one, str) and one in self._chat.get("stop", ())), None)
+        matched = next((one for one in candidates if isinstance(one, str) and one in asked), None)
         reason = _STOP_REASONS.get(self._finish.reason, "stop_sequence" if matched else "end_turn")
         return {"stop_reason": reason, "stop_sequence": matched if reason == "stop_sequence" else None}
 
