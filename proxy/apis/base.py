@@ -66,6 +66,7 @@ class Endpoint:
     label: str | None = None  # for the `api` label of the metrics; without one, a generation has its dialect's name
     upstream_may_have_it: bool = False  # then the upstream's `translate` decides whether it is relayed instead
     relay_first: Callable[[Body], bool] = lambda body: False  # under `translate: auto`
+    stored_id: Callable[[Body], str | None] = lambda body: None  # of what the request expects the upstream to have kept
 
 
 @dataclass(frozen=True)

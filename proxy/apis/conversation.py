@@ -3,6 +3,7 @@
 What has been added never changes later, so a conversation's next request begins with its previous one (rule A4).
 """
 
+from proxy.failure import Failure
 from proxy.jsonio import Json, dumps
 
 Part = str | Json  # text, or an `image_url` part
@@ -47,8 +48,8 @@ class Conversation:
         if self._results:
             self._end_tool_turn()
         self._in_assistant_turn = True
-        self._reasoning += [reasoning] if reasoning else []
-        self._answer += [answer] if answer else []
+        _append_paragraph(self._reasoning, reasoning)
+        _append_paragraph(self._answer, answer)
 
     def add_call(self, call_id: str, name: str, arguments: str) -> None:
         self.add_assistant()
@@ -95,6 +96,19 @@ class Conversation:
             self._messages.append({"role": "tool", "tool_call_id": call_id, "content": "\n\n".join(texts)})
             images += [part for part in parts if not isinstance(part, str)]
         return images
+
+
+def _append_paragraph(texts: list[str], text: str) -> None:
+    """Words from two blocks must not run together."""
+    if texts and text and not (texts[-1][-1].isspace() or text[0].isspace()):
+        texts.append("\n\n")
+    texts += [text] if text else []
+
+
+def named_tool_choice(name: str | None, tools: list[Json]) -> Json:
+    if not any(tool["function"]["name"] == name for tool in tools):
+        raise Failure.bad_field("tool_choice.name", "must name one of the declared tools")
+    return {"type": "function", "function": {"name": name}}
 
 
 def function_tool(name: str, description: str | None, parameters: Json | None) -> Json:

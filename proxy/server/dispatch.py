@@ -10,6 +10,7 @@ from proxy.failure import Failure
 from proxy.observe.learning import LearningLog
 from proxy.rewrite.advice import advice_for_opened_block
 from proxy.rewrite.images import images_as_notes
+from proxy.rewrite.llama_spelling import respelled_fields
 from proxy.rewrite.plan import make_plan
 from proxy.server.bodies import json_body, json_response
 from proxy.server.generation import Generation
@@ -49,10 +50,8 @@ class Dispatcher:
         names, rules = only or names, routing.rules
         if config.inspector:
             self._inspector.watch(record)
-        if job.has_images and await visit.upstreams.catalog.lack_vision(
-            config, names, routing.model, visit.credentials
-        ):
-            job.body.replace("messages", images_as_notes(job.body.get("messages")))
+        if job.is_translated:
+            await _fit_to_upstreams(visit, job, names, routing.model)
         if job.reports_stop_string and "stop" in job.body and await visit.any_is_llama_server(names):
             rules = rules.model_copy(update={"stop_scope": "answer"})  # on chat, it does not say which one matched
         plan = make_plan(
@@ -95,6 +94,18 @@ class Dispatcher:
         if relayed:
             try:
                 return await Relay(visit, may_translate=True).run(names)
-            except NoSuchRoute:
+            except NoSuchRoute as missing:
+                stored_id = endpoint.stored_id(await json_body(visit))
+                if stored_id and stored_id in missing.refusal.message:  # it has the route, but not that response
+                    raise missing.refusal from None
                 visit.record.api = endpoint.label or visit.record.api
         return await self._by_endpoint(visit, endpoint, names)
+
+
+async def _fit_to_upstreams(visit: Visit, job: GenerationJob, names: list[str], model: str) -> None:
+    """The upstreams are asked about themselves only where the request depends on it."""
+    if job.has_images and await visit.upstreams.catalog.lack_vision(visit.config, names, model, visit.credentials):
+        job.body.replace("messages", images_as_notes(job.body.get("messages")))
+    if (fields := respelled_fields(job.body, job.dialect)) and await visit.any_is_llama_server(names):
+        for key, value in fields.items():
+            job.body.replace(key, value)

@@ -28,6 +28,9 @@ _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 class NoSuchRoute(Exception):
     """The upstream turned out not to speak the client's API, or to store nothing."""
 
+    def __init__(self, refusal: Failure) -> None:
+        self.refusal = refusal
+
 
 class Relay:
     def __init__(self, visit: Visit, *, may_translate: bool = False) -> None:
@@ -64,7 +67,7 @@ class Relay:
                 raise await refusal(answer)
             is_of_no_use = answer.status in _NO_SUCH_ROUTE or self._transport.is_llama_server[upstream.url]
             if self._may_translate and upstream.translate == "auto" and is_of_no_use:
-                raise NoSuchRoute
+                raise NoSuchRoute(await refusal(answer) if answer.status >= 400 else Failure(501, "It stores nothing"))
             response = web.StreamResponse(status=answer.status, headers=end_to_end(answer.headers))
             if is_preflight(visit):  # it came without a key, so it gets no body
                 response.content_length = 0

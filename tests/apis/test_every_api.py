@@ -129,6 +129,7 @@ async def test_usage_is_the_upstreams_or_else_estimated(serve, upstream, path):
         ("auto", {}, 200, "other", True),
         ("auto", {}, 400, "other", True),
         ("auto", {"store": False}, 200, "other", False),
+        ("auto", {"store": False, "previous_response_id": "resp_1"}, 200, "other", True),
         ("auto", {}, 200, "llama.cpp", False),
         *(("auto", {}, status, "other", False) for status in (404, 405, 501)),
         ("always", {}, 200, "other", False),
@@ -143,6 +144,28 @@ async def test_stored_responses_keep_working(serve, upstream, translate, store, 
     client = await serve(upstreams={"u": {"url": upstream.url, "translate": translate, "max_concurrent": 1}})
     response = await client.post(RESPONSES, json=QUESTIONS[RESPONSES] | store)
     assert ("native" in await response.json(), response.status) == (is_relayed, status if is_relayed else 200)
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "shown"), [("Not Found", 400, "needs stored responses"), ("No resp_1", 404, "No resp_1")]
+)
+async def test_a_missing_route_is_told_from_a_missing_response(serve, upstream, words, status, shown):
+    upstream.script = web.json_response({"error": {"message": words}}, status=404)
+    response = await (await serve()).post(RESPONSES, json=QUESTIONS[RESPONSES] | {"previous_response_id": "resp_1"})
+    assert response.status == status and shown in (await response.json())["error"]["message"]
+
+
+async def test_ollamas_image_becomes_a_note_for_a_model_that_cannot_see(serve, upstream):
+    upstream.pages["/props"] = {"modalities": {"vision": False}}
+    await (await serve()).post("/api/generate", json={"model": "m", "prompt": "Hi", "images": ["iVBO"]})
+    assert "An image was left out" in upstream.bodies[0]["messages"][0]["content"]
+
+
+async def test_the_assistants_texts_stay_apart_and_none_vanishes(serve, upstream):
+    items = [{"type": "reasoning", "encrypted_content": "x"}, *({"role": "assistant", "content": c} for c in "ab")]
+    await (await serve()).post(RESPONSES, json=UNSTORED[RESPONSES] | {"input": items})
+    (message,) = upstream.bodies[0]["messages"]
+    assert message["content"] == "a\n\nb" and "was left out" in message["reasoning_content"]
 
 
 async def test_failover_from_an_upstream_that_is_relayed_to_one_that_is_translated(serve, upstream):
@@ -161,9 +184,13 @@ async def test_failover_from_an_upstream_that_is_relayed_to_one_that_is_translat
         (MESSAGES, {"messages": [{"role": "user", "content": [{"type": "tool_result"}]}]}, "tool_use_id"),
         (MESSAGES, {"max_tokens": "many"}, "`max_tokens`"),
         (MESSAGES, {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "`tools[0].type`"),
+        (MESSAGES, {"max_tokens": -1}, "`max_tokens`"),
+        (MESSAGES, {"stop_sequences": ["a"] * 200}, "`stop_sequences`"),
+        (MESSAGES, {"tool_choice": {"type": "tool", "name": "f"}}, "`tool_choice.name`"),
+        (RESPONSES, {"tool_choice": {"type": "function", "name": "f"}}, "`tool_choice.name`"),
+        (RESPONSES, {"input": []}, "`input`"),
         (RESPONSES, {"input": 5}, "`input`"),
         (RESPONSES, {"input": [{"type": "function_call", "name": "f"}]}, "call_id"),
-        (RESPONSES, {"previous_response_id": "r"}, "`previous_response_id` needs stored responses"),
         (RESPONSES, {"tools": [{"type": "file_search"}]}, "`tools[0].type`"),
         ("/api/generate", {"prompt": 5}, "`prompt`"),
         ("/api/embed", {"input": [5]}, "`input[0]`"),

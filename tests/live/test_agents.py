@@ -111,3 +111,22 @@ async def test_ollamas_generate_and_embed(command, models, inline):
     with Llama(models, "--embeddings", "--pooling", "mean") as server:
         vectors = (await ollama.AsyncClient(command("--upstream", server.url).url).embed("tiny", ["a", "b"])).embeddings
     assert [len(vector) for vector in vectors] == [64, 64]
+
+
+@pytest.mark.parametrize("raw", [False, True])
+async def test_ollamas_format_is_enforced(command, splitting, raw):
+    client = ollama.AsyncClient(command("--upstream", splitting.url).url)
+    reply = await client.generate("tiny", "Hi", raw=raw, format="json", options={"num_predict": 40, "seed": 1})
+    assert reply.response.lstrip().removeprefix("```json").lstrip().startswith("{")
+
+
+async def test_a_named_tool_choice_is_enforced(command, splitting):
+    client = anthropic.AsyncAnthropic(base_url=command("--upstream", splitting.url).url, api_key="none")
+    message = await client.messages.create(
+        **HI,
+        max_tokens=5,
+        tools=[{"name": "read", "input_schema": {"type": "object"}}],
+        tool_choice={"type": "tool", "name": "read"},
+        extra_body={"logit_bias": [[2, 50]]},  # for the end of text, which only a forced call forbids
+    )
+    assert message.stop_reason == "max_tokens"

@@ -1,9 +1,9 @@
 """A Messages request, as a chat completion request."""
 
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from proxy.apis.conversation import (
     Conversation,
@@ -11,6 +11,7 @@ from proxy.apis.conversation import (
     function_tool,
     image_part,
     left_out,
+    named_tool_choice,
     schema_format,
     stream_fields,
 )
@@ -24,6 +25,7 @@ _DROPPED = (
     *("safeguards", "betas", "anthropic_beta", "anthropic_version", "diagnostics"),
 )
 _BILLING_LINE = "x-anthropic-billing-header:"  # it differs between prompts, which would spoil the server's prompt cache
+_MOST_STOP_SEQUENCES = 128  # the limit on `stop`, checked here so that the error names this API's field
 _REQUIRED = {
     "text": ("text",),
     "thinking": ("thinking",),
@@ -100,9 +102,9 @@ class _OutputConfig(Struct):
 class _Request(Struct):
     messages: list[_Message]
     system: str | list[_Block] | None = None
-    max_tokens: int | None = None
+    max_tokens: Annotated[int, Meta(ge=0)] | None = None
     stream: bool | None = None
-    stop_sequences: list[str] | None = None
+    stop_sequences: Annotated[list[str], Meta(max_length=_MOST_STOP_SEQUENCES)] | None = None
     tools: list[_Tool] | None = None
     tool_choice: _ToolChoice | None = None
     thinking: _Thinking | None = None
@@ -205,8 +207,6 @@ def _block_parts(block: _Block) -> list[Part]:
 
 def _tool_fields(request: _Request) -> Json:
     choice = request.tool_choice
-    if choice and choice.type == "tool" and not choice.name:
-        raise Failure.bad_field("tool_choice.name", "is required where the type is `tool`")
     named = {*_named_tools(request.messages), choice and choice.name}
     tools = []
     for position, tool in enumerate(request.tools or []):
@@ -218,11 +218,12 @@ def _tool_fields(request: _Request) -> Json:
         if not tool.defer_loading or tool.name in named:
             tools.append(function_tool(tool.name, tool.description, tool.input_schema))
     fields: Json = {"tools": tools} if tools else {}
-    if tools and choice:
-        one_tool = {"type": "function", "function": {"name": choice.name}}
-        fields["tool_choice"] = {"any": "required", "tool": one_tool}.get(choice.type, choice.type)
-        if choice.disable_parallel_tool_use is not None:
-            fields["parallel_tool_calls"] = not choice.disable_parallel_tool_use
+    if choice and choice.type == "tool":
+        fields["tool_choice"] = named_tool_choice(choice.name, tools)
+    elif choice and tools:
+        fields["tool_choice"] = "required" if choice.type == "any" else choice.type
+    if choice and tools and choice.disable_parallel_tool_use is not None:
+        fields["parallel_tool_calls"] = not choice.disable_parallel_tool_use
     return fields
 
 

@@ -27,7 +27,8 @@ async def chat(services: Services) -> Answer:
     model = fields["model"] = await known_name(services, name, CHAT_PATH)
     if not request.messages:
         return chat_line(model, {}) | _LOADED
-    return GenerationJob(CHAT, CHAT_PATH, Body(fields), partial(LineWriter, partial(chat_line, model)), request.switch)
+    writer, has_images = partial(LineWriter, partial(chat_line, model)), any(one.images for one in request.messages)
+    return GenerationJob(CHAT, CHAT_PATH, Body(fields), writer, request.switch, has_images)
 
 
 async def generate(services: Services) -> Answer:
@@ -41,9 +42,8 @@ async def generate(services: Services) -> Answer:
     if not (request.prompt or request.suffix or request.images):
         return generate_line(model, {}) | _LOADED
     if not (request.raw or request.suffix):
-        return GenerationJob(
-            CHAT, CHAT_PATH, Body(fields | {"messages": prompt_messages(request)}), writer, request.switch
-        )
+        fields["messages"] = prompt_messages(request)
+        return GenerationJob(CHAT, CHAT_PATH, Body(fields), writer, request.switch, bool(request.images))
     if request.images:
         raise Failure.bad_field("images", "cannot be sent with `raw` or `suffix`")
     if request.suffix and await services.is_llama_server(model):  # its /v1/completions ignores a suffix

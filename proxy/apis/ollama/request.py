@@ -1,5 +1,6 @@
 """Ollama's chat and generate requests, as the fields of OpenAI's."""
 
+from collections import defaultdict, deque
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -108,30 +109,39 @@ def _format(format_: str | Json | None) -> Json:
 
 def _messages(messages: list[_Message]) -> list[Json]:
     translated = []
-    unanswered: list[Json] = []
+    unanswered = _UnansweredCalls([])
     for position, message in enumerate(messages):
         out: Json = {"role": message.role, "content": _content(message.content or "", message.images or [])}
         if message.thinking:
             out["reasoning_content"] = message.thinking
         if message.tool_calls:
             out["tool_calls"] = [_call(call, f"call_{position}_{n}") for n, call in enumerate(message.tool_calls)]
-            unanswered = list(out["tool_calls"])
+            unanswered = _UnansweredCalls(out["tool_calls"])
         if message.role == "tool":
-            out["tool_call_id"] = _take_answered_id(unanswered, message) or f"call_{position}"
+            out["tool_call_id"] = unanswered.take_id(message) or f"call_{position}"
         translated.append(out)
     return translated
 
 
-def _take_answered_id(unanswered: list[Json], result: _Message) -> str | None:
+class _UnansweredCalls:
     """Ollama's tool results need not name their call: then it is the first of that tool, else the first of all."""
-    if result.tool_call_id:
-        call = next((one for one in unanswered if one["id"] == result.tool_call_id), None)
-    else:
-        of_that_tool = (one for one in unanswered if one["function"]["name"] == result.tool_name)
-        call = next(of_that_tool, unanswered[0] if unanswered else None)
-    if call:
-        unanswered.remove(call)
-    return call["id"] if call else result.tool_call_id
+
+    def __init__(self, calls: list[Json]) -> None:
+        self._ids = deque(call["id"] for call in calls)
+        self._ids_by_tool: defaultdict[str | None, deque[str]] = defaultdict(deque)
+        for call in calls:
+            self._ids_by_tool[call["function"]["name"]].append(call["id"])
+        self._answered: set[str | None] = set()
+
+    def take_id(self, result: _Message) -> str | None:
+        call_id = result.tool_call_id or self._first(self._ids_by_tool[result.tool_name]) or self._first(self._ids)
+        self._answered.add(call_id)
+        return call_id
+
+    def _first(self, ids: deque[str]) -> str | None:
+        while ids and ids[0] in self._answered:
+            ids.popleft()
+        return ids.popleft() if ids else None
 
 
 def _content(text: str, images: list[str]) -> str | list[Json]:

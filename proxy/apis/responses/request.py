@@ -1,10 +1,18 @@
 """A Responses request, as a chat completion request."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from proxy.apis.conversation import Conversation, Part, image_part, left_out, schema_format, stream_fields
+from proxy.apis.conversation import (
+    Conversation,
+    Part,
+    image_part,
+    left_out,
+    named_tool_choice,
+    schema_format,
+    stream_fields,
+)
 from proxy.apis.responses.tools import CUSTOM_ARGUMENT, SEARCH_NAME, Tool, Toolbox
 from proxy.failure import Failure
 from proxy.jsonio import Json, dumps, json_object
@@ -16,7 +24,7 @@ _DROPPED = (
     *("truncation", "user", "safety_identifier", "max_tool_calls", "top_logprobs", "stream_options"),
     *("context_management", "prompt_cache_options"),
 )
-_NEED_STORAGE = ("previous_response_id", "conversation", "prompt", "background")
+NEED_STORAGE = ("previous_response_id", "conversation", "prompt", "background")
 _NO_STORAGE = "needs stored responses, which this upstream does not have. Send the whole conversation in `input`"
 _REPEATED_IN_THE_RESPONSE: Json = {
     "instructions": None,
@@ -56,6 +64,7 @@ class _Item(Struct):
     role: Literal["user", "assistant", "system", "developer"] | None = None
     content: str | list[_Part] | None = None
     summary: list[_Part] | None = None
+    encrypted_content: str | None = None
     call_id: str | None = None
     name: str | None = None
     namespace: str | None = None
@@ -96,7 +105,7 @@ class _Text(Struct):
 class _Request(Struct):
     input: str | list[_Item]
     instructions: str | None = None
-    max_output_tokens: int | None = None
+    max_output_tokens: Annotated[int, Meta(ge=0)] | None = None
     stream: bool | None = None
     tools: list[Tool] | None = None
     tool_choice: Literal["auto", "none", "required"] | _ToolChoice | None = None
@@ -113,7 +122,7 @@ class Translation(NamedTuple):
 
 
 def translate(body: Body) -> Translation:
-    for field in _NEED_STORAGE:
+    for field in NEED_STORAGE:
         if body.get(field):
             raise Failure.bad_field(field, _NO_STORAGE)
     request, conversation = body.read_as(_Request), Conversation()
@@ -128,7 +137,9 @@ def translate(body: Body) -> Translation:
         "reasoning_effort": request.reasoning and request.reasoning.effort,
         "response_format": _response_format(request.text.format if request.text else None),
     }
-    chat = body.without(*_Request.__struct_fields__, *_DROPPED, *_NEED_STORAGE) | {"model": body.model}
+    if not fields["messages"]:
+        raise Failure.bad_field("input", "must hold at least one message")
+    chat = body.without(*_Request.__struct_fields__, *_DROPPED, *NEED_STORAGE) | {"model": body.model}
     chat |= {key: value for key, value in fields.items() if value is not None}
     chat |= stream_fields(bool(request.stream)) | _tool_fields(request, toolbox)
     settings = {key: body.get(key) if key in body else default for key, default in _REPEATED_IN_THE_RESPONSE.items()}
@@ -143,7 +154,8 @@ def _add_item(conversation: Conversation, toolbox: Toolbox, item: _Item, place: 
         case "message":
             (conversation.add_user if item.role == "user" else conversation.add_system)(_parts(item.content))
         case "reasoning":
-            conversation.add_assistant(reasoning=_text(item.content) or _text(item.summary, "\n\n"))
+            note = left_out("Encrypted reasoning") if item.encrypted_content else ""
+            conversation.add_assistant(reasoning=_text(item.content) or _text(item.summary, "\n\n") or note)
         case "function_call" | "custom_tool_call":
             arguments = item.arguments if item.type == "function_call" else {CUSTOM_ARGUMENT: item.input or ""}
             conversation.add_call(call_id, toolbox.flat_name(item.name or "", item.namespace), _arguments(arguments))
@@ -222,8 +234,6 @@ def _tool_fields(request: _Request, toolbox: Toolbox) -> Json:
         allowed = set(_flat_names(toolbox, choice.tools, None))
         functions, chat_choice = [one for one in functions if one["function"]["name"] in allowed], choice.mode
     elif isinstance(choice, _ToolChoice):
-        if not choice.name:
-            raise Failure.bad_field("tool_choice.name", "is required")
-        chat_choice = {"type": "function", "function": {"name": toolbox.flat_name(choice.name, choice.namespace)}}
+        chat_choice = named_tool_choice(toolbox.flat_name(choice.name, choice.namespace), functions)
     fields = {"tools": functions, "tool_choice": chat_choice, "parallel_tool_calls": request.parallel_tool_calls}
     return {key: value for key, value in fields.items() if value is not None} if functions else {}
