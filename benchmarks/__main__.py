@@ -27,6 +27,7 @@ CPU = {
     "Paced text": PACED,
     "Paced tool arguments": replace(PACED, kind="arguments", fields={"tools": tools(1)}),
     "Paced, with timings": replace(PACED, fields={"timings_per_token": True}),
+    "Paced, 60 tools declared": replace(PACED, fields={"tools": tools(60)}),
     "Paced, Messages": replace(PACED, path=MESSAGES),
     "Paced, Responses": replace(PACED, path=RESPONSES),
     "50 events a read": BURSTS,
@@ -65,8 +66,13 @@ async def compare(servers: dict[str, Server], options: argparse.Namespace) -> No
     for title, load in CPU.items():
         if not re.search(options.rows, title):
             continue
-        # LiteLLM gets fewer requests and shorter bursts, or a round would take minutes.
-        less = replace(load, requests=max(1, load.requests // 10), tokens=min(load.tokens, 1000))
+        # LiteLLM gets a tenth of the load and shorter bursts, or a round would take minutes.
+        less = replace(
+            load,
+            requests=max(1, load.requests // 10),
+            tokens=min(load.tokens, 1000),
+            clients=max(1, load.clients // 10),
+        )
         runs = {name: partial(cpu, server, less if name == "litellm" else load) for name, server in servers.items()}
         results = await alternate(options.rounds, runs)
         ratios[title] = report(title, results, "nginx")

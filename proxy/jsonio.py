@@ -37,6 +37,14 @@ def json_object(text: str) -> Json | None:
     return value if isinstance(value, dict) else None
 
 
+def is_strict_json(text: str) -> bool:
+    try:
+        _decode(text)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return False
+    return True
+
+
 def dumps(value: Any) -> bytes:
     try:
         return _encode(value)

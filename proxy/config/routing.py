@@ -14,7 +14,7 @@ from proxy.config.schema import ClientRules, Config, Route, Rules
 from proxy.failure import Failure
 from proxy.jsonio import merged
 
-_MODEL_FACTS = ("think", "recover_tool_calls")
+_MODEL_FACTS = ("think", "recover_tool_calls", "mend_requests")
 
 
 class Routing(NamedTuple):

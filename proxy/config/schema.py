@@ -179,6 +179,7 @@ class Rules(ClientRules):
 
     think: Think | None = Think()  # None is `think: false`
     recover_tool_calls: bool = True
+    mend_requests: bool = True
 
     @field_validator("think", mode="before")
     @classmethod

@@ -57,6 +57,7 @@ class Record:
             "duration_ms": milliseconds(self.duration),
             "start_matched": self.tally.start_matched,
             "belief": self.tally.belief,
+            "mends": self.tally.mends or None,
             "thought_cut": self.tally.thought_cut,
             "finish": self.tally.finish,
             "error": self.error,

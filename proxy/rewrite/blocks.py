@@ -2,10 +2,11 @@
 
 Text is sent at once, and ends a block of another kind. A call's block starts once its name is whole. If something
 else arrives before the call's arguments are whole JSON, the upstream is interleaving: the call keeps streaming, and
-all else waits, in order, for the reply's end.
+all else waits, in order, for the reply's end. Arguments that may need repair wait for their block's end.
 """
 
 from collections import deque
+from collections.abc import Callable, Container
 from io import StringIO
 
 from msgspec.structs import replace
@@ -13,16 +14,18 @@ from msgspec.structs import replace
 from proxy.failure import Failure
 from proxy.jsonio import json_object
 from proxy.rewrite.call_numbering import GrowingCall
+from proxy.rewrite.call_repairs import repaired_arguments, repaired_name
 from proxy.text.pieces import Call
 from proxy.wire.delta import Extras
 from proxy.wire.events import BlockEnd, BlockKind, BlockStart, Event, Text
 
 
 class Blocks:
-    def __init__(self, choice: int, events: list[Event], limit: int) -> None:
+    def __init__(self, choice: int, events: list[Event], limit: int, tools: Callable[[], Container[str]]) -> None:
         self._events = events  # where they are put
         self._choice = choice
         self._limit = limit
+        self._tools = tools
         self._held_characters = 0
         self._open_kind: BlockKind | None = None
         self._open_call: GrowingCall | None = None
@@ -31,6 +34,7 @@ class Blocks:
         self._waiting: deque[GrowingCall | tuple[BlockKind, StringIO]] = deque()
         self._is_interleaved = False
         self._is_complete = True
+        self._was_cut_short = False
 
     def add_text(self, kind: BlockKind, text: str, extras: Extras) -> None:
         if self._open_call and not self._open_block_may_end():
@@ -40,14 +44,16 @@ class Blocks:
             self._hold(last[1], text)
             return
         if self._open_kind != kind:
-            self._start_block(kind)
+            self._start_block(kind, extras)
         elif self._events and type(last_event := self._events[-1]) is Text and last_event.extras is extras:
             last_event.text += text  # one upstream event gives one Text
             return
         self._events.append(Text(self._choice, kind, text, extras))
 
     def add_fragment(self, call: GrowingCall, fragment: Call, extras: Extras) -> None:
-        if call is self._open_call:
+        if call is self._open_call and call.needs_repair:
+            self._hold(call.arguments, fragment.arguments)
+        elif call is self._open_call:
             if call.arguments.tell() < self._limit:  # past that, the call is never found to be whole
                 call.arguments.write(fragment.arguments)
             if fragment.arguments:
@@ -62,11 +68,11 @@ class Blocks:
         elif fragment.arguments.strip():
             raise Failure.unreadable("a tool call goes on after its arguments were complete")
 
-    def end(self, extras: Extras, *, complete: bool = True) -> None:
-        self._is_complete = complete
+    def end(self, extras: Extras, *, complete: bool = True, cut_short: bool = False) -> None:
+        self._is_complete, self._was_cut_short = complete, cut_short or not complete
         while self._waiting:
             self._start_next_waiting(extras)
-        self._end_block()
+        self._end_block(extras)
 
     def _open_block_may_end(self) -> bool:
         """After one "no" it does not parse again, which keeps the work linear."""
@@ -79,24 +85,30 @@ class Blocks:
         kind: BlockKind
         if isinstance(block, tuple):
             kind, held = block
-            self._start_block(kind)
+            self._start_block(kind, extras)
         else:
-            kind, held = "call", block.arguments
-            self._start_block(kind, block)
+            kind, held = "call", StringIO() if block.needs_repair else block.arguments
+            self._start_block(kind, extras, block)
         text = held.getvalue()
         self._held_characters -= len(text)
         self._events.append(Text(self._choice, kind, text, extras))
 
-    def _start_block(self, kind: BlockKind, call: GrowingCall | None = None) -> None:
-        self._end_block()
+    def _start_block(self, kind: BlockKind, extras: Extras, call: GrowingCall | None = None) -> None:
+        self._end_block(extras)
         self._open_kind, self._open_call = kind, call
         header = None
         if call:
             self._started_calls += 1
-            header = replace(call.first_fragment, name=call.name, arguments="", index=call.index, id=call.id)
+            name = repaired_name(call.name, self._tools)
+            header = replace(call.first_fragment, name=name, arguments="", index=call.index, id=call.id)
         self._events.append(BlockStart(self._choice, kind, header))
 
-    def _end_block(self) -> None:
+    def _end_block(self, extras: Extras) -> None:
+        if self._open_call and self._open_call.needs_repair:
+            held = self._open_call.arguments.getvalue()
+            self._held_characters -= len(held)
+            if arguments := repaired_arguments(held, was_cut_short=self._was_cut_short):
+                self._events.append(Text(self._choice, "call", arguments, extras))
         if self._open_kind:
             self._events.append(BlockEnd(self._choice, self._open_kind, self._is_complete))
         if self._open_call:

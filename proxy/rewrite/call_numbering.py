@@ -20,6 +20,7 @@ class GrowingCall:
     arguments: StringIO = field(default_factory=StringIO)  # until its block ends
     argument_fragments: int = 0  # those that are not blank
     ends_in_brace: bool = False
+    needs_repair: bool = True  # its arguments are blank so far, or begin as a JSON string
 
     def is_continued_by(self, fragment: Call) -> bool:
         """For a fragment that has a name. Some servers repeat the name on each, and some send it in parts."""
@@ -56,6 +57,8 @@ class CallNumbering:
         if fragment.name and fragment.name != call.name:
             call.name += fragment.name
         if arguments := fragment.arguments.rstrip():
+            if not call.argument_fragments:
+                call.needs_repair = arguments.lstrip()[0] == '"'
             call.argument_fragments += 1
             call.ends_in_brace = arguments[-1] == "}"
         if not call.name_is_whole and call.name and (call.argument_fragments or is_urgent):

@@ -45,7 +45,7 @@ class Choice:
         if not plan.rules.reasoning_fields:  # then reasoning has nowhere of its own to go
             self._destinations = _DESTINATIONS["none" if "markup" in self._destinations else "drop"]
         self._numbering = CallNumbering()
-        self._blocks = Blocks(index, events, plan.limits.reply_bytes)
+        self._blocks = Blocks(index, events, plan.limits.reply_bytes, plan.declared_tools)
         self._needs_role = plan.dialect is CHAT
         self._has_recovered_call = False
         self._latest_extras = NO_EXTRAS
@@ -129,7 +129,7 @@ class Choice:
                 self._blocks.add_text("answer", piece.text, extras)
                 if self._transcripts:
                     self._transcripts.note_sent(piece)
-        self._blocks.end(extras, complete=complete)
+        self._blocks.end(extras, complete=complete, cut_short=self.finish in _CUT_SHORT)
         tally.finish = reason if complete else "error"
         self._learn(ended_normally=tally.finish == "stop")
         if self.chain.gate and tally.start_matched is not False:
@@ -154,7 +154,7 @@ class Choice:
             self.finish = reason
         if is_whole_reply and reason not in FAILED_FINISHES:  # now, so that its logprobs stay with its text
             self._put_in_blocks(self.chain.flush(cut_short=reason in _CUT_SHORT), self._latest_extras)
-            self._blocks.end(self._latest_extras)
+            self._blocks.end(self._latest_extras, cut_short=reason in _CUT_SHORT)
 
     def _put_in_blocks(self, pieces: list[Piece], extras: Extras, has_other_fields: bool = False) -> None:
         """It also takes account of all that came out of the filters."""

@@ -3,7 +3,7 @@
 Where a request may set a rule itself, it beats the config.
 """
 
-from functools import partial
+from collections.abc import Callable
 from typing import Any, get_args
 
 import msgspec
@@ -21,7 +21,7 @@ from proxy.failure import Failure
 from proxy.jsonio import dig, merged
 from proxy.rewrite.history import edit_history
 from proxy.rewrite.switch import budget_fields, read_budget, read_switch
-from proxy.text.call_forms import Schemas
+from proxy.text.calls.cursor import Schemas
 from proxy.text.chain import TextRules
 from proxy.text.endings import END_TOKENS
 from proxy.text.think import Tags
@@ -41,6 +41,7 @@ class Plan(msgspec.Struct, frozen=True):
     rules: Rules
     limits: Limits
     text: TextRules
+    declared_tools: Callable[[], Schemas]
     writing: WriterOptions
     reasoning_format: ReasoningFormat
     asked_model: str  # the client's name for it, which the reply carries
@@ -108,6 +109,7 @@ def make_plan(
     if hangs_up_at_stop and needs_usage and not body.get(_TIMINGS[0]):
         optional_fields[_TIMINGS] = True
 
+    declared_tools = _DeclaredTools(body)
     may_call = is_chat and rules.recover_tool_calls and body.has_items("tools") and body.get("tool_choice") != "none"
     return Plan(
         dialect=dialect,
@@ -119,10 +121,11 @@ def make_plan(
             limit=limits.held_bytes,
             starts=tuple(rules.start_strings if starts is None else starts),
             stops=tuple(stops),
-            tools=partial(_schemas, body) if may_call else None,
+            tools=declared_tools if may_call else None,
             json_answer=is_chat and dig(body.get("response_format"), "type") not in (None, "text"),
             end_tokens=tuple([token for token in END_TOKENS if token not in stops]) if is_chat and tags else (),
         ),
+        declared_tools=declared_tools,
         writing=WriterOptions(stream, include_usage, rules.reasoning_fields, rules.reasoning_id, limits.reply_bytes),
         reasoning_format=reasoning_format if is_chat or reasoning_format == "drop" else "none",
         asked_model=asked_model,
@@ -198,6 +201,16 @@ def _prompts_opened(prompt: Any, tags: Tags) -> tuple[bool, ...]:
     return tuple(map(opened, prompt if several else [prompt]))
 
 
-def _schemas(body: Body) -> Schemas:
-    functions = [dig(tool, "function") for tool in body.get("tools")]
-    return {one["name"]: one.get("parameters") for one in functions if isinstance(dig(one, "name"), str)}
+class _DeclaredTools:
+    """Decodes them when they are first asked for. Most replies never need them."""
+
+    def __init__(self, body: Body) -> None:
+        self._body = body
+        self._schemas: Schemas | None = None
+
+    def __call__(self) -> Schemas:
+        if self._schemas is None:
+            tools = self._body.get("tools") if self._body.has_items("tools") else []
+            functions = [dig(tool, "function") for tool in tools]
+            self._schemas = {f["name"]: f.get("parameters") for f in functions if isinstance(dig(f, "name"), str)}
+        return self._schemas

@@ -43,6 +43,7 @@ class Tally:
     belief: Belief | None = None  # under which the reply was read
     belief_is_fixed: bool = False  # by the config
     belief_changes: list[Change] = field(default_factory=list)
+    mends: list[str] = field(default_factory=list)  # in the latest request to an upstream
     thought_cut: Runaway | None = None
     finish: str | None = None
     transcripts: Transcripts | None = None

@@ -9,8 +9,8 @@ from proxy.config.schema import Upstream
 from proxy.failure import Failure
 from proxy.observe.learning import LearningLog
 from proxy.rewrite.advice import advice_for_opened_block
-from proxy.rewrite.images import images_as_notes
 from proxy.rewrite.llama_spelling import respelled_fields
+from proxy.rewrite.mends.images import images_as_notes
 from proxy.rewrite.plan import make_plan
 from proxy.server.bodies import json_body, json_response
 from proxy.server.generation import Generation

@@ -71,10 +71,10 @@ class Generation:
 
     async def _ask(self, upstream: Upstream, asking: Asking) -> None:
         self._reply.read_from(asking)
-        job = self._job
-        async with await self._visit.post_json(
-            upstream, job.target, asking.body(), is_translated=job.is_translated
-        ) as response:
+        visit, job = self._visit, self._job
+        sending = visit.post_json(upstream, job.target, asking.body(), is_translated=job.is_translated)
+        visit.record.tally.mends = asking.mends_made
+        async with await sending as response:
             if not 200 <= response.status < 300:
                 raise await refusal(response)
             self._upstream_headers = end_to_end(response.headers, _NOT_RETURNED)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import msgspec
 
-from proxy.text.call_forms import Schemas
-from proxy.text.calls import CallRecovery
+from proxy.text.calls.cursor import Schemas
+from proxy.text.calls.recovery import CallRecovery
 from proxy.text.channels import ANALYSIS_HEADER, ChannelReader
 from proxy.text.endings import Ending, JsonFence
 from proxy.text.pieces import Filter, Piece, piece_if_nonempty
@@ -32,7 +32,11 @@ class Chain:
         self.gate = StartGate(self.labeller, rules.starts, rules.limit) if rules.starts else None
         ending = Ending(rules.end_tokens, rules.limit) if rules.end_tokens else None
         fence = JsonFence(rules.limit) if rules.json_answer else None
-        self._recovery = CallRecovery(rules.tools, rules.limit) if rules.tools else None
+        self._recovery = (
+            CallRecovery(rules.tools, rules.limit, has_stops=bool(rules.stops), json_answer=rules.json_answer)
+            if rules.tools
+            else None
+        )
         self.cutter = StopCutter(rules.stops) if rules.stops else None
         self._first: Filter = self.gate or self.labeller
         self._others: list[Filter] = [stage for stage in (ending, fence, self._recovery, self.cutter) if stage]
@@ -52,6 +56,8 @@ class Chain:
         half, self._half_character = self._half_character, None
         unread = self._read_channels([half] if half else []) + (self._channels.flush() if self._channels else [])
         self.labeller.was_cut_short = cut_short or not complete
+        if self._recovery:
+            self._recovery.was_cut_short = cut_short
         pieces = _through(self._first, unread) + self._first.flush(complete)
         for stage in self._others:
             pieces = _through(stage, pieces) + stage.flush(complete)

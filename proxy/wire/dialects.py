@@ -13,6 +13,7 @@ from proxy.wire.delta import NOTHING, Delta, Extras
 CHAT_PATH = "/v1/chat/completions"
 HEAD_FIELDS = ("id", "created", "model", "object")  # a writer gives these itself
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")  # the first with text counts
+_FINISH_MEANINGS = {"": None, "null": None, "none": None, "repetition": "length"}  # vLLM ends a loop with the last
 
 
 class Dialect:
@@ -34,7 +35,7 @@ class Dialect:
             index, finish = choice.pop("index", position), str(choice.pop("finish_reason", None) or "").lower()
             per_token = _take_filled(choice, "logprobs", "token_ids")
             token_data = Extras(raw_copy, per_token, NOTHING) if raw_copy or per_token else None
-            reason = None if finish in ("", "null", "none") else finish
+            reason = _FINISH_MEANINGS.get(finish, finish)
             deltas.append(Delta(index or 0, [], Extras(event, choice, {}), reason, token_data, whole))
             self._take_text(choice, deltas[-1])
         return deltas

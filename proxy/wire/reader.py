@@ -10,7 +10,7 @@ from proxy.wire.dialects import CHAT, HEAD_FIELDS, NATIVE, Dialect
 from proxy.wire.sse import Frame, Framer
 from proxy.wire.tokens import read_token
 
-FAILED_FINISHES = ("cancel", "error")
+FAILED_FINISHES = ("abort", "cancel", "error")
 
 
 class Reader:

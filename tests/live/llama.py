@@ -67,13 +67,13 @@ def write_model(path):
 
 
 class Llama:
-    def __init__(self, folder, *flags, opened=False, router=False):
+    def __init__(self, folder, *flags, opened=False, router=False, checks="", context=CONTEXT):
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         template = folder / f"{port}.jinja"
-        template.write_text(TEMPLATE.replace("OPENING", r"<think>\n" if opened else ""))
+        template.write_text(checks + TEMPLATE.replace("OPENING", r"<think>\n" if opened else ""))
         model = ["--models-dir", folder] if router else ["--model", folder / "tiny.gguf", "--alias", "tiny"]
-        common = ["--port", port, "--ctx-size", CONTEXT, "--parallel", 1, "--chat-template-file", template]
+        common = ["--port", port, "--ctx-size", context, "--parallel", 1, "--chat-template-file", template]
         with (folder / f"{port}.log").open("wb") as log:
             arguments = map(str, [program("llama-server"), *model, *common, *flags])
             self.process = subprocess.Popen(list(arguments), stdout=log, stderr=log)

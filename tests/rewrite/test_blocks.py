@@ -73,7 +73,7 @@ def test_what_waits_behind_a_call_is_limited():
 
 def test_text_does_not_wait_behind_a_call_without_arguments():
     rewrite(stream(fragment(0, "", "f"), "a", "b"), writer=(seen := Recorder()))
-    assert [event.text for event in seen if isinstance(event, Text)] == ["a", "b", ""]
+    assert [event.text for event in seen if isinstance(event, Text)] == ["a", "b", "", "{}"]
 
 
 def test_a_streamed_call_may_be_larger_than_what_is_kept_of_it():

@@ -45,7 +45,7 @@ def test_tool_calls_are_numbered_from_zero(fragments, streamed):
 @pytest.mark.parametrize(
     ("fragments", "calls"),
     [
-        ([(None, "f", ""), (None, "g", "{}")], [["f", ""], ["g", "{}"]]),
+        ([(None, "f", ""), (None, "g", "{}")], [["f", "{}"], ["g", "{}"]]),
         ([("x", "f", "{}"), ("x", "f", "{}")], [["f", "{}"], ["f", "{}"]]),
         ([("x", "re", ""), (None, "ad", "{}")], [["read", "{}"]]),
     ],

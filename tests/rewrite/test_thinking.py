@@ -72,7 +72,7 @@ async def test_only_added_fields_are_taken_back(serve, upstream, refused, status
         return web.Response(status=400, text=f"Unknown field: '{unknown[0]}'") if unknown else stream("Hi")
 
     upstream.script = strict
-    got = await chat(await serve(), STREAM | {"reasoning_effort": "none", "mine": 1})
+    got = await chat(await serve(defaults={"mend_requests": False}), STREAM | {"reasoning_effort": "none", "mine": 1})
     assert (got.status, len(upstream.bodies)) == (status, requests) and upstream.bodies[-1]["enable_thinking"] is False
     assert status == 200 or refused[-1] in got.error
 

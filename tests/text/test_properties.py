@@ -83,7 +83,7 @@ def test_recovery_is_the_same_for_any_cutting_and_loses_nothing(text, limit, dat
         pieces == labelled(text, tools=True, limit=limit) == labelled([text] if text else [], tools=True, limit=limit)
     )
     assert "".join(part for *_, part in pieces) == text
-    assert all(part.startswith("<tool_call>") for _, call, part in pieces if call)
+    assert all(call.name == "read" and "read" in part for _, call, part in pieces if call)
 
 
 def steps(work):

@@ -3,6 +3,7 @@
 from typing import Any
 
 from proxy.jsonio import Json, dig
+from proxy.rewrite.mends.content import as_content
 
 _NOTE = "[An image was left out here, because this model cannot see images.]"
 
@@ -22,7 +23,4 @@ def _has_image(message: Json) -> bool:
 
 
 def _noted(parts: list[Any]) -> str | list[Any]:
-    """A plain string where only text is left, since some servers take nothing else."""
-    parts = [{"type": "text", "text": _NOTE} if _is_image(part) else part for part in parts]
-    texts = [dig(part, "text") for part in parts]
-    return "\n\n".join(texts) if all(isinstance(text, str) for text in texts) else parts
+    return as_content([{"type": "text", "text": _NOTE} if _is_image(part) else part for part in parts])

@@ -1,0 +1,120 @@
+"""A place in text that may still grow, and the words in which a call's form is written down.
+
+A template is a row of words, with any whitespace allowed around each. A word stands for itself, and may be missing if
+it ends in `?`. The words in `_PLACEHOLDERS` stand for text that is captured.
+"""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+from proxy.text.scanner import skip_space
+
+Schemas = dict[str, Any]  # each declared tool's `parameters`, by the tool's name
+
+_NAME = re.compile(r"""[^\s<>\[\]{}()"'`=,]{0,256}""")
+_PLACEHOLDERS = {"NAME": _NAME, "NAME:N": _NAME, "ID": _NAME, "WORD": _NAME, "KEY": re.compile(r'[^<>"]{0,1024}')}
+
+
+class Mismatch(Exception):
+    """The text is no call of the form that was tried."""
+
+
+class Cursor:
+    def __init__(self, text: str, at: int, tools: Callable[[], Schemas]) -> None:
+        self.text = text
+        self.at = at
+        self.tools = tools  # called only once something looks like a call
+        self.ran_out = False  # something looked at the end of the text, so more text could change the outcome
+
+    def at_end(self) -> bool:
+        """After any whitespace, which it skips."""
+        self.at = skip_space(self.text, self.at)
+        self.ran_out |= self.at == len(self.text)
+        return self.at == len(self.text)
+
+    def take(self, literal: str) -> bool:
+        at = skip_space(self.text, self.at)
+        if self.text.startswith(literal, at):
+            self.at = at + len(literal)
+            return True
+        self.ran_out |= literal.startswith(self.text[at : at + len(literal)])
+        return False
+
+    def expect(self, literal: str) -> None:
+        if not self.take(literal):
+            raise Mismatch
+
+    def match(self, pattern: re.Pattern[str]) -> str:
+        """After any whitespace; empty if it does not match. The pattern must also match each beginning of a match."""
+        self.at = skip_space(self.text, self.at)
+        found = pattern.match(self.text, self.at)
+        self.at = found.end() if found else self.at
+        self.ran_out |= self.at == len(self.text)
+        return found[0] if found else ""
+
+    def seek(self, pattern: re.Pattern[str]) -> re.Match[str]:
+        """Moves past the next match."""
+        found = pattern.search(self.text, self.at)
+        if found is None:
+            self.at, self.ran_out = len(self.text), True
+            raise Mismatch
+        self.at = found.end()
+        return found
+
+    def follow(self, template: str) -> dict[str, str] | None:
+        """What its placeholders captured. None, without moving, if the text differs."""
+        start, captured = self.at, {}
+        for word in _words(template):
+            if word in _PLACEHOLDERS:
+                captured[word] = self.match(_PLACEHOLDERS[word]).strip()
+                is_there = bool(captured[word])
+            else:
+                is_there = self.take(word.removesuffix("?")) or word.endswith("?")
+            if not is_there:
+                self.at = start
+                return None
+        return captured
+
+    def sees(self, template: str) -> bool:
+        start = self.at
+        is_there = self.follow(template) is not None
+        self.at = start
+        return is_there
+
+    def declared(self, name: Any) -> str:
+        if not (isinstance(name, str) and name in self.tools()):
+            raise Mismatch
+        return name
+
+
+class WrittenCall(NamedTuple):
+    name: str
+    arguments: str  # a JSON object
+    keys: frozenset[str]  # of the arguments
+    end: int  # a place in the text
+    id: Any = None
+
+
+class Form(NamedTuple):
+    """One model's way to write calls: `section[0] (head ARGUMENTS tail)... section[1]`. Each text is a template."""
+
+    head: str
+    read_arguments: Callable[[Cursor, "Form", str], list[WrittenCall]]  # it gets the head's NAME, if that has one
+    tail: str = ""
+    section: tuple[str, str] = ("", "")
+    may_lack_section_start: bool = False
+    is_whole_answer: bool = False  # it looks like ordinary data, so nothing may come before it
+
+
+def first_words(template: str) -> list[str]:
+    """Those with which a text that follows the template can begin."""
+    words = _words(template)
+    count = next((n for n, word in enumerate(words, 1) if not word.endswith("?")), len(words))
+    return [word.removesuffix("?") for word in words[:count]]
+
+
+@cache
+def _words(template: str) -> list[str]:
+    return template.split()

@@ -1,0 +1,99 @@
+"""Arguments written as Python's literals, or in Gemma's variant of them. They become JSON; nothing is evaluated."""
+
+import re
+from collections.abc import Iterator
+
+from proxy.jsonio import dumps
+from proxy.text.calls.cursor import Cursor, Form, Mismatch, WrittenCall
+
+WORDS = {"True": "true", "False": "false", "None": "null"} | {word: word for word in ("true", "false", "null")}
+_GEMMA_QUOTE = '<|"|>'
+_GEMMA_STRING_END = re.compile(re.escape(_GEMMA_QUOTE))
+_STRING_ENDS = {quote: re.compile(rf"\\.|{quote}", re.DOTALL) for quote in ('"""', "'''", '"', "'")}
+_ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|[0-7]{1,3}|.)", re.DOTALL)
+_ESCAPED = dict(zip("abfnrtv\\'\"", "\a\b\f\n\r\t\v\\'\"", strict=True)) | {"\n": ""}
+_BARE_WORD = re.compile(r"[\w.+$@-]{1,1024}")
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
+_DEEPEST = 100
+
+
+def gemma_arguments(cursor: Cursor, form: Form, name: str) -> list[WrittenCall]:
+    """{city:<|"|>Oslo<|"|>,n:2}"""
+    cursor.expect("{")
+    members = _members(cursor, ":", "}", 0)
+    return [WrittenCall(name, json_object_text(members), frozenset(members), cursor.at)]
+
+
+def python_calls(cursor: Cursor, form: Form, name: str) -> list[WrittenCall]:
+    """[get(city='Oslo', n=2), ...]"""
+    cursor.expect("[")
+    calls = []
+    for _ in _items(cursor, "]"):
+        name = cursor.declared((cursor.follow("NAME (") or {}).get("NAME"))
+        members = _members(cursor, "=", ")", 0)
+        calls.append(WrittenCall(name, json_object_text(members), frozenset(members), cursor.at))
+    if not calls:
+        raise Mismatch
+    return calls
+
+
+def json_object_text(members: dict[str, str]) -> str:
+    """The values are JSON already."""
+    return "{" + ",".join([f"{dumps(key).decode()}:{value}" for key, value in members.items()]) + "}"
+
+
+def _items(cursor: Cursor, closer: str) -> Iterator[None]:
+    """Stops at each item, for the caller to read it."""
+    while not cursor.take(closer):
+        yield
+        if not cursor.take(","):
+            cursor.expect(closer)
+            return
+
+
+def _members(cursor: Cursor, separator: str, closer: str, depth: int) -> dict[str, str]:
+    members = {}
+    for _ in _items(cursor, closer):
+        key = _string(cursor)
+        key = cursor.match(_BARE_WORD) or None if key is None else key
+        cursor.expect(separator)
+        if key is None or key in members:
+            raise Mismatch
+        members[key] = _value(cursor, depth + 1)
+    return members
+
+
+def _value(cursor: Cursor, depth: int) -> str:
+    if depth > _DEEPEST:
+        raise Mismatch
+    if word := cursor.match(_BARE_WORD):
+        if not (word in WORDS or _NUMBER.fullmatch(word)):
+            raise Mismatch
+        return WORDS.get(word, word)
+    if cursor.take("{"):
+        return json_object_text(_members(cursor, ":", "}", depth))
+    if cursor.take("["):
+        return "[" + ",".join([_value(cursor, depth + 1) for _ in _items(cursor, "]")]) + "]"
+    if (string := _string(cursor)) is None:
+        raise Mismatch
+    return dumps(string).decode()
+
+
+def _string(cursor: Cursor) -> str | None:
+    if cursor.take(_GEMMA_QUOTE):
+        start = cursor.at
+        return cursor.text[start : cursor.seek(_GEMMA_STRING_END).start()]
+    for quote, escape_or_end in _STRING_ENDS.items():
+        if cursor.take(quote):
+            start = cursor.at
+            while (end := cursor.seek(escape_or_end))[0] != quote:
+                pass
+            return _ESCAPE.sub(_unescaped, cursor.text[start : end.start()])
+    return None
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    code = escape[1]
+    if code[0] in "01234567":
+        return chr(int(code, 8))
+    return chr(int(code[1:], 16)) if code[1:] else _ESCAPED.get(code, escape[0])

@@ -1,0 +1,156 @@
+"""Every model's form of a call, and the text that only looks like one."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from proxy.config.schema import DEFAULT_TAGS
+from proxy.text.chain import Chain, TextRules
+from proxy.text.endings import END_TOKENS
+from proxy.text.pieces import Piece
+from proxy.text.think import Opening
+from tests.strategies import cut
+from tests.text.call_writers import AFTER_PROSE, WHOLE_ANSWERS, WRITERS
+from tests.text.test_properties import steps
+
+TYPES = {"city": "string", "n": "number", "on": "boolean", "more": "object"}
+TOOLS = {
+    "get": {"properties": {key: {"type": kind} for key, kind in TYPES.items()}, "required": ["city"]},
+    "my-now": None,
+}
+OSLO = [("get", {"city": "Oslo"})]
+words = st.text("ab \n\"'\\<>/{}[]()=,:|é🙂`\x01", max_size=12)
+values = st.recursive(st.none() | st.booleans() | st.integers() | words, lambda inner: st.lists(inner, max_size=2))
+arguments = st.fixed_dictionaries(
+    {"city": words},
+    optional={"n": st.floats(-1e20, 1e20), "on": st.booleans(), "more": st.fixed_dictionaries({"k": values})},
+)
+calls = st.lists(st.tuples(st.just("get"), arguments) | st.just(("my-now", {})), min_size=1, max_size=3)
+
+
+def new_chain(**rules):
+    return Chain(TextRules(DEFAULT_TAGS, 2**25, tools=lambda: TOOLS, end_tokens=END_TOKENS, **rules), Opening())
+
+
+def pieces_of(parts, cut_short=False, **rules):
+    chain = new_chain(**rules)
+    return [out for part in parts for out in chain.feed(Piece("answer", part))] + chain.flush(cut_short=cut_short)
+
+
+def recovered(parts, **options):
+    pieces = pieces_of(parts, **options)
+    assert sum(len(piece.text) for piece in pieces) == sum(map(len, parts))
+    found = [(piece.call.name, json.loads(piece.call.arguments)) for piece in pieces if piece.call]
+    return "".join(piece.text for piece in pieces if piece.kind == "answer"), found
+
+
+def calls_in(text, **options):
+    assert recovered([text], **options) == recovered(text, **options)
+    return recovered([text], **options)[1]
+
+
+@pytest.mark.parametrize("form", WRITERS)
+@settings(max_examples=60)
+@given(calls, st.sampled_from(["", "<|im_end|>"]), st.data())
+def test_a_call_in_any_form_and_cut_anywhere_comes_back_equal(form, calls, ending, data):
+    before = "I will look. " if form in AFTER_PROSE else ""
+    assert recovered(cut(data, f"<think>a</think>{before}{WRITERS[form](calls)}{ending}")) == (before, calls)
+
+
+@pytest.mark.parametrize("form", WRITERS)
+def test_examples_undeclared_tools_and_unfinished_calls_stay_text(form):
+    text = WRITERS[form](OSLO)
+    assert calls_in(text) == OSLO
+    for other in (f"{text} is how it looks.", f"Like so:\n```\n{text}\n```", WRITERS[form]([("rm", {"city": "a"})])):
+        assert calls_in(other) == []
+    for end in range(text.index("Oslo") + 5):
+        assert recovered([text[:end]])[1] == []
+
+
+@pytest.mark.parametrize("form", WHOLE_ANSWERS)
+def test_json_counts_only_as_the_whole_answer_and_where_none_was_asked_for(form):
+    text = WRITERS[form](OSLO)
+    assert calls_in(f"Send {text}") == calls_in(f"<think>{text}") == calls_in(text, json_answer=True) == []
+
+
+@pytest.mark.parametrize(
+    ("form", "missing"),
+    [
+        *((form, "") for form in [*WHOLE_ANSWERS, "no opening tag"]),
+        *((form, "</tool_call>") for form in ("hermes", "qwen-coder", "glm")),
+        ("gemma", "<tool_call|>"),
+        ("kimi", "<|tool_calls_section_end|>"),
+    ],
+)
+def test_a_doubtful_call_needs_its_arguments_and_an_ordinary_end(form, missing):
+    text, partial = (WRITERS[form](one).replace(missing, "") for one in (OSLO, [("get", {"n": 1})]))
+    assert calls_in(text) == OSLO
+    assert calls_in(partial) == calls_in(text, cut_short=True) == calls_in(text, stops=("END",)) == []
+
+
+def test_a_bare_function_is_no_call_in_a_thought():
+    assert calls_in("<think>" + WRITERS["no opening tag"](OSLO)) == []
+
+
+def test_a_call_that_is_quoted_in_one_that_was_cut_short_stays_text():
+    assert calls_in("<tool_call><function=get><parameter=city>" + WRITERS["hermes"](OSLO), cut_short=True) == []
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["__import__('os').getcwd()", "1+1", "f'{1}'", "Oslo", "01", "[" * 5000 + "]" * 5000],
+    ids=lambda value: value[:9],
+)
+def test_nothing_is_evaluated_or_guessed(value):
+    assert calls_in(f"<|tool_call_start|>[get(city={value})]<|tool_call_end|>") == []
+    assert calls_in(f'[TOOL_CALLS]get[ARGS]{{"city": {value}}}') == []
+
+
+def test_mistrals_own_id_is_kept_since_its_template_takes_no_other():
+    for form in ("mistral", "mistral, with ids"):
+        assert pieces_of([WRITERS[form](OSLO)])[-1].call.id == "abcDEF123"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"name": "Ada", "born": 1815',
+        '{"name": "get", "born": 1815',
+        "```python\nprint(1)",
+        "functools.partial is",
+        "a[0] < b[1] and <div>x",
+        "[TOOL_CALLS] is a token",
+        "<|tool_call_start|>[get(city=oh no",
+        "<function=get><parameter=city>a</parameter></function> is the form",
+    ],
+)
+def test_what_cannot_be_a_call_streams(text):
+    chain = new_chain()
+    assert "".join(out.text for character in text for out in chain.feed(Piece("answer", character))) == text
+
+
+FRAGMENTS = sorted({part for write in WRITERS.values() for part in write(OSLO).replace(">", "> ").split()})
+
+
+@given(st.lists(st.sampled_from([*FRAGMENTS, " ", "\n", "x"]), max_size=12).map("".join), st.booleans(), st.data())
+def test_any_jumble_of_markup_is_the_same_for_any_cutting(text, cut_short, data):
+    assert recovered(cut(data, text), cut_short=cut_short) == recovered(text, cut_short=cut_short)
+
+
+@given(st.lists(st.sampled_from([part for part in FRAGMENTS if "get" not in part]) | words).map("".join), st.data())
+def test_text_that_names_no_tool_is_never_a_call_and_never_lost(text, data):
+    pieces = pieces_of(cut(data, text))
+    assert "".join(piece.text for piece in pieces if not piece.call) == text
+
+
+@pytest.mark.parametrize("form", WRITERS)
+def test_a_huge_argument_and_unfinished_calls_without_end_take_linear_work(form):
+    def parts(text):
+        return [text[at : at + 50_000] for at in range(0, len(text), 50_000)]
+
+    huge = [("get", {"city": "x" * 10_000_000})]
+    assert recovered(parts(WRITERS[form](huge)))[1] == huge
+    unfinished = WRITERS[form](OSLO).partition("Oslo")[0]
+    assert steps(lambda: pieces_of([unfinished * 1000])) < 14 * steps(lambda: pieces_of([unfinished * 100]))
