@@ -10,6 +10,7 @@ from tests.live.llama import Llama, saying
 from tests.live.test_clients import copilot
 from tests.support import CHAT, STREAM, call, chat, stream
 
+TOKEN_A = 3 + ord("a")  # the model's bytes follow three special tokens
 CHECKS = """
 {%- set state = namespace(due='user', has_user=false) %}
 {%- if reasoning_effort is defined %}{{ raise_exception('Unexpected reasoning effort') }}{% endif %}
@@ -77,7 +78,7 @@ async def test_a_refused_request_gets_an_answer(serve, strict, kind):
     body = (
         STREAM
         | REFUSED[kind]
-        | ({"max_tokens": 2, "logit_bias": [["a", 99]]} if "tools" in REFUSED[kind] else saying("Paris"))
+        | ({"max_tokens": 2, "logit_bias": [[TOKEN_A, 99]]} if "tools" in REFUSED[kind] else saying("Paris"))
     )
     async with aiohttp.request("POST", strict.url + CHAT, json=body) as direct:
         assert direct.status in (400, 500)
