@@ -77,6 +77,7 @@ def _too_long(fields: Json, message: str) -> str:
     tokens, most = fields.get("n_prompt_tokens"), fields.get("n_ctx")
     if type(most) is not int or most < 1:
         tokens, most = ((found := pattern.search(message)) and found[1] for pattern in (_TOKENS_ASKED, _MOST_TOKENS))
-    counts = f": {tokens} tokens > {most} maximum" if most and str(tokens).isdecimal() and int(str(tokens)) else ""
+    is_over = most and str(tokens).isdecimal() and int(str(tokens)) >= int(most)  # else the output limit is to blame
+    counts = f": {tokens} tokens > {most} maximum" if is_over else ""
     limit = f"is {most} tokens" if most else "is exceeded"
     return f"prompt is too long{counts}. This model's maximum context length {limit}."

@@ -20,7 +20,7 @@ class Markers:
     """A set of non-empty strings to look for."""
 
     def __init__(self, strings: tuple[str, ...]) -> None:
-        self._sorted = sorted(strings)
+        self.strings = sorted(strings)
         self._by_length = sorted(strings, key=len)
         self._longest = max(map(len, strings), default=0)
         initials = re.escape("".join({string[0] for string in strings}))
@@ -44,8 +44,8 @@ class Markers:
         return None
 
     def begin_with(self, text: str) -> bool:
-        position = bisect_left(self._sorted, text)
-        return position < len(self._sorted) and self._sorted[position].startswith(text)
+        position = bisect_left(self.strings, text)
+        return position < len(self.strings) and self.strings[position].startswith(text)
 
     def tail(self, text: str) -> int:
         """Where the longest ending of `text` starts that may still grow into a marker."""

@@ -65,7 +65,14 @@ def test_the_result_is_what_strict_templates_take(messages):
 
 @pytest.mark.parametrize(
     ("arguments", "expected"),
-    [('{"a', "{}"), ("[]", "{}"), (None, "{}"), ('{"a": 1.0}', '{"a": 1.0}'), ('{"a":"\n"}', '{"a":"\\n"}')],
+    [
+        ('{"a', "{}"),
+        ("[]", "{}"),
+        (None, "{}"),
+        ('{"a": 1.0}', '{"a": 1.0}'),
+        ('{"a":"\n"}', '{"a": "\\n"}'),
+        ('{"a":"\\ud83d"}', '{"a": "?"}'),
+    ],
 )
 def test_arguments(arguments, expected):
     (message,) = mended([{"role": "assistant", "tool_calls": [{"function": {"arguments": arguments}}]}], step=1)
@@ -77,10 +84,15 @@ def test_a_schema_loses_only_what_a_grammar_cannot_take():
         "pattern": {"type": "string", "pattern": "^a$", "default": {"pattern": "a"}},
         "b": {"$ref": "#/properties/pattern", "additionalProperties": True, "enum": [True]},
     }
-    bad = {"c": True, "d": {"anyOf": [{"items": {"pattern": "a"}}, {"$ref": "#/$defs/gone", "title": "t"}]}}
+    bad = {
+        "c": True,
+        "e": {"$ref": "#"},
+        "d": {"anyOf": [{"items": {"pattern": "a"}}, {"$ref": "#/$defs/gone", "title": "t"}]},
+    }
     (tool,) = mended([{"function": {"parameters": {"properties": kept | bad}}}], field="tools")
     assert tool["function"]["parameters"]["properties"] == kept | {
         "c": {},
+        "e": {},
         "d": {"anyOf": [{"items": {}}, {"title": "t"}]},
     }
 

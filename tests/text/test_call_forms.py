@@ -94,8 +94,27 @@ def test_a_bare_function_is_no_call_in_a_thought():
     assert calls_in("<think>" + WRITERS["no opening tag"](OSLO)) == []
 
 
-def test_a_call_that_is_quoted_in_one_that_was_cut_short_stays_text():
-    assert calls_in("<tool_call><function=get><parameter=city>" + WRITERS["hermes"](OSLO), cut_short=True) == []
+@pytest.mark.parametrize("cut_short", [True, False])
+@pytest.mark.parametrize("outer", ["<tool_call><function=get><parameter=city>", '[TOOL_CALLS]get[ARGS]{"city": "'])
+def test_a_call_that_is_quoted_in_an_unfinished_one_stays_text(outer, cut_short):
+    assert calls_in(outer + WRITERS["qwen-coder"](OSLO), cut_short=cut_short) == []
+
+
+@pytest.mark.parametrize(("before", "found"), [("Never run:\n```xml\n", []), ("Write `", []), ("Using `get`: ", OSLO)])
+def test_a_doubtful_call_in_open_code_stays_text(before, found):
+    assert calls_in(before + WRITERS["no opening tag"](OSLO)) == found
+
+
+@pytest.mark.parametrize("form", ["qwen-coder", "glm", "minimax"])
+def test_neither_a_missing_end_tag_nor_later_prose_gets_into_a_value(form):
+    text = WRITERS[form]([("get", {"city": "Oslo", "n": 1})])
+    assert calls_in(text.replace("</parameter>", "", 1).replace("</arg_value>", "", 1)) == []
+    assert calls_in(f"{text}\nIt ends in {text.rpartition('1')[2]}") == []
+
+
+def test_a_minimax_value_keeps_its_own_last_line_break():
+    text = WRITERS["minimax"](OSLO).replace("\nOslo", "Oslo")
+    assert calls_in(text) == [("get", {"city": "Oslo\n"})]
 
 
 @pytest.mark.parametrize(
@@ -120,6 +139,7 @@ def test_mistrals_own_id_is_kept_since_its_template_takes_no_other():
         '{"name": "get", "born": 1815',
         "```python\nprint(1)",
         "functools.partial is",
+        "<tool_call><function=get><parameter=city>a</parameter></function></tool_call>\nThat is",
         "a[0] < b[1] and <div>x",
         "[TOOL_CALLS] is a token",
         "<|tool_call_start|>[get(city=oh no",

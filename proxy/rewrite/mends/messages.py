@@ -1,9 +1,10 @@
 """Mends of single messages (rule M2)."""
 
+import json
 from itertools import takewhile
 from typing import Any
 
-from proxy.jsonio import Json, dig, dumps, is_strict_json, json_object
+from proxy.jsonio import Json, dig, is_strict_json, json_object
 from proxy.rewrite.mends.content import as_content, joined_content
 
 
@@ -26,7 +27,10 @@ def object_arguments(messages: list[Json]) -> list[Json]:
 
 
 def plain_assistant_content(messages: list[Json]) -> list[Json]:
-    return [_with_plain_content(message) if message.get("role") == "assistant" else message for message in messages]
+    return [
+        _with_plain_content(message) if message.get("role") in ("assistant", "tool") else message
+        for message in messages
+    ]
 
 
 def _is_system(message: Json) -> bool:
@@ -40,7 +44,8 @@ def _with_object_arguments(call: Any) -> Any:
     value = json_object(arguments) if isinstance(arguments, str) else None
     if value is not None and is_strict_json(str(arguments)):
         return call
-    return call | {"function": function | {"arguments": dumps(value or {}).decode()}}
+    strict = json.dumps(value or {}, ensure_ascii=False).encode(errors="replace").decode()  # half an emoji is refused
+    return call | {"function": function | {"arguments": strict}}
 
 
 def _with_plain_content(message: Json) -> Json:

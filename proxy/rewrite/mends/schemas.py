@@ -1,7 +1,6 @@
 """Takes out of tool schemas what llama-server cannot turn into a grammar (rule M2)."""
 
 from typing import Any
-from urllib.parse import unquote
 
 from proxy.jsonio import Json, dig
 
@@ -43,12 +42,13 @@ def _is_anchored(pattern: Any) -> bool:
 
 
 def _leads_somewhere(reference: Any, root: Any) -> bool:
-    if not (isinstance(reference, str) and f"{reference}/".startswith("#/")):
+    """As llama-server follows it: not to the root itself, and with no escapes."""
+    if not (isinstance(reference, str) and reference.startswith("#/")):
         return False
     target = root
-    for step in unquote(reference).split("/")[1:]:
+    for step in reference.split("/")[1:]:
         if isinstance(target, list):
             target = target[int(step)] if step.isdecimal() and len(step) < 10 and int(step) < len(target) else None
         else:
-            target = dig(target, step.replace("~1", "/").replace("~0", "~"))
+            target = dig(target, step)
     return isinstance(target, dict | bool)

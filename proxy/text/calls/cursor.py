@@ -95,6 +95,7 @@ class WrittenCall(NamedTuple):
     keys: frozenset[str]  # of the arguments
     end: int  # a place in the text
     id: Any = None
+    is_doubtful: bool = False
 
 
 class Form(NamedTuple):

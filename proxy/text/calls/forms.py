@@ -12,7 +12,7 @@ _DSML = (
     "</｜DSML｜invoke>",
 )
 _DEEPSEEK = ("<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>")
-_HEADER_END = "<|constrain|>? json? <|message|>"
+_HEADER_END = "<|constrain|>? json? code? <|message|>"
 
 FORMS = (
     # Qwen 3, Hermes, Granite 4
@@ -29,7 +29,7 @@ FORMS = (
     # GLM
     Form("<tool_call> NAME", Tagged("<arg_key> KEY </arg_key> <arg_value>", "</arg_value>"), "</tool_call>"),
     # Llama 3 and many coder models; Phi-4-mini
-    Form("<|python_tag|>?", json_call, "<|eom_id|>? </tool_call>?", is_whole_answer=True),
+    Form("<|python_tag|>?", json_call, ";? <|eom_id|>? </tool_call>?", is_whole_answer=True),
     Form("", json_call, section=("``` json?", "```"), is_whole_answer=True),
     Form("functools", json_calls, is_whole_answer=True),
     # Mistral
@@ -75,7 +75,7 @@ FORMS = (
     # MiniMax M2
     Form(
         '<invoke name=" NAME ">',
-        Tagged('<parameter name=" KEY ">', "</parameter>"),
+        Tagged('<parameter name=" KEY ">', "</parameter>", frames_values=False),
         "</invoke>",
         ("<minimax:tool_call>", "</minimax:tool_call>"),
     ),

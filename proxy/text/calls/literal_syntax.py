@@ -12,7 +12,8 @@ _GEMMA_STRING_END = re.compile(re.escape(_GEMMA_QUOTE))
 _STRING_ENDS = {quote: re.compile(rf"\\.|{quote}", re.DOTALL) for quote in ('"""', "'''", '"', "'")}
 _ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|[0-7]{1,3}|.)", re.DOTALL)
 _ESCAPED = dict(zip("abfnrtv\\'\"", "\a\b\f\n\r\t\v\\'\"", strict=True)) | {"\n": ""}
-_BARE_WORD = re.compile(r"[\w.+$@-]{1,1024}")
+_BARE_WORD = re.compile(r"[\w.+-]{1,1024}")
+_BARE_KEY = re.compile(r"[^\n:=,{}\[\]()<>]{1,1024}")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 _DEEPEST = 100
 
@@ -55,7 +56,7 @@ def _members(cursor: Cursor, separator: str, closer: str, depth: int) -> dict[st
     members = {}
     for _ in _items(cursor, closer):
         key = _string(cursor)
-        key = cursor.match(_BARE_WORD) or None if key is None else key
+        key = cursor.match(_BARE_KEY).rstrip() or None if key is None else key
         cursor.expect(separator)
         if key is None or key in members:
             raise Mismatch

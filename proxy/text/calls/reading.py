@@ -53,12 +53,13 @@ def undecided_from(text: str, setting: Setting) -> int:
     return _find_run(text, setting, gives_up=lambda reading: reading.is_unfinished).start
 
 
-def final_run(text: str, setting: Setting, *, was_cut_short: bool) -> Run:
-    """In a reply that was cut short, what looks like a last call may be quoted in an unfinished one."""
-    if was_cut_short:
-        setting = setting._replace(allows_doubtful=False)
-    run = _find_run(text, setting, gives_up=lambda one: was_cut_short and one.is_unfinished and not one.calls)
-    return run if run.calls else Run(len(text), [])
+def final_run(text: str, setting: Setting, *, starts_in_code: bool) -> Run:
+    """What looks like a last call is none if it is quoted in an unfinished one, or is doubtful and quoted as code."""
+    run = _find_run(text, setting, gives_up=lambda reading: reading.is_unfinished and not reading.calls)
+    is_in_code = (starts_in_code + text.count("`", 0, run.start)) % 2
+    if not run.calls or (is_in_code and any(call.is_doubtful for call in run.calls)):
+        return Run(len(text), [])
+    return run
 
 
 def _find_run(text: str, setting: Setting, gives_up: Callable[[_Reading], bool]) -> Run:
@@ -101,7 +102,7 @@ def _try_form(cursor: Cursor, form: Form, setting: Setting) -> list[WrittenCall]
         return []
     if is_doubtful and not (setting.allows_doubtful and all(_is_filled_in(call, setting.tools()) for call in calls)):
         return []
-    return [*calls[:-1], calls[-1]._replace(end=cursor.at)]
+    return [*calls[:-1], calls[-1]._replace(end=cursor.at, is_doubtful=is_doubtful)]
 
 
 def _read_section(cursor: Cursor, form: Form, setting: Setting) -> tuple[list[WrittenCall], bool]:

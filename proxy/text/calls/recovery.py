@@ -6,8 +6,10 @@ from collections.abc import Callable
 from proxy.text.calls.cursor import Schemas
 from proxy.text.calls.reading import BEGINNINGS, Setting, final_run, undecided_from
 from proxy.text.pieces import Call, Held, Kind, Piece, piece_if_nonempty
+from proxy.text.scanner import Markers
 
 _CHECK_ALWAYS_BELOW = 1024  # bytes; longer held text is checked only when it has grown by half
+_is_ordinary = Markers((*BEGINNINGS.strings, "`")).none_begins_in
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")  # its templates refuse a history with any other kind
 
 
@@ -22,6 +24,7 @@ class CallRecovery:
         self._kind: Kind = "answer"
         self.held = Held()
         self._markup = Held()  # what followed the held text: the end of its block
+        self._backticks = 0  # in the answer that has gone out; after an odd number, code follows
         self._next_check_size = 0
         self._given_up = False
         self.was_cut_short = False  # the caller sets this before `flush`
@@ -37,7 +40,7 @@ class CallRecovery:
             self._given_up = True  # the upstream parses calls itself
             return [*self._release_all(), piece]
         is_first_answer = self._may_be_whole_answer and piece.kind == "answer"
-        if not (self.held.size or is_first_answer) and BEGINNINGS.none_begins_in(piece.text):
+        if not (self.held.size or is_first_answer) and _is_ordinary(piece.text):
             return [piece]
         if piece.kind not in ("reasoning", "answer"):
             self._markup.add(piece.kind, piece.text)
@@ -59,7 +62,9 @@ class CallRecovery:
             return self._release_all()
         out = self._release_decided()
         setting, text = self._setting(), self.held.take_text()
-        start, calls = final_run(text, setting, was_cut_short=self.was_cut_short)
+        if self.was_cut_short:
+            setting = setting._replace(allows_doubtful=False)
+        start, calls = final_run(text, setting, starts_in_code=self._backticks % 2 == 1 and setting.is_answer)
         out += piece_if_nonempty(self._kind, text[:start]) + self._markup.take()
         for call in calls:
             end = len(text) if call is calls[-1] else call.end
@@ -88,4 +93,5 @@ class CallRecovery:
     def _released(self, text: str) -> list[Piece]:
         if text and self._kind == "answer":
             self._may_be_whole_answer = False
+            self._backticks += text.count("`")
         return piece_if_nonempty(self._kind, text)

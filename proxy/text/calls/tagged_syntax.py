@@ -6,6 +6,7 @@ next key or the call's ending follows it, and the calls that a value quotes are 
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,32 +14,36 @@ from proxy.jsonio import dig, dumps
 from proxy.text.calls.cursor import Cursor, Form, Mismatch, WrittenCall, first_words
 from proxy.text.calls.literal_syntax import WORDS, json_object_text
 
-_FRAMING = re.compile(r"\A\r?\n|\r?\n\Z")
 _STATED_TYPES = {"true": {"string"}, "false": {"any"}}  # by whether the tag says that the value is a string
+_LINE_END = re.compile(r"[ \t]*+[\r\n]")
 
 
 @dataclass(frozen=True)
 class Tagged:
     key: str  # a template. A WORD in it says whether the value is a string
     value_end: str
+    frames_values: bool = True  # with a line break on each side; if not, they are left out only where both are there
 
     def __call__(self, cursor: Cursor, form: Form, name: str) -> list[WrittenCall]:
         members: dict[str, str] = {}
         schema = cursor.tools()[name]
         while tag := cursor.follow(self.key):
-            key, value = tag["KEY"], self._value(cursor, form)
-            if key in members:
+            if (key := tag["KEY"]) in members:
                 raise Mismatch
+            members[key] = ""
+            value = self._value(
+                cursor, form, lambda other: other not in members and _property(schema, other) is not None
+            )
             if stated := _STATED_TYPES.get(tag.get("WORD", "")):
                 members[key] = _typed(value, stated)
             else:
-                members[key] = _typed(_FRAMING.sub("", value), _types(dig(schema, "properties", key), schema))
+                members[key] = _typed(self._unframed(value), _types(_property(schema, key), schema))
         if not (_sees_ending(cursor, form) or (members and not form.section[1])):
             raise Mismatch  # more arguments might have come
         return [WrittenCall(name, json_object_text(members), frozenset(members), cursor.at)]
 
-    def _value(self, cursor: Cursor, form: Form) -> str:
-        marks = re.compile("|".join(map(re.escape, [self.value_end, *first_words(form.head)])))
+    def _value(self, cursor: Cursor, form: Form, may_come_next: Callable[[str], bool]) -> str:
+        marks = re.compile("|".join(map(re.escape, [self.value_end, *first_words(form.head), *first_words(self.key)])))
         start, quoted_calls, passed_an_ending = cursor.at, 0, False
         while True:
             mark = cursor.seek(marks)
@@ -48,15 +53,32 @@ class Tagged:
                     if passed_an_ending:  # that was the call's true end, and prose followed it
                         raise Mismatch
                     quoted_calls += 1
+                elif not quoted_calls and (tag := cursor.follow(self.key)) and may_come_next(tag["KEY"]):
+                    raise Mismatch  # this value lacks its end tag
                 cursor.at = mark.end()
             elif quoted_calls:
                 quoted_calls -= _sees_ending(cursor, form)
             elif cursor.sees(self.key) or _ends_the_call(cursor, form, must_be_whole=passed_an_ending):
                 return cursor.text[start : mark.start()]
             elif _sees_ending(cursor, form):
-                if form.section[1] and not form.section[0]:  # it lacked its opening tag, so it gets no such benefit
-                    raise Mismatch
+                _pass_quoted_ending(cursor, form)
                 passed_an_ending = True
+
+    def _unframed(self, value: str) -> str:
+        inner, breaks = re.subn(r"\A\r?\n|\r?\n\Z", "", value)
+        return inner if self.frames_values or breaks == 2 else value
+
+
+def _pass_quoted_ending(cursor: Cursor, form: Form) -> None:
+    """Text follows it. If that is on a new line, or the call lacked its opening tag, the call was an example."""
+    for tag in (form.tail, form.section[1]):
+        cursor.follow(tag)
+    if _LINE_END.match(cursor.text, cursor.at) or (form.section[1] and not form.section[0]):
+        raise Mismatch
+
+
+def _property(schema: Any, key: str) -> Any:
+    return dig(schema, "properties", key)
 
 
 def _sees_ending(cursor: Cursor, form: Form) -> bool:
