@@ -4,6 +4,7 @@ msgspec refuses a lone surrogate escape and a raw tab in a string. Real servers 
 """
 
 import json
+import math
 import secrets
 from typing import Any
 
@@ -15,23 +16,30 @@ _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 
 
-def loads(data: bytes | str) -> Any:
-    """Raises ValueError, whose message quotes nothing of the data."""
+def loads(data: bytes | str, *, finite: bool = False) -> Any:
+    """Raises ValueError, whose message quotes nothing of the data. `finite` refuses what `dumps` would make null."""
     try:
         try:
             return _decode(data)
         except (msgspec.DecodeError, UnicodeError):
-            return json.loads(data if isinstance(data, str) else data.decode("utf-8-sig"), strict=False)
+            text, number = data if isinstance(data, str) else data.decode("utf-8-sig"), _finite if finite else None
+            return json.loads(text, strict=False, parse_float=number, parse_constant=number)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     except UnicodeError:
         raise ValueError("it is not UTF-8") from None
 
 
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError("it has NaN or an infinite number")
+    return number
+
+
 def json_object(text: str) -> Json | None:
     """None if the text is anything else."""
     try:
-        value = loads(text)
+        value = loads(text, finite=True)
     except ValueError:
         return None
     return value if isinstance(value, dict) else None

@@ -20,10 +20,8 @@ from tests.support import CHAT, HI, READ_TOOL, config_of, read
 class Services:
     """All that an API needs of the server in order to translate a request."""
 
-    query = ""
-
     def __init__(self, path, request):
-        self.path, self.request = path, request
+        self.path, self.target, self.request = path, path, request
 
     async def body(self):
         return Body(json.dumps(self.request).encode())

@@ -19,8 +19,8 @@ class Services(Protocol):
     def path(self) -> str: ...
 
     @property
-    def query(self) -> str:
-        """As it was spelled, with its `?`; or empty."""
+    def target(self) -> str:
+        """The path and the query, as an upstream is sent them."""
 
     @property
     def merges_models(self) -> bool:
@@ -37,8 +37,11 @@ class Services(Protocol):
 
     async def is_llama_server(self, model: str) -> bool: ...
 
-    async def post(self, path: str, body: Body, *, patience: float | None = None) -> Any:
-        """The JSON answer of the upstream for the body's model. With `patience`, in seconds, it takes no slot."""
+    async def run_model(self, path: str, body: Body) -> Any:
+        """The JSON answer of the upstream for the body's model."""
+
+    async def ask_about_chat(self, path: str, body: Body, patience: float) -> Any:
+        """The same, for the model that a chat would get. It takes no slot, and waits for `patience` seconds."""
 
 
 @dataclass(slots=True)
@@ -72,7 +75,7 @@ class Endpoint:
 @dataclass(frozen=True)
 class ClientApi:
     name: str
-    endpoints: Mapping[str, Endpoint]  # by path; a final /* stands for the path and all below it
+    endpoints: Mapping[str, Endpoint]  # by path or glob; a final /* matches the path before it too
     error: Callable[[Failure], Json]
     error_paths: tuple[str, ...] = ()  # the beginnings of further paths whose errors have this shape
     full_context_status: int | None = None  # if its clients compact only after this one

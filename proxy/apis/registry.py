@@ -1,5 +1,7 @@
 """Which API a request belongs to."""
 
+from fnmatch import fnmatchcase
+
 from proxy.apis import llama, messages, ollama, openai, responses
 from proxy.apis.base import ClientApi, Endpoint
 
@@ -7,14 +9,23 @@ _APIS = (openai.API, llama.API, messages.API, responses.API, ollama.API)
 
 Found = tuple[ClientApi, Endpoint | None]
 _BY_PATH = {path: (api, endpoint) for api in _APIS for path, endpoint in api.endpoints.items()}
-_BY_BEGINNING: list[tuple[str, Found]] = [
-    *((path.removesuffix("*"), found) for path, found in _BY_PATH.items() if path.endswith("/*")),
-    *((path, (api, None)) for api in _APIS for path in api.error_paths),
+_BY_GLOB: list[tuple[str, Found]] = [
+    *((path, found) for path, found in _BY_PATH.items() if "*" in path),
+    *((f"{path}*", (api, None)) for api in _APIS for path in api.error_paths),
 ]
+
+
+def usual_spelling(path: str) -> str:
+    """Some servers ignore case, so an endpoint's path counts in any."""
+    return path.lower() if path.lower() in _BY_PATH else path
 
 
 def find(method: str, path: str) -> Found:
     """The API in whose shape errors are given, and the endpoint, unless the request is only relayed."""
     if path in _BY_PATH and _BY_PATH[path][1].method in (None, method):
         return _BY_PATH[path]
-    return next((found for beginning, found in _BY_BEGINNING if f"{path}/".startswith(beginning)), (openai.API, None))
+    for glob, (api, endpoint) in _BY_GLOB:
+        is_match = fnmatchcase(path.lower() + "/" * glob.endswith("/*"), glob)
+        if is_match and (endpoint is None or endpoint.method in (None, method)):
+            return api, endpoint
+    return openai.API, None

@@ -9,8 +9,10 @@ from proxy.config.load import Source
 from proxy.config.routing import Router
 from proxy.config.schema import Rules
 from proxy.jsonio import Json
-from proxy.upstream.catalog import Catalog, offered
+from proxy.upstream.catalog import Catalog
+from proxy.upstream.listing import offered
 from proxy.upstream.transport import Transport
+from proxy.wire.models import aliases_of
 
 
 async def check(source: Source, *, probing: bool, model: str | None) -> int:
@@ -23,12 +25,14 @@ async def check(source: Source, *, probing: bool, model: str | None) -> int:
         rows, reachable, problems = [], {}, 0
         for name, listing in listings.items():
             upstream, failure = config.servers[name], listing.failure
-            models = list(offered(name, upstream, listing))
+            models = offered(name, upstream, listing)
             if failure and failure.status == 404 and upstream.models:
                 failure = None  # it has no list, but the config states one
             if upstream.api_key and not failure:
                 failure = await catalog.key_refusal(upstream)
-            missing = [m for m in upstream.models if listing.entries and upstream.name_for(m) not in listing.entries]
+            missing = [
+                m for m in upstream.models if listing.entries and upstream.name_for(m) not in listing.by_any_name
+            ]
             state = (
                 f"FAILED: {failure.message}" if failure else f"FAILED: it does not list {missing}" if missing else "ok"
             )
@@ -43,7 +47,10 @@ async def check(source: Source, *, probing: bool, model: str | None) -> int:
         print_table(["ROUTE", "MATCH", "UPSTREAM", "RULES"], list(_routes(router)))
         print_table(["PROFILE", "CHOSEN BY", "RULES"], list(_profiles(router)))
         print("\nRules that are not shown have their default. A profile's rules beat a route's.")
-        for note in _notes(router, {model for models in reachable.values() for model in models}):
+        for note in _notes(
+            router,
+            {name for models in reachable.values() for m in models.values() for name in (m.name, *aliases_of(m.entry))},
+        ):
             print(f"Note: {printable(note)}")
         if probing:
             problems += await probe_all(transport, router, reachable, model)

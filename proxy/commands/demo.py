@@ -60,6 +60,6 @@ def _print_tour(address: str) -> None:
 async def demo(source: Source) -> None:
     backend = web.Application()
     backend.add_routes([web.post("/v1/chat/completions", _chat), web.get("/v1/models", _models)])
-    async with listening(backend, Listen(port=0)) as site:
-        own = {UPSTREAM: ("--demo", f"http://127.0.0.1:{site.port}"), ("inspector",): ("--demo", True)}
+    async with listening(backend, Listen(port=0)) as (_, port):
+        own = {UPSTREAM: ("--demo", f"http://127.0.0.1:{port}"), ("inspector",): ("--demo", True)}
         await serve(replace(source, overrides={**source.overrides, **own}), _print_tour)

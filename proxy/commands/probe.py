@@ -15,6 +15,7 @@ from proxy.rewrite.beliefs import Beliefs
 from proxy.rewrite.plan import Plan
 from proxy.text.think import Labeller, Tags
 from proxy.upstream.credentials import OWN_CREDENTIALS
+from proxy.upstream.masking import key_mask
 from proxy.upstream.transport import Transport, read_up_to, refusal
 from proxy.wire.delta import Delta, Token
 from proxy.wire.dialects import CHAT_PATH
@@ -75,6 +76,8 @@ async def probe(
                     if reader.done or not data:
                         observer.finding = observer.finding or "none"
                     progress(observer.tokens)
+    except Failure as failure:
+        raise key_mask(upstream.api_key or "").in_failure(failure) from None
     except (TimeoutError, aiohttp.ClientError):
         raise Failure(502, "The reply broke off, or took longer than timeouts.idle") from None
     if observer.finding == "unclear":  # still thinking, perhaps; llama-server can show the prompt

@@ -14,6 +14,7 @@ from proxy.rewrite.plan import Plan, make_plan
 from proxy.upstream.transport import Transport
 from proxy.wire.body import Body
 from proxy.wire.dialects import CHAT, CHAT_PATH
+from proxy.wire.models import Model, find_model
 
 _FINDINGS: dict[Finding, str] = {
     "split": "split: the upstream sends reasoning in a field of its own",
@@ -31,9 +32,14 @@ class _Job(NamedTuple):
     alias_route: int | None
 
 
-def _jobs(router: Router, models: dict[str, list[str]], only: str | None) -> list[_Job]:
+def _jobs(router: Router, models: dict[str, dict[str, Model]], only: str | None) -> list[_Job]:
     """`models`: those of each upstream that answers. Aliases, and profiles that set a model, are probed too."""
-    listed = [name for names in models.values() for name in names]
+    listed = [
+        name
+        for offers in models.values()
+        for name, model in offers.items()
+        if name == only or (model.purpose == "chat" and not model.may_be_uninstalled)
+    ]
     asked: list[tuple[str, str | None]] = [(name, None) for name in dict.fromkeys([*listed, *router.aliases()])]
     asked += [("", name) for name, profile in router.config.profiles.items() if "model" in profile.request.set]
     jobs = []
@@ -41,19 +47,21 @@ def _jobs(router: Router, models: dict[str, list[str]], only: str | None) -> lis
         routing = router.resolve(name, profile, CHAT_PATH)
         plan = make_plan(CHAT, Body({"model": name, **QUESTION}), routing.rules, router.config.limits)
         label = name if name == plan.model else f"{name or f'/p/{profile}/'} -> {plan.model}"
-        listers = [upstream for upstream in models if plan.model in models[upstream]]
+        listers = [upstream for upstream in models if find_model(models[upstream], plan.model)]
         routed = [upstream for upstream in router.upstreams(routing.route) if upstream in models]
         if only in (None, name, plan.model):
             jobs += [_Job(one, label, plan, routing.alias_route) for one in routed or listers or list(models)[:1]]
     return sorted(jobs, key=lambda job: (job.upstream, job.plan.model))  # so that each model is loaded once
 
 
-async def probe_all(transport: Transport, router: Router, models: dict[str, list[str]], only: str | None) -> int:
+async def probe_all(transport: Transport, router: Router, models: dict[str, dict[str, Model]], only: str | None) -> int:
     """Returns the number of problems."""
     jobs, config = _jobs(router, models, only), router.config
     if only and not jobs:
         print(f"\nNothing to probe: no upstream lists `{printable(only)}`, and it is no alias.")
         return 1
+    if not only and any(model.may_be_uninstalled for offers in models.values() for model in offers.values()):
+        print("\nModels that a probe might download are left out. Name one with --model, or state it in the config.")
     rows, problems = [], 0
     new_routes: dict[str, str] = {}
     for position, job in enumerate(jobs, 1):

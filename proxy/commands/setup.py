@@ -16,7 +16,7 @@ from proxy.server.pages import MODELS_PAGE
 from proxy.server.run import client_address
 from proxy.upstream.catalog import Catalog
 from proxy.upstream.transport import Transport
-from proxy.wire.models import ASSUMED_CONTEXT, Offer
+from proxy.wire.models import ASSUMED_CONTEXT, Facts, Offer
 
 
 async def _from_running_proxy(address: str) -> Offer | None:
@@ -39,6 +39,11 @@ async def _from_upstreams(config: Config) -> Offer:
         await transport.close()
 
 
+def _is_poor_default(model: Facts) -> tuple[bool, ...]:
+    """The gravest reason first."""
+    return "embed" in model.name.lower() or "rerank" in model.name.lower(), model.may_be_uninstalled, not model.tools
+
+
 async def setup(source: Source, client: str, chosen: str | None) -> int:
     config = source.load()
     address = client_address(config.listen)
@@ -47,18 +52,21 @@ async def setup(source: Source, client: str, chosen: str | None) -> int:
         if not (source.file or UPSTREAM in source.overrides or (running := await _from_running_proxy(address))):
             print(f"# No proxy answers at {address} (see --port), so llama-server's ports are asked.", file=sys.stderr)
         offer = running or await _from_upstreams(config)
-        if not offer.models:
-            raise Failure(404, "The upstream lists no models. Load one, or state them under `upstreams.NAME.models`")
+        models = [model for model in offer.models if model.purpose == "chat" or model.name == chosen]
+        if not models:
+            raise Failure(
+                404, "The upstream lists no chat models. Load one, or state them under `upstreams.NAME.models`"
+            )
         if chosen and chosen not in (names := [model.name for model in offer.models]):
             raise Failure(404, f"There is no model {json.dumps(chosen)}. These are served: {json.dumps(names)}")
     except Failure as failure:
         print(f"think-proxy: {failure.message}", file=sys.stderr)
         return 1
-    # Those that cannot chat come last.
-    models = sorted(offer.models, key=lambda model: "embed" in model.name.lower() or "rerank" in model.name.lower())
-    models.sort(key=lambda model: model.name != chosen)
+    models.sort(key=lambda model: (model.name != chosen, _is_poor_default(model)))
     advice, settings = CLIENTS[client](f"{address}/v1", models, offer.needs_key)
     notes = [advice, *([f"It takes the proxy's key from {KEY_VARIABLE}."] if KEY_VARIABLE in settings else [])]
+    if models[0].may_be_uninstalled and not chosen:
+        notes.append("The upstream lists models that are not installed, and downloads one on use. Choose with --model.")
     for model in models:
         if model.context is None:
             notes.append(

@@ -6,7 +6,7 @@ The profile beats the route, which beats `defaults`, key by key.
 import fnmatch
 import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import NamedTuple
 
 from proxy.config.load import suggestion
@@ -77,6 +77,18 @@ class Router:
             for name in route.match.model
             if "model" in route.request.set and not re.search(r"[*?\[]", name)
         }
+
+    def alias_target(self, model: str, route: int | None) -> str:
+        """For requests that rules do not edit. A model that is set for all requests is meant for chat alone."""
+        globs = [] if route is None else self.config.routes[route].match.model
+        if route is None or not globs or "*" in globs:
+            return model
+        return self.config.routes[route].request.set.get("model") or model
+
+    @cached_property
+    def renames_models(self) -> bool:
+        has_aliases = any(route.match.model and "model" in route.request.set for route in self.config.routes)
+        return has_aliases or any(one.name for u in self.config.upstreams.values() for one in u.models.values())
 
     def resolve(self, model: str, profile: str | None, *paths: str) -> Routing:
         """The facts about a model follow the one that is finally asked for (rule O7)."""

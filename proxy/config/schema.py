@@ -236,7 +236,14 @@ class Upstream(Section):
     def address(self, target: str) -> str:
         """Where a client's path and query go: /v1 to the URL's own /vN, all else to the URL without that."""
         root, version = self._base
+        if root != self.url and target.partition("?")[0] in ("/chat/completions", "/responses"):
+            return self.url + target  # the client takes the proxy's own address for the base
         return root + version + target[3:] if target.startswith("/v1/") else root + target
+
+    @property
+    def base_path(self) -> str:
+        """What stands in its own addresses where most servers have /v1."""
+        return "".join(self._base).removeprefix(self.origin)
 
     def name_for(self, model: str) -> str:
         return (model in self.models and self.models[model].name) or model
@@ -300,6 +307,12 @@ class Config(Section):
         """The upstreams, or with none named, llama-server's default ports."""
         ports = [port for port in (8080, 9931) if port != self.listen.port]
         return self.upstreams or {f"llama-{port}": Upstream(url=f"http://127.0.0.1:{port}") for port in ports}
+
+    @cached_property
+    def upstream_bases(self) -> tuple[str, ...]:
+        return tuple(
+            sorted({"/v1", *(one.base_path.lower() for one in self.upstreams.values())}, key=len, reverse=True)
+        )
 
     @cached_property
     def has_keys(self) -> bool:

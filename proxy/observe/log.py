@@ -1,5 +1,6 @@
 """The log, on standard error: readable on a terminal, JSON otherwise. It never gets prompts, replies or keys."""
 
+import json
 import logging
 import sys
 import traceback
@@ -8,39 +9,40 @@ from typing import Any
 import structlog
 
 from proxy.jsonio import dumps
+from proxy.observe.log_writer import LogWriter
 
 
 def _json(logger: object, level: str, event: Any) -> str:
-    return dumps(event).decode()
+    """Only ASCII, which is valid in whatever encoding the reader expects."""
+    line = dumps(event)
+    return line.decode() if line.isascii() else json.dumps(event, separators=(",", ":"))
 
 
 def _without_blanks(logger: object, level: str, event: dict[str, object]) -> dict[str, object]:
     return {key: value for key, value in event.items() if value is not None}
 
 
-class _Stderr:
-    def msg(self, line: str) -> None:
-        try:
-            sys.stderr.write(line + "\n")
-        except (OSError, ValueError):
-            return  # a closed log must not fail requests
-
-    info = warning = error = msg
-
-
-def _logger() -> Any:
+def _processors() -> list[Any]:
     terminal = bool(sys.stderr and sys.stderr.isatty())
     # repr_native_str: a control character from a client must not reach the terminal.
     readable = structlog.dev.ConsoleRenderer(colors=sys.platform != "win32", repr_native_str=True, sort_keys=False)
-    processors: list[Any] = [
+    return [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper("%H:%M:%S" if terminal else "iso", utc=not terminal),
         *([_without_blanks, readable] if terminal else [_json]),
     ]
-    return structlog.wrap_logger(_Stderr(), processors, structlog.make_filtering_bound_logger(logging.INFO)).bind()
 
 
-log = _logger()
+def _logger(destination: object) -> Any:
+    return structlog.wrap_logger(destination, _processors(), structlog.make_filtering_bound_logger(logging.INFO)).bind()
+
+
+def _dropped_note(count: int) -> str:
+    return str(_logger(structlog.ReturnLogger()).warning("log lines were dropped, since nobody read them", count=count))
+
+
+writer = LogWriter(getattr(sys.stderr, "encoding", "utf-8"), _dropped_note)
+log = _logger(writer)
 
 
 def type_and_place(error: BaseException) -> str:

@@ -37,9 +37,15 @@ class Metrics:
         self._first_token = histogram("time_to_first_token_seconds", "From the request to the upstream's first token")
         self._first_answer = histogram("time_to_first_answer_seconds", "From the request to its answer or tool call")
         self.failovers = counter("failovers", "Requests that went on from this upstream to the next", "upstream")
+        self._dropped_lines = counter("dropped_log_lines", "Log lines that were dropped, since nobody read them")
+        self._dropped_lines_counted = 0
         self.open_streams = gauge("open_streams", "Requests that are being served or are queued")
         self.queue_depth = gauge("queue_depth", "Requests that wait for a slot", "upstream")
         self._kinds = {kind: self._characters.labels(kind) for kind in ("reasoning", "answer", "discarded")}
+
+    def count_dropped_log_lines(self, total: int) -> None:
+        self._dropped_lines.inc(total - self._dropped_lines_counted)
+        self._dropped_lines_counted = total
 
     def count(self, record: Record) -> None:
         upstream, tally = record.upstream or "", record.tally

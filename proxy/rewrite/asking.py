@@ -90,7 +90,7 @@ class Asking:
         """A step that changes nothing is skipped. The last is repeated only if a refusal has named something new."""
         for step in range(min(self._step + 1, LAST_STEP), LAST_STEP + 1):
             mends = due(step, self._refusal_words)
-            with contextlib.suppress(RecursionError):
+            with contextlib.suppress(RecursionError, ValueError, Failure):
                 if set(apply_mends(self._unmended_body(), mends)).difference(self.mends_made):
                     self._step, self._mends = step, mends
                     return True

@@ -76,6 +76,7 @@ class Expectation:
         self._beliefs = beliefs
         self._plan = plan
         self._after_cut = after_cut  # the proxy has cut a thought, and asks again with thinking off
+        self._tag_is_in_request: dict[str, bool] = {}
         self._key = (upstream.url, upstream.name_for(plan.model))
         self._configured = plan.rules.think.opened if plan.rules.think else False
         self.is_fixed = plan.dialect is not CHAT or self._configured is False or upstream.splits_reasoning
@@ -157,8 +158,10 @@ class Expectation:
     def _may_be_echo(self, tag: str) -> bool:
         if self._is_known_to_open:
             return False
-        messages = self._plan.body.objects("messages")
-        return any(decoded(message.get("role")) != "assistant" and _holds(message, tag) for message in messages)
+        if tag not in self._tag_is_in_request:
+            others = (one for one in self._plan.body.objects("messages") if decoded(one.get("role")) != "assistant")
+            self._tag_is_in_request[tag] = any(_holds(message, tag) for message in others)
+        return self._tag_is_in_request[tag]
 
 
 def _holds(message: dict[str, object], text: str) -> bool:

@@ -1,15 +1,19 @@
 """Reasoning in a request's earlier assistant messages: put where chat templates read it, or removed."""
 
+from proxy.failure import Failure
 from proxy.jsonio import Json, decoded, dig
 from proxy.text.pieces import Piece
 from proxy.text.think import Labeller, Tags
 from proxy.wire.body import Body
 
+_MOST_MESSAGES = 20_000
 _FIELDS = ("reasoning_content", "cot_summary", "reasoning_text", "reasoning")  # the first with text wins
 
 
 def edit_history(body: Body, tags: Tags, *, restore: bool) -> None:
     messages = body.objects("messages")
+    if len(messages) > _MOST_MESSAGES:
+        raise Failure.bad_field("messages", f"has more than {_MOST_MESSAGES:,}, too many for `history_reasoning`")
     edited = [
         _edited(message, tags, restore) if decoded(message.get("role")) == "assistant" else message
         for message in messages[:-1]  # a last assistant message is a prefill
@@ -33,7 +37,7 @@ def _edited(message: Json, tags: Tags, restore: bool) -> Json:
     content = decoded(message.get("content"))
     in_parts = isinstance(content, list) and bool(content)
     text = dig(content[0], "text") if in_parts else content
-    if isinstance(text, str) and text:
+    if isinstance(text, str) and text.lstrip().startswith(tuple([opener for opener, _ in tags])):
         labeller = Labeller(tags, limit=len(text))
         pieces = labeller.feed(Piece("answer", text)) + labeller.flush()
         reasoning, answer = ("".join(p.text for p in pieces if p.kind == kind) for kind in ("reasoning", "answer"))

@@ -9,8 +9,6 @@ from typing import Any, get_args
 import msgspec
 
 from proxy.config.schema import (
-    MAX_STRING_LENGTH,
-    MAX_STRINGS,
     Limits,
     ReasoningFormat,
     RequestEdits,
@@ -26,13 +24,13 @@ from proxy.text.chain import TextRules
 from proxy.text.endings import END_TOKENS
 from proxy.text.think import Tags
 from proxy.wire.body import Body, FieldPath
-from proxy.wire.dialects import CHAT, Dialect
+from proxy.wire.dialects import CHAT, NATIVE, Dialect
 from proxy.wire.events import WriterOptions
 from proxy.wire.reader import Reader
 
 _TIMINGS = ("timings_per_token",)  # llama-server's counts on every token, for usage where the proxy hangs up
+_MOST_CHOICES = 4096
 _FORMATS = get_args(ReasoningFormat)
-_MAX_STRINGS_BYTES = MAX_STRINGS * MAX_STRING_LENGTH * 13  # a character may be spelled as two escapes of six
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -55,8 +53,13 @@ class Plan(msgspec.Struct, frozen=True):
     optional_fields: dict[FieldPath, Any]  # added for the proxy's own ends, unless the upstream refuses them
 
     def new_reader(self) -> Reader:
-        hide_timings = _TIMINGS in self.optional_fields
-        return Reader(self.dialect, self.limits.reply_bytes, choices=self.choices, hide_timings=hide_timings)
+        return Reader(
+            self.dialect,
+            self.limits.reply_bytes,
+            choices=self.choices,
+            hide_timings=_TIMINGS in self.optional_fields,
+            may_lack_text=bool(self.writing.selected_fields),
+        )
 
     def prompt_opens_block(self, choice: int) -> bool:
         return self.prompts_opened[choice * len(self.prompts_opened) // self.choices]
@@ -76,6 +79,8 @@ def make_plan(
 ) -> Plan:
     """Edits `body` into what the upstream is sent. `switch` is the client's, if its own API has a field for one."""
     is_chat, asked_model, stream = dialect is CHAT, body.model, body.flag("stream")
+    body.check_size("messages")  # now, since these two may first be read in the middle of the reply
+    body.check_size("tools")
     asked_for_usage = _includes_usage(body)  # an edit may only be hiding that from the upstream
     _edit(body, rules.request)
     include_usage = asked_for_usage or _includes_usage(body)
@@ -91,12 +96,14 @@ def make_plan(
     reasoning_format = _reasoning_format(body, rules)
     if is_chat and rules.history_reasoning != "keep":
         edit_history(body, tags, restore=rules.history_reasoning == "restore")
-    prompts_opened = (False,) if is_chat else _prompts_opened(body.get("prompt"), tags)
+    prompts = [None] if is_chat else _prompts(body.get("prompt"))
     if is_translated:  # no other API has room for several choices
         body.remove("n")
         body.remove("n_cmpl")
     per_prompt = body.get("n_cmpl") or body.get("n")
-    choices = len(prompts_opened) * (per_prompt if isinstance(per_prompt, int) and per_prompt > 1 else 1)
+    choices = len(prompts) * (per_prompt if isinstance(per_prompt, int) and per_prompt > 1 else 1)
+    if choices > _MOST_CHOICES:
+        raise Failure.bad_field("n", f"times the number of prompts is more than {_MOST_CHOICES} choices")
 
     may_cut = is_chat and choices == 1 and reasoning_format not in ("none", "deepseek-legacy")
     budget = min(filter(None, [read_budget(body), rules.reasoning_budget]), default=None) if may_cut else None
@@ -126,12 +133,19 @@ def make_plan(
             end_tokens=tuple([token for token in END_TOKENS if token not in stops]) if is_chat and tags else (),
         ),
         declared_tools=declared_tools,
-        writing=WriterOptions(stream, include_usage, rules.reasoning_fields, rules.reasoning_id, limits.reply_bytes),
+        writing=WriterOptions(
+            stream,
+            include_usage,
+            rules.reasoning_fields,
+            rules.reasoning_id,
+            limits.reply_bytes,
+            _selected_fields(body) if dialect is NATIVE else None,
+        ),
         reasoning_format=reasoning_format if is_chat or reasoning_format == "drop" else "none",
         asked_model=asked_model,
         model=body.model,
         choices=choices,
-        prompts_opened=prompts_opened,
+        prompts_opened=(False,) if is_chat else tuple([_ends_in_opening_tag(prompt, tags) for prompt in prompts]),
         switch=_switch(body, rules, switch) if is_chat else None,
         budget=budget,
         cuts_loops=may_cut and rules.cut_loops,
@@ -163,8 +177,6 @@ def _includes_usage(body: Body) -> bool:
 
 def _strings(body: Body, key: str) -> list[str] | None:
     """None if the request leaves the choice to the config."""
-    if body.size(key) > _MAX_STRINGS_BYTES:
-        raise Failure.bad_field(key, f"is over the limit of {MAX_STRINGS} strings of {MAX_STRING_LENGTH} characters")
     value = body.get(key)
     if value is None:
         return None
@@ -189,16 +201,19 @@ def _reasoning_format(body: Body, rules: Rules) -> ReasoningFormat:
     return chosen
 
 
-def _prompts_opened(prompt: Any, tags: Tags) -> tuple[bool, ...]:
+def _prompts(prompt: Any) -> list[Any]:
     """A list is several prompts, unless it holds token numbers."""
-    several = isinstance(prompt, list) and prompt and not any(isinstance(part, int) for part in prompt)
-    openers = tuple(opener for opener, _ in tags)
+    is_several = isinstance(prompt, list) and prompt and int not in set(map(type, prompt))
+    return prompt if is_several else [prompt]
 
-    def opened(one: Any) -> bool:
-        end = one[-1] if isinstance(one, list) and one else dig(one, "prompt_string") or one
-        return isinstance(end, str) and end.rstrip().endswith(openers)
 
-    return tuple(map(opened, prompt if several else [prompt]))
+def _ends_in_opening_tag(prompt: Any, tags: Tags) -> bool:
+    end = prompt[-1] if isinstance(prompt, list) and prompt else dig(prompt, "prompt_string") or prompt
+    return isinstance(end, str) and end.rstrip().endswith(tuple([opener for opener, _ in tags]))
+
+
+def _selected_fields(body: Body) -> list[Any] | None:
+    return fields if isinstance(fields := body.get("response_fields"), list) else None
 
 
 class _DeclaredTools:

@@ -58,32 +58,40 @@ class Proxy:
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         visit = Visit(request, self.router, self._beliefs, self._upstreams)
         record, is_own_page = visit.record, visit.path.startswith(pages.PREFIX)
-        api, endpoint = registry.find(request.method, visit.path)
         if not is_own_page:
             self.visits.add(visit)
         try:
+            response = await self._answer(visit, is_own_page)
             if self.closing:
-                raise Failure(503, "The proxy is shutting down", headers=[("Retry-After", "1")])
-            response = await (self._pages.answer(visit) if is_own_page else self._admit_and_answer(visit, endpoint))
+                response.force_close()
+            if visit.outlet.response is None:
+                await visit.outlet.finish(response)
             record.status = response.status
+            return response
         except (asyncio.CancelledError, ConnectionError):
             is_websocket = isinstance(visit.outlet.response, web.WebSocketResponse)  # leaving is how one ends
             record.status = 101 if is_websocket else _CLIENT_LEFT
             raise asyncio.CancelledError from None
-        except Exception as error:
-            response = _error_response(visit, api, _as_failure(error, record.id))
         finally:
             if not is_own_page:
                 self.visits.discard(visit)
                 self._account(visit)
-        if self.closing:
-            response.force_close()
-        return response
+
+    async def _answer(self, visit: Visit, is_own_page: bool) -> web.StreamResponse:
+        api, endpoint = registry.find(visit.request.method, visit.path)
+        try:
+            if self.closing:
+                raise Failure(503, "The proxy is shutting down", headers=[("Retry-After", "1")])
+            return await (self._pages.answer(visit) if is_own_page else self._admit_and_answer(visit, endpoint))
+        except ConnectionError:
+            raise
+        except Exception as error:
+            return await _error_response(visit, api, _as_failure(error, visit.record.id))
 
     async def _admit_and_answer(self, visit: Visit, endpoint: Endpoint | None) -> web.StreamResponse:
         headers, asks_permission = visit.request.headers, is_preflight(visit)
         profiles_of_key = admit(visit, needs_key=not (asks_permission or (endpoint and endpoint.keyless)))
-        named = visit.named_profile or headers.get("X-Proxy-Profile") or None
+        named = visit.target.profile or headers.get("X-Proxy-Profile") or None
         visit.profile = visit.record.profile = visit.router.profile(named, profiles_of_key, headers)
         check_length(visit)
         return await self._dispatcher.answer(visit, None if asks_permission else endpoint)
@@ -91,6 +99,8 @@ class Proxy:
     def _account(self, visit: Visit) -> None:
         record = visit.record
         record.duration = record.elapsed()
+        if visit.outlet.client_stalled:
+            record.error = f"The client stopped reading for {visit.config.timeouts.idle:g} s (timeouts.idle)"
         self._metrics.count(record)
         (log.warning if record.error else log.info)("request", **record.summary())
 
@@ -104,12 +114,13 @@ def _as_failure(error: Exception, request_id: str) -> Failure:
     return Failure(500, f"A fault in the proxy; its log has it under {request_id}")
 
 
-def _error_response(visit: Visit, api: ClientApi, failure: Failure) -> web.Response:
-    status = (failure.is_full_context and api.full_context_status) or failure.status
-    visit.record.error, visit.record.status = failure.cause, status
+async def _error_response(visit: Visit, api: ClientApi, failure: Failure) -> web.StreamResponse:
+    visit.record.error = failure.cause
     if visit.outlet.response is not None:  # headers are out, so only a broken connection can say it
-        visit.record.status = visit.outlet.response.status
-        visit.outlet.hang_up()
-    response = json_response(api.error(failure), status)
+        await visit.outlet.break_off()
+        return visit.outlet.response
+    response = json_response(
+        api.error(failure), (failure.is_full_context and api.full_context_status) or failure.status
+    )
     response.headers.extend(failure.headers)
     return response

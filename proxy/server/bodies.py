@@ -1,5 +1,6 @@
 """Reading a client's body within its limit, and answering with JSON."""
 
+import asyncio
 import zlib
 from collections.abc import AsyncIterator
 
@@ -24,13 +25,23 @@ def check_length(visit: Visit) -> None:
 async def request_chunks(visit: Visit, limit: int | None = None) -> AsyncIterator[bytes]:
     size, limit = 0, limit or visit.config.limits.request_bytes
     try:
-        while chunk := await visit.request.content.readany():
+        while chunk := await _next_chunk(visit):
             size += len(chunk)
             if size > limit:
                 raise _too_large(limit)
             yield chunk
     except (aiohttp.http.HttpProcessingError, web.RequestPayloadError):
         raise Failure(400, "The request body is cut off or badly framed") from None
+
+
+async def _next_chunk(visit: Visit) -> bytes:
+    seconds = visit.config.timeouts.idle
+    try:
+        with visit.trip.waiting_for_client():
+            async with asyncio.timeout(seconds):
+                return await visit.request.content.readany()
+    except TimeoutError:
+        raise Failure(408, f"The client sent no more of its request for {seconds:g} s (timeouts.idle)") from None
 
 
 async def json_body(visit: Visit, limit: int | None = None) -> Body:
@@ -65,16 +76,15 @@ async def _unpacked(visit: Visit, limit: int | None = None) -> bytes:
     if encoding == "identity":
         return data
     unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)  # takes either header
-    parts, size = [], 0
     try:
-        while part := unpacker.decompress(data, 2**20):
-            parts.append(part)
-            data, size = unpacker.unconsumed_tail, size + len(part)
-            if size > limit:
-                raise _too_large(limit)
+        data = await asyncio.to_thread(unpacker.decompress, data, limit + 1)  # zlib lets other requests run meanwhile
     except zlib.error:
         raise Failure(400, f"The request body is not valid {encoding} data") from None
-    return b"".join(parts)
+    if len(data) > limit:
+        raise _too_large(limit)
+    if not unpacker.eof:
+        raise Failure(400, f"The request body's {encoding} data is cut off")
+    return data
 
 
 def json_response(document: object, status: int = 200) -> web.Response:

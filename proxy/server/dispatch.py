@@ -46,7 +46,7 @@ class Dispatcher:
 
     async def _generate(self, visit: Visit, job: GenerationJob, only: list[str] | None) -> web.StreamResponse:
         record, config = visit.record, visit.config
-        routing, names = await visit.route(job.body.model, job.target.partition("?")[0])
+        routing, names = await visit.route(job.body.model, job.target.partition("?")[0], job.dialect.path or visit.path)
         names, rules = only or names, routing.rules
         if config.inspector:
             self._inspector.watch(record)

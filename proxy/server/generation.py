@@ -15,11 +15,11 @@ from proxy.server.outlet import NO_BUFFERING, KeepAlive
 from proxy.server.visit import Visit
 from proxy.upstream.headers import ABOUT_THE_BODY, end_to_end
 from proxy.upstream.inflow import Inflow
+from proxy.upstream.masking import key_mask, mask_of_request
 from proxy.upstream.transport import refusal
 
 _NOT_RETURNED = ABOUT_THE_BODY | {"content-type", "cache-control", "x-accel-buffering"}
 _WAIT_FOR_USAGE_SECONDS = 3  # after the last finish
-_WAIT_FOR_CLIENT_SECONDS = 2  # to take the error that ends its stream
 
 
 class Generation:
@@ -39,18 +39,25 @@ class Generation:
         if self._plan.writing.stream:
             self._keep_alive = KeepAlive(visit.outlet, self._ping, timeouts.headers, timeouts.keepalive)
         try:
-            return await visit.serve(upstreams, self._attempt, takes_slot=True)
+            await visit.serve(upstreams, self._attempt, takes_slot=True)
         except Failure as failure:
             if not self._keep_alive or not (self._reply.started or visit.outlet.response is not None):
                 raise
-            return await self._end_stream_with(failure)
+            visit.record.error = failure.cause
+            self._reply.fail(failure)
         finally:
             visit.record.held_text = list
             if self._keep_alive:
                 self._keep_alive.stop()
                 self._keep_alive = None
+        # The last bytes are written only now, so that a slow client keeps neither the upstream nor its slot.
+        if not self._plan.writing.stream:
+            return web.Response(body=self._reply.take_output(), headers=self._response_headers())
+        response = await self._begin_stream()
+        await visit.outlet.finish(response, self._reply.take_output())
+        return response
 
-    async def _attempt(self, upstream: Upstream, is_last: bool) -> web.StreamResponse:
+    async def _attempt(self, upstream: Upstream, is_last: bool) -> None:
         reply, asking = self._reply, Asking(self._plan, upstream, self._visit.beliefs)
         while not reply.over:
             try:
@@ -64,10 +71,6 @@ class Generation:
                     self._visit.trip.commit()
             if reply.thought_was_cut:
                 asking.after_cut_thought()
-        # The last bytes are written only now, so that a slow client does not keep the upstream generating.
-        if self._keep_alive:
-            return await self._end_stream()
-        return web.Response(body=self._reply.take_output(), headers=self._response_headers())
 
     async def _ask(self, upstream: Upstream, asking: Asking) -> None:
         self._reply.read_from(asking)
@@ -78,7 +81,13 @@ class Generation:
             if not 200 <= response.status < 300:
                 raise await refusal(response)
             self._upstream_headers = end_to_end(response.headers, _NOT_RETURNED)
-            await self._read_response(Inflow(response))
+            if upstream.api_key:
+                headers = key_mask(upstream.api_key).in_headers(self._upstream_headers.items(), response.status)
+                self._upstream_headers = CIMultiDict(headers)
+            try:
+                await self._read_response(Inflow(response))
+            except Failure as failure:
+                raise mask_of_request(response).in_failure(failure) from None
 
     async def _read_response(self, inflow: Inflow) -> None:
         """`_rewrite_and_write` handles the tokens. This loop is woken only for what has to be awaited."""
@@ -90,7 +99,7 @@ class Generation:
             elif self._keep_alive and reply.started and not reply.over:
                 await self._begin_stream()
                 self._visit.outlet.write(reply.take_output(), self._now())
-                await self._visit.outlet.drain()
+                await self._visit.wait_for_client()
 
     async def _take_reads(self, inflow: Inflow) -> bool:
         if not self._reply.choices_ended:
@@ -133,19 +142,3 @@ class Generation:
     async def _ping(self) -> None:
         await self._begin_stream()
         self._visit.outlet.write(self._reply.take_output() + self._writer.ping(), self._now())
-
-    async def _end_stream(self) -> web.StreamResponse:
-        response = await self._begin_stream()
-        if self._keep_alive:
-            self._keep_alive.stop()
-        await response.write_eof(self._reply.take_output())
-        return response
-
-    async def _end_stream_with(self, failure: Failure) -> web.StreamResponse:
-        self._visit.record.error = failure.cause
-        self._reply.fail(failure)
-        try:
-            async with asyncio.timeout(_WAIT_FOR_CLIENT_SECONDS):
-                return await self._end_stream()
-        except TimeoutError:
-            raise Failure(504, "The client stopped reading") from None

@@ -2,17 +2,21 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 
 NO_BUFFERING = {"X-Accel-Buffering": "no"}  # for an nginx in front
+_SMALL_BODY_BYTES = 2**15  # the system takes that much at once
+_POLL_SECONDS = 0.05
 _TIMER_SLACK = 0.002  # seconds by which a timer may fire early
 
 
 class Outlet:
-    def __init__(self, request: web.Request) -> None:
+    def __init__(self, request: web.Request, patience: float) -> None:
         self._request = request
+        self._patience = patience  # seconds for which a client may take nothing
+        self.client_stalled = False  # and so it was hung up on
         self._socket: asyncio.Transport | None = None
         self._is_chunked = False
         self.response: web.StreamResponse | None = None  # set once its headers are out
@@ -20,6 +24,8 @@ class Outlet:
 
     async def begin(self, response: web.StreamResponse) -> None:
         self.response = response
+        if self._request.version < HttpVersion11 and response.content_length is None:
+            response.force_close()  # nothing else can mark the end for it
         await response.prepare(self._request)
         self._is_chunked = response.headers.get("Transfer-Encoding") == "chunked"
         self._socket = self._request.transport
@@ -35,15 +41,54 @@ class Outlet:
         return not socket.get_write_buffer_size()
 
     async def drain(self) -> None:
-        await self._request.writer.drain()
+        if self._unsent_bytes():
+            with self._hanging_up_if_stalled():
+                await self._request.writer.drain()
 
-    def hang_up(self) -> None:
-        """Drop the connection, so that the client cannot take what it got for all of it."""
-        socket = self._request.transport
-        if socket and socket.get_write_buffer_size():
-            socket.abort()  # closing would wait for a client that does not read
-        elif socket:
-            socket.close()
+    async def finish(self, response: web.StreamResponse, last_bytes: bytes = b"") -> None:
+        """Returns once the client has taken all, so that a shutdown waits for that. A small body is left to aiohttp."""
+        if self.response is None:
+            if (response.content_length or 0) <= _SMALL_BODY_BYTES:
+                return
+            await self.begin(response)
+        with self._hanging_up_if_stalled():
+            await response.write_eof(last_bytes)
+            await self._until_all_is_sent()
+
+    async def break_off(self) -> None:
+        """Closes the connection after what was written, with no proper end, so that it cannot be taken for all."""
+        with self._hanging_up_if_stalled():
+            await self._until_all_is_sent()
+        if self._socket:
+            self._socket.close()
+
+    def _unsent_bytes(self) -> int:
+        return self._socket.get_write_buffer_size() if self._socket and not self._socket.is_closing() else 0
+
+    async def _until_all_is_sent(self) -> None:
+        while self._unsent_bytes():
+            await asyncio.sleep(_POLL_SECONDS)
+
+    @contextlib.contextmanager
+    def _hanging_up_if_stalled(self) -> Iterator[None]:
+        loop, interval = asyncio.get_running_loop(), self._patience / 4
+        timer: asyncio.TimerHandle
+
+        def check(unsent_before: int, seconds_stalled: float) -> None:
+            nonlocal timer
+            unsent = self._unsent_bytes()
+            seconds_stalled = 0 if unsent < unsent_before else seconds_stalled + interval
+            if seconds_stalled >= self._patience and self._socket:
+                self.client_stalled = True
+                self._socket.abort()  # which cancels the request's handler
+            else:
+                timer = loop.call_later(interval, check, unsent, seconds_stalled)
+
+        timer = loop.call_later(interval, check, self._unsent_bytes(), 0)
+        try:
+            yield
+        finally:
+            timer.cancel()
 
 
 class KeepAlive:

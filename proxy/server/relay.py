@@ -1,11 +1,14 @@
-"""Everything that is not rewritten: passed on unchanged and unbuffered, WebSockets too."""
+"""Everything that is not rewritten. It is passed on unbuffered, and unchanged but for a model's name and a key."""
 
 import asyncio
 import contextlib
+import re
+import zlib
 from collections.abc import AsyncIterator
+from functools import partial
 
 import aiohttp
-from aiohttp import WSMsgType, web
+from aiohttp import web
 
 from proxy.config.schema import Upstream
 from proxy.failure import Failure
@@ -13,16 +16,21 @@ from proxy.server.access import is_preflight
 from proxy.server.bodies import request_bytes, request_chunks
 from proxy.server.outlet import NO_BUFFERING
 from proxy.server.visit import Visit
-from proxy.upstream.headers import end_to_end
+from proxy.server.websocket import relay_websocket
+from proxy.upstream.headers import ABOUT_THE_BODY, end_to_end
 from proxy.upstream.inflow import Inflow
+from proxy.upstream.masking import KeyMask, key_mask
 from proxy.upstream.pool import FAILOVER_STATUSES
-from proxy.upstream.transport import refusal
-from proxy.wire.body import Body
+from proxy.upstream.transport import LONGEST_ERROR_BYTES, read_up_to, refusal
+from proxy.wire.model_mention import ModelMention
 
-_HANDSHAKE = frozenset(f"sec-websocket-{name}" for name in ("key", "version", "extensions", "protocol"))
 _NO_SUCH_ROUTE = (404, 405, 501)
 _SMALL_BODY_BYTES = 2**16
-_Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
+# The POST requests that are known to run no model. Any other may, so it takes a slot.
+_RUNS_NO_MODEL = re.compile(
+    r"/(?:(?:de)?tokenize|apply-template|count_tokens|input_tokens|props|lora-adapters|slots/\d+|control|cancel|halt"
+    r"|load|unload|pull|delete|params|log-level|files)$"
+)
 
 
 class NoSuchRoute(Exception):
@@ -41,52 +49,74 @@ class Relay:
     async def run(self, upstreams: list[str] | None = None) -> web.StreamResponse:
         visit = self._visit
         visit.record.api = "relay"
-        upstreams = upstreams or (await visit.route(await self._model()))[1]
-        return await visit.serve(upstreams, self._attempt, takes_slot=visit.request.method == "POST")
+        mention = ModelMention(visit.target.relayed, await self._body_if_needed(), visit.request.content_type)
+        model, names = await visit.route_without_rules(mention.name)
+        takes_slot = visit.request.method == "POST" and not _RUNS_NO_MODEL.search(visit.path)
+        response = await visit.serve(upstreams or names, partial(self._attempt, mention, model), takes_slot=takes_slot)
+        if not isinstance(response, web.WebSocketResponse):
+            await visit.outlet.finish(response)
+        return response
 
-    async def _model(self) -> str:
-        """The model that the request names. A small body, or JSON that may decide the upstream, is read whole."""
-        request, config = self._visit.request, self._visit.config
-        decides = request.content_type == "application/json" and len(config.servers) > 1
-        if request.body_exists and (decides or (request.content_length or _SMALL_BODY_BYTES) < _SMALL_BODY_BYTES):
-            data = await request_bytes(self._visit)
-            with contextlib.suppress(Failure):
-                return Body(data).model or request.query.get("model", "")
-        return request.query.get("model", "")
-
-    async def _attempt(self, upstream: Upstream, is_last: bool) -> web.StreamResponse:
+    async def _body_if_needed(self) -> bytes | None:
+        """A large one is read whole only where the model that it names matters."""
         visit, request = self._visit, self._visit.request
+        decides = request.content_type == "application/json" and len(visit.config.servers) > 1
+        is_small = (request.content_length or _SMALL_BODY_BYTES) < _SMALL_BODY_BYTES
+        if request.body_exists and (is_small or decides or visit.router.renames_models):
+            return await request_bytes(visit)
+        return visit.sent_body
+
+    async def _attempt(
+        self, mention: ModelMention, model: str, upstream: Upstream, is_last: bool
+    ) -> web.StreamResponse:
+        visit, request = self._visit, self._visit.request
+        target, data = mention.renamed(upstream.name_for(model) if mention.name else "")
         if request.method == "GET" and request.headers.get("Upgrade", "").lower() == "websocket":
-            return await self._websocket(upstream)
-        body = self._upload() if request.body_exists and visit.sent_body is None else visit.sent_body
-        headers, connect = visit.headers_for(upstream), visit.config.timeouts.connect
+            return await relay_websocket(visit, upstream, target, self._begin)
+        body = self._upload() if request.body_exists and data is None else data
+        headers = visit.headers_for(upstream, frozenset() if data is visit.sent_body else ABOUT_THE_BODY)
         async with await self._transport.send(
-            upstream, request.method, visit.target, headers, body, connect=connect, unpack=False
+            upstream, request.method, target, headers, body, connect=visit.config.timeouts.connect, unpack=False
         ) as answer:
             if answer.status in FAILOVER_STATUSES and visit.trip.may_fail_over and not is_last:
                 raise await refusal(answer)
             is_of_no_use = answer.status in _NO_SUCH_ROUTE or self._transport.is_llama_server[upstream.url]
             if self._may_translate and upstream.translate == "auto" and is_of_no_use:
                 raise NoSuchRoute(await refusal(answer) if answer.status >= 400 else Failure(501, "It stores nothing"))
-            response = web.StreamResponse(status=answer.status, headers=end_to_end(answer.headers))
-            if is_preflight(visit):  # it came without a key, so it gets no body
-                response.content_length = 0
-                return response
-            if answer.content_length is None:
-                response.headers.update(NO_BUFFERING)
-            await self._begin(response)
-            inflow, now = Inflow(answer), asyncio.get_running_loop().time
-            while await inflow.deliver(lambda data: visit.outlet.write(data, now())):
-                await visit.outlet.drain()
-            if inflow.broke_off:
-                raise Failure.broken_off()
+            return await self._pass_on(answer, key_mask(upstream.api_key) if upstream.api_key else None)
+
+    async def _pass_on(self, answer: aiohttp.ClientResponse, mask: KeyMask | None) -> web.StreamResponse:
+        visit, headers = self._visit, end_to_end(answer.headers).items()
+        response = web.StreamResponse(
+            status=answer.status, headers=list(mask.in_headers(headers, answer.status) if mask else headers)
+        )
+        if is_preflight(visit):  # it came without a key, so it gets no body
+            response.content_length = 0
             return response
+        if mask and answer.status >= 400:
+            return await _masked_error(answer, mask)
+        if answer.content_length is None:
+            response.headers.update(NO_BUFFERING)
+        await self._begin(response)
+        inflow, now, undecided = Inflow(answer), asyncio.get_running_loop().time, b""
+
+        def write(data: bytes) -> bool:
+            nonlocal undecided
+            if mask:
+                data, undecided = mask.split_undecided(undecided + data)
+            return visit.outlet.write(data, now())
+
+        while await inflow.deliver(write):
+            await visit.wait_for_client()
+        if undecided:
+            visit.outlet.write(undecided, now())
+        if inflow.broke_off:
+            raise Failure.broken_off()
+        return response
 
     async def _upload(self) -> AsyncIterator[bytes]:
-        trip = self._visit.trip
-        trip.commit()  # what has been sent cannot be sent again
+        self._visit.trip.commit()  # what has been sent cannot be sent again
         async for chunk in request_chunks(self._visit):
-            trip.last_activity = asyncio.get_running_loop().time()
             yield chunk
 
     async def _begin(self, response: web.StreamResponse) -> None:
@@ -96,27 +126,12 @@ class Relay:
         visit.record.first_token = visit.record.elapsed()
         await visit.outlet.begin(response)
 
-    async def _websocket(self, upstream: Upstream) -> web.StreamResponse:
-        visit, limit = self._visit, self._visit.config.limits.request_bytes
-        offered = ",".join(visit.request.headers.getall("Sec-WebSocket-Protocol", ())).replace(",", " ").split()
-        if not web.WebSocketResponse(protocols=offered).can_prepare(visit.request):
-            raise Failure(400, "The WebSocket handshake is not valid")
-        headers = visit.headers_for(upstream, _HANDSHAKE)
-        async with await self._transport.open_socket(upstream, visit.target, headers, offered, limit) as theirs:
-            # Answering the client's close at once would cancel this handler before the close was passed on.
-            chosen = [theirs.protocol] if theirs.protocol else []
-            ours = web.WebSocketResponse(protocols=chosen, max_msg_size=limit, autoclose=False)
-            await self._begin(ours)
-            await asyncio.gather(_pass_messages(ours, theirs), _pass_messages(theirs, ours))
-        return ours
 
-
-async def _pass_messages(source: _Socket, sink: _Socket) -> None:
-    with contextlib.suppress(ConnectionError):
-        while (message := await source.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
-            await (sink.send_str if message.type is WSMsgType.TEXT else sink.send_bytes)(message.data)
-        if message.type is WSMsgType.CLOSE:
-            for side in (sink, source):
-                await side.close(code=message.data or 1000, message=(message.extra or "").encode())
-        elif message.type is not WSMsgType.CLOSING:
-            await sink.close(code=aiohttp.WSCloseCode.INTERNAL_ERROR)
+async def _masked_error(answer: aiohttp.ClientResponse, mask: KeyMask) -> web.Response:
+    data = await read_up_to(answer)
+    if answer.headers.get("Content-Encoding", "identity") != "identity":
+        packed, data = data, b"The upstream's error is packed in a way that the proxy cannot check for its key"
+        with contextlib.suppress(zlib.error):
+            data = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(packed, LONGEST_ERROR_BYTES)
+    headers = mask.in_headers(end_to_end(answer.headers, ABOUT_THE_BODY).items(), answer.status)
+    return web.Response(status=answer.status, body=mask.in_error(data), headers=list(headers))

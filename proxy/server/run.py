@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import signal
+import socket
 import sys
 from collections.abc import AsyncIterator, Callable
 
@@ -20,6 +21,7 @@ from proxy.server.app import SERVER_OPTIONS, Proxy
 from proxy.server.memory import trim_memory_when_idle
 
 _POLL_SECONDS = 0.4
+_BACKLOG = 2048
 
 
 def client_address(listen: Listen, port: int | None = None) -> str:
@@ -28,12 +30,13 @@ def client_address(listen: Listen, port: int | None = None) -> str:
 
 
 @contextlib.asynccontextmanager
-async def listening(app: web.Application, listen: Listen) -> AsyncIterator[web.TCPSite]:
+async def listening(app: web.Application, listen: Listen) -> AsyncIterator[tuple[web.BaseSite, int]]:
+    """Gives the site, and its port."""
     runner = web.AppRunner(app, shutdown_timeout=1, **SERVER_OPTIONS)
     await runner.setup()
     try:
-        site = web.TCPSite(runner, listen.host, listen.port, backlog=2048)
         try:
+            site = _site(runner, listen)
             await site.start()
         except (OSError, UnicodeError) as error:
             number = getattr(error, "errno", None) or 0
@@ -42,9 +45,16 @@ async def listening(app: web.Application, listen: Listen) -> AsyncIterator[web.T
                 f"cannot listen on {listen.host} port {listen.port}: {reason}. Choose another with --host or --port"
             )
             raise ConfigError([problem]) from None
-        yield site
+        yield site, runner.addresses[0][1]
     finally:
         await runner.cleanup()
+
+
+def _site(runner: web.AppRunner, listen: Listen) -> web.BaseSite:
+    if listen.host == "::" and socket.has_dualstack_ipv6():  # asyncio would shut IPv4 out
+        both = socket.create_server(("::", listen.port), family=socket.AF_INET6, dualstack_ipv6=True)
+        return web.SockSite(runner, both, backlog=_BACKLOG)
+    return web.TCPSite(runner, listen.host, listen.port, backlog=_BACKLOG)
 
 
 async def serve(source: Source, on_start: Callable[[str], None] | None = None) -> None:
@@ -54,8 +64,8 @@ async def serve(source: Source, on_start: Callable[[str], None] | None = None) -
     _allow_many_sockets()
     stop, reload = _on_signals("SIGINT", "SIGTERM", "SIGBREAK"), _on_signals("SIGHUP")
     proxy = Proxy(config)
-    async with listening(proxy.app, config.listen) as site:
-        address = client_address(config.listen, site.port)
+    async with listening(proxy.app, config.listen) as (site, port):
+        address = client_address(config.listen, port)
         upstreams = [upstream.url for upstream in config.servers.values()]
         log.info("listening; give clients this URL", url=f"{address}/v1", upstreams=upstreams, version=__version__)
         _warn_if_open(config, config.listen)

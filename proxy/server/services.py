@@ -1,6 +1,7 @@
 """What the server does for a client API. `apis.base.Services` says what each method is for."""
 
 import asyncio
+from functools import partial
 from typing import Any
 
 from proxy.config.schema import Upstream
@@ -8,8 +9,10 @@ from proxy.failure import Failure
 from proxy.jsonio import loads
 from proxy.server.bodies import json_body
 from proxy.server.visit import Visit
+from proxy.upstream.masking import mask_of_request
 from proxy.upstream.transport import read_up_to, refusal
 from proxy.wire.body import Body
+from proxy.wire.dialects import CHAT_PATH
 from proxy.wire.models import Facts, Model
 
 
@@ -18,7 +21,10 @@ class VisitServices:
         self._visit = visit
         self._catalog = visit.upstreams.catalog
         self.path = visit.path
-        self.query = "".join(visit.target.partition("?")[1:])
+
+    @property
+    def target(self) -> str:
+        return self._visit.target.plain
 
     @property
     def merges_models(self) -> bool:
@@ -43,29 +49,32 @@ class VisitServices:
         _, names = await self._visit.route(model)
         return await self._visit.any_is_llama_server(names)
 
-    async def post(self, path: str, body: Body, *, patience: float | None = None) -> Any:
-        visit, config = self._visit, self._visit.config
-        routing, names = await visit.route(body.model, path)
+    async def run_model(self, path: str, body: Body) -> Any:
+        model, names = await self._visit.route_without_rules(body.model, path)
+        return await self._visit.serve(names, partial(self._post, path, body, model), takes_slot=True)
 
-        async def attempt(upstream: Upstream, is_last: bool) -> Any:
-            if routing.model:
-                body.set("model", upstream.name_for(routing.model))
-            async with await visit.post_json(upstream, path, body.encode(), is_translated=True) as response:
-                if response.status != 200:
-                    raise await refusal(response)
-                data = await read_up_to(response, config.limits.reply_bytes + 1)
-            if len(data) > config.limits.reply_bytes:
-                raise Failure.reply_too_large(config.limits.reply_bytes)
-            try:
-                document = loads(data)
-            except ValueError as error:
-                raise Failure.unreadable(f"it is not valid JSON: {error}") from None
-            if isinstance(document, dict) and document.get("error"):
-                raise Failure.reported(document)
-            return document
-
+    async def ask_about_chat(self, path: str, body: Body, patience: float) -> Any:
+        routing, names = await self._visit.route(body.model, path, CHAT_PATH)
         try:
             async with asyncio.timeout(patience):
-                return await visit.serve(names, attempt, takes_slot=patience is None)
+                return await self._visit.serve(names, partial(self._post, path, body, routing.model), takes_slot=False)
         except TimeoutError:
             raise Failure(504, f"The upstream did not answer within {patience} s") from None
+
+    async def _post(self, path: str, body: Body, model: str, upstream: Upstream, is_last: bool) -> Any:
+        limit = self._visit.config.limits.reply_bytes
+        if model:
+            body.set("model", upstream.name_for(model))
+        async with await self._visit.post_json(upstream, path, body.encode(), is_translated=True) as response:
+            if response.status != 200:
+                raise await refusal(response)
+            data = await read_up_to(response, limit + 1)
+        if len(data) > limit:
+            raise Failure.reply_too_large(limit)
+        try:
+            document = loads(data)
+        except ValueError as error:
+            raise Failure.unreadable(f"it is not valid JSON: {error}") from None
+        if isinstance(document, dict) and document.get("error"):
+            raise mask_of_request(response).in_failure(Failure.reported(document))
+        return document

@@ -1,10 +1,7 @@
 """One client request: where it is going, and the objects that each own one part of its state."""
 
-import re
 from collections.abc import Awaitable, Callable
-from functools import lru_cache
 from typing import TypeVar
-from urllib.parse import unquote
 
 from aiohttp import ClientResponse, web
 from multidict import CIMultiDict
@@ -14,33 +11,18 @@ from proxy.config.schema import Config, Upstream
 from proxy.observe.record import Record
 from proxy.rewrite.beliefs import Beliefs
 from proxy.server.outlet import Outlet
+from proxy.server.paths import resolve
 from proxy.upstream.credentials import KEY_HEADERS, Credentials
 from proxy.upstream.headers import ABOUT_THE_BODY, end_to_end
 from proxy.upstream.trip import Trip
 from proxy.upstream.upstreams import Upstreams
 from proxy.wire.body import Body
 
-_PROFILE_PREFIX = re.compile(r"/+p/+([^/?]+)")
 _NOT_FOR_UPSTREAM = frozenset({"host", "expect", "x-proxy-profile", *map(str.lower, KEY_HEADERS)})
 # With X-Conversation-Id, llama-server goes on generating after the client left, and keeps the raw text for replay.
 _NOT_WITH_A_NEW_BODY = ABOUT_THE_BODY | {"x-conversation-id"}
 T = TypeVar("T")
 _NOT_ADMITTED = Credentials({}, may_use_upstream_key=False)
-
-
-@lru_cache(maxsize=64)
-def split_target(target: str) -> tuple[str | None, str, str]:
-    """The profile that the URL names; the path and query to relay, as spelled; the path in its one plain spelling."""
-    profile = None
-    if prefix := _PROFILE_PREFIX.match(target):
-        profile, target = unquote(prefix[1]), target[prefix.end() :]
-    parts: list[str] = []
-    for part in unquote(target.partition("?")[0]).split("/"):
-        if part == "..":
-            del parts[-1:]
-        elif part not in ("", "."):
-            parts.append(part)
-    return profile, "/" + target.lstrip("/"), "/" + "/".join(parts)
 
 
 class Visit:
@@ -53,13 +35,14 @@ class Visit:
         self.upstreams = upstreams
         self.config: Config = router.config
         target = request.raw_path if request.raw_path.startswith("/") else request.rel_url.raw_path_qs
-        self.named_profile, self.target, self.path = split_target(target)
+        self.target = resolve(target, self.config.upstream_bases)
+        self.path = self.target.path
         self.sent_body: bytes | None = None  # this and the next are kept once they are read
         self.body: Body | None = None
         self.profile: str | None = None
         self.credentials = _NOT_ADMITTED
-        self.record = Record(request.method, self.path)  # what is reported; nothing is decided by it
-        self.outlet = Outlet(request)  # whether headers are out
+        self.record = Record(request.method, self.target.client_path)  # what is reported; nothing is decided by it
+        self.outlet = Outlet(request, self.config.timeouts.idle)  # whether headers are out
         self.trip = Trip()  # whether another upstream may be tried
 
     @property
@@ -68,20 +51,32 @@ class Visit:
         return headers.get("Origin", "").lower().partition("://")[2] == headers.get("Host", "?").lower()
 
     def headers_for(self, upstream: Upstream, without: frozenset[str] = frozenset()) -> CIMultiDict[str]:
-        """The upstream sees its own Host. An Origin that matched ours matches that; any other stays foreign."""
+        """The proxy's own Origin is left out, since servers differ in which they allow. A foreign one stays."""
         headers = end_to_end(self.request.headers, _NOT_FOR_UPSTREAM | without)
         if "Origin" in headers and self.is_same_origin:
-            headers["Origin"] = upstream.origin
+            del headers["Origin"]
         headers.extend(self.credentials.headers_for(upstream))
         return headers
 
     async def route(self, model: str, *upstream_paths: str) -> tuple[Routing, list[str]]:
         """The rules for a request that names this model, and the upstreams to try."""
-        routing = self.router.resolve(model, self.profile, self.path, *upstream_paths)
+        routing = self.router.resolve(model, self.profile, self.target.client_path, self.path, *upstream_paths)
         self.record.model, self.record.route = model, routing.route
         return routing, await self.upstreams.catalog.upstreams_for(
             self.router, routing.route, routing.model, self.credentials
         )
+
+    async def route_without_rules(self, model: str, *upstream_paths: str) -> tuple[str, list[str]]:
+        """The model that is meant, and the upstreams to try."""
+        route = self.router.route(model, self.target.client_path, self.path, *upstream_paths)
+        self.record.model, self.record.route = model, route
+        meant = self.router.alias_target(model, route)
+        return meant, await self.upstreams.catalog.upstreams_for(self.router, route, meant, self.credentials)
+
+    async def wait_for_client(self) -> None:
+        """Until it has taken most of what was written."""
+        with self.trip.waiting_for_client():
+            await self.outlet.drain()
 
     async def any_is_llama_server(self, names: list[str]) -> bool:
         servers, catalog = self.config.servers, self.upstreams.catalog

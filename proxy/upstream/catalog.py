@@ -4,40 +4,26 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
 from proxy.config.routing import Router
 from proxy.config.schema import Config, StatedModel, Upstream
 from proxy.failure import Failure
-from proxy.jsonio import Json, dig, loads
+from proxy.jsonio import dig, loads
+from proxy.observe.log import log
 from proxy.upstream.credentials import OWN_CREDENTIALS, Credentials
+from proxy.upstream.listing import Listing, offered
+from proxy.upstream.masking import mask_of_request
 from proxy.upstream.pool import combined
 from proxy.upstream.transport import Transport, read_up_to, refusal
 from proxy.wire.dialects import CHAT_PATH
-from proxy.wire.models import Facts, Model, Offer, facts
+from proxy.wire.models import Facts, Model, Offer, facts, find_model
 
 PATIENCE = 2.0  # seconds to wait for an upstream's answer
+_MOST_UNLISTED_NAMES = 1000
 _FRESH_SECONDS = 5.0  # seconds for which a list is good enough to route by
-
-
-@dataclass
-class Listing:
-    """The last list that an upstream gave, and how the last attempt to get one went."""
-
-    entries: dict[str, Json]
-    failure: Failure | None = None
-    asked: float = float("-inf")
-
-    @property
-    def busy(self) -> bool:
-        return self.failure is not None and self.failure.status == 504
-
-    @property
-    def up(self) -> bool:
-        """It answered, with or without a list; or it did before, and is now too busy to."""
-        return self.failure is None or self.failure.status < 500 or (self.busy and bool(self.entries))
 
 
 class Catalog:
@@ -45,6 +31,7 @@ class Catalog:
         self._transport = transport
         self._listings: dict[str, Listing] = {}
         self._props: dict[tuple[str, str], Any] = {}
+        self._unlisted_names: set[str] = set()  # those that have been warned of
         self._running_requests: dict[tuple[str, ...], asyncio.Task[Listing]] = {}
 
     def close(self) -> None:
@@ -77,7 +64,7 @@ class Catalog:
         found = {}
         for name, real in names.items():
             routed = router.upstreams(router.route(name, CHAT_PATH))
-            candidates = [offers[upstream][real] for upstream in [*routed, *offers] if real in offers[upstream]]
+            candidates = [model for one in [*routed, *offers] if (model := find_model(offers[one], real))]
             for upstream in routed or list(offers)[:1]:
                 if len(offers[upstream]) == 1:  # llama-server takes any name for its one model
                     candidates += [model for model in offers[upstream].values() if not model.in_router]
@@ -129,7 +116,8 @@ class Catalog:
                 unlisted = Model(model, name, model, {}, StatedModel())  # a lone llama-server takes any name
                 with contextlib.suppress(Failure):
                     verdicts.append(
-                        (await self._facts(upstream, offers.get(model, unlisted), credentials)).vision is False
+                        (await self._facts(upstream, find_model(offers, model) or unlisted, credentials)).vision
+                        is False
                     )
         return bool(verdicts) and all(verdicts)
 
@@ -169,11 +157,22 @@ class Catalog:
             asking = [self.refresh(upstream, credentials) for upstream in stale]
             if not self._listers(servers, model):
                 await asyncio.gather(*asking)
-        return self._listers(servers, model) or [next(iter(servers))]
+        if listers := self._listers(servers, model):
+            return listers
+        first, shown = next(iter(servers)), model[:200]
+        if model and shown not in self._unlisted_names and len(self._unlisted_names) < _MOST_UNLISTED_NAMES:
+            self._unlisted_names.add(shown)
+            log.warning("no upstream lists this model; the first may answer as another", model=shown, upstream=first)
+        return [first]
 
     def _listers(self, servers: dict[str, Upstream], model: str) -> list[str]:
         """One that is down still counts: an error from it is better than another model's answer."""
-        return [name for name, u in servers.items() if model in u.models or u.name_for(model) in self._known(u).entries]
+        listers = [name for name, u in servers.items() if model in u.models or model in self._known(u).by_any_name]
+        return sorted(listers, key=lambda name: self._may_lack(name, servers[name], model))
+
+    def _may_lack(self, name: str, upstream: Upstream, model: str) -> bool:
+        entry = self._known(upstream).by_any_name.get(model, {})
+        return Model(model, name, model, entry, StatedModel(), model in upstream.models).may_be_uninstalled
 
     def _known(self, upstream: Upstream) -> Listing:
         return self._listings.get(upstream.url) or Listing({})
@@ -203,7 +202,7 @@ class Catalog:
                         f"{upstream.address(target)} answered {response.status}: {failure.message[:200]}. {advice}"
                     )
                     raise Failure(response.status if response.status >= 400 else 502, message, cause=failure.cause)
-                return loads(await read_up_to(response, 2**24))
+                return loads(mask_of_request(response).in_body(await read_up_to(response, 2**24)))
         except TimeoutError:
             message = f"The upstream at {upstream.url} is too busy to list its models. Try again, or state them"
             raise Failure(504, f"{message} in the config") from None
@@ -216,14 +215,3 @@ _ADVICE = {
     403: "Check its `api_key`",
     503: "If it is still loading, try again in a moment",
 }
-
-
-def offered(name: str, upstream: Upstream, listing: Listing) -> dict[str, Model]:
-    """The models that the config states for an upstream, then the others that it lists."""
-    stated = {
-        known: Model(known, name, one.name or known, listing.entries.get(one.name or known, {}), one)
-        for known, one in upstream.models.items()
-    }
-    renamed = {model.served_as for model in stated.values()}
-    listed = {n: Model(n, name, n, entry, StatedModel()) for n, entry in listing.entries.items() if n not in renamed}
-    return stated | {known: model for known, model in listed.items() if known not in stated}

@@ -1,35 +1,54 @@
 """Connections to upstreams. Each setting here overrides an aiohttp default that is wrong for a proxy."""
 
+import errno
+import time
 from collections.abc import AsyncIterable, Mapping
+from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
+from weakref import WeakSet
 
 import aiohttp
+from aiohttp.connector import Connection
 from yarl import URL
 
 from proxy.config.schema import Upstream
 from proxy.failure import Failure
 from proxy.upstream.headers import ABOUT_THE_BODY, end_to_end
+from proxy.upstream.inflow import Inflow
+from proxy.upstream.masking import mask_of_request
 
+LONGEST_ERROR_BYTES = 2**20
 _READ_BUFFER = 2**16  # bytes; with twice this unread, aiohttp stops reading the socket
+_STALE_WITHIN_SECONDS = 1  # a kept connection that the upstream had already closed fails in one round trip
+_is_reused: ContextVar[bool] = ContextVar("is_reused", default=False)
+_OWN_SHORTAGES = {
+    errno.EMFILE: "file descriptors (ulimit -n)",
+    errno.ENFILE: "file descriptors",
+    errno.ENOBUFS: "socket buffers",
+    errno.ENOMEM: "memory",
+}
 
 
-async def read_up_to(response: aiohttp.ClientResponse, limit: int = 2**20) -> bytes:
+async def read_up_to(response: aiohttp.ClientResponse, limit: int = LONGEST_ERROR_BYTES) -> bytes:
     """As much of an upstream's body as came, up to about the limit."""
     data = bytearray()
-    try:
-        while len(data) < limit and (chunk := await response.content.readany()):
-            data += chunk
-    except aiohttp.ClientError:
-        pass
+
+    def take(more: bytes) -> bool:
+        data.extend(more)
+        return len(data) < limit
+
+    await Inflow(response).deliver(take)
     return bytes(data)
 
 
 async def refusal(response: aiohttp.ClientResponse) -> Failure:
     """An upstream's error response, with its status and headers."""
-    failure = Failure.reported(await read_up_to(response), response.status)
-    failure.headers = list(end_to_end(response.headers, ABOUT_THE_BODY | {"content-type"}).items())
-    return failure
+    mask = mask_of_request(response)
+    failure = Failure.reported(mask.in_error(await read_up_to(response)), response.status)
+    headers = end_to_end(response.headers, ABOUT_THE_BODY | {"content-type"})
+    failure.headers = list(mask.in_headers(headers.items(), response.status))
+    return mask.in_failure(failure)  # JSON may spell any character of the key as an escape
 
 
 async def _only_upgrades(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
@@ -41,9 +60,24 @@ async def _only_upgrades(request: aiohttp.ClientRequest, send: aiohttp.ClientHan
     return response
 
 
+class _Connector(aiohttp.TCPConnector):
+    """Tells the task that connects whether it got a connection that had served before."""
+
+    def __init__(self, *, reuse: bool) -> None:
+        super().__init__(limit=0, force_close=not reuse)  # aiohttp allows only 100 connections by default
+        self._used: WeakSet[object] = WeakSet()
+
+    async def connect(self, *arguments: Any, **options: Any) -> Connection:
+        _is_reused.set(False)
+        connection = await super().connect(*arguments, **options)
+        _is_reused.set(connection.protocol in self._used)
+        self._used.add(connection.protocol)
+        return connection
+
+
 def _session(*, reuse: bool, **more: Any) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, force_close=not reuse),  # aiohttp allows only 100 by default
+        connector=_Connector(reuse=reuse),
         timeout=aiohttp.ClientTimeout(total=None),  # by default, a stream is cut at 300 s
         cookie_jar=aiohttp.DummyCookieJar(),  # by default, one client's cookie goes out with the next one's request
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
@@ -94,12 +128,12 @@ class Transport:
 
         try:
             if body is None or isinstance(body, bytes):  # it can be sent twice
+                began = time.monotonic()
                 try:
                     return await through(self._reusing)
-                except aiohttp.ClientConnectorError:
-                    raise
                 except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionError):
-                    pass  # the upstream had closed this connection, and nothing came back
+                    if not (_is_reused.get() and time.monotonic() - began < _STALE_WITHIN_SECONDS):
+                        raise  # the upstream may have run the request
             return await through(self._one_off)
         except (aiohttp.ClientError, OSError) as error:
             raise _unreachable(upstream, error) from None
@@ -117,6 +151,8 @@ class Transport:
 def _unreachable(upstream: Upstream, error: Exception) -> Failure:
     if isinstance(error.__cause__, Failure):  # from reading the client's body
         return error.__cause__
+    if shortage := _OWN_SHORTAGES.get(getattr(error, "errno", 0)):
+        return Failure(503, f"The proxy has run out of {shortage}. Try again shortly", headers=[("Retry-After", "5")])
     reason = "it did not answer as an HTTP server"
     if isinstance(error, TimeoutError):
         reason = "connecting timed out"
@@ -124,6 +160,8 @@ def _unreachable(upstream: Upstream, error: Exception) -> Failure:
         reason = "TLS failed; check the certificate, and whether it speaks https"
     elif isinstance(error, aiohttp.ClientConnectorDNSError):
         reason = "its host name is unknown"
+    elif getattr(error, "errno", 0) in (errno.ENETUNREACH, errno.EHOSTUNREACH):
+        reason = "the network has no route to it"
     elif isinstance(error, aiohttp.ClientConnectorError):
         reason = "nothing accepts connections there"
     elif isinstance(error, aiohttp.ClientConnectionError):

@@ -1,6 +1,8 @@
 """One request's way through its upstreams: whether it may still fail over, and when it has waited too long."""
 
 import asyncio
+import contextlib
+from collections.abc import Iterator
 from types import TracebackType
 
 from proxy.failure import Failure
@@ -20,6 +22,7 @@ class Trip:
         self._timer: asyncio.TimerHandle | None = None
         self._failure: Failure | None = None
         self._may_fail_over = True
+        self._waits_for_client = False
         self.last_activity = 0.0  # the loop's time; whoever moves data sets it
 
     @property
@@ -43,6 +46,15 @@ class Trip:
             self._timer.cancel()
             self._timer = None
 
+    @contextlib.contextmanager
+    def waiting_for_client(self) -> Iterator[None]:
+        """Such time does not count as the upstream's silence. Whoever waits sets a limit that names the client."""
+        self._waits_for_client = True
+        try:
+            yield
+        finally:
+            self._waits_for_client, self.last_activity = False, self._loop.time()
+
     async def __aenter__(self) -> None:
         self._deadline = asyncio.timeout(None)
         await self._deadline.__aenter__()
@@ -64,7 +76,7 @@ class Trip:
             self._deadline.reschedule(0)
 
     def _check_idle(self, seconds: float, message: str) -> None:
-        left = self.last_activity + seconds - self._loop.time()
+        left = seconds if self._waits_for_client else self.last_activity + seconds - self._loop.time()
         if left > _TIMER_SLACK:
             self._timer = self._loop.call_later(left, self._check_idle, seconds, message)
         else:

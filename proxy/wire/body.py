@@ -6,13 +6,18 @@ from typing import Any, TypeVar
 import msgspec
 
 from proxy.failure import Failure
-from proxy.jsonio import Json, decoded, dig, dumps, loads, merged
+from proxy.jsonio import Json, dig, dumps, loads, merged
+from proxy.wire.json_size import has_more_keys, has_more_values
 
 _top_level = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _list_of_objects = msgspec.json.Decoder(list[dict[str, msgspec.Raw]]).decode
 _FILLED_LIST = re.compile(rb"\[\s*+[^\]]")
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _REREAD_UP_TO_BYTES = 2**20
+_MOST_KEYS = 500_000  # in the whole body
+_MOST_VALUES = dict.fromkeys(["messages", "tools", "input", "system", "instructions", "images", "suffix"], 250_000)
+_MOST_VALUES["prompt"] = 1_100_000  # it may be token numbers
+_MOST_VALUES_IN_A_SETTING, _MOST_BYTES_IN_A_SETTING = 50_000, 4 * 2**20  # any other field
 _MAX_MODEL_NAME = 4096
 _PROBLEM_AND_PLACE = re.compile(r"(.*?)(?: - at `\$\.?(.*)`)?", re.DOTALL)  # how msgspec words an error
 
@@ -24,15 +29,30 @@ class Body:
     def __init__(self, source: bytes | Json) -> None:
         self._source = source if isinstance(source, bytes) else None
         self._fields = _split(source) if isinstance(source, bytes) else source
+        self._size_checked: set[str] = set()
 
     def __contains__(self, key: str) -> bool:
         return key in self._fields
 
     def get(self, key: str) -> Any:
+        value = self._fields.get(key)
+        if not isinstance(value, msgspec.Raw):
+            return value
+        self.check_size(key)
         try:
-            return decoded(self._fields[key]) if key in self._fields else None
+            return loads(bytes(value), finite=True)
         except ValueError as error:
             raise Failure.bad_field(key, f"cannot be read: {error}") from None
+
+    def check_size(self, key: str) -> None:
+        """A few bytes of JSON can take a hundred when decoded, so a field's values are counted first."""
+        most, value = _MOST_VALUES.get(key, _MOST_VALUES_IN_A_SETTING), self._fields.get(key)
+        if isinstance(value, msgspec.Raw) and key not in self._size_checked:
+            if key not in _MOST_VALUES and len(value) > _MOST_BYTES_IN_A_SETTING:
+                raise Failure.bad_field(key, f"is too large: it has more than {_MOST_BYTES_IN_A_SETTING:,} bytes")
+            if has_more_values(value, most):
+                raise Failure.bad_field(key, f"is too large: it has more than {most:,} JSON values")
+            self._size_checked.add(key)
 
     def read_as(self, shape: type[Shape]) -> Shape:
         """The fields that `shape` has, checked against its types. Raises a 400 that names the field."""
@@ -82,7 +102,7 @@ class Body:
 
     def copy(self) -> "Body":
         twin = Body(dict(self._fields))
-        twin._source = self._source
+        twin._source, twin._size_checked = self._source, self._size_checked
         return twin
 
     def encode(self) -> bytes:
@@ -101,11 +121,6 @@ class Body:
             raise Failure.bad_field(key, "must be true or false")
         return bool(value)
 
-    def size(self, key: str) -> int:
-        """The bytes of a field that is not decoded yet."""
-        value = self._fields.get(key)
-        return len(value) if isinstance(value, msgspec.Raw) else 0
-
     def has_items(self, key: str) -> bool:
         value = self._fields.get(key)
         if isinstance(value, msgspec.Raw):
@@ -116,6 +131,7 @@ class Body:
         """A list of objects whose values may be undecoded; empty if the field is anything else."""
         value = self._fields.get(key)
         if isinstance(value, msgspec.Raw):
+            self.check_size(key)
             try:
                 return _list_of_objects(value)
             except (msgspec.DecodeError, UnicodeError):
@@ -132,6 +148,8 @@ def _without(value: Any, path: FieldPath) -> Any:
 
 
 def _split(source: bytes) -> Json:
+    if has_more_keys(source, _MOST_KEYS):
+        raise Failure(400, f"The request body is too large: it has more than {_MOST_KEYS:,} JSON keys")
     try:
         try:
             if not source.isascii():
@@ -142,7 +160,11 @@ def _split(source: bytes) -> Json:
         except msgspec.DecodeError:
             if len(source) > _REREAD_UP_TO_BYTES and not _SURROGATE.search(source):
                 raise  # a second, lenient reading would cost many times the body's size
-            fields = loads(source)
+            if has_more_values(source, most := _MOST_VALUES["messages"]):
+                raise Failure(
+                    400, f"The request body has half a character, and more than {most:,} JSON values"
+                ) from None
+            fields = loads(source, finite=True)
     except RecursionError:
         raise Failure(400, "The request body is nested too deeply") from None
     except UnicodeError:

@@ -20,6 +20,7 @@ class Dialect:
     """OpenAI's text completions, and what the other two share with it."""
 
     name = "completions"
+    path = "/v1/completions"  # the usual one
     own_keys = frozenset({"choices", "usage"})  # an event with none of these is not part of a reply
 
     def read(self, event: Json, whole: bool) -> list[Delta]:
@@ -46,6 +47,7 @@ class Dialect:
 
 class _Chat(Dialect):
     name = "chat"
+    path = CHAT_PATH
 
     def _take_text(self, choice: Json, delta: Delta) -> None:
         streamed, message = choice.pop("delta", None), choice.pop("message", None)
@@ -72,14 +74,15 @@ class _Native(Dialect):
     """llama-server's /completion and /infill: an event is one choice, and the last has `stop: true`."""
 
     name = "native"
+    path = ""  # it has several, which do different things
     own_keys = frozenset({"content", "stop"})
 
     def read(self, event: Json, whole: bool) -> list[Delta]:
         finish = None
         if event.pop("stop", None) or whole:
             finish = "length" if event.get("stop_type") == "limit" else "stop"
+        per_token = _take_filled(event, "tokens", "completion_probabilities") if "content" in event else {}
         pieces = _content(event.pop("content", None))
-        per_token = _take_filled(event, "tokens", "completion_probabilities")
         token_data = Extras(per_token, NOTHING, NOTHING) if per_token else None
         index = event.pop("index", 0) or 0
         return [Delta(index, pieces, Extras(event, NOTHING, NOTHING), finish, token_data, whole)]

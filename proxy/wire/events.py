@@ -88,6 +88,7 @@ class WriterOptions(msgspec.Struct, frozen=True):
     reasoning_fields: list[str]
     reasoning_id: bool
     reply_bytes: int  # the most that a writer may keep
+    selected_fields: list[Any] | None = None  # llama-server's `response_fields`
 
 
 class Writer(Protocol):

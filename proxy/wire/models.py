@@ -1,12 +1,15 @@
 """What an upstream says about its models."""
 
 from dataclasses import dataclass
-from typing import Any
+from itertools import pairwise
+from typing import Any, Literal
 
 from proxy.config.schema import StatedModel
 from proxy.jsonio import Json, dig
 
 ASSUMED_CONTEXT = 32768  # tokens, where a server reports none
+Purpose = Literal["chat", "embedding", "other"]
+_NO_CHAT = ("image", "transcription", "tts", "reranking")
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,7 @@ class Model:
     served_as: str  # as the upstream knows it
     entry: Json  # from the upstream's /v1/models
     stated: StatedModel
+    is_stated: bool = False  # in the config
 
     @property
     def in_router(self) -> bool:
@@ -25,6 +29,31 @@ class Model:
     def loaded(self) -> bool:
         return dig(self.entry, "status", "value") in (None, "loaded")
 
+    @property
+    def labels(self) -> list[Any] | None:
+        """Lemonade's, which say all that a model can do."""
+        return labels if isinstance(labels := self.entry.get("labels"), list) else None
+
+    @property
+    def purpose(self) -> Purpose:
+        labels = self.labels or []
+        return "embedding" if "embeddings" in labels else "other" if any(one in labels for one in _NO_CHAT) else "chat"
+
+    @property
+    def may_be_uninstalled(self) -> bool:
+        """FastFlowLM lists its whole catalogue, and downloads what it is asked for."""
+        return self.entry.get("owned_by") == "FastFlowLM" and not self.is_stated
+
+
+def aliases_of(entry: Json) -> list[str]:
+    """The further names that llama-server answers to."""
+    aliases = entry.get("aliases")
+    return [alias for alias in aliases if isinstance(alias, str)] if isinstance(aliases, list) else []
+
+
+def find_model(models: dict[str, Model], name: str) -> Model | None:
+    return models.get(name) or next((model for model in models.values() if name in aliases_of(model.entry)), None)
+
 
 @dataclass(frozen=True)
 class Facts:
@@ -33,6 +62,8 @@ class Facts:
     tools: bool
     vision: bool | None  # None where nothing says
     thinking: bool = True
+    purpose: Purpose = "chat"
+    may_be_uninstalled: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,26 +81,33 @@ def facts(model: Model, props: Any) -> Facts:
         stated.context,
         dig(props, "default_generation_settings", "n_ctx"),
         dig(entry, "meta", "n_ctx"),
-        _context_argument(dig(entry, "status", "args")),
+        _context_of_a_slot(dig(entry, "status", "args")),
         *(entry.get(key) for key in ("context_length", "max_model_len", "max_context_window")),
     ]
     caps = [dig(props, "chat_template_caps", key) for key in ("supports_tools", "supports_tool_calls")]
     inputs = dig(entry, "architecture", "input_modalities")
     signs = [dig(props, "modalities", "vision"), "image" in inputs if isinstance(inputs, list) else None]
-    sees = True if True in signs else False if False in signs else None
     template = str(dig(props, "chat_template") or "think").lower()
+    thinks = "think" in template or "reasoning" in template
+    if (labels := model.labels) is not None:
+        caps, signs, thinks = ["tool-calling" in labels], ["vision" in labels], "reasoning" in labels
+    sees = True if True in signs else False if False in signs else None
     return Facts(
         name=model.name,
         context=next((size for size in sizes if isinstance(size, int) and size > 0), None),
         tools=(True in caps or False not in caps) if stated.tools is None else stated.tools,
         vision=sees if stated.vision is None else stated.vision,
-        thinking="think" in template or "reasoning" in template,
+        thinking=thinks,
+        purpose=model.purpose,
+        may_be_uninstalled=model.may_be_uninstalled,
     )
 
 
-def _context_argument(arguments: Any) -> int | None:
-    """A router lists the command line of a model that it has not loaded."""
-    if isinstance(arguments, list) and "--ctx-size" in arguments[:-1]:
-        size = str(arguments[arguments.index("--ctx-size") + 1])
-        return int(size) if size.isdecimal() else None
-    return None
+def _context_of_a_slot(arguments: Any) -> int | None:
+    """A router lists the command line of a model that it has not loaded. The slots divide the context, or share it."""
+    words = list(map(str, arguments)) if isinstance(arguments, list) else []
+    numbers = {flag: int(value) for flag, value in pairwise(words) if value.isdecimal() and len(value) < 12}
+    size, slots = (
+        numbers.get(long) or numbers.get(short) for long, short in (("--ctx-size", "-c"), ("--parallel", "-np"))
+    )
+    return size // slots if size and slots and {"--kv-unified", "-kvu"}.isdisjoint(words) else size

@@ -16,13 +16,16 @@ FAILED_FINISHES = ("abort", "cancel", "error")
 class Reader:
     """What concerns the whole reply, such as its usage, is kept in attributes."""
 
-    def __init__(self, dialect: Dialect, limit: int, *, choices: int = 1, hide_timings: bool = False) -> None:
+    def __init__(
+        self, dialect: Dialect, limit: int, *, choices: int = 1, hide_timings: bool = False, may_lack_text: bool = False
+    ) -> None:
         self._dialect = dialect
         self._is_chat = dialect is CHAT
         self._limit = limit
         self._framer = Framer(limit)
         self._choices = choices
         self._hide_timings = hide_timings  # on each token, where only the proxy asked for them
+        self._may_lack_text = may_lack_text  # the request selected the fields of its result
         self._choices_with_text: set[int] = set()  # a choice's first text is read as a Delta, which says more
         self.has_choices = False
         self.head: Json | None = None  # the id, creation time and model in the first good event
@@ -62,7 +65,10 @@ class Reader:
             if kind == "error":
                 raise Failure.reported(value)
             whole = kind == "bare"
-            for event in value if whole and self._dialect is NATIVE and isinstance(value, list) else [value]:
+            is_list_of_results = whole and self._dialect is NATIVE and isinstance(value, list)
+            for position, event in enumerate(value if is_list_of_results else [value]):
+                if is_list_of_results and isinstance(event, dict):
+                    event.setdefault("index", position)
                 yield from self._read_event(event, whole)
 
     def _read_event(self, event: Any, whole: bool) -> list[Delta]:
@@ -98,7 +104,7 @@ class Reader:
         if event.get("error") or event.get("object") == "error":
             return True
         is_no_reply = self._dialect.own_keys.isdisjoint(event)  # an error that does not call itself one
-        return is_no_reply and bool(whole or event.get("detail") or event.get("message"))
+        return is_no_reply and bool((whole and not self._may_lack_text) or event.get("detail") or event.get("message"))
 
     def _note_timings(self, event: Json, hide: bool) -> None:
         self.timings = event.pop("timings") if hide else event["timings"]

@@ -1,10 +1,11 @@
 import asyncio
+import json
 
 import pytest
 from aiohttp import web
 
 from proxy.upstream import catalog
-from tests.support import free_port
+from tests.support import free_port, think_proxy
 
 PROPS = {
     "default_generation_settings": {"n_ctx": 4096},
@@ -83,3 +84,30 @@ async def test_errors_have_ollamas_shape_and_say_what_to_do(serve, upstream):
     assert [(await client.get(f"/_proxy/{page}")).status for page in ("health", "ready")] == [200, 503]
     await upstream.stop()
     assert (await error("GET", "/api/tags")).startswith(f"502 Cannot reach the upstream at {upstream.url}")
+
+
+@pytest.mark.parametrize(("more", "context"), [([], 1024), (["--kv-unified"], 4096)])
+async def test_an_unloaded_router_models_context_is_one_slots(serve, upstream, more, context):
+    status = {"value": "unloaded", "args": ["--ctx-size", "4096", "--parallel", "4", *more]}
+    upstream.pages["/v1/models"] = {"data": [{"id": "m", "status": status}]}
+    assert (await show(await serve(), "m"))[0] == context
+
+
+async def test_lemonades_labels(serve, upstream):
+    labels = {"draws": ["image"], "plain": [], "able": ["vision", "tool-calling", "reasoning"], "finds": ["embeddings"]}
+    upstream.pages["/v1/models"] = {"data": [{"id": name, "labels": one} for name, one in labels.items()]}
+    client = await serve()
+    shown = [(await (await client.post("/api/show", json={"model": name})).json())["capabilities"] for name in labels]
+    assert shown == [[], ["completion"], ["completion", "tools", "vision", "thinking"], ["embedding"]]
+    settings = json.loads((await think_proxy("setup", "vscode", "--upstream", upstream.url)).stdout)
+    assert [model["id"] for model in settings[0]["models"]] == ["able", "plain"]
+    await think_proxy("check", "--probe", "--upstream", upstream.url)
+    assert {body["model"] for body in upstream.bodies} == {"able", "plain"}
+
+
+async def test_nothing_from_fastflowlms_catalogue_is_chosen_unasked(serve, upstream):
+    upstream.pages["/v1/models"] = {"data": [{"id": name, "owned_by": "FastFlowLM"} for name in ("a", "b")]}
+    for arguments in (["check", "--probe"], ["setup", "codex"]):
+        result = await think_proxy(*arguments, "--upstream", upstream.url)
+        assert "download" in result.stdout + result.stderr and not upstream.bodies
+    assert await names(await serve(upstreams={"u": {"url": upstream.url, "models": {"b": {}}}})) == ["b"]

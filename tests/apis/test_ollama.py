@@ -137,3 +137,10 @@ async def test_embeddings(client, upstream):
 
 async def test_the_command_line_finds_a_server_without_a_key(serve):
     assert (await (await serve(auth={"api_keys": "K"})).head("/")).status == 200
+
+
+async def test_the_repeat_options_suit_every_server(client, upstream):
+    await client.chat("m", HI["messages"], options={"repeat_penalty": 1.5, "repeat_last_n": -1, "num_ctx": 4096})
+    assert (
+        upstream.bodies[0].items() >= {"repeat_penalty": 1.5, "repetition_penalty": 1.5, "repeat_last_n": 4096}.items()
+    )

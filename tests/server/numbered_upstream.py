@@ -1,6 +1,6 @@
 """An upstream in a process of its own, so that it can be killed. Each reply's tokens carry its request's name.
 
-A reply pauses half way until GET /go?wave=N has come for its wave.
+A reply pauses half way until GET /go?wave=N has come for its wave. Two turns in a row are refused.
 """
 
 import asyncio
@@ -11,6 +11,7 @@ from aiohttp import web
 
 from tests.support import chunk, stream
 
+RUNAWAY = "z" * 700
 gates = collections.defaultdict(asyncio.Event)
 
 
@@ -20,11 +21,21 @@ def words(name):
 
 async def generate(request):
     body = await request.json()
-    events = stream("<think>", *words(f"{body['user']}r"), "</th", "ink>", *words(body["user"]))
+    name, reasoning = body["name"], words(f"{body['name']}r")
+    if len(body["messages"]) > 1:
+        return web.json_response({"error": "Roles must alternate"}, status=500)
+    if body["runs_away"] and body.get("think") is not False:
+        events = [*stream("<think>", *reasoning, RUNAWAY)[:-2], None]
+    elif body["runs_away"]:
+        events = stream(*words(name))
+    else:
+        events = stream("<think>", *reasoning, "</th", "ink>", *words(name))
     response = web.StreamResponse()
     await response.prepare(request)
-    for position, data in enumerate(events):
-        if position == 12:
+    for data in events:
+        if data is None:
+            await asyncio.Event().wait()
+        if words(name)[2].encode() in data:
             while body["flood"]:
                 await response.write(chunk("x" * 1000) * 20)
             await gates[body["wave"]].wait()

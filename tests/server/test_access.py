@@ -92,8 +92,8 @@ async def test_a_foreign_origin_stays_foreign_and_is_lent_no_key(serve, upstream
     client = await serve(upstreams={"u": {"url": upstream.url, "api_key": "UP"}})
     for origin in (f"http://127.0.0.1:{client.port}", "https://site.example", upstream.url + ".example"):
         await chat(client, STREAM, headers={"Origin": origin})
-    seen = [(sent.headers["Origin"], sent.headers.get("Authorization")) for sent in upstream.requests]
-    assert seen == [(upstream.url, "Bearer UP"), ("https://site.example", None), (upstream.url + ".example", None)]
+    seen = [(sent.headers.get("Origin"), sent.headers.get("Authorization")) for sent in upstream.requests]
+    assert seen == [(None, "Bearer UP"), ("https://site.example", None), (upstream.url + ".example", None)]
 
 
 async def test_a_preflight_needs_no_key_and_gets_no_body(serve, upstream):

@@ -1,4 +1,4 @@
-"""1,000 open streams through the real command, while everything that can go wrong does."""
+"""1,000 open streams on all client APIs, through the real command, while all that can go wrong does."""
 
 import asyncio
 import platform
@@ -10,8 +10,9 @@ import aiohttp
 import psutil
 import pytest
 
-from tests.server.numbered_upstream import words
-from tests.support import CHAT, STREAM, environment, free_port, read, until, wait_for_port
+from tests.apis.reading import QUESTIONS, RESPONSES, essence
+from tests.server.numbered_upstream import RUNAWAY, words
+from tests.support import HI, environment, free_port, until, wait_for_port
 
 resource = pytest.importorskip("resource")
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is asked to return memory")
@@ -48,11 +49,26 @@ def fate(number):
     return {0: "leaves", 1: "doomed", 2: "doomed"}.get(number % 10, "stalls" if number % 100 == 3 else "good")
 
 
+def path_of(number):
+    return list(QUESTIONS)[number // 10 % len(QUESTIONS)]
+
+
+def needs_mending(number):
+    return number % 3 == 0
+
+
+def runs_away(number):
+    return number % 7 == 0
+
+
 async def open_stream(client, wave, number):
-    model = "doomed" if fate(number) == "doomed" else "good"
-    fields = {"model": model, "user": f"{wave}-{number}", "wave": wave, "flood": fate(number) == "stalls"}
-    response, beginning = await client.post(CHAT, json=STREAM | fields), b""
-    while words(fields["user"])[1].encode() not in beginning:
+    model, path, name = "doomed" if fate(number) == "doomed" else "good", path_of(number), f"{wave}-{number}"
+    fields = {"model": model, "stream": True, "name": name, "wave": wave, "flood": fate(number) == "stalls"}
+    fields |= {"runs_away": runs_away(number), "thinking_budget_tokens": 100}
+    turns = HI["messages"] * (2 if needs_mending(number) else 1)
+    fields |= {"input": turns, "store": False} if path == RESPONSES else {"messages": turns}
+    response, beginning = await client.post(path, json=fields), b""
+    while words(name)[1].encode() not in beginning:
         beginning += await response.content.readline() or pytest.fail(f"it ended early: {beginning}")
     return response, beginning
 
@@ -60,17 +76,21 @@ async def open_stream(client, wave, number):
 async def judge(wave, number, response, beginning):
     if fate(number) not in ("good", "doomed"):
         return
-    got, name = read(beginning + await response.content.read()), f"{wave}-{number}"
-    assert got.reasoning == "".join(words(f"{name}r"))
+    name, data = f"{wave}-{number}", beginning + await response.content.read()
+    reasoning, answer, _, error = essence(path_of(number), data)
+    assert reasoning == "".join(words(f"{name}r")) + RUNAWAY * runs_away(number)
     if fate(number) == "good":
-        assert (got.content, got.finish) == ("".join(words(name)), "stop")
+        assert (answer, error) == ("".join(words(name)), None)
     else:
-        assert (got.content, got.finish) == ("".join(words(name)[:2]), "error") and "broke off" in got.error
+        assert "".join(words(name)[:2]).startswith(answer) and "broke off" in error
 
 
 async def test_every_reply_is_exact_or_a_clear_error_and_nothing_leaks(command, backends):
     config = {
-        "upstreams": {name: backend.url for name, backend in backends.items()},
+        "upstreams": {  # with just enough slots, so that one which leaked would refuse a request
+            name: {"url": backends[name].url, "max_concurrent": STREAMS * tenths // 10, "max_queue": 0}
+            for name, tenths in (("good", 8), ("doomed", 2))
+        },
         "routes": [{"match": {"model": name}, "upstream": name} for name in backends],
         "timeouts": {"shutdown": 10},
     }
@@ -109,4 +129,6 @@ async def test_every_reply_is_exact_or_a_clear_error_and_nothing_leaks(command, 
         print(f"MiB at the start: {memory >> 20}; now: {process.memory_info().rss >> 20}")
     await wave(2, last=True)
     assert len(proxy.log("request")) == 3 * STREAMS and not proxy.log("fault")
+    assert sum(bool(line["mends"]) for line in proxy.log("request")) == 3 * sum(map(needs_mending, range(STREAMS)))
+    assert sum(bool(line["thought_cut"]) for line in proxy.log("request")) == 3 * sum(map(runs_away, range(STREAMS)))
     assert all(line.startswith("{") for line in proxy.output.read_text().splitlines())

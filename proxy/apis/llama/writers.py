@@ -36,6 +36,9 @@ class WholeNative(WholeText):
             _result(reply.start.model, index, one.answer.text(), one.extras, one.token_data) | _ending(one.finish)
             for index, one in sorted(reply.choices.items())
         ]
+        if selected := self._options.selected_fields:
+            unasked = [key for key in ("index", "content", "stop", "stop_type", "stopping_word") if key not in selected]
+            results = [{key: value for key, value in result.items() if key not in unasked} for result in results]
         if reply.usage.tokens:
             results[-1]["usage"] = reply.usage.tokens
         return dumps(results if len(results) > 1 else results[0])

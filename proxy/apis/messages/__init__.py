@@ -27,7 +27,7 @@ async def _count_tokens(services: Services) -> Answer:
     body = await services.body()
     chat = translate(body).chat
     with contextlib.suppress(Failure):
-        count = dig(await services.post(_COUNT_PATH, body, patience=_COUNT_PATIENCE_SECONDS), "input_tokens")
+        count = dig(await services.ask_about_chat(_COUNT_PATH, body, _COUNT_PATIENCE_SECONDS), "input_tokens")
         if type(count) is int:
             return {"input_tokens": count}
     return {"input_tokens": estimate_prompt_tokens(chat)}

@@ -7,7 +7,7 @@ from proxy.apis.ollama.request import required_model
 from proxy.apis.ollama.writer import timestamp
 from proxy.failure import Failure
 from proxy.jsonio import Json, dig
-from proxy.wire.models import ASSUMED_CONTEXT, Model
+from proxy.wire.models import ASSUMED_CONTEXT, Model, find_model
 
 _VERSION = "0.13.0"  # the API that is imitated; VS Code asks for 0.6.4 or more
 _ARCHITECTURE = "llama"  # clients use it only as the key under which to find the context size
@@ -40,6 +40,8 @@ async def show(services: Services) -> Answer:
     name = required_model(body.model or body.get("name"))
     (facts,) = await services.facts([_find(await services.models(), name)])
     able = {"completion": True, "tools": facts.tools, "vision": facts.vision, "thinking": facts.thinking}
+    if facts.purpose != "chat":
+        able = {"embedding": facts.purpose == "embedding"}
     return {
         "capabilities": [capability for capability, has in able.items() if has],
         "details": _DETAILS,
@@ -70,7 +72,7 @@ def _spellings(name: str) -> list[str]:
 
 
 def _find(models: dict[str, Model], name: str) -> Model:
-    if model := next(filter(None, map(models.get, _spellings(name))), None):
+    if model := next(filter(None, (find_model(models, one) for one in _spellings(name))), None):
         return model
     known = ", ".join(list(models)[:20]) or "none"
     raise Failure(404, f"model '{name[:200]}' not found. Use one of those that /api/tags lists: {known}")

@@ -50,7 +50,7 @@ async def _embeddings(services: Services, body: Body, texts: list[str], dimensio
         return {"model": model, "embeddings": []}
     request = {"model": model, "input": texts} | ({"dimensions": dimensions} if dimensions else {})
     try:
-        result = msgspec.convert(await services.post(_PATH, Body(request)), _Result)
+        result = msgspec.convert(await services.run_model(_PATH, Body(request)), _Result)
     except msgspec.ValidationError as error:
         raise Failure.unreadable(f"it is not a list of embeddings: {error}") from None
     if len(result.data) != len(texts):

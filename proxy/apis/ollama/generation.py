@@ -50,4 +50,4 @@ async def generate(services: Services) -> Answer:
         fields |= {"input_prefix": request.prompt or "", "input_suffix": request.suffix}
         return GenerationJob(NATIVE, "/infill", Body(fields), writer)
     fields |= {"prompt": request.prompt or ""} | ({"suffix": request.suffix} if request.suffix else {})
-    return GenerationJob(COMPLETIONS, "/v1/completions", Body(fields), writer)
+    return GenerationJob(COMPLETIONS, COMPLETIONS.path, Body(fields), writer)

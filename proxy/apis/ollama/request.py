@@ -9,6 +9,7 @@ from proxy.apis.conversation import image_part, schema_format, stream_fields
 from proxy.failure import Failure
 from proxy.jsonio import Json, dumps, merged
 from proxy.wire.body import Body
+from proxy.wire.models import ASSUMED_CONTEXT
 
 _SAMPLING_OPTIONS = (
     *("temperature", "top_k", "top_p", "min_p", "typical_p", "seed", "stop", "repeat_last_n", "repeat_penalty"),
@@ -88,6 +89,11 @@ def prompt_messages(request: GenerateRequest) -> list[Json]:
 
 def _sampling(options: Json) -> Json:
     fields = {key: options[key] for key in _SAMPLING_OPTIONS if options.get(key) is not None}
+    if "repeat_penalty" in fields:  # as vLLM and most NPU servers spell it
+        fields["repetition_penalty"] = fields["repeat_penalty"]
+    if fields.get("repeat_last_n") == -1:  # the whole context, which newer llama-servers want as a number
+        context = options.get("num_ctx")
+        fields["repeat_last_n"] = context if isinstance(context, int) and context > 0 else ASSUMED_CONTEXT
     most_tokens = options.get("num_predict")
     if not isinstance(most_tokens, int | None):
         raise Failure.bad_field("options.num_predict", "must be a whole number")

@@ -6,8 +6,10 @@ from proxy.apis.base import Answer, ClientApi, Endpoint, GenerationJob, Services
 from proxy.apis.openai.errors import error_body
 from proxy.apis.openai.stream import ChatStream, TextStream
 from proxy.apis.openai.whole import WholeChat, WholeText
-from proxy.wire.dialects import CHAT, CHAT_PATH, COMPLETIONS, Dialect
+from proxy.jsonio import Json
+from proxy.wire.dialects import CHAT, COMPLETIONS, Dialect
 from proxy.wire.events import Writer, WriterOptions
+from proxy.wire.models import Model
 
 NewWriter = Callable[[WriterOptions], Writer]
 
@@ -19,9 +21,7 @@ def untranslated(dialect: Dialect, streamed: NewWriter, whole: NewWriter) -> End
         return streamed(options) if options.stream else whole(options)
 
     async def generate(services: Services) -> Answer:
-        return GenerationJob(
-            dialect, services.path + services.query, await services.body(), new_writer, is_translated=False
-        )
+        return GenerationJob(dialect, services.target, await services.body(), new_writer, is_translated=False)
 
     return Endpoint(generate, "POST")
 
@@ -29,19 +29,31 @@ def untranslated(dialect: Dialect, streamed: NewWriter, whole: NewWriter) -> End
 async def _model_list(services: Services) -> Answer:
     if not services.merges_models:
         return None
-    models = (await services.models()).values()
-    data = [{"object": "model", "created": 0, "owned_by": m.upstream, **m.entry, "id": m.name} for m in models]
-    return {"object": "list", "data": data}
+    return {"object": "list", "data": list(map(_entry, (await services.models()).values()))}
 
 
-_CHAT = untranslated(CHAT, ChatStream, WholeChat)
+async def _one_model(services: Services) -> Answer:
+    if not services.merges_models:
+        return None
+    model = (await services.models()).get(services.path[len("/v1/models/") :])
+    return _entry(model) if model else None
+
+
+def _entry(model: Model) -> Json:
+    return {"object": "model", "created": 0, "owned_by": model.upstream, **model.entry, "id": model.name}
+
+
+_CHAT, _COMPLETIONS = untranslated(CHAT, ChatStream, WholeChat), untranslated(COMPLETIONS, TextStream, WholeText)
 API = ClientApi(
     name="openai",
     endpoints={
-        CHAT_PATH: _CHAT,
-        "/chat/completions": _CHAT,
-        "/v1/completions": untranslated(COMPLETIONS, TextStream, WholeText),
+        CHAT.path: _CHAT,
+        COMPLETIONS.path: _COMPLETIONS,
+        # Servers have these under further bases too, such as /v3 and /api/v0.
+        "*/chat/completions": _CHAT,
+        "*/v[0-9]/completions": _COMPLETIONS,
         "/v1/models": Endpoint(_model_list, "GET", label="discovery"),
+        "/v1/models/*": Endpoint(_one_model, "GET", label="discovery"),
     },
     error=error_body,
 )

@@ -50,7 +50,9 @@ def due(step: int, refusals: str) -> list[Mend]:
 def apply_mends(body: Body, mends: list[Mend]) -> list[str]:
     """Returns the names of those that changed something."""
     made = []
-    values = {field: loads(dumps(body.get(field))) for field in {mend.field for mend in mends}}  # decoded in depth
+    values = {
+        field: loads(dumps(body.get(field)), finite=True) for field in {mend.field for mend in mends}
+    }  # decoded in depth
     for mend in mends:
         if (value := mend.change(values[mend.field])) != values[mend.field]:
             made.append(mend.name)

@@ -88,6 +88,6 @@ def _arguments(text: str) -> tuple[str, frozenset[str]]:
 
 def _parsed(text: str) -> Any:
     try:
-        return loads(text)
+        return loads(text, finite=True)
     except ValueError:
         raise Mismatch from None

@@ -1,0 +1,45 @@
+"""Relays a WebSocket's messages in both directions."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+
+import aiohttp
+from aiohttp import WSMsgType, web
+
+from proxy.config.schema import Upstream
+from proxy.failure import Failure
+from proxy.server.visit import Visit
+from proxy.upstream.masking import key_mask
+
+_HANDSHAKE = frozenset(f"sec-websocket-{name}" for name in ("key", "version", "extensions", "protocol"))
+_Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
+
+
+async def relay_websocket(
+    visit: Visit, upstream: Upstream, target: str, begin: Callable[[web.StreamResponse], Awaitable[None]]
+) -> web.StreamResponse:
+    limit, headers = visit.config.limits.request_bytes, visit.headers_for(upstream, _HANDSHAKE)
+    offered = ",".join(visit.request.headers.getall("Sec-WebSocket-Protocol", ())).replace(",", " ").split()
+    if not web.WebSocketResponse(protocols=offered).can_prepare(visit.request):
+        raise Failure(400, "The WebSocket handshake is not valid")
+    async with await visit.upstreams.transport.open_socket(upstream, target, headers, offered, limit) as theirs:
+        # Answering the client's close at once would cancel this handler before the close was passed on.
+        chosen = [theirs.protocol] if theirs.protocol else []
+        ours = web.WebSocketResponse(protocols=chosen, max_msg_size=limit, autoclose=False)
+        await begin(ours)
+        masked = key_mask(upstream.api_key).in_body if upstream.api_key else bytes
+        await asyncio.gather(_pass_messages(ours, theirs, bytes), _pass_messages(theirs, ours, masked))
+    return ours
+
+
+async def _pass_messages(source: _Socket, sink: _Socket, edit: Callable[[bytes], bytes]) -> None:
+    with contextlib.suppress(ConnectionError):
+        while (message := await source.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
+            data = message.data.encode() if message.type is WSMsgType.TEXT else message.data
+            await sink.send_frame(edit(data), message.type)
+        if message.type is WSMsgType.CLOSE:
+            for side in (sink, source):
+                await side.close(code=message.data or 1000, message=edit((message.extra or "").encode()))
+        elif message.type is not WSMsgType.CLOSING:
+            await sink.close(code=aiohttp.WSCloseCode.INTERNAL_ERROR)

@@ -1,0 +1,60 @@
+"""Keeps an upstream's key out of what the upstream sends back. A mask is as long as what it hides."""
+
+import json
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from urllib.parse import quote
+
+import aiohttp
+
+from proxy.failure import Failure
+from proxy.jsonio import dumps, json_object
+
+_LONGEST_PLACEHOLDER = 8  # characters; "EMPTY", "ollama" and "lemonade" are usual keys, and also ordinary words
+
+
+class KeyMask:
+    def __init__(self, key: str) -> None:
+        in_json = json.dumps(key)[1:-1]
+        spellings = {key, in_json, in_json.replace("/", "\\/"), quote(key, safe="", errors="replace")}
+        self._spellings = [spelling.encode(errors="replace") for spelling in spellings]
+        self._is_distinctive = len(key) > _LONGEST_PLACEHOLDER  # so that it is masked even outside an error
+        pattern = b"|".join(map(re.escape, self._spellings)) if key else b"(?!)"
+        self._pattern = re.compile(pattern if self._is_distinctive else rb"(?<!\w)(?:%b)(?!\w)" % pattern)
+
+    def in_error(self, data: bytes) -> bytes:
+        return self._pattern.sub(lambda found: b"*" * len(found[0]), data)
+
+    def in_body(self, data: bytes) -> bytes:
+        return self.in_error(data) if self._is_distinctive or b'"error"' in data else data
+
+    def in_failure(self, failure: Failure) -> Failure:
+        failure.message = self._in_text(failure.message)
+        failure.fields = json_object(self.in_error(dumps(failure.fields)).decode()) or {}
+        return failure
+
+    def in_headers(self, headers: Iterable[tuple[str, str]], status: int) -> Iterable[tuple[str, str]]:
+        if not (self._is_distinctive or status >= 400):
+            return headers
+        return [(name, self._in_text(value)) for name, value in headers]
+
+    def split_undecided(self, data: bytes) -> tuple[bytes, bytes]:
+        """For a body that comes in parts: what can be sent, masked, and an ending that may be the key's beginning."""
+        data = self.in_body(data)
+        for at in range(max(0, len(data) - max(map(len, self._spellings))), len(data)) if self._is_distinctive else ():
+            if any(spelling.startswith(data[at:]) for spelling in self._spellings):
+                return data[:at], data[at:]
+        return data, b""
+
+    def _in_text(self, text: str) -> str:
+        return self.in_error(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
+
+
+key_mask = lru_cache(maxsize=32)(KeyMask)
+
+
+def mask_of_request(response: aiohttp.ClientResponse) -> KeyMask:
+    """For the key that was sent, even if it is the client's own: the inspector shows errors to others."""
+    sent = response.request_info.headers
+    return key_mask((sent.get("Authorization") or sent.get("X-Api-Key") or "").removeprefix("Bearer").strip())

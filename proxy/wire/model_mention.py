@@ -1,0 +1,42 @@
+"""Where a relayed request names its model: in a JSON body, in a form's field, or in the query."""
+
+import contextlib
+import re
+from urllib.parse import quote, unquote_plus
+
+from proxy.failure import Failure
+from proxy.wire.body import Body
+
+_IN_QUERY = re.compile(r"(?<=[?&]model=)[^&]*")
+_IN_FORM = re.compile(rb'form-data; name="?model"?\r\n(?:[^\r\n]{1,200}\r\n){0,4}\r\n([^\r\n]{1,4096})\r\n--')
+
+
+class ModelMention:
+    """`data` is the body, if that has been read."""
+
+    def __init__(self, target: str, data: bytes | None, content_type: str) -> None:
+        self._target = target
+        self._data = data
+        self._json: Body | None = None
+        self._in_form = _IN_FORM.search(data) if data and content_type == "multipart/form-data" else None
+        self._in_query = _IN_QUERY.search(target, target.find("?")) if "?" in target else None
+        in_body = self._in_form[1].decode(errors="replace") if self._in_form else ""
+        if data and not in_body:
+            with contextlib.suppress(Failure):
+                body = Body(data)
+                in_body, self._json = body.model, body if body.model else None
+        self.name = in_body or (unquote_plus(self._in_query[0]) if self._in_query else "")
+
+    def renamed(self, name: str) -> tuple[str, bytes | None]:
+        """The target and the body. Under the same name, both keep their bytes."""
+        target, data = self._target, self._data
+        if name == self.name:
+            return target, data
+        if self._json:
+            self._json.replace("model", name)
+            data = self._json.encode()
+        elif data and self._in_form:
+            data = data[: self._in_form.start(1)] + name.encode() + data[self._in_form.end(1) :]
+        if self._in_query and unquote_plus(self._in_query[0]) == self.name:
+            target = target[: self._in_query.start()] + quote(name, safe="") + target[self._in_query.end() :]
+        return target, data
