@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sys
 from collections.abc import Awaitable, Callable, Iterator
 
 from aiohttp import HttpVersion11, web
@@ -76,19 +77,30 @@ class Outlet:
 
         def check(unsent_before: int, seconds_stalled: float) -> None:
             nonlocal timer
-            unsent = self._unsent_bytes()
-            seconds_stalled = 0 if unsent < unsent_before else seconds_stalled + interval
+            unsent = self._unsent_bytes() + _bytes_in_the_kernel(self._socket)
+            seconds_stalled = 0 if unsent != unsent_before else seconds_stalled + interval
             if seconds_stalled >= self._patience and self._socket:
                 self.client_stalled = True
                 self._socket.abort()  # which cancels the request's handler
             else:
                 timer = loop.call_later(interval, check, unsent, seconds_stalled)
 
-        timer = loop.call_later(interval, check, self._unsent_bytes(), 0)
+        timer = loop.call_later(interval, check, 0, 0)
         try:
             yield
         finally:
             timer.cancel()
+
+
+def _bytes_in_the_kernel(transport: asyncio.Transport | None) -> int:
+    """Linux takes megabytes, and more only once a third has gone. Without this, a slow reader would look stalled."""
+    if sys.platform == "linux" and transport and not transport.is_closing():
+        import fcntl
+        import termios
+
+        count = fcntl.ioctl(transport.get_extra_info("socket").fileno(), termios.TIOCOUTQ, bytes(4))
+        return int.from_bytes(count, sys.byteorder)
+    return 0
 
 
 class KeepAlive:

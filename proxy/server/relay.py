@@ -22,7 +22,7 @@ from proxy.upstream.inflow import Inflow
 from proxy.upstream.masking import KeyMask, key_mask
 from proxy.upstream.pool import FAILOVER_STATUSES
 from proxy.upstream.transport import LONGEST_ERROR_BYTES, read_up_to, refusal
-from proxy.wire.model_mention import ModelMention
+from proxy.wire.model_mention import FORM, ModelMention
 
 _NO_SUCH_ROUTE = (404, 405, 501)
 _SMALL_BODY_BYTES = 2**16
@@ -45,11 +45,12 @@ class Relay:
         self._visit = visit
         self._transport = visit.upstreams.transport
         self._may_translate = may_translate
+        self._rest: AsyncIterator[bytes] | None = None  # of the body, if not all of it has been read
 
     async def run(self, upstreams: list[str] | None = None) -> web.StreamResponse:
         visit = self._visit
         visit.record.api = "relay"
-        mention = ModelMention(visit.target.relayed, await self._body_if_needed(), visit.request.content_type)
+        mention = await self._find_model()
         model, names = await visit.route_without_rules(mention.name)
         takes_slot = visit.request.method == "POST" and not _RUNS_NO_MODEL.search(visit.path)
         response = await visit.serve(upstreams or names, partial(self._attempt, mention, model), takes_slot=takes_slot)
@@ -57,14 +58,28 @@ class Relay:
             await visit.outlet.finish(response)
         return response
 
-    async def _body_if_needed(self) -> bytes | None:
-        """A large one is read whole only where the model that it names matters."""
+    async def _find_model(self) -> ModelMention:
+        """Of a large body, no more is read than it takes to find the model, and only if the model matters."""
         visit, request = self._visit, self._visit.request
-        decides = request.content_type == "application/json" and len(visit.config.servers) > 1
+        mention = partial(ModelMention, visit.target.relayed, content_type=request.content_type)
+        if not request.body_exists or visit.sent_body is not None:
+            return mention(visit.sent_body)
         is_small = (request.content_length or _SMALL_BODY_BYTES) < _SMALL_BODY_BYTES
-        if request.body_exists and (is_small or decides or visit.router.renames_models):
-            return await request_bytes(visit)
-        return visit.sent_body
+        is_json = request.content_type == "application/json"
+        model_matters = len(visit.config.upstreams) > 1 or visit.router.renames_models
+        if model_matters and request.content_type == FORM and not is_small:
+            self._rest, data = request_chunks(visit), bytearray()
+            async for chunk in self._rest:
+                data += chunk
+                if len(data) - len(chunk) < _SMALL_BODY_BYTES and (found := mention(bytes(data))).name:
+                    return found
+            self._rest = None
+            return mention(bytes(data))
+        is_curls_default = request.content_type == "application/x-www-form-urlencoded"
+        if is_small or (is_json and len(visit.config.servers) > 1) or (model_matters and (is_json or is_curls_default)):
+            return mention(await request_bytes(visit))
+        self._rest = request_chunks(visit)
+        return mention(None)
 
     async def _attempt(
         self, mention: ModelMention, model: str, upstream: Upstream, is_last: bool
@@ -73,8 +88,10 @@ class Relay:
         target, data = mention.renamed(upstream.name_for(model) if mention.name else "")
         if request.method == "GET" and request.headers.get("Upgrade", "").lower() == "websocket":
             return await relay_websocket(visit, upstream, target, self._begin)
-        body = self._upload() if request.body_exists and data is None else data
-        headers = visit.headers_for(upstream, frozenset() if data is visit.sent_body else ABOUT_THE_BODY)
+        body = self._upload(data or b"", self._rest) if self._rest else data
+        headers = visit.headers_for(upstream, frozenset() if data is mention.data else ABOUT_THE_BODY)
+        if data and mention.data and request.content_length:
+            headers["Content-Length"] = str(request.content_length + len(data) - len(mention.data))
         async with await self._transport.send(
             upstream, request.method, target, headers, body, connect=visit.config.timeouts.connect, unpack=False
         ) as answer:
@@ -93,7 +110,8 @@ class Relay:
         if is_preflight(visit):  # it came without a key, so it gets no body
             response.content_length = 0
             return response
-        if mask and answer.status >= 400:
+        is_short_body = visit.request.method != "HEAD" and (answer.content_length or 0) <= LONGEST_ERROR_BYTES
+        if mask and answer.status >= 400 and is_short_body:
             return await _masked_error(answer, mask)
         if answer.content_length is None:
             response.headers.update(NO_BUFFERING)
@@ -114,9 +132,10 @@ class Relay:
             raise Failure.broken_off()
         return response
 
-    async def _upload(self) -> AsyncIterator[bytes]:
+    async def _upload(self, beginning: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         self._visit.trip.commit()  # what has been sent cannot be sent again
-        async for chunk in request_chunks(self._visit):
+        yield beginning
+        async for chunk in rest:
             yield chunk
 
     async def _begin(self, response: web.StreamResponse) -> None:

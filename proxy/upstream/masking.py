@@ -1,26 +1,22 @@
 """Keeps an upstream's key out of what the upstream sends back. A mask is as long as what it hides."""
 
-import json
 import re
 from collections.abc import Iterable
 from functools import lru_cache
-from urllib.parse import quote
 
 import aiohttp
 
 from proxy.failure import Failure
 from proxy.jsonio import dumps, json_object
 
-_LONGEST_PLACEHOLDER = 8  # characters; "EMPTY", "ollama" and "lemonade" are usual keys, and also ordinary words
+_LONGEST_PLACEHOLDER = 10  # characters; "EMPTY", "ollama" and "lm-studio" are usual keys, and also ordinary words
 
 
 class KeyMask:
     def __init__(self, key: str) -> None:
-        in_json = json.dumps(key)[1:-1]
-        spellings = {key, in_json, in_json.replace("/", "\\/"), quote(key, safe="", errors="replace")}
-        self._spellings = [spelling.encode(errors="replace") for spelling in spellings]
+        self._key = key.encode(errors="replace")
         self._is_distinctive = len(key) > _LONGEST_PLACEHOLDER  # so that it is masked even outside an error
-        pattern = b"|".join(map(re.escape, self._spellings)) if key else b"(?!)"
+        pattern = b"".join(map(_any_spelling, key)) if key else b"(?!)"
         self._pattern = re.compile(pattern if self._is_distinctive else rb"(?<!\w)(?:%b)(?!\w)" % pattern)
 
     def in_error(self, data: bytes) -> bytes:
@@ -42,13 +38,21 @@ class KeyMask:
     def split_undecided(self, data: bytes) -> tuple[bytes, bytes]:
         """For a body that comes in parts: what can be sent, masked, and an ending that may be the key's beginning."""
         data = self.in_body(data)
-        for at in range(max(0, len(data) - max(map(len, self._spellings))), len(data)) if self._is_distinctive else ():
-            if any(spelling.startswith(data[at:]) for spelling in self._spellings):
+        for at in range(max(0, len(data) - len(self._key)), len(data)) if self._is_distinctive else ():
+            if self._key.startswith(data[at:]):
                 return data[:at], data[at:]
         return data, b""
 
     def _in_text(self, text: str) -> str:
         return self.in_error(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
+
+
+def _any_spelling(character: str) -> bytes:
+    """A pattern for it as it is, and as JSON or a URL may escape it."""
+    plain = re.escape(character.encode(errors="replace"))
+    if character.isascii() and character.isalnum():
+        return plain
+    return rb"(?:\\?%b|(?i:\\u%04x|%%%02x))" % (plain, ord(character), ord(character))
 
 
 key_mask = lru_cache(maxsize=32)(KeyMask)

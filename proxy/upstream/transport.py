@@ -1,6 +1,7 @@
 """Connections to upstreams. Each setting here overrides an aiohttp default that is wrong for a proxy."""
 
 import errno
+import socket
 import time
 from collections.abc import AsyncIterable, Mapping
 from contextvars import ContextVar
@@ -148,10 +149,19 @@ class Transport:
             raise _unreachable(upstream, error) from None
 
 
+def _error_number(error: Exception) -> int:
+    if isinstance(error, aiohttp.ClientConnectorDNSError):  # a lookup that lacked a socket calls the name unknown
+        try:
+            socket.socket().close()
+        except OSError as shortage:
+            error = shortage
+    return getattr(error, "errno", None) or 0
+
+
 def _unreachable(upstream: Upstream, error: Exception) -> Failure:
     if isinstance(error.__cause__, Failure):  # from reading the client's body
         return error.__cause__
-    if shortage := _OWN_SHORTAGES.get(getattr(error, "errno", 0)):
+    if shortage := _OWN_SHORTAGES.get(_error_number(error)):
         return Failure(503, f"The proxy has run out of {shortage}. Try again shortly", headers=[("Retry-After", "5")])
     reason = "it did not answer as an HTTP server"
     if isinstance(error, TimeoutError):
@@ -160,7 +170,7 @@ def _unreachable(upstream: Upstream, error: Exception) -> Failure:
         reason = "TLS failed; check the certificate, and whether it speaks https"
     elif isinstance(error, aiohttp.ClientConnectorDNSError):
         reason = "its host name is unknown"
-    elif getattr(error, "errno", 0) in (errno.ENETUNREACH, errno.EHOSTUNREACH):
+    elif _error_number(error) in (errno.ENETUNREACH, errno.EHOSTUNREACH):
         reason = "the network has no route to it"
     elif isinstance(error, aiohttp.ClientConnectorError):
         reason = "nothing accepts connections there"

@@ -7,21 +7,22 @@ from urllib.parse import quote, unquote_plus
 from proxy.failure import Failure
 from proxy.wire.body import Body
 
+FORM = "multipart/form-data"
 _IN_QUERY = re.compile(r"(?<=[?&]model=)[^&]*")
 _IN_FORM = re.compile(rb'form-data; name="?model"?\r\n(?:[^\r\n]{1,200}\r\n){0,4}\r\n([^\r\n]{1,4096})\r\n--')
 
 
 class ModelMention:
-    """`data` is the body, if that has been read."""
+    """`data` is as much of the body as has been read."""
 
     def __init__(self, target: str, data: bytes | None, content_type: str) -> None:
         self._target = target
-        self._data = data
+        self.data = data
         self._json: Body | None = None
-        self._in_form = _IN_FORM.search(data) if data and content_type == "multipart/form-data" else None
+        self._in_form = _IN_FORM.search(data) if data and content_type == FORM else None
         self._in_query = _IN_QUERY.search(target, target.find("?")) if "?" in target else None
         in_body = self._in_form[1].decode(errors="replace") if self._in_form else ""
-        if data and not in_body:
+        if data and content_type != FORM:
             with contextlib.suppress(Failure):
                 body = Body(data)
                 in_body, self._json = body.model, body if body.model else None
@@ -29,7 +30,7 @@ class ModelMention:
 
     def renamed(self, name: str) -> tuple[str, bytes | None]:
         """The target and the body. Under the same name, both keep their bytes."""
-        target, data = self._target, self._data
+        target, data = self._target, self.data
         if name == self.name:
             return target, data
         if self._json:

@@ -70,8 +70,9 @@ async def test_a_client_that_stalls_is_named_and_loses_its_slot(command, upstrea
 
 
 @linux
-async def test_running_out_of_file_descriptors_is_the_proxys_own_fault(command, upstream):
-    proxy = command("--upstream", upstream.url)
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+async def test_running_out_of_file_descriptors_is_the_proxys_own_fault(command, upstream, host):
+    proxy = command("--upstream", upstream.url.replace("127.0.0.1", host))
     process = psutil.Process(proxy.process.pid)
     async with aiohttp.ClientSession(proxy.url) as client:
         await (await client.get("/_proxy/health")).read()
@@ -94,6 +95,16 @@ async def test_a_slow_client_gets_all_that_came_before_the_upstream_closed(serve
         assert (len(got.content), got.finish) == (15_000_000, "stop" if ending else "error")
     else:
         assert len(data) > 14_000_000
+
+
+@linux
+async def test_a_slow_but_steady_client_is_not_taken_for_a_stalled_one(serve, upstream):
+    upstream.script = [*LARGE, DONE]
+    response, data = await (await serve(timeouts={"idle": 2})).post(CHAT, json=HI), b""
+    for _ in range(50):
+        data += await response.content.read(30_000)
+        await asyncio.sleep(0.1)
+    assert len(read(data + await response.content.read()).content) == 15_000_000
 
 
 @posix

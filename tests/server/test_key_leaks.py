@@ -15,7 +15,7 @@ GETS = ["/api/tags", "/v1/models", "/props", "/_proxy/models", "/_proxy/", "/_pr
 
 def quoting(key):
     error = {"error": {"message": f"Wrong key {key}", "seen": [key], "code": 401}}
-    text = json.dumps(error).replace("/", "\\/")
+    text = json.dumps(error).replace("/", "\\/").replace("+", "\\u002B")
     return {
         "refusal": lambda: web.Response(status=401, text=text, headers={"WWW-Authenticate": f"Bearer {key}"}),
         "packed": lambda: web.Response(
@@ -26,7 +26,7 @@ def quoting(key):
     }
 
 
-@pytest.mark.parametrize("key", ["SECRET", "sk/a-long-SECRET"])
+@pytest.mark.parametrize("key", ["SECRET", "sk/a+long-SECRET"])
 @pytest.mark.parametrize("how", quoting(""))
 async def test_an_error_that_quotes_the_key(command, upstream, key, how):
     async def answer(request):

@@ -90,3 +90,15 @@ async def test_a_servers_own_aliases_count_and_an_unlisted_model_is_logged_once(
     await until(lambda: len(proxy.log("request")) == 5)
     assert answers == ["second", "Hi", "Hi", "Hi"]
     assert [(line["model"], line["upstream"]) for line in proxy.log("no upstream lists")] == [("x", "a")]
+
+
+@pytest.mark.parametrize("model_comes_first", [True, False])
+async def test_a_large_form_goes_to_its_models_upstream(serve, upstream, new_upstream, model_comes_first):
+    second, form = await new_upstream(), aiohttp.FormData()
+    second.pages["/v1/audio/transcriptions"] = {}
+    client = await serve(upstreams={"a": upstream.url, "b": {"url": second.url, "models": {"ear": "whisper"}}})
+    for name in ("model", "file")[:: 1 if model_comes_first else -1]:
+        form.add_field(name, "ear") if name == "model" else form.add_field(name, b"x" * 900_000, filename="a.wav")
+    await client.post("/v1/audio/transcriptions", data=form)
+    body = second.requests[-1].body
+    assert b"\r\nwhisper\r\n" in body and b"x" * 900_000 in body and body.endswith(b"--\r\n")

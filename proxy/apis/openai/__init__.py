@@ -9,7 +9,7 @@ from proxy.apis.openai.whole import WholeChat, WholeText
 from proxy.jsonio import Json
 from proxy.wire.dialects import CHAT, COMPLETIONS, Dialect
 from proxy.wire.events import Writer, WriterOptions
-from proxy.wire.models import Model
+from proxy.wire.models import Model, find_model
 
 NewWriter = Callable[[WriterOptions], Writer]
 
@@ -35,7 +35,7 @@ async def _model_list(services: Services) -> Answer:
 async def _one_model(services: Services) -> Answer:
     if not services.merges_models:
         return None
-    model = (await services.models()).get(services.path[len("/v1/models/") :])
+    model = find_model(await services.models(), services.path[len("/v1/models/") :])
     return _entry(model) if model else None
 
 
