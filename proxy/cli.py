@@ -28,6 +28,7 @@ _SETTINGS: list[tuple[str, Place, str | None]] = [
     ("--start-string", ("defaults", "start_strings"), None),
     ("--stop", ("defaults", "stop"), None),
     ("--reasoning-format", ("defaults", "reasoning_format"), None),
+    ("--inspector", ("inspector",), None),
 ]
 
 
@@ -42,6 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--start-string", metavar="TEXT", action="append", help="drop all text up to the end of this; repeatable")
     add("--stop", metavar="TEXT", action="append", help="a stop string for requests that have none; repeatable")
     add("--reasoning-format", metavar="FORMAT", help="auto (default), deepseek, deepseek-legacy, none or drop")
+    add("--inspector", action="store_true", help="show the latest requests at /_proxy/inspect")
     parser = argparse.ArgumentParser(
         prog="think-proxy",
         description="A reverse proxy that cleans up local reasoning models' replies as they stream.",

@@ -31,6 +31,11 @@ class Failure(Exception):
         self.fields = fields or {}
         self.headers = list(headers)
         self.is_full_context = False
+        self._own_words_end: int | None = None  # in a message that goes on with the upstream's
+
+    @property
+    def upstream_words(self) -> str | None:
+        return None if self._own_words_end is None else self.message[self._own_words_end :]
 
     @classmethod
     def bad_field(cls, name: str, problem: str) -> Self:
@@ -66,9 +71,11 @@ class Failure(Exception):
             message = dumps(message).decode()
         cause = f"The upstream reported an error with status {status}"
         failure = cls(status, message or cause, cause=cause, fields=fields)
+        preface = ""
         if fields.get("type") == _FULL_TYPE or fields.get("code") == _FULL_CODE or _FULL_WORDS.search(failure.message):
             failure.is_full_context, failure.cause = True, "The model's context is full"
-            failure.message = f"{_too_long(fields, failure.message)} {failure.message}"
+            preface = f"{_too_long(fields, failure.message)} "
+        failure.message, failure._own_words_end = preface + failure.message, len(preface)
         return failure
 
 

@@ -1,14 +1,13 @@
 """`think-proxy check`: what the config comes to, and whether its upstreams are there."""
 
-import json
 from collections.abc import Iterator
 
 from proxy.commands.probe_report import probe_all
+from proxy.commands.remarks import remarks
 from proxy.commands.terminal import print_table, printable
+from proxy.config.describe import profile_rows, rule_lines, setting_lines
 from proxy.config.load import Source
 from proxy.config.routing import Router
-from proxy.config.schema import Rules
-from proxy.jsonio import Json
 from proxy.upstream.catalog import Catalog
 from proxy.upstream.listing import offered
 from proxy.upstream.transport import Transport
@@ -47,11 +46,11 @@ async def check(source: Source, *, probing: bool, model: str | None) -> int:
         print_table(["ROUTE", "MATCH", "UPSTREAM", "RULES"], list(_routes(router)))
         print_table(["PROFILE", "CHOSEN BY", "RULES"], list(_profiles(router)))
         print("\nRules that are not shown have their default. A profile's rules beat a route's.")
-        for note in _notes(
-            router,
-            {name for models in reachable.values() for m in models.values() for name in (m.name, *aliases_of(m.entry))},
-        ):
-            print(f"Note: {printable(note)}")
+        listed = {
+            name for models in reachable.values() for m in models.values() for name in (m.name, *aliases_of(m.entry))
+        }
+        for remark in remarks(router, listed):
+            print(printable(remark))
         if probing:
             problems += await probe_all(transport, router, reachable, model)
     finally:
@@ -59,41 +58,15 @@ async def check(source: Source, *, probing: bool, model: str | None) -> int:
     return 1 if problems else 0
 
 
-def _notes(router: Router, listed: set[str]) -> Iterator[str]:
-    for position, route in enumerate(router.config.routes):
-        models, paths = route.match.model or ["*"], route.match.path or ["*"]
-        earlier = {router.route(model, path) for model in models for path in paths}  # each glob, taken as a name
-        if all(other is not None and other < position for other in earlier):
-            yield f"routes[{position}] is never reached, because an earlier route matches first."
-    for alias, model in router.aliases().items():
-        if listed and model not in listed:
-            yield f"no upstream lists `{model}`, for which `{alias}` stands. A lone llama-server takes any name."
-
-
 def _routes(router: Router) -> Iterator[list[str]]:
     anywhere = "by model" if len(router.config.upstreams) > 1 else ", ".join(router.config.servers)
     for position, route in enumerate(router.config.routes):
-        match = _settings(route.match.model_dump(exclude_defaults=True)) or "everything"
-        yield [
-            f"routes[{position}]",
-            match,
-            ", ".join(route.upstream) or anywhere,
-            _rules(router.rules(position, None)),
-        ]
-    yield ["defaults", "all else", anywhere, _rules(router.rules(None, None))]
+        match = "\n".join(setting_lines(route.match.model_dump(exclude_defaults=True))) or "everything"
+        rules = "\n".join(rule_lines(router.rules(position, None)))
+        yield [f"routes[{position}]", match, ", ".join(route.upstream) or anywhere, rules]
+    yield ["defaults", "all else", anywhere, "\n".join(rule_lines(router.rules(None, None)))]
 
 
 def _profiles(router: Router) -> Iterator[list[str]]:
-    for name, profile in router.config.profiles.items():
-        ways = [f"/p/{name}/", *(["its key"] if profile.api_keys else [])]
-        ways += [_settings(match.headers).replace("\n", " and ") for match in profile.match]
-        yield [name, "\n".join(ways), _rules(router.rules(None, name))]
-
-
-def _rules(rules: Rules) -> str:
-    stated = rules.model_dump(exclude_unset=True) | ({} if rules.think else {"think": False})
-    return _settings(stated) or "-"
-
-
-def _settings(settings: Json) -> str:
-    return "\n".join(f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in settings.items())
+    for name, ways, rules in profile_rows(router):
+        yield [name, "\n".join([f"/p/{name}/", *ways]), "\n".join(rules)]

@@ -29,6 +29,7 @@ class _Job(NamedTuple):
     upstream: str
     label: str
     plan: Plan
+    profile: str | None
     alias_route: int | None
 
 
@@ -40,7 +41,9 @@ def _jobs(router: Router, models: dict[str, dict[str, Model]], only: str | None)
         for name, model in offers.items()
         if name == only or (model.purpose == "chat" and not model.may_be_uninstalled)
     ]
-    asked: list[tuple[str, str | None]] = [(name, None) for name in dict.fromkeys([*listed, *router.aliases()])]
+    asked: list[tuple[str, str | None]] = [(name, None) for name in dict.fromkeys([*listed, *router.aliases(None)])]
+    for profile_name in router.config.profiles:
+        asked += [(name, profile_name) for name in router.aliases(profile_name) if name not in router.aliases(None)]
     asked += [("", name) for name, profile in router.config.profiles.items() if "model" in profile.request.set]
     jobs = []
     for name, profile in asked:
@@ -50,7 +53,9 @@ def _jobs(router: Router, models: dict[str, dict[str, Model]], only: str | None)
         listers = [upstream for upstream in models if find_model(models[upstream], plan.model)]
         routed = [upstream for upstream in router.upstreams(routing.route) if upstream in models]
         if only in (None, name, plan.model):
-            jobs += [_Job(one, label, plan, routing.alias_route) for one in routed or listers or list(models)[:1]]
+            jobs += [
+                _Job(one, label, plan, profile, routing.alias_route) for one in routed or listers or list(models)[:1]
+            ]
     return sorted(jobs, key=lambda job: (job.upstream, job.plan.model))  # so that each model is loaded once
 
 
@@ -83,7 +88,9 @@ async def probe_all(transport: Transport, router: Router, models: dict[str, dict
         else:
             lines = [_FINDINGS[usual], f"with thinking off, {_FINDINGS[switched_off]}"]
             if "opened" in (usual, switched_off):
-                advice = advice_for_opened_block(router, job.upstream, job.plan.model, alias_route=job.alias_route)
+                advice = advice_for_opened_block(
+                    router, job.upstream, job.plan.model, profile=job.profile, alias_route=job.alias_route
+                )
                 new_routes |= {job.plan.model: advice.new_route} if advice.new_route else {}
                 lines += [f"PROBLEM: {change}" for change in advice.changes]
                 problems += bool(advice.changes)

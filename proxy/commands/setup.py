@@ -12,7 +12,7 @@ from proxy.config.routing import Router
 from proxy.config.schema import Config
 from proxy.failure import Failure
 from proxy.jsonio import loads
-from proxy.server.pages import MODELS_PAGE
+from proxy.server.pages.own_pages import MODELS_PAGE
 from proxy.server.run import client_address
 from proxy.upstream.catalog import Catalog
 from proxy.upstream.transport import Transport

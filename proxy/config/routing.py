@@ -55,12 +55,14 @@ class Router:
                 return name
         return None
 
-    def route(self, model: str, *paths: str) -> int | None:
+    def route(self, model: str, profile: str | None, *paths: str) -> int | None:
         """The position of the first route that matches."""
         for position, route in enumerate(self.config.routes):
-            models, globs = route.match.model, route.match.path
-            if (not models or matches(models, model, re.IGNORECASE)) and (
-                not globs or any(matches(globs, path) for path in paths)
+            match = route.match
+            if (
+                (not match.model or matches(match.model, model, re.IGNORECASE))
+                and (not match.path or any(matches(match.path, path) for path in paths))
+                and _is_for(route, profile)
             ):
                 return position
         return None
@@ -69,13 +71,13 @@ class Router:
         """Those that the route names, if any."""
         return [] if route is None else self.config.routes[route].upstream
 
-    def aliases(self) -> dict[str, str]:
+    def aliases(self, profile: str | None) -> dict[str, str]:
         """The names that routes spell out and replace with another model's."""
         return {
             name: route.request.set["model"]
             for route in reversed(self.config.routes)
             for name in route.match.model
-            if "model" in route.request.set and not re.search(r"[*?\[]", name)
+            if "model" in route.request.set and not re.search(r"[*?\[]", name) and _is_for(route, profile)
         }
 
     def alias_target(self, model: str, route: int | None) -> str:
@@ -92,14 +94,14 @@ class Router:
 
     def resolve(self, model: str, profile: str | None, *paths: str) -> Routing:
         """The facts about a model follow the one that is finally asked for (rule O7)."""
-        route = self.route(model, *paths)
+        route = self.route(model, profile, *paths)
         rules = self.rules(route, profile)
         final = rules.request.set.get("model") or model or rules.request.default.get("model") or ""
         if final == model:
             return Routing(route, None, rules, model)
         profile_chose = profile is not None and "model" in self.config.profiles[profile].request.set
         alias_route = None if profile_chose else route
-        key = (route, profile, self.route(final, *paths))
+        key = (route, profile, self.route(final, profile, *paths))
         if key not in self._alias_rules:
             facts = self.model_facts(key[2], alias_route)
             self._alias_rules[key] = rules.model_copy(update={name: getattr(facts, name) for name in _MODEL_FACTS})
@@ -116,6 +118,10 @@ class Router:
 
     def _routes(self, *positions: int | None) -> list[Route]:
         return [self.config.routes[position] for position in positions if position is not None]
+
+
+def _is_for(route: Route, profile: str | None) -> bool:
+    return not route.match.profile or (profile is not None and matches(route.match.profile, profile))
 
 
 def _layered(layers: list[ClientRules]) -> Rules:

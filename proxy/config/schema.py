@@ -143,6 +143,7 @@ class ClientRules(Section):
     reasoning: Literal["auto", "on", "off"] = "auto"
     reasoning_budget: Count | None = None
     cut_loops: bool = True
+    system_prompt: str | None = None
     request: RequestEdits = RequestEdits()
 
     @model_validator(mode="before")
@@ -161,9 +162,9 @@ class ClientRules(Section):
         value = _switch(value)
         return "on" if value is True else "off" if value is False else value
 
-    @field_validator("reasoning_budget", mode="before")
+    @field_validator("reasoning_budget", "system_prompt", mode="before")
     @classmethod
-    def _none_lifts_the_budget(cls, value: Any) -> Any:
+    def _none_lifts_it(cls, value: Any) -> Any:
         return None if isinstance(value, str) and value.lower() == "none" else value
 
     @field_validator("reasoning_fields")
@@ -191,6 +192,7 @@ class Rules(ClientRules):
 class RouteMatch(Section):
     model: Names = []
     path: Names = []
+    profile: Names = []
 
 
 class Route(Rules):

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from proxy.failure import Failure
 from proxy.rewrite.tally import Tally
 from proxy.text.pieces import Piece
 
@@ -18,12 +19,15 @@ class Record:
     id: str = field(default_factory=lambda: random.randbytes(6).hex())
     began: float = field(default_factory=time.monotonic)
     api: str = "refused"  # until it is admitted
+    client_api: str = ""  # the name of its folder in apis/
     model: str = ""
     profile: str | None = None
     route: int | None = None
     upstream: str | None = None
     status: int | None = None
     error: str | None = None
+    queued_since: float | None = None  # while it waits for a slot
+    queued: float | None = None  # the seconds that it has waited for one
     first_token: float | None = None  # seconds after `began`, like the next two
     first_answer: float | None = None
     duration: float | None = None
@@ -32,6 +36,20 @@ class Record:
 
     def elapsed(self) -> float:
         return time.monotonic() - self.began
+
+    def leave_queue(self) -> None:
+        if self.queued_since is not None:
+            self.queued, self.queued_since = (self.queued or 0) + time.monotonic() - self.queued_since, None
+
+    def note_failure(self, failure: Failure) -> None:
+        """The one that the client gets."""
+        self.error = failure.cause
+        if self.tally.transcripts:
+            self.tally.transcripts.note_client_error(failure.message)
+
+    def note_upstream_error(self, words: str | None) -> None:
+        if self.tally.transcripts:
+            self.tally.transcripts.note_upstream_error(words)
 
     def note_progress(self) -> None:
         if self.first_token is None and self.tally.has_token:
@@ -47,11 +65,13 @@ class Record:
             "id": self.id,
             "method": self.method,
             "path": self.path[:200],
+            "api": self.api,
             "model": self.model[:200] or None,
             "profile": self.profile,
             "route": self.route,
             "upstream": self.upstream,
             "status": self.status,
+            "queued_ms": milliseconds(self.queued),
             "ttft_ms": milliseconds(self.first_token),
             "first_answer_ms": milliseconds(self.first_answer),
             "duration_ms": milliseconds(self.duration),

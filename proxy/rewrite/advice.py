@@ -19,13 +19,19 @@ class Advice(NamedTuple):
 
 
 def advice_for_opened_block(
-    router: Router, upstream: str, model: str, *, alias_route: int | None = None, path: str = CHAT_PATH
+    router: Router,
+    upstream: str,
+    model: str,
+    *,
+    profile: str | None = None,
+    alias_route: int | None = None,
+    path: str = CHAT_PATH,
 ) -> Advice:
     """`model` is the one that is finally asked for. `alias_route` is the route that put it in place of another."""
     routes, changes, line = router.config.routes, [], "think: {opened: true}"
     if router.config.servers[upstream].splits_reasoning:
         changes.append(f"remove `splits_reasoning` from the upstream `{upstream}`")
-    route = router.route(model, path, CHAT_PATH)
+    route = router.route(model, profile, path, CHAT_PATH)
     if (think := router.model_facts(route, alias_route).think) and think.opened in (True, "always"):
         return Advice(changes, None)
     if alias_route is not None and routes[alias_route].states_opened:

@@ -19,6 +19,7 @@ from proxy.failure import Failure
 from proxy.jsonio import dig, merged
 from proxy.rewrite.history import edit_history
 from proxy.rewrite.switch import budget_fields, read_budget, read_switch
+from proxy.rewrite.system_prompt import add_system_prompt
 from proxy.text.calls.cursor import Schemas
 from proxy.text.chain import TextRules
 from proxy.text.endings import END_TOKENS
@@ -65,7 +66,7 @@ class Plan(msgspec.Struct, frozen=True):
         return self.prompts_opened[choice * len(self.prompts_opened) // self.choices]
 
     def removes(self, path: FieldPath) -> bool:
-        return path[0] in self.rules.request.remove
+        return any(".".join(path[:length]) in self.rules.request.remove for length in range(1, len(path) + 1))
 
 
 def make_plan(
@@ -96,6 +97,8 @@ def make_plan(
     reasoning_format = _reasoning_format(body, rules)
     if is_chat and rules.history_reasoning != "keep":
         edit_history(body, tags, restore=rules.history_reasoning == "restore")
+    if is_chat and rules.system_prompt:
+        add_system_prompt(body, rules.system_prompt)
     prompts = [None] if is_chat else _prompts(body.get("prompt"))
     if is_translated:  # no other API has room for several choices
         body.remove("n")
@@ -155,8 +158,8 @@ def make_plan(
 
 
 def _edit(body: Body, edits: RequestEdits) -> None:
-    for key in edits.remove:
-        body.remove(key)
+    for name in edits.remove:
+        body.remove_at((name,) if name in body else tuple(name.split(".")))
     for key, value in edits.default.items():
         sent = body.get(key)
         body.set(key, value if sent is None else merged(value, sent))

@@ -9,6 +9,7 @@ from proxy.text.runaway import Runaway
 from proxy.text.think import Belief
 
 TRANSCRIPT_BYTES = 64 * 1024  # for each side
+ERROR_CHARACTERS = 4096
 
 
 class Transcripts:
@@ -16,12 +17,28 @@ class Transcripts:
 
     def __init__(self) -> None:
         self.received, self.sent = Held(), Held()
+        self.upstream_errors: list[str] = []  # also those that a mend or a failover got past
+        self.client_error: str | None = None
+
+    def note_upstream_error(self, words: str | None) -> None:
+        if words is not None:
+            self.upstream_errors.append(words[:ERROR_CHARACTERS])
+
+    def note_client_error(self, message: str) -> None:
+        self.client_error = message[:ERROR_CHARACTERS]
 
     def note_received(self, piece: Piece) -> None:
         _add(self.received, piece.kind, piece.text or _call_text(piece))
 
     def note_sent(self, piece: Piece) -> None:
         _add(self.sent, piece.kind, _call_text(piece) or piece.text)
+
+
+def shortened(pieces: list[Piece]) -> list[Piece]:
+    kept = Held()
+    for piece in pieces:
+        _add(kept, piece.kind, piece.text)
+    return kept.pieces()
 
 
 def _add(side: Held, kind: Kind, text: str) -> None:

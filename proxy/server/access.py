@@ -23,8 +23,8 @@ def admit(visit: Visit, *, needs_key: bool) -> list[str]:
     for header in KEY_HEADERS if config.has_keys else ():
         for value in headers.getall(header, ()):
             key = re.sub(r"(?i)^bearer\s+", "", value.strip())
-            owners = [name for name, profile in config.profiles.items() if _among(key, profile.api_keys)]
-            if _among(key, config.auth.api_keys) or owners:
+            owners = [name for name, profile in config.profiles.items() if is_among(key, profile.api_keys)]
+            if is_among(key, config.auth.api_keys) or owners:
                 with_proxy_key.add(header)
                 profiles += owners
     if not with_proxy_key:
@@ -36,6 +36,12 @@ def admit(visit: Visit, *, needs_key: bool) -> list[str]:
     is_trusted = bool(with_proxy_key) or not (is_preflight(visit) or _from_other_site(visit))
     visit.credentials = Credentials(other_keys, may_use_upstream_key=is_trusted)
     return profiles
+
+
+def admit_with_profile(visit: Visit, *, needs_key: bool) -> None:
+    headers, profiles_of_key = visit.request.headers, admit(visit, needs_key=needs_key)
+    named = visit.target.profile or headers.get("X-Proxy-Profile") or None
+    visit.profile = visit.record.profile = visit.router.profile(named, profiles_of_key, headers)
 
 
 def require_known_host(visit: Visit) -> None:
@@ -71,7 +77,7 @@ def _from_other_site(visit: Visit) -> bool:
     return name is None or not (is_loopback(name) or _is_listed(name, visit.config))
 
 
-def _among(key: str, keys: list[str]) -> bool:
+def is_among(key: str, keys: list[str]) -> bool:
     found = False
     for known in keys:
         found |= hmac.compare_digest(key.encode(errors="surrogateescape"), known.encode(errors="surrogateescape"))

@@ -14,10 +14,10 @@ from proxy.jsonio import Json
 from proxy.observe.log import log, type_and_place
 from proxy.observe.metrics import Metrics
 from proxy.rewrite.beliefs import Beliefs
-from proxy.server import pages
-from proxy.server.access import admit, is_preflight
+from proxy.server.access import admit_with_profile, is_preflight
 from proxy.server.bodies import check_length, json_response
 from proxy.server.dispatch import Dispatcher
+from proxy.server.pages import front_door, own_pages
 from proxy.server.visit import Visit
 from proxy.upstream.upstreams import Upstreams
 
@@ -37,8 +37,8 @@ class Proxy:
         self.closing = False
         self._metrics = Metrics()
         self._upstreams = Upstreams(self._metrics)
-        self._pages = pages.Pages(self._metrics, self.visits)
-        self._dispatcher = Dispatcher(self._pages.inspector)
+        self._pages = own_pages.OwnPages(self._metrics, self.visits)
+        self._dispatcher = Dispatcher()
         self.configure(config)
         self.app = web.Application()
         self.app.router.add_route("*", "/{path:(?s:.*)}", self._handle)
@@ -49,7 +49,7 @@ class Proxy:
         self.router, self._beliefs = Router(config), Beliefs()
         self._upstreams.configure(config)
         if not config.inspector:
-            self._pages.inspector.records.clear()
+            self._pages.inspector.clear()
 
     async def _lifetime(self, app: web.Application) -> AsyncIterator[None]:
         yield
@@ -57,9 +57,12 @@ class Proxy:
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         visit = Visit(request, self.router, self._beliefs, self._upstreams)
-        record, is_own_page = visit.record, visit.path.startswith(pages.PREFIX)
+        record, is_own_page = visit.record, f"{visit.path}/".startswith(own_pages.PREFIX)
         if not is_own_page:
             self.visits.add(visit)
+            if visit.config.inspector:
+                self._pages.inspector.watch(visit)
+        response = None
         try:
             response = await self._answer(visit, is_own_page)
             if self.closing:
@@ -76,23 +79,28 @@ class Proxy:
             if not is_own_page:
                 self.visits.discard(visit)
                 self._account(visit)
+                if visit.config.inspector:
+                    self._pages.inspector.note_end(visit, response)
 
     async def _answer(self, visit: Visit, is_own_page: bool) -> web.StreamResponse:
         api, endpoint = registry.find(visit.request.method, visit.path)
+        visit.record.client_api = api.name
         try:
             if self.closing:
                 raise Failure(503, "The proxy is shutting down", headers=[("Retry-After", "1")])
-            return await (self._pages.answer(visit) if is_own_page else self._admit_and_answer(visit, endpoint))
+            if is_own_page:
+                return await self._pages.answer(visit)
+            if front_door.is_knocked_on(visit):
+                return await front_door.answer(visit)
+            return await self._admit_and_answer(visit, endpoint)
         except ConnectionError:
             raise
         except Exception as error:
             return await _error_response(visit, api, _as_failure(error, visit.record.id))
 
     async def _admit_and_answer(self, visit: Visit, endpoint: Endpoint | None) -> web.StreamResponse:
-        headers, asks_permission = visit.request.headers, is_preflight(visit)
-        profiles_of_key = admit(visit, needs_key=not (asks_permission or (endpoint and endpoint.keyless)))
-        named = visit.target.profile or headers.get("X-Proxy-Profile") or None
-        visit.profile = visit.record.profile = visit.router.profile(named, profiles_of_key, headers)
+        asks_permission = is_preflight(visit)
+        admit_with_profile(visit, needs_key=not (asks_permission or (endpoint and endpoint.keyless)))
         check_length(visit)
         return await self._dispatcher.answer(visit, None if asks_permission else endpoint)
 
@@ -115,7 +123,7 @@ def _as_failure(error: Exception, request_id: str) -> Failure:
 
 
 async def _error_response(visit: Visit, api: ClientApi, failure: Failure) -> web.StreamResponse:
-    visit.record.error = failure.cause
+    visit.record.note_failure(failure)
     if visit.outlet.response is not None:  # headers are out, so only a broken connection can say it
         await visit.outlet.break_off()
         return visit.outlet.response
@@ -123,4 +131,5 @@ async def _error_response(visit: Visit, api: ClientApi, failure: Failure) -> web
         api.error(failure), (failure.is_full_context and api.full_context_status) or failure.status
     )
     response.headers.extend(failure.headers)
+    response.headers.setdefault("X-Request-Id", visit.record.id)
     return response

@@ -1,8 +1,9 @@
 """Answers an admitted request: with a client API's document, with a generation, or by relaying it."""
 
+from functools import partial
 from itertools import groupby
 
-from aiohttp import web
+from aiohttp import ClientResponse, web
 
 from proxy.apis.base import Endpoint, GenerationJob
 from proxy.config.schema import Upstream
@@ -14,8 +15,7 @@ from proxy.rewrite.mends.images import images_as_notes
 from proxy.rewrite.plan import make_plan
 from proxy.server.bodies import json_body, json_response
 from proxy.server.generation import Generation
-from proxy.server.inspector import Inspector
-from proxy.server.relay import NoSuchRoute, Relay
+from proxy.server.relay import NO_SUCH_ROUTE, Declined, Relay
 from proxy.server.services import VisitServices
 from proxy.server.visit import Visit
 from proxy.upstream.pool import FAILOVER_STATUSES
@@ -23,8 +23,7 @@ from proxy.wire.dialects import CHAT, CHAT_PATH
 
 
 class Dispatcher:
-    def __init__(self, inspector: Inspector) -> None:
-        self._inspector = inspector
+    def __init__(self) -> None:
         self._learning_log = LearningLog()
 
     async def answer(self, visit: Visit, endpoint: Endpoint | None) -> web.StreamResponse:
@@ -48,8 +47,6 @@ class Dispatcher:
         record, config = visit.record, visit.config
         routing, names = await visit.route(job.body.model, job.target.partition("?")[0], job.dialect.path or visit.path)
         names, rules = only or names, routing.rules
-        if config.inspector:
-            self._inspector.watch(record)
         if job.is_translated:
             await _fit_to_upstreams(visit, job, names, routing.model)
         if job.reports_stop_string and "stop" in job.body and await visit.any_is_llama_server(names):
@@ -62,7 +59,9 @@ class Dispatcher:
         finally:
             if plan.dialect is CHAT and (record.tally.unopened_tag or record.tally.belief_changes):
                 where = (visit.router, record.upstream or "", plan.model)
-                advice = advice_for_opened_block(*where, alias_route=routing.alias_route, path=visit.path)
+                advice = advice_for_opened_block(
+                    *where, profile=visit.profile, alias_route=routing.alias_route, path=visit.path
+                )
                 self._learning_log.report(record, plan.model, advice)
 
     async def _relay_or_translate(self, visit: Visit, endpoint: Endpoint) -> web.StreamResponse:
@@ -93,13 +92,18 @@ class Dispatcher:
     ) -> web.StreamResponse:
         if relayed:
             try:
-                return await Relay(visit, may_translate=True).run(names)
-            except NoSuchRoute as missing:
+                return await Relay(visit, partial(_lacks_the_api, visit)).run(names)
+            except Declined as missing:
                 stored_id = endpoint.stored_id(await json_body(visit))
                 if stored_id and stored_id in missing.refusal.message:  # it has the route, but not that response
                     raise missing.refusal from None
                 visit.record.api = endpoint.label or visit.record.api
         return await self._by_endpoint(visit, endpoint, names)
+
+
+def _lacks_the_api(visit: Visit, upstream: Upstream, answer: ClientResponse) -> bool:
+    is_of_no_use = answer.status in NO_SUCH_ROUTE or visit.upstreams.transport.is_llama_server[upstream.url]
+    return upstream.translate == "auto" and is_of_no_use
 
 
 async def _fit_to_upstreams(visit: Visit, job: GenerationJob, names: list[str], model: str) -> None:

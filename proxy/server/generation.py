@@ -11,6 +11,7 @@ from proxy.failure import Failure
 from proxy.rewrite.asking import Asking
 from proxy.rewrite.plan import Plan
 from proxy.rewrite.reply import Reply
+from proxy.rewrite.tally import shortened
 from proxy.server.outlet import NO_BUFFERING, KeepAlive
 from proxy.server.visit import Visit
 from proxy.upstream.headers import ABOUT_THE_BODY, end_to_end
@@ -43,10 +44,11 @@ class Generation:
         except Failure as failure:
             if not self._keep_alive or not (self._reply.started or visit.outlet.response is not None):
                 raise
-            visit.record.error = failure.cause
+            visit.record.note_failure(failure)
             self._reply.fail(failure)
         finally:
-            visit.record.held_text = list
+            is_inspected = visit.record.tally.transcripts is not None
+            visit.record.held_text = shortened(self._reply.held_text()).copy if is_inspected else list
             if self._keep_alive:
                 self._keep_alive.stop()
                 self._keep_alive = None
@@ -63,6 +65,7 @@ class Generation:
             try:
                 await self._ask(upstream, asking)
             except Failure as failure:
+                self._visit.record.note_upstream_error(failure.upstream_words)
                 if reply.has_read_an_event:
                     raise
                 asking.after_refusal(failure)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import re
 import zlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 
 import aiohttp
@@ -12,6 +12,7 @@ from aiohttp import web
 
 from proxy.config.schema import Upstream
 from proxy.failure import Failure
+from proxy.rewrite.tally import ERROR_CHARACTERS
 from proxy.server.access import is_preflight
 from proxy.server.bodies import request_bytes, request_chunks
 from proxy.server.outlet import NO_BUFFERING
@@ -19,12 +20,12 @@ from proxy.server.visit import Visit
 from proxy.server.websocket import relay_websocket
 from proxy.upstream.headers import ABOUT_THE_BODY, end_to_end
 from proxy.upstream.inflow import Inflow
-from proxy.upstream.masking import KeyMask, key_mask
+from proxy.upstream.masking import KeyMask, key_mask, mask_of_request
 from proxy.upstream.pool import FAILOVER_STATUSES
 from proxy.upstream.transport import LONGEST_ERROR_BYTES, read_up_to, refusal
 from proxy.wire.model_mention import FORM, ModelMention
 
-_NO_SUCH_ROUTE = (404, 405, 501)
+NO_SUCH_ROUTE = (404, 405, 501)
 _SMALL_BODY_BYTES = 2**16
 # The POST requests that are known to run no model. Any other may, so it takes a slot.
 _RUNS_NO_MODEL = re.compile(
@@ -33,18 +34,20 @@ _RUNS_NO_MODEL = re.compile(
 )
 
 
-class NoSuchRoute(Exception):
-    """The upstream turned out not to speak the client's API, or to store nothing."""
+class Declined(Exception):
+    """The caller has no use for the upstream's answer, and will give its own."""
 
     def __init__(self, refusal: Failure) -> None:
         self.refusal = refusal
 
 
 class Relay:
-    def __init__(self, visit: Visit, *, may_translate: bool = False) -> None:
+    def __init__(
+        self, visit: Visit, declines: Callable[[Upstream, aiohttp.ClientResponse], bool] | None = None
+    ) -> None:
         self._visit = visit
         self._transport = visit.upstreams.transport
-        self._may_translate = may_translate
+        self._declines = declines
         self._rest: AsyncIterator[bytes] | None = None  # of the body, if not all of it has been read
 
     async def run(self, upstreams: list[str] | None = None) -> web.StreamResponse:
@@ -97,9 +100,8 @@ class Relay:
         ) as answer:
             if answer.status in FAILOVER_STATUSES and visit.trip.may_fail_over and not is_last:
                 raise await refusal(answer)
-            is_of_no_use = answer.status in _NO_SUCH_ROUTE or self._transport.is_llama_server[upstream.url]
-            if self._may_translate and upstream.translate == "auto" and is_of_no_use:
-                raise NoSuchRoute(await refusal(answer) if answer.status >= 400 else Failure(501, "It stores nothing"))
+            if self._declines and self._declines(upstream, answer):
+                raise Declined(await refusal(answer) if answer.status >= 400 else Failure(501, "It was not read"))
             return await self._pass_on(answer, key_mask(upstream.api_key) if upstream.api_key else None)
 
     async def _pass_on(self, answer: aiohttp.ClientResponse, mask: KeyMask | None) -> web.StreamResponse:
@@ -112,25 +114,39 @@ class Relay:
             return response
         is_short_body = visit.request.method != "HEAD" and (answer.content_length or 0) <= LONGEST_ERROR_BYTES
         if mask and answer.status >= 400 and is_short_body:
-            return await _masked_error(answer, mask)
+            data, whole = await _masked_error(answer, mask)
+            self._note_error(answer.status, data)
+            return whole
         if answer.content_length is None:
             response.headers.update(NO_BUFFERING)
         await self._begin(response)
         inflow, now, undecided = Inflow(answer), asyncio.get_running_loop().time, b""
 
+        is_readable_error, error = answer.status >= 400 and "Content-Encoding" not in answer.headers, bytearray()
+
         def write(data: bytes) -> bool:
             nonlocal undecided
             if mask:
                 data, undecided = mask.split_undecided(undecided + data)
+            if is_readable_error and len(error) < ERROR_CHARACTERS:
+                error.extend(data)
             return visit.outlet.write(data, now())
 
         while await inflow.deliver(write):
             await visit.wait_for_client()
         if undecided:
             visit.outlet.write(undecided, now())
+        if is_readable_error:
+            self._note_error(answer.status, mask_of_request(answer).in_error(bytes(error)))
         if inflow.broke_off:
             raise Failure.broken_off()
         return response
+
+    def _note_error(self, status: int, data: bytes) -> None:
+        if transcripts := self._visit.record.tally.transcripts:
+            words = Failure.reported(data, status).upstream_words or ""
+            transcripts.note_upstream_error(words)
+            transcripts.note_client_error(words)
 
     async def _upload(self, beginning: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         self._visit.trip.commit()  # what has been sent cannot be sent again
@@ -146,11 +162,12 @@ class Relay:
         await visit.outlet.begin(response)
 
 
-async def _masked_error(answer: aiohttp.ClientResponse, mask: KeyMask) -> web.Response:
+async def _masked_error(answer: aiohttp.ClientResponse, mask: KeyMask) -> tuple[bytes, web.Response]:
     data = await read_up_to(answer)
     if answer.headers.get("Content-Encoding", "identity") != "identity":
         packed, data = data, b"The upstream's error is packed in a way that the proxy cannot check for its key"
         with contextlib.suppress(zlib.error):
             data = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(packed, LONGEST_ERROR_BYTES)
     headers = mask.in_headers(end_to_end(answer.headers, ABOUT_THE_BODY).items(), answer.status)
-    return web.Response(status=answer.status, body=mask.in_error(data), headers=list(headers))
+    data = mask.in_error(data)
+    return data, web.Response(status=answer.status, body=data, headers=list(headers))

@@ -19,6 +19,8 @@ from proxy.observe.log import LibraryHandler, log
 from proxy.server.access import is_loopback
 from proxy.server.app import SERVER_OPTIONS, Proxy
 from proxy.server.memory import trim_memory_when_idle
+from proxy.upstream.catalog import Catalog
+from proxy.upstream.transport import Transport
 
 _POLL_SECONDS = 0.4
 _BACKLOG = 2048
@@ -67,12 +69,19 @@ async def serve(source: Source, on_start: Callable[[str], None] | None = None) -
     async with listening(proxy.app, config.listen) as (site, port):
         address = client_address(config.listen, port)
         upstreams = [upstream.url for upstream in config.servers.values()]
-        log.info("listening; give clients this URL", url=f"{address}/v1", upstreams=upstreams, version=__version__)
+        log.info(
+            "listening; give clients this URL",
+            url=f"{address}/v1",
+            status_page=f"{address}/_proxy/",
+            upstreams=upstreams,
+            version=__version__,
+        )
         _warn_if_open(config, config.listen)
         if on_start:
             on_start(address)
         chores = [
             asyncio.create_task(_reload_on_change(source, content, proxy, reload)),
+            asyncio.create_task(_warn_if_no_upstream_answers(config)),
             asyncio.create_task(trim_memory_when_idle(lambda: proxy.visits)),
         ]
         await stop.wait()
@@ -106,6 +115,20 @@ def _allow_many_sockets() -> None:
 def _warn_if_open(config: Config, listen: Listen) -> None:
     if not is_loopback(listen.host) and not config.auth.api_keys:
         log.warning("listening beyond loopback with no keys: whoever can reach it can use it; set auth.api_keys")
+
+
+async def _warn_if_no_upstream_answers(config: Config) -> None:
+    """On connections of its own, so that an upstream which starts a moment later is not remembered as down."""
+    transport = Transport()
+    try:
+        listings = (await Catalog(transport).listings(config)).values()
+    finally:
+        await transport.close()
+    if not any(listing.up for listing in listings):
+        log.warning(
+            "no upstream answers yet; start the model server, or give its address with --upstream URL",
+            problems=[listing.failure.cause for listing in listings if listing.failure],
+        )
 
 
 async def _reload_on_change(source: Source, loaded: bytes | None, proxy: Proxy, asked: asyncio.Event) -> None:

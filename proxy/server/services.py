@@ -29,21 +29,23 @@ class VisitServices:
     @property
     def merges_models(self) -> bool:
         upstreams = self._visit.config.upstreams.values()
-        adds_names = self._visit.router.aliases() or any(upstream.models for upstream in upstreams)
+        adds_names = self._visit.router.aliases(self._visit.profile) or any(upstream.models for upstream in upstreams)
         return len(upstreams) > 1 or bool(adds_names) or any(upstream.max_concurrent for upstream in upstreams)
 
     async def body(self, limit: int | None = None) -> Body:
         return await json_body(self._visit, limit)
 
     async def models(self) -> dict[str, Model]:
-        return await self._catalog.models(self._visit.router, self._visit.credentials)
+        return await self._catalog.models(self._visit.router, self._visit.profile, self._visit.credentials)
 
     async def facts(self, models: list[Model]) -> list[Facts]:
         return await self._catalog.facts(self._visit.config, models, self._visit.credentials)
 
     async def known_name(self, spellings: list[str], upstream_path: str) -> str | None:
         visit = self._visit
-        return await self._catalog.known_name(visit.router, spellings, [self.path, upstream_path], visit.credentials)
+        return await self._catalog.known_name(
+            visit.router, visit.profile, spellings, [self.path, upstream_path], visit.credentials
+        )
 
     async def is_llama_server(self, model: str) -> bool:
         _, names = await self._visit.route(model)
@@ -62,9 +64,16 @@ class VisitServices:
             raise Failure(504, f"The upstream did not answer within {patience} s") from None
 
     async def _post(self, path: str, body: Body, model: str, upstream: Upstream, is_last: bool) -> Any:
-        limit = self._visit.config.limits.reply_bytes
         if model:
             body.set("model", upstream.name_for(model))
+        try:
+            return await self._json_answer(upstream, path, body)
+        except Failure as failure:
+            self._visit.record.note_upstream_error(failure.upstream_words)
+            raise
+
+    async def _json_answer(self, upstream: Upstream, path: str, body: Body) -> Any:
+        limit = self._visit.config.limits.reply_bytes
         async with await self._visit.post_json(upstream, path, body.encode(), is_translated=True) as response:
             if response.status != 200:
                 raise await refusal(response)

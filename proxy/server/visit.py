@@ -68,7 +68,7 @@ class Visit:
 
     async def route_without_rules(self, model: str, *upstream_paths: str) -> tuple[str, list[str]]:
         """The model that is meant, and the upstreams to try."""
-        route = self.router.route(model, self.target.client_path, self.path, *upstream_paths)
+        route = self.router.route(model, self.profile, self.target.client_path, self.path, *upstream_paths)
         self.record.model, self.record.route = model, route
         meant = self.router.alias_target(model, route)
         return meant, await self.upstreams.catalog.upstreams_for(self.router, route, meant, self.credentials)

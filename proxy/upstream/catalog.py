@@ -53,17 +53,17 @@ class Catalog:
             zip(servers, await asyncio.gather(*(self.refresh(u, credentials) for u in servers.values())), strict=True)
         )
 
-    async def models(self, router: Router, credentials: Credentials = OWN_CREDENTIALS) -> dict[str, Model]:
+    async def models(self, router: Router, profile: str | None, credentials: Credentials) -> dict[str, Model]:
         """Those of every upstream that is up, and the aliases. Raises if there are none because of a failure."""
         listings = await self.listings(router.config, credentials)
         offers = {
             name: offered(name, router.config.servers[name], listing) if listing.up or listing.busy else {}
             for name, listing in listings.items()
         }
-        names = {name: name for models in offers.values() for name in models} | router.aliases()
+        names = {name: name for models in offers.values() for name in models} | router.aliases(profile)
         found = {}
         for name, real in names.items():
-            routed = router.upstreams(router.route(name, CHAT_PATH))
+            routed = router.upstreams(router.route(name, profile, CHAT_PATH))
             candidates = [model for one in [*routed, *offers] if (model := find_model(offers[one], real))]
             for upstream in routed or list(offers)[:1]:
                 if len(offers[upstream]) == 1:  # llama-server takes any name for its one model
@@ -81,15 +81,15 @@ class Catalog:
         return False
 
     async def known_name(
-        self, router: Router, spellings: list[str], paths: list[str], credentials: Credentials
+        self, router: Router, profile: str | None, spellings: list[str], paths: list[str], credentials: Credentials
     ) -> str | None:
         """None only if every upstream gave its list, and neither they nor a route knows one of the spellings."""
         name, config = spellings[0], router.config
-        route = router.route(name, *paths)
+        route = router.route(name, profile, *paths)
         if self._listers(config.servers, name) or (route is not None and config.routes[route].match.model):
             return name
         try:
-            models = await self.models(router, credentials)
+            models = await self.models(router, profile, credentials)
         except Failure:
             return name
         failed = [self._known(upstream).failure for upstream in config.servers.values()]
@@ -122,7 +122,7 @@ class Catalog:
         return bool(verdicts) and all(verdicts)
 
     async def offer(self, router: Router, credentials: Credentials = OWN_CREDENTIALS) -> Offer:
-        models = list((await self.models(router, credentials)).values())
+        models = list((await self.models(router, None, credentials)).values())
         return Offer(await self.facts(router.config, models, credentials), bool(router.config.auth.api_keys))
 
     async def _facts(self, upstream: Upstream, model: Model, credentials: Credentials) -> Facts:

@@ -55,7 +55,7 @@ class Pool:
             record.upstream, slots = name, self._slots[upstream.url]
             try:
                 async with trip:
-                    if takes_slot and not await slots.take(upstream.max_queue):
+                    if takes_slot and not await _take_slot(slots, upstream, record):
                         raise _queue_is_full(name, upstream)
                     was_asked = True
                     trip.limit_idle_time(
@@ -75,6 +75,14 @@ class Pool:
                 if takes_slot and was_asked:
                     slots.give_back()
         raise combined(failures)
+
+
+async def _take_slot(slots: Slots, upstream: Upstream, record: Record) -> bool:
+    record.queued_since = None if slots.has_room() else time.monotonic()
+    try:
+        return await slots.take(upstream.max_queue)
+    finally:
+        record.leave_queue()
 
 
 def _queue_is_full(name: str, upstream: Upstream) -> Failure:

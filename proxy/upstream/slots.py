@@ -14,7 +14,7 @@ class Slots:
 
     def resize(self, size: int | None) -> None:
         self._size = size
-        while self.queue and self._has_room():
+        while self.queue and self.has_room():
             turn = self.queue.popleft()
             if not turn.cancelled():
                 self._taken += 1
@@ -22,7 +22,7 @@ class Slots:
 
     async def take(self, max_queue: int) -> bool:
         """False if the queue is full."""
-        if self._has_room():
+        if self.has_room():
             self._taken += 1
             return True
         if len(self.queue) >= max_queue:
@@ -43,5 +43,5 @@ class Slots:
         self._taken -= 1
         self.resize(self._size)
 
-    def _has_room(self) -> bool:
+    def has_room(self) -> bool:
         return self._size is None or self._taken < self._size

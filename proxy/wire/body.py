@@ -135,16 +135,17 @@ class Body:
             try:
                 return _list_of_objects(value)
             except (msgspec.DecodeError, UnicodeError):
-                return []
+                value = self.get(key)
         return value if isinstance(value, list) and all(isinstance(item, dict) for item in value) else []
 
 
 def _without(value: Any, path: FieldPath) -> Any:
-    if not (isinstance(value, dict) and path[0] in value):
+    """A key may have dots of its own, as `a.b` has, and then stands for the rest of the path."""
+    if not isinstance(value, dict):
         return value
-    if len(path) == 1:
-        return {key: inner for key, inner in value.items() if key != path[0]}
-    return value | {path[0]: _without(value[path[0]], path[1:])}
+    if (name := ".".join(path)) in value:
+        return {key: inner for key, inner in value.items() if key != name}
+    return value | {path[0]: _without(value[path[0]], path[1:])} if path[0] in value else value
 
 
 def _split(source: bytes) -> Json:

@@ -2,11 +2,42 @@
 
 import asyncio
 import os
+import re
 
 import aiohttp
+import pytest
+from aiohttp import web
 from playwright.async_api import expect
 
-from tests.support import CHAT, HI, STREAM, chat, chunk, stream
+from tests.live.contrast import assert_readable
+from tests.support import CHAT, HI, STREAM, chat, chunk, event, stream
+
+
+@pytest.fixture
+async def inspected(command, upstream, page):
+    """Starts the proxy with the inspector open, and gives a client of it."""
+    sessions = []
+
+    async def start(**config):
+        proxy = command("--inspector", "--upstream", upstream.url, config=config or None)
+        await page.goto(f"{proxy.url}/_proxy/inspect")
+        sessions.append(aiohttp.ClientSession(proxy.url))
+        return sessions[-1]
+
+    yield start
+    for session in sessions:
+        await session.close()
+
+
+async def ask_more(client, page, count=1):
+    for _ in range(count):
+        got = await chat(client, STREAM | {"model": "later"})
+    await expect(page.locator("#rows")).to_contain_text(got.headers["X-Request-Id"])
+
+
+async def log_in(page, key):
+    await page.get_by_label("Key").fill(key)
+    await page.keyboard.press("Enter")
 
 
 async def test_the_demo_shows_both_sides_live(command, page):
@@ -45,3 +76,134 @@ async def test_it_asks_for_the_key_and_text_stays_text(command, upstream, page):
         async with client.post(CHAT, json=STREAM | {"start_strings": "GO"}):
             await expect(page.locator("#upstream .held")).to_have_text("waiting")
     assert await page.locator("img").count() == 0
+
+
+async def test_refused_and_relayed_requests_get_a_row_with_the_reason(inspected, page):
+    client, key = await inspected(auth={"api_keys": "KEY"}), {"X-Api-Key": "KEY"}
+    await log_in(page, "KEY")
+    for method, path, options, shown in [
+        ("POST", f"/p/nobody{CHAT}", {"json": HI, "headers": key}, "400.*There is no profile"),
+        ("POST", CHAT, {"json": HI}, "401.*key is missing or wrong"),
+        ("POST", CHAT, {"data": "{", "headers": key}, "400.*not valid JSON"),
+        ("POST", "/v1/embeddings", {"json": HI, "headers": key}, "200.*Relayed"),
+        ("GET", "/nothing", {"headers": key}, "404.*File Not Found"),
+    ]:
+        await (await client.request(method, path, **options)).read()
+        await expect(page.locator("#rows tr").first).to_contain_text(re.compile(shown))
+
+
+async def test_a_refusals_words_stand_above_the_panes(inspected, upstream, page):
+    upstream.script = lambda body: web.json_response({"error": {"message": "Roles must alternate"}}, status=500)
+    await chat(await inspected())
+    await expect(page.locator("#notes")).to_have_text("The upstream said: Roles must alternate")
+    await expect(page.locator("#notes")).to_be_in_viewport()
+    await expect(page.locator("#upstream")).to_have_text("Roles must alternate")
+
+
+async def test_the_client_pane_is_what_a_failed_request_got(inspected, upstream, page):
+    client, upstream.script = await inspected(), [chunk("Half"), event({"error": "crashed"})]
+    for body, pieces in [(STREAM, ["Half", "crashed"]), (HI, ["crashed"])]:
+        got = await chat(client, body)
+        assert [got.content, got.error][-len(pieces) :] == pieces
+        await expect(page.locator("#client span")).to_have_text(pieces)
+
+
+async def test_held_text_stays_when_the_client_leaves(inspected, upstream, page):
+    upstream.script = [chunk("waiting"), asyncio.Event()]
+    (await (await inspected()).post(CHAT, json=STREAM | {"start_strings": "GO"})).close()
+    await expect(page.locator("#rows tr")).to_contain_text("499 client left")
+    await expect(page.locator("#upstream .held")).to_have_text("waiting")
+
+
+async def test_a_queued_request_says_why_it_is_late(inspected, upstream, page):
+    client, go = await inspected(upstreams={"npu": {"max_concurrent": 1}}), asyncio.Event()
+    upstream.script = [chunk("a"), go, *stream("b")]
+    async with client.post(CHAT, json=STREAM):
+        late = asyncio.create_task(chat(client))
+        await expect(page.locator("#notes")).to_contain_text('Waiting in the queue of "npu"')
+        go.set()
+        await late
+    await expect(page.locator("#facts")).to_contain_text("Queued")
+
+
+async def test_a_pinned_request_stays(inspected, upstream, page):
+    client = await inspected()
+    await chat(client)
+    await page.locator("#rows tr").click()
+    await expect(page.locator("#state")).to_contain_text("pinned")
+    upstream.script = stream("Other")
+    await ask_more(client, page, 60)
+    await expect(page.locator("#rows tr")).to_have_count(51)
+    await expect(page.locator("#client")).to_have_text("Hi")
+    await expect(page.locator("#state")).to_have_text(re.compile("^pinned"))
+
+
+async def test_a_click_and_a_selection_outlive_new_requests(inspected, page):
+    client = await inspected()
+    request_id = (await chat(client)).headers["X-Request-Id"]
+    cell = page.locator("#rows td", has_text=request_id)
+    await cell.hover()
+    await page.mouse.down()
+    await chat(client)
+    await asyncio.sleep(1.2)
+    await page.mouse.up()
+    await expect(page.locator("#state")).to_contain_text("pinned")
+    await expect(page.locator("#facts")).to_contain_text(request_id)
+    await expect(page.locator("#rows tr")).to_have_count(2)
+    await cell.dblclick()
+    await ask_more(client, page, 60)
+    assert (await page.evaluate("getSelection().toString()")).strip() == request_id
+
+
+async def test_focus_outlives_new_requests_and_reaches_the_panes(inspected, page):
+    client = await inspected()
+    await ask_more(client, page, 2)
+    first = await page.locator("#rows tr").first.element_handle()
+    await first.focus()
+    await ask_more(client, page)
+    assert await first.evaluate("row => row === document.activeElement")
+    for _ in range(3):
+        await page.keyboard.press("Tab")
+        await ask_more(client, page)
+    await expect(page.locator("#client")).to_be_focused()
+
+
+async def test_rows_have_a_time_and_an_id_and_can_be_filtered(inspected, upstream, page):
+    client = await inspected()
+    upstream.script = web.Response(body=b"".join(stream("a")), headers={"X-Request-Id": "theirs-7"})
+    await chat(client, STREAM | {"model": "wanted"}, headers={"X-Request-Id": "mine-1"})
+    upstream.script = stream("b")
+    await ask_more(client, page, 2)
+    for words in ("mine-1", "theirs-7", "WANTED 200"):
+        await page.get_by_label("Filter").fill(words)
+        await expect(page.locator("#rows tr:visible")).to_have_text(
+            [re.compile(r"\d\d:\d\d:\d\d.*[0-9a-f]{12}.*wanted")]
+        )
+
+
+@pytest.mark.parametrize("wrong", ["other", "ключ"])
+async def test_a_wrong_key_gets_a_message_at_the_field(inspected, page, wrong):
+    await inspected(auth={"api_keys": "KEY"})
+    await log_in(page, wrong)
+    await expect(page.get_by_label("Key")).to_have_accessible_description("That key is wrong.")
+    await log_in(page, "KEY")
+    await expect(page.locator("#login")).to_be_hidden()
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+async def test_a_narrow_screen_and_both_colour_schemes(inspected, upstream, page, scheme):
+    await page.set_viewport_size({"width": 390, "height": 800})
+    await page.emulate_media(color_scheme=scheme)
+    client, upstream.script = await inspected(), [chunk("<think>a</think>b"), event({"error": "crashed " * 50})]
+    await chat(client, STREAM | {"model": "long" * 40})
+    await expect(page.get_by_text("200 error")).to_be_in_viewport(ratio=1)
+    await assert_readable(page)
+
+
+async def test_it_shows_the_api_the_belief_the_mends_and_a_cut_thought(inspected, upstream, page):
+    answers = [web.Response(status=400, text="no"), stream("<think>", "x" * 99), stream("Hi")]
+    upstream.script = lambda body: answers.pop(0)
+    client = await inspected(defaults={"reasoning_budget": 1})
+    await client.post("/api/chat", json=HI | {"messages": HI["messages"] * 2, "stream": False})
+    await expect(page.locator("#facts")).to_contain_text(re.compile("ollama.*plain.*joined_turns.*budget"))
+    await expect(page.locator("#notes")).to_have_text("The upstream said: no")

@@ -1,0 +1,153 @@
+// Text from models and clients is only ever set as text. Elements are changed in place, and never made anew, so that
+// focus, selections and clicks outlive each refresh.
+const $ = id => document.getElementById(id);
+const rows = new Map(); // by request id
+let pinned = "", key = "", latestRefresh = 0, isPointerDown = false;
+
+const duration = ms => ms === null ? "" : ms < 1000 ? `${Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`;
+const isRunning = request => request.duration_ms === null;
+const hasSelection = element => !getSelection().isCollapsed && getSelection().containsNode(element, true);
+
+function setText(element, text) {
+  const node = element.firstChild;
+  if (!node || !text.startsWith(node.data)) element.textContent = text;
+  else if (text !== node.data) node.appendData(text.slice(node.length));
+}
+
+// Gives `parent` one child for each item.
+function fill(parent, items, newChild, update) {
+  while (parent.children.length > items.length) parent.lastElementChild.remove();
+  items.forEach((item, n) => update(parent.children[n] ?? parent.appendChild(newChild()), item));
+}
+
+function statusOf(request) {
+  if (isRunning(request)) return request.is_queued ? "queued" : "running";
+  return `${request.status} ${request.status === 499 ? "client left" : request.finish ?? ""}`.trim();
+}
+
+function reasonOf(request) {
+  if (request.is_queued) return `Waiting in the queue of "${request.upstream}", whose slots are all taken (max_concurrent)`;
+  if (isRunning(request) && request.upstream && request.ttft_ms === null) return `Waiting for "${request.upstream}" to begin`;
+  return request.reason || (request.api === "relay" ? "Relayed: no rule applies, and its text is not kept" : "");
+}
+
+function factsOf(request) {
+  const hasOwnApi = request.client_api !== "openai" && request.api !== "relay";
+  return Object.entries({
+    "Id": [request.id, ...request.other_ids].join(", "),
+    "API": hasOwnApi ? request.client_api : request.api === "refused" ? "" : request.api,
+    "Route": request.route === null ? "" : `routes[${request.route}]`,
+    "Upstream": request.upstream,
+    "Belief": request.belief,
+    "Mends": request.mends?.join(", "),
+    "Thought cut": request.thought_cut,
+    "Recovered calls": request.recovered_calls,
+    "Start string": { true: "matched", false: "missed" }[request.start_matched],
+    "Queued": duration(request.queued_ms),
+    "First token": duration(request.ttft_ms),
+    "First answer": duration(request.first_answer_ms),
+  }).filter(([, value]) => value);
+}
+
+function newRow(id) {
+  const row = Object.assign(document.createElement("tr"), { tabIndex: 0 });
+  const choose = () => {
+    pinned = pinned === id && !hasSelection(row) ? "" : id;
+    refresh();
+  };
+  row.onclick = choose;
+  row.onkeydown = event => {
+    const action = { "Enter": choose, " ": choose, "ArrowRight": () => $("upstream").focus() }[event.key];
+    if (action) { event.preventDefault(); action(); }
+  };
+  return row;
+}
+
+function showRows(requests, shown) {
+  for (const request of requests.toReversed()) {
+    if (!rows.has(request.id)) {
+      if (isPointerDown) continue; // a new row would move the one that is being clicked
+      $("rows").prepend(rows.set(request.id, newRow(request.id)).get(request.id));
+    }
+    const row = rows.get(request.id), time = new Date(request.time * 1000).toLocaleTimeString("en-GB");
+    const cells = [time, statusOf(request), request.id, request.path, request.model ?? "", request.profile ?? "",
+      duration(request.duration_ms), reasonOf(request)];
+    fill(row, cells, () => document.createElement("td"), setText);
+    row.className = request.error || request.status >= 400 ? "failed" : "";
+    row.ariaCurrent = request === shown;
+    row.dataset.words = [...cells, request.method, ...factsOf(request).map(([, value]) => value)].join(" ").toLowerCase();
+  }
+  for (const [id, row] of rows) {
+    const isInUse = isPointerDown || id === pinned || row.contains(document.activeElement) || hasSelection(row);
+    if (!isInUse && !requests.some(request => request.id === id)) { row.remove(); rows.delete(id); }
+  }
+  applyFilter();
+}
+
+function applyFilter() {
+  const words = $("filter").value.toLowerCase().split(/\s+/);
+  for (const row of rows.values()) row.hidden = !words.every(word => row.dataset.words.includes(word));
+}
+
+function showRequest(request, texts) {
+  const error = texts.client.findLast(([kind]) => kind === "error")?.[1];
+  const said = texts.upstream_errors.map(words => `The upstream said: ${words}`);
+  const own = error === undefined ? reasonOf(request) : texts.upstream_errors.includes(error) ? "" : error;
+  setText($("notes"), [own, ...said, texts.shortened && "Only the beginning is kept"].filter(Boolean).join("\n"));
+  $("notes").className = error === undefined ? "" : "failed";
+  const newFact = () => {
+    const pair = document.createElement("div");
+    pair.append(document.createElement("dt"), document.createElement("dd"));
+    return pair;
+  };
+  fill($("facts"), factsOf(request), newFact, (pair, fact) => fact.forEach((text, n) => setText(pair.children[n], `${text}`)));
+  const lastError = error === undefined ? [] : texts.upstream_errors.slice(-1).map(words => ["error", words]);
+  for (const [side, pieces] of [["upstream", [...texts.upstream, ...lastError]], ["client", texts.client]]) {
+    fill($(side), pieces, () => document.createElement("span"), (span, [kind, text]) => {
+      span.className = kind;
+      setText(span, text);
+    });
+  }
+}
+
+function show({ requests, chosen }) {
+  const shown = requests.find(request => request.id === chosen?.id), isGone = pinned && shown?.id !== pinned;
+  setText($("state"), isGone ? "the pinned request is no longer kept; click its row to follow the latest"
+    : pinned ? "pinned; click the row again to follow the latest"
+    : shown ? "live, following the latest" : "no requests yet");
+  showRows(requests, isGone ? null : shown);
+  if (shown && !isGone) showRequest(shown, chosen);
+}
+
+function showKeyProblem(problem) {
+  setText($("problem"), problem);
+  $("key").ariaInvalid = Boolean(problem);
+}
+
+async function refresh() {
+  const number = ++latestRefresh;
+  try {
+    const url = `${location.pathname.replace(/\/+$/, "")}/requests?id=${pinned}`;
+    const response = await fetch(url, { headers: key ? { Authorization: `Bearer ${key}` } : {} });
+    const data = await response.json();
+    if (number !== latestRefresh) return;
+    const needsKey = response.status === 401 || response.status === 403;
+    $("login").hidden = !needsKey;
+    showKeyProblem(!needsKey || !key ? "" : response.status === 401 ? "That key is wrong." : data.error.message);
+    if (response.ok) show(data);
+    else setText($("state"), needsKey ? "it needs a key from auth.api_keys" : data.error.message);
+  } catch {
+    setText($("state"), "the proxy does not answer");
+  }
+}
+
+$("login").onsubmit = event => {
+  event.preventDefault();
+  key = String.fromCharCode(...new TextEncoder().encode($("key").value.trim())); // a header takes only bytes
+  showKeyProblem("");
+  refresh();
+};
+$("filter").oninput = applyFilter;
+$("list").onpointerdown = () => { isPointerDown = true; };
+onpointerup = onpointercancel = onblur = () => { isPointerDown = false; };
+(async function poll() { await refresh(); setTimeout(poll, 500); })();

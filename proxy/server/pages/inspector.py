@@ -1,0 +1,138 @@
+"""The latest requests, in memory only, and the page that shows them."""
+
+import time
+from collections import OrderedDict
+from dataclasses import dataclass
+from itertools import islice
+
+from aiohttp import web
+
+from proxy.failure import Failure
+from proxy.jsonio import Json, dumps
+from proxy.observe.record import Record
+from proxy.rewrite.tally import TRANSCRIPT_BYTES, Transcripts, shortened
+from proxy.server.access import admit, require_known_host
+from proxy.server.pages.frame import PRIVATE, asset, page
+from proxy.server.visit import Visit
+
+PAGE, DATA = "/_proxy/inspect", "/_proxy/inspect/requests"
+_KEPT = 50
+_KEPT_PINNED = 8  # for several pages at once
+
+
+@dataclass
+class _Entry:
+    record: Record
+    transcripts: Transcripts
+    time: float
+    other_ids: list[str]  # the client's X-Request-Id, and the upstream's
+
+    def row(self) -> Json:
+        record = self.record
+        return record.summary() | {
+            "time": self.time,
+            "other_ids": self.other_ids,
+            "client_api": record.client_api,
+            "is_queued": record.queued_since is not None,
+            "recovered_calls": record.tally.recovered_calls,
+            "reason": (self.transcripts.client_error or record.error or "")[:200],
+        }
+
+    def texts(self) -> Json:
+        both = self.transcripts
+        received, sent = ([(piece.kind, piece.text) for piece in side.pieces()] for side in (both.received, both.sent))
+        held = (
+            [("held", "".join([piece.text for piece in pieces]))]
+            if (pieces := shortened(self.record.held_text()))
+            else []
+        )
+        return {
+            "id": self.record.id,
+            "upstream": received + held,
+            "upstream_errors": both.upstream_errors,
+            "client": sent + ([] if both.client_error is None else [("error", both.client_error)]),
+            "shortened": both.received.size >= TRANSCRIPT_BYTES,
+        }
+
+    def note_id(self, request_id: str | None) -> None:
+        if request_id and request_id[:200] not in (self.record.id, *self.other_ids):
+            self.other_ids.append(request_id[:200])
+
+
+class Inspector:
+    def __init__(self) -> None:
+        self._latest: OrderedDict[str, _Entry] = OrderedDict()  # both by id, the oldest first
+        self._pinned: OrderedDict[str, _Entry] = OrderedDict()
+
+    def clear(self) -> None:
+        self._latest.clear()
+        self._pinned.clear()
+
+    def watch(self, visit: Visit) -> None:
+        record = visit.record
+        record.tally.transcripts = Transcripts()
+        entry = self._latest[record.id] = _Entry(record, record.tally.transcripts, time.time(), [])
+        entry.note_id(visit.request.headers.get("X-Request-Id"))
+        if len(self._latest) > _KEPT:  # short requests must not push out one that still runs
+            finished = (one for one in islice(self._latest.values(), _KEPT) if one.record.duration is not None)
+            del self._latest[next(finished, next(iter(self._latest.values()))).record.id]
+
+    def note_end(self, visit: Visit, response: web.StreamResponse | None) -> None:
+        """`response` is None if the client left."""
+        if entry := self._find(visit.record.id):
+            begun = response if visit.outlet.response is None else visit.outlet.response
+            entry.note_id(None if begun is None else begun.headers.get("X-Request-Id"))
+            if begun is None or begun.status >= 400:  # a whole reply that was never sent
+                entry.transcripts.sent.take()
+
+    def answer(self, visit: Visit) -> web.Response:
+        try:
+            _admit_owner(visit)
+        except _KeyRefused as refused:
+            if visit.path == DATA:
+                raise
+            return _page(refused.status)  # it holds no data, and asks for the key
+        if visit.path == PAGE:
+            return _page(200)
+        pinned = self._pin(visit.request.query.get("id", ""))
+        entries = list(reversed(self._latest.values()))
+        entries += [pinned] if pinned and pinned.record.id not in self._latest else []
+        chosen = pinned or next(iter(entries), None)
+        data = {"requests": [entry.row() for entry in entries], "chosen": chosen.texts() if chosen else None}
+        return web.Response(body=dumps(data), content_type="application/json", headers=PRIVATE)
+
+    def _find(self, request_id: str) -> _Entry | None:
+        return self._latest.get(request_id) or self._pinned.get(request_id)
+
+    def _pin(self, request_id: str) -> _Entry | None:
+        if entry := self._find(request_id):
+            self._pinned[request_id] = entry
+            self._pinned.move_to_end(request_id)
+            if len(self._pinned) > _KEPT_PINNED:
+                self._pinned.popitem(last=False)
+        return entry
+
+
+class _KeyRefused(Failure):
+    pass
+
+
+def _admit_owner(visit: Visit) -> None:
+    if not visit.config.inspector:
+        raise Failure(404, "The inspector is off; --inspector, or `inspector: true` in the config, switches it on")
+    require_known_host(visit)
+    headers = visit.request.headers
+    followed_link = visit.path == PAGE and headers.get("Sec-Fetch-Mode") == "navigate"
+    other_site = headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin") and not followed_link
+    if other_site or ("Origin" in headers and not visit.is_same_origin):
+        raise Failure(403, "The inspector is closed to other origins")
+    try:
+        profiles_of_key = admit(visit, needs_key=True)
+    except Failure as failure:
+        raise _KeyRefused(failure.status, failure.message, headers=failure.headers) from None
+    if profiles_of_key:
+        raise _KeyRefused(403, "The inspector shows every client's replies, so a profile's key does not open it")
+
+
+def _page(status: int) -> web.Response:
+    return page("think-proxy inspector", asset("inspector.html"), script=asset("inspector.js"), status=status)

@@ -1,0 +1,158 @@
+"""The status page. It is made on the server and has no script. All foreign text goes through `escape`."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from html import escape
+from urllib.parse import parse_qs, quote
+
+from aiohttp import web
+
+from proxy import __version__
+from proxy.config.describe import profile_rows
+from proxy.failure import Failure
+from proxy.rewrite.advice import advice_for_opened_block
+from proxy.rewrite.beliefs import Learned
+from proxy.server.access import admit, is_among, require_known_host
+from proxy.server.bodies import request_bytes
+from proxy.server.pages import inspector
+from proxy.server.pages.frame import page
+from proxy.server.visit import Visit
+from proxy.upstream.listing import Listing, offered
+
+_FORM_BYTES = 2**14
+_CLIENTS = {
+    "VS Code Copilot": "vscode",
+    "Copilot CLI": "copilot-cli",
+    "Claude Code": "claude-code",
+    "Codex": "codex",
+    "opencode": "opencode",
+}
+
+
+async def status_page(visit: Visit, status: int = 200) -> web.Response:
+    """Where there are keys, a stranger sees only what `/_proxy/ready` and `/api/tags` tell anyone."""
+    is_owner = await _is_owner(visit)
+    scheme = "https" if visit.request.headers.get("X-Forwarded-Proto") == "https" else "http"
+    address = f"{scheme}://{visit.request.host}"
+    sections = [
+        f"<h1>think-proxy <small>{__version__ if is_owner else ''}</small></h1>",
+        f'<p>Give your client this URL:</p><p id="url">{_code(f"{address}/v1")}</p>',
+        *(await _for_owner(visit, address) if is_owner else await _for_stranger(visit)),
+        "<h2>Set up a client</h2><p>On the proxy's machine, each command prints the settings to paste.</p>",
+        _table(["Client", "Settings"], _client_rows(visit, address)),
+    ]
+    return page("think-proxy", "<main>{}</main>".format("\n".join(sections)), status=status)
+
+
+async def _is_owner(visit: Visit) -> bool:
+    """The key is in a header, or comes from the page's own form. A profile's key does not count."""
+    keys = visit.config.auth.api_keys
+    try:
+        return not admit(visit, needs_key=True) or not keys
+    except Failure as failure:
+        if failure.status != 401:
+            raise
+    require_known_host(visit)
+    admit(visit, needs_key=False)
+    form = parse_qs((await request_bytes(visit, _FORM_BYTES)).decode(errors="replace"))
+    return is_among(form.get("key", [""])[0].strip(), keys)
+
+
+async def _for_stranger(visit: Visit) -> list[str]:
+    models: Iterable[str] = ()
+    with contextlib.suppress(Failure):
+        models = await visit.upstreams.catalog.models(visit.router, None, visit.credentials)
+    problem = "That is not one of the keys in auth.api_keys." if visit.request.method == "POST" else ""
+    return [
+        f"<h2>Models</h2><p>{', '.join(map(_code, models)) or 'None is available right now.'}</p>",
+        "<h2>More, with a key</h2><p>Clients need a key, and so does the rest of this page.</p>",
+        '<form method="post" action="/_proxy/"><label>Key <input name="key" type="password" autocomplete="off" '
+        'aria-describedby="problem"></label> <button>Open</button> '
+        f'<span id="problem" class="failed">{problem}</span></form>',
+    ]
+
+
+async def _for_owner(visit: Visit, address: str) -> list[str]:
+    listings = await visit.upstreams.catalog.listings(visit.config, visit.credentials)
+    learned = list(_learned_rows(visit))
+    profiles = [
+        [escape(name), _code(f"{address}/p/{quote(name, safe='', errors='replace')}/v1"), _lines(ways), _lines(rules)]
+        for name, ways, rules in profile_rows(visit.router)
+    ]
+    how_to_start = "" if visit.config.inspector else " It is off; start the proxy with <code>--inspector</code>."
+    return [
+        f'<p>The <a href="{inspector.PAGE}">inspector</a> shows what became of each request.{how_to_start}</p>',
+        "<h2>Upstreams</h2>",
+        _table(["Upstream", "URL", "State", "Models"], _upstream_rows(visit, listings)),
+        "<h2>What replies have shown about each model</h2>",
+        _table(["Model", "Upstream", "Reasoning", "Config"], learned) if learned else "<p>Nothing yet.</p>",
+        "<h2>Profiles</h2>",
+        _table(["Profile", "URL", "Also chosen by", "Rules"], profiles),
+    ]
+
+
+def _upstream_rows(visit: Visit, listings: dict[str, Listing]) -> Iterator[list[str]]:
+    one_default_port_answers = not visit.config.upstreams and any(listing.up for listing in listings.values())
+    for name, listing in listings.items():
+        upstream, failure = visit.config.servers[name], listing.failure
+        if failure is None or (failure.status == 404 and upstream.models):
+            state = "up"
+        elif one_default_port_answers and not listing.up:
+            state = "not in use"
+        else:
+            state = f'<span class="failed">{"up, but" if listing.up else "down"}: {escape(failure.message)}</span>'
+        queued = visit.upstreams.pool.queued(upstream)
+        state += f"; {queued} in the queue" if queued else ""
+        yield [escape(name), _code(upstream.url), state, ", ".join(map(_code, offered(name, upstream, listing)))]
+
+
+def _learned_rows(visit: Visit) -> Iterator[list[str]]:
+    names = {upstream.url: name for name, upstream in visit.config.servers.items()}
+    for (url, _), learned in visit.beliefs.models.items():
+        yield [
+            _code(learned.routed_name[:200]),
+            escape(names[url]),
+            _finding(learned),
+            _fix(visit, names[url], learned),
+        ]
+
+
+def _finding(learned: Learned) -> str:
+    if learned.splits_reasoning or (learned.reasoning_field and not learned.opens_blocks):
+        return "The server splits it out"
+    beliefs = [
+        f"{belief}: thinking {on.switch}, after a {on.last_role} message" for on, belief in learned.beliefs.items()
+    ]
+    return _lines(["The template opens the block" if learned.opens_blocks else "Some replies have none", *beliefs])
+
+
+def _fix(visit: Visit, upstream: str, learned: Learned) -> str:
+    advice = advice_for_opened_block(visit.router, upstream, learned.routed_name)
+    if not (learned.opens_blocks and advice.setting):
+        return "Nothing to change"
+    route = f"<pre>routes:\n  - {escape(advice.new_route)}</pre>" if advice.new_route else ""
+    return _lines(["So that the first reply after a start is right too:", *advice.changes]) + route
+
+
+def _client_rows(visit: Visit, address: str) -> Iterator[list[str]]:
+    port = visit.config.listen.port
+    for title, name in _CLIENTS.items():
+        yield [title, _code(f"think-proxy setup {name}" + (f" --port {port}" if port != 8081 else ""))]
+    yield ["Ollama clients", f"The server is {_code(address)}"]
+    yield ["aider, Continue, Cline, OpenAI's SDKs", f"The base URL is {_code(f'{address}/v1')}"]
+
+
+def _code(text: str) -> str:
+    return f"<code>{escape(text)}</code>"
+
+
+def _lines(texts: list[str]) -> str:
+    return "<br>".join(map(escape, texts))
+
+
+def _table(heads: list[str], rows: Iterable[list[str]]) -> str:
+    """The cells are HTML already."""
+    body = "".join(["<tr>" + "".join([f"<td>{cell}</td>" for cell in row]) + "</tr>" for row in rows])
+    return (
+        f"<table><thead><tr>{''.join([f'<th>{head}</th>' for head in heads])}</tr></thead><tbody>{body}</tbody></table>"
+    )

@@ -1,0 +1,40 @@
+"""The status page in Chromium."""
+
+import aiohttp
+import pytest
+from playwright.async_api import expect
+
+from tests.live.contrast import assert_readable
+from tests.support import STREAM, chat, free_port, stream
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+async def test_the_route_that_it_shows_mends_the_first_reply(command, upstream, page, scheme):
+    name = "<img src=x onerror=alert(1)>"
+    upstream.script, upstream.pages["/v1/models"] = stream("plan</think>Hi"), {"data": [{"id": name}]}
+    proxy = command(config={"upstreams": {"a": upstream.url, "b": f"127.0.0.1:{free_port()}"}})
+    async with aiohttp.ClientSession(proxy.url) as client:
+        await chat(client, STREAM | {"model": name})
+    await page.set_viewport_size({"width": 390, "height": 800})
+    await page.emulate_media(color_scheme=scheme)
+    await page.goto(proxy.url)
+    await expect(page.locator("main")).to_contain_text("down: Cannot reach the upstream")
+    await assert_readable(page)
+    assert await page.locator("img").count() == 0
+    mended = command("--upstream", upstream.url, config=await page.locator("pre").inner_text())
+    async with aiohttp.ClientSession(mended.url) as client:
+        assert (await chat(client, STREAM | {"model": name})).content == "Hi"
+
+
+async def test_without_javascript_a_key_opens_the_rest(command, upstream, page):
+    proxy = command("--inspector", config={"upstreams": {"gpu-box": upstream.url}, "auth": {"api_keys": "KEY"}})
+    page = await page.context.browser.new_page(java_script_enabled=False)
+    await page.goto(f"{proxy.url}/v1")
+    await expect(page.locator("#url")).to_have_text(f"{proxy.url}/v1")
+    for key, shown in [("wrong", "That is not one of the keys"), ("KEY", "gpu-box")]:
+        assert "gpu-box" not in await page.content()
+        await page.get_by_label("Key").fill(key)
+        await page.keyboard.press("Enter")
+        await expect(page.locator("main")).to_contain_text(shown)
+    await page.get_by_role("link", name="inspector").click()
+    await expect(page).to_have_title("think-proxy inspector")
