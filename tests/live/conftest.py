@@ -32,7 +32,7 @@ async def page():
     require_isolation()
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=program("chromium"), env=dict(os.environ))
-        yield await browser.new_page(viewport={"width": 1100, "height": 470})
+        yield await browser.new_page(viewport={"width": 1100, "height": 480})
         await browser.close()
 
 

@@ -28,7 +28,8 @@ function statusOf(request) {
 function reasonOf(request) {
   if (request.is_queued) return `Waiting in the queue of "${request.upstream}", whose slots are all taken (max_concurrent)`;
   if (isRunning(request) && request.upstream && request.ttft_ms === null) return `Waiting for "${request.upstream}" to begin`;
-  return request.reason || (request.api === "relay" ? "Relayed: no rule applies, and its text is not kept" : "");
+  const withoutText = { relay: "Relayed: no rule applies, and its text is not kept", discovery: "Answered by the proxy" };
+  return request.reason || (withoutText[request.api] ?? "");
 }
 
 function factsOf(request) {

@@ -1,0 +1,72 @@
+"""Runs the example that opens each section of docs/behaviour.md, and follows the manual's links."""
+
+import json
+import re
+from collections import defaultdict
+
+import pytest
+import yaml
+from aiohttp import web
+
+from tests.support import CHAT, DONE, HI, ROOT, event, events_of, read, stream
+
+SECTIONS = dict(re.findall(r"^## (.*)\n\n((?s:.*?))(?=^## |\Z)", (ROOT / "docs/behaviour.md").read_text("utf-8"), re.M))
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def cut_down(value, shown):
+    """Only the fields that the example shows."""
+    if isinstance(shown, dict):
+        return {key: cut_down(value[key], one) for key, one in shown.items()}
+    if isinstance(shown, list):
+        return [cut_down(*pair) for pair in zip(value, shown, strict=True)]
+    return value
+
+
+def upstream_answer(label, text, path):
+    if label == "upstream fails":
+        return web.json_response({"error": {"message": text}}, status=500)
+    if label == "upstream writes":
+        return [text.encode() + b"\n\n"]
+    return [event({"choices": [{"text": text}]}), DONE] if path == "/v1/completions" else stream(text)
+
+
+def client_view(data):
+    if not data.startswith(b"{"):
+        return {"reasoning_content": read(data).reasoning, "content": read(data).content}
+    (choice,) = json.loads(data).get("choices") or [json.loads(data)]
+    return choice | choice.get("message", {})
+
+
+@pytest.mark.parametrize("title", SECTIONS)
+async def test_the_example_is_true(serve, upstream, title):
+    example = re.match(r"```text\n(.*?)\n```", SECTIONS[title], re.DOTALL)[1]
+    lines, by_label = [yaml.safe_load(line).popitem() for line in example.splitlines()], defaultdict(list)
+    for label, value in lines:
+        by_label[label].append(value)
+    path, config, fields = (
+        by_label.pop(label, [default])[0]
+        for label, default in [("client posts to", CHAT), ("config", {}), ("client sends", {})]
+    )
+    answering = ("upstream sends", "upstream fails", "upstream writes")
+    answers = [upstream_answer(label, value, path) for label, value in lines if label in answering]
+    upstream.script = lambda body: answers.pop(0) if answers else stream("Hi")
+    data = await (await (await serve(**config)).post(path, json=HI | fields, raise_for_status=True)).read()
+    seen = {
+        "upstream gets": lambda: upstream.bodies[-1:],
+        "client gets": lambda: [client_view(data)],
+        "client reads": lambda: events_of(data),
+    }
+    expected = {label: values for label, values in by_label.items() if label not in answering}
+    assert expected and not answers
+    assert {label: cut_down(seen[label](), values) for label, values in expected.items()} == expected
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
