@@ -31,19 +31,17 @@ class Failure(Exception):
         self.fields = fields or {}
         self.headers = list(headers)
         self.is_full_context = False
-        self._own_words_end: int | None = None  # in a message that goes on with the upstream's
-
-    @property
-    def upstream_words(self) -> str | None:
-        return None if self._own_words_end is None else self.message[self._own_words_end :]
+        self.upstream_words: str | None = None  # for the inspector, like `message` never for the log
 
     @classmethod
     def bad_field(cls, name: str, problem: str) -> Self:
         return cls(400, f"`{name}` {problem}", fields={"param": name})
 
     @classmethod
-    def unreadable(cls, problem: str) -> Self:
-        return cls(502, f"The upstream sent something that cannot be read: {problem}")
+    def unreadable(cls, problem: str, data: bytes | None = None) -> Self:
+        failure = cls(502, f"The upstream sent something that cannot be read: {problem}")
+        failure.upstream_words = None if data is None else data[: 2**16].decode(errors="replace")
+        return failure
 
     @classmethod
     def reply_too_large(cls, limit: int) -> Self:
@@ -71,11 +69,10 @@ class Failure(Exception):
             message = dumps(message).decode()
         cause = f"The upstream reported an error with status {status}"
         failure = cls(status, message or cause, cause=cause, fields=fields)
-        preface = ""
+        failure.upstream_words = failure.message
         if fields.get("type") == _FULL_TYPE or fields.get("code") == _FULL_CODE or _FULL_WORDS.search(failure.message):
             failure.is_full_context, failure.cause = True, "The model's context is full"
-            preface = f"{_too_long(fields, failure.message)} "
-        failure.message, failure._own_words_end = preface + failure.message, len(preface)
+            failure.message = f"{_too_long(fields, failure.message)} {failure.message}"
         return failure
 
 

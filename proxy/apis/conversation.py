@@ -3,12 +3,9 @@
 What has been added never changes later, so a conversation's next request begins with its previous one (rule A4).
 """
 
-from proxy.failure import Failure
-from proxy.jsonio import Json, dumps
+from proxy.jsonio import Json
 
 Part = str | Json  # text, or an `image_url` part
-_BYTES_PER_TOKEN = 4
-_TOKENS_PER_IMAGE = 1000
 
 
 def image_part(url: str) -> Json:
@@ -103,40 +100,3 @@ def _append_paragraph(texts: list[str], text: str) -> None:
     if texts and text and not (texts[-1][-1].isspace() or text[0].isspace()):
         texts.append("\n\n")
     texts += [text] if text else []
-
-
-def named_tool_choice(name: str | None, tools: list[Json]) -> Json:
-    if not any(tool["function"]["name"] == name for tool in tools):
-        raise Failure.bad_field("tool_choice.name", "must name one of the declared tools")
-    return {"type": "function", "function": {"name": name}}
-
-
-def function_tool(name: str, description: str | None, parameters: Json | None) -> Json:
-    function = {
-        "name": name,
-        "description": description or "",
-        "parameters": parameters or {"type": "object", "properties": {}},
-    }
-    return {"type": "function", "function": function}
-
-
-def schema_format(schema: Json, name: str | None = None) -> Json:
-    return {"type": "json_schema", "json_schema": {"name": name or "reply", "schema": schema}}
-
-
-def stream_fields(stream: bool) -> Json:
-    return {"stream": True, "stream_options": {"include_usage": True}} if stream else {"stream": False}
-
-
-def tokens_for(size: int) -> int:
-    """An estimate, from a number of bytes."""
-    return -(-size // _BYTES_PER_TOKEN)
-
-
-def estimate_prompt_tokens(chat: Json) -> int:
-    size, images = len(dumps([chat["messages"], chat.get("tools")])), 0
-    for message in chat["messages"]:
-        for part in message["content"] if isinstance(message["content"], list) else ():
-            if "image_url" in part:
-                size, images = size - len(part["image_url"]["url"]), images + 1
-    return tokens_for(size) + images * _TOKENS_PER_IMAGE

@@ -23,10 +23,8 @@ async def check(source: Source, *, probing: bool, model: str | None) -> int:
         listings = await catalog.listings(config)
         rows, reachable, problems = [], {}, 0
         for name, listing in listings.items():
-            upstream, failure = config.servers[name], listing.failure
+            upstream, failure = config.servers[name], listing.problem(config.servers[name])
             models = offered(name, upstream, listing)
-            if failure and failure.status == 404 and upstream.models:
-                failure = None  # it has no list, but the config states one
             if upstream.api_key and not failure:
                 failure = await catalog.key_refusal(upstream)
             missing = [
@@ -39,7 +37,7 @@ async def check(source: Source, *, probing: bool, model: str | None) -> int:
             problems += state != "ok"
             if not failure:
                 reachable[name] = models
-        if reachable and not config.upstreams:
+        if reachable and config.uses_default_ports:
             problems = 0  # one of the two default ports is enough
             rows = [row if row[0] in reachable else [*row[:3], "not in use"] for row in rows]
         print_table(["UPSTREAM", "URL", "MODELS", "STATE"], rows)

@@ -12,7 +12,7 @@ from proxy.failure import Failure
 from proxy.jsonio import dig, loads
 from proxy.rewrite.asking import Asking
 from proxy.rewrite.beliefs import Beliefs
-from proxy.rewrite.plan import Plan
+from proxy.rewrite.plan import Plan, ends_in_opening_tag
 from proxy.text.think import Labeller, Tags
 from proxy.upstream.credentials import OWN_CREDENTIALS
 from proxy.upstream.masking import key_mask
@@ -83,7 +83,6 @@ async def probe(
     if observer.finding == "unclear":  # still thinking, perhaps; llama-server can show the prompt
         with contextlib.suppress(Failure, ValueError, TimeoutError):
             async with asyncio.timeout(timeouts.connect), await post("/apply-template") as response:
-                prompt = str(dig(loads(await read_up_to(response)), "prompt"))
-                if prompt.rstrip().endswith(tuple(opener for opener, _ in tags)):
+                if ends_in_opening_tag(dig(loads(await read_up_to(response)), "prompt"), tags):
                     return "opened"
     return observer.finding

@@ -1,6 +1,6 @@
-"""Which profile and route a request gets, and the rules that they come to. The only place that knows precedence.
+"""Which profile and route a request gets, and the rules that they come to.
 
-The profile beats the route, which beats `defaults`, key by key.
+The profile beats the route, which beats `defaults`, key by key. `rewrite/plan.py` weighs the request against them.
 """
 
 import fnmatch

@@ -304,6 +304,10 @@ class Config(Section):
                     profiles[name]["match"] = [own["match"], *built_in.get("match", [])]
         return profiles
 
+    @property
+    def uses_default_ports(self) -> bool:
+        return not self.upstreams
+
     @cached_property
     def servers(self) -> dict[str, Upstream]:
         """The upstreams, or with none named, llama-server's default ports."""

@@ -23,12 +23,12 @@ class LearningLog:
                 | (change.situation._asdict() if change.situation else {})
                 | {"belief": change.now, "was": change.was}
             )
-            if change.now == "opened" and advice.setting:
-                log.warning(_OPENED, **fields, tag=tally.unopened_tag, setting=advice.setting)
+            if change.now == "opened" and advice.one_line:
+                log.warning(_OPENED, **fields, tag=tally.unopened_tag, setting=advice.one_line)
             else:
                 log.info(_CHANGED, **fields)
         # Where the config has fixed the belief, nothing changes. The advice is then given once for each model.
         is_news = model not in self._advised_models and len(self._advised_models) < _MOST_MODELS
-        if tally.belief_is_fixed and tally.unopened_tag and advice.setting and is_news:
+        if tally.belief_is_fixed and tally.unopened_tag and advice.one_line and is_news:
             self._advised_models.add(model)
-            log.warning(_OPENED, **about, tag=tally.unopened_tag, setting=advice.setting)
+            log.warning(_OPENED, **about, tag=tally.unopened_tag, setting=advice.one_line)

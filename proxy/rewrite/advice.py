@@ -13,8 +13,7 @@ class Advice(NamedTuple):
     new_route: str | None  # to paste
 
     @property
-    def setting(self) -> str | None:
-        """All of it on one line."""
+    def one_line(self) -> str | None:
         return "; ".join(self.changes + ([f"routes: [{self.new_route}]"] if self.new_route else [])) or None
 
 

@@ -11,7 +11,7 @@ from proxy.failure import Failure
 from proxy.jsonio import dumps
 from proxy.rewrite.beliefs import Beliefs, Expectation
 from proxy.rewrite.history import copy_reasoning_to
-from proxy.rewrite.mends.table import LAST_STEP, Mend, apply_mends, due
+from proxy.rewrite.mends.table import LAST_STEP, Mend, apply_mends, mends_for_step
 from proxy.rewrite.plan import Plan
 from proxy.rewrite.switch import remove_opposite, switch_fields
 from proxy.wire.body import Body, FieldPath
@@ -89,7 +89,7 @@ class Asking:
     def _find_more_mends(self) -> bool:
         """A step that changes nothing is skipped. The last is repeated only if a refusal has named something new."""
         for step in range(min(self._step + 1, LAST_STEP), LAST_STEP + 1):
-            mends = due(step, self._refusal_words)
+            mends = mends_for_step(step, self._refusal_words)
             with contextlib.suppress(RecursionError, ValueError, Failure):
                 if set(apply_mends(self._unmended_body(), mends)).difference(self.mends_made):
                     self._step, self._mends = step, mends

@@ -97,8 +97,8 @@ class Expectation:
             belief = "unsure"
         if belief == "unsure" and plan.reasoning_format == "none" and not (text.starts or text.stops or text.tools):
             belief = "plain"  # all is sent as content, whatever it turns out to be
-        is_due = belief == "unsure" and self._is_known_to_open and (self._after_cut or self._should_think)
-        return Opening(belief, is_due, self._may_be_echo)
+        thought_is_due = belief == "unsure" and self._is_known_to_open and (self._after_cut or self._should_think)
+        return Opening(belief, thought_is_due, self._may_be_echo)
 
     def learn(self, lesson: Lesson) -> Change | None:
         # Under `reasoning_format: none`, a server that otherwise splits reasoning is asked not to.

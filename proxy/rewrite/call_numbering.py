@@ -41,10 +41,10 @@ class CallNumbering:
         self._by_upstream_index: dict[int | str, GrowingCall] = {}
         self._by_id: dict[str, GrowingCall] = {}
 
-    def assign(self, fragment: Call, recovered: bool, is_urgent: bool) -> GrowingCall | None:
+    def assign(self, fragment: Call, recovered: bool, has_other_fields: bool) -> GrowingCall | None:
         """None for an empty fragment. A call that was recovered from text continues no other.
 
-        An urgent fragment came with other fields, which would be lost if it waited for more of the name.
+        If the fragment came with other fields, it does not wait for more of the name, since they would be lost.
         """
         index = fragment.index if type(fragment.index) is int else str(fragment.index)
         call = self._by_upstream_index.get(index)
@@ -61,7 +61,7 @@ class CallNumbering:
                 call.needs_repair = arguments.lstrip()[0] == '"'
             call.argument_fragments += 1
             call.ends_in_brace = arguments[-1] == "}"
-        if not call.name_is_whole and call.name and (call.argument_fragments or is_urgent):
+        if not call.name_is_whole and call.name and (call.argument_fragments or has_other_fields):
             call.name_is_whole = True
         return call
 

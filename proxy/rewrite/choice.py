@@ -11,7 +11,7 @@ from proxy.rewrite.reasoning_copies import without_reasoning
 from proxy.rewrite.tally import Tally
 from proxy.text.chain import Chain
 from proxy.text.endings import without_fence
-from proxy.text.pieces import Call, Held, Kind, Piece, piece_if_nonempty
+from proxy.text.pieces import Call, Held, Kind, Piece
 from proxy.text.runaway import ThoughtMeter
 from proxy.wire.delta import NO_EXTRAS, NOTHING, Delta, Extras
 from proxy.wire.dialects import CHAT
@@ -122,19 +122,19 @@ class Choice:
             reason = "tool_calls"
         is_wanted = self._plan.rules.promote_reasoning or self.chain.labeller.is_reasoning_by_belief
         if complete and reason == "stop" and self._promotable and is_wanted:
-            thought = self._promotable.take_text()
-            for piece in piece_if_nonempty(
-                "answer", without_fence(thought) if self._plan.text.json_answer else thought
-            ):
-                self._blocks.add_text("answer", piece.text, extras)
-                if self._transcripts:
-                    self._transcripts.note_sent(piece)
+            self._promote(self._promotable.take_text(), extras)
         self._blocks.end(extras, complete=complete, cut_short=self.finish in _CUT_SHORT)
-        tally.finish = reason if complete else "error"
-        self._learn(ended_normally=tally.finish == "stop")
+        reason = tally.finish = reason if complete else "error"
+        self._learn(ended_normally=reason == "stop")
         if self.chain.gate and tally.start_matched is not False:
             tally.start_matched = self.chain.gate.matched
-        return Finish(self._index, tally.finish, self.stop_string, extras)
+        return Finish(self._index, reason, self.stop_string, extras)
+
+    def _promote(self, thought: str, extras: Extras) -> None:
+        if answer := without_fence(thought) if self._plan.text.json_answer else thought:
+            self._blocks.add_text("answer", answer, extras)
+            if self._transcripts:
+                self._transcripts.note_sent(Piece("answer", answer))
 
     def _learn(self, *, ended_normally: bool) -> None:
         labeller, tally = self.chain.labeller, self._tally

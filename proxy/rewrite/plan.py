@@ -1,6 +1,6 @@
 """A request and its rules in, one frozen Plan out: what the upstream is sent, and how its reply is filtered.
 
-Where a request may set a rule itself, it beats the config.
+Where a request may set a rule itself, it beats the config; but not `reasoning`, and of two budgets the lower wins.
 """
 
 from collections.abc import Callable
@@ -148,7 +148,7 @@ def make_plan(
         asked_model=asked_model,
         model=body.model,
         choices=choices,
-        prompts_opened=(False,) if is_chat else tuple([_ends_in_opening_tag(prompt, tags) for prompt in prompts]),
+        prompts_opened=(False,) if is_chat else tuple([ends_in_opening_tag(prompt, tags) for prompt in prompts]),
         switch=_switch(body, rules, switch) if is_chat else None,
         budget=budget,
         cuts_loops=may_cut and rules.cut_loops,
@@ -210,7 +210,7 @@ def _prompts(prompt: Any) -> list[Any]:
     return prompt if is_several else [prompt]
 
 
-def _ends_in_opening_tag(prompt: Any, tags: Tags) -> bool:
+def ends_in_opening_tag(prompt: Any, tags: Tags) -> bool:
     end = prompt[-1] if isinstance(prompt, list) and prompt else dig(prompt, "prompt_string") or prompt
     return isinstance(end, str) and end.rstrip().endswith(tuple([opener for opener, _ in tags]))
 

@@ -34,6 +34,7 @@ class Reply:
         self._ended_choices: set[int] = set()
         self._events: list[Event] = []  # not yet written
         self._output: list[bytes] = []
+        self._writer_has_ended = False
         self.started = False
         self.choices_ended = False  # usage or an error may still come
         self.thought_was_cut = False  # the caller must hang up, and ask again
@@ -67,6 +68,8 @@ class Reply:
     def fail(self, failure: Failure) -> None:
         if not self.over:
             self._close(failure)
+        elif not self._writer_has_ended:  # it found at the very end that it cannot write this reply
+            self._output.append(self._writer.end(failure))
 
     def take_output(self) -> bytes:
         output, self._output = self._output, []
@@ -138,14 +141,15 @@ class Reply:
             self._start()
         self._events += [choice.end(complete=not failure) for _, choice in sorted(self._choices.items())]
         if not self._choices:
-            self._tally.finish = "error" if failure else "stop"
+            reason = self._tally.finish = "error" if failure else "stop"
             role = [Aside(0, NO_EXTRAS)] if self._plan.dialect is CHAT else []
-            self._events += [*role, Finish(0, self._tally.finish, None, NO_EXTRAS)]
+            self._events += [*role, Finish(0, reason, None, NO_EXTRAS)]
         tokens = reader.usage and _with_total(reader.usage)
         self._events.append(Usage(tokens, decoded(reader.timings), reader.closing_extras, reader.usage_came_alone))
         self._write_events()
         self.over = True
         self._output.append(self._writer.end(failure))
+        self._writer_has_ended = True
 
     def _write_events(self) -> None:
         try:

@@ -1,1 +1,1 @@
-"""Everything that touches a socket. A request starts in app.py."""
+"""The client's side: aiohttp's server. A request starts in app.py."""

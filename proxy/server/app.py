@@ -90,7 +90,7 @@ class Proxy:
                 raise Failure(503, "The proxy is shutting down", headers=[("Retry-After", "1")])
             if is_own_page:
                 return await self._pages.answer(visit)
-            if front_door.is_knocked_on(visit):
+            if front_door.is_browser_at_root(visit):
                 return await front_door.answer(visit)
             return await self._admit_and_answer(visit, endpoint)
         except ConnectionError:

@@ -12,6 +12,8 @@ from proxy.jsonio import dumps
 from proxy.server.visit import Visit
 from proxy.wire.body import Body
 
+_PACKED_STEP_BYTES = 2**13  # which unpack to 8 MiB at the most
+
 
 def _too_large(limit: int) -> Failure:
     return Failure(413, f"The request body is larger than {limit} bytes (limits.request_bytes)")
@@ -76,15 +78,18 @@ async def _unpacked(visit: Visit, limit: int | None = None) -> bytes:
     if encoding == "identity":
         return data
     unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)  # takes either header
-    try:
-        data = await asyncio.to_thread(unpacker.decompress, data, limit + 1)  # zlib lets other requests run meanwhile
-    except zlib.error:
-        raise Failure(400, f"The request body is not valid {encoding} data") from None
-    if len(data) > limit:
-        raise _too_large(limit)
-    if not unpacker.eof:
-        raise Failure(400, f"The request body's {encoding} data is cut off")
-    return data
+    parts, size = [], 0
+    for start in range(0, len(data), _PACKED_STEP_BYTES):
+        try:
+            parts.append(unpacker.decompress(data[start : start + _PACKED_STEP_BYTES]))
+        except zlib.error:
+            raise Failure(400, f"The request body is not valid {encoding} data") from None
+        if (size := size + len(parts[-1])) > limit:
+            raise _too_large(limit)
+        if unpacker.eof:
+            return b"".join(parts)
+        await asyncio.sleep(0)  # so that other requests go on meanwhile
+    raise Failure(400, f"The request body's {encoding} data is cut off")
 
 
 def json_response(document: object, status: int = 200) -> web.Response:

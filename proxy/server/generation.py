@@ -47,8 +47,9 @@ class Generation:
             visit.record.note_failure(failure)
             self._reply.fail(failure)
         finally:
-            is_inspected = visit.record.tally.transcripts is not None
-            visit.record.held_text = shortened(self._reply.held_text()).copy if is_inspected else list
+            # A snapshot for the inspector, so that the record does not keep the whole Reply alive.
+            held = shortened(self._reply.held_text()) if visit.record.tally.transcripts else []
+            visit.record.held_text = lambda: held
             if self._keep_alive:
                 self._keep_alive.stop()
                 self._keep_alive = None

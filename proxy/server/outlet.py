@@ -7,10 +7,11 @@ from collections.abc import Awaitable, Callable, Iterator
 
 from aiohttp import HttpVersion11, web
 
+from proxy.upstream.trip import TIMER_SLACK
+
 NO_BUFFERING = {"X-Accel-Buffering": "no"}  # for an nginx in front
-_SMALL_BODY_BYTES = 2**15  # the system takes that much at once
+_SENT_AT_ONCE_BYTES = 2**15  # the system takes that much at once
 _POLL_SECONDS = 0.05
-_TIMER_SLACK = 0.002  # seconds by which a timer may fire early
 
 
 class Outlet:
@@ -49,7 +50,7 @@ class Outlet:
     async def finish(self, response: web.StreamResponse, last_bytes: bytes = b"") -> None:
         """Returns once the client has taken all, so that a shutdown waits for that. A small body is left to aiohttp."""
         if self.response is None:
-            if (response.content_length or 0) <= _SMALL_BODY_BYTES:
+            if (response.content_length or 0) <= _SENT_AT_ONCE_BYTES:
                 return
             await self.begin(response)
         with self._hanging_up_if_stalled():
@@ -93,7 +94,7 @@ class Outlet:
 
 
 def _bytes_in_the_kernel(transport: asyncio.Transport | None) -> int:
-    """Linux takes megabytes, and more only once a third has gone. Without this, a slow reader would look stalled."""
+    """Linux buffers megabytes, and asks for more only once a third has drained. A slow reader would look stalled."""
     if sys.platform == "linux" and transport and not transport.is_closing():
         import fcntl
         import termios
@@ -128,8 +129,8 @@ class KeepAlive:
 
     def _ping_if_quiet(self) -> None:
         left = self._outlet.last_write + self._interval - self._loop.time() if self._outlet.response is not None else 0
-        self._reschedule(left if left > _TIMER_SLACK else self._interval)
-        if left <= _TIMER_SLACK and (self._pinging is None or self._pinging.done()):
+        self._reschedule(left if left > TIMER_SLACK else self._interval)
+        if left <= TIMER_SLACK and (self._pinging is None or self._pinging.done()):
             self._pinging = asyncio.create_task(self._send_ping())
 
     async def _send_ping(self) -> None:

@@ -26,7 +26,7 @@ from proxy.upstream.transport import LONGEST_ERROR_BYTES, read_up_to, refusal
 from proxy.wire.model_mention import FORM, ModelMention
 
 NO_SUCH_ROUTE = (404, 405, 501)
-_SMALL_BODY_BYTES = 2**16
+_ALWAYS_READ_BYTES = 2**16
 # The POST requests that are known to run no model. Any other may, so it takes a slot.
 _RUNS_NO_MODEL = re.compile(
     r"/(?:(?:de)?tokenize|apply-template|count_tokens|input_tokens|props|lora-adapters|slots/\d+|control|cancel|halt"
@@ -37,8 +37,8 @@ _RUNS_NO_MODEL = re.compile(
 class Declined(Exception):
     """The caller has no use for the upstream's answer, and will give its own."""
 
-    def __init__(self, refusal: Failure) -> None:
-        self.refusal = refusal
+    def __init__(self, refusal: Failure | None) -> None:
+        self.refusal = refusal  # None if the answer was no error
 
 
 class Relay:
@@ -67,14 +67,14 @@ class Relay:
         mention = partial(ModelMention, visit.target.relayed, content_type=request.content_type)
         if not request.body_exists or visit.sent_body is not None:
             return mention(visit.sent_body)
-        is_small = (request.content_length or _SMALL_BODY_BYTES) < _SMALL_BODY_BYTES
+        is_small = (request.content_length or _ALWAYS_READ_BYTES) < _ALWAYS_READ_BYTES
         is_json = request.content_type == "application/json"
         model_matters = len(visit.config.upstreams) > 1 or visit.router.renames_models
         if model_matters and request.content_type == FORM and not is_small:
             self._rest, data = request_chunks(visit), bytearray()
             async for chunk in self._rest:
                 data += chunk
-                if len(data) - len(chunk) < _SMALL_BODY_BYTES and (found := mention(bytes(data))).name:
+                if len(data) - len(chunk) < _ALWAYS_READ_BYTES and (found := mention(bytes(data))).name:
                     return found
             self._rest = None
             return mention(bytes(data))
@@ -101,7 +101,7 @@ class Relay:
             if answer.status in FAILOVER_STATUSES and visit.trip.may_fail_over and not is_last:
                 raise await refusal(answer)
             if self._declines and self._declines(upstream, answer):
-                raise Declined(await refusal(answer) if answer.status >= 400 else Failure(501, "It was not read"))
+                raise Declined(await refusal(answer) if answer.status >= 400 else None)
             return await self._pass_on(answer, key_mask(upstream.api_key) if upstream.api_key else None)
 
     async def _pass_on(self, answer: aiohttp.ClientResponse, mask: KeyMask | None) -> web.StreamResponse:

@@ -62,7 +62,7 @@ class Visit:
         """The rules for a request that names this model, and the upstreams to try."""
         routing = self.router.resolve(model, self.profile, self.target.client_path, self.path, *upstream_paths)
         self.record.model, self.record.route = model, routing.route
-        return routing, await self.upstreams.catalog.upstreams_for(
+        return routing, await self.upstreams.chooser.upstreams_for(
             self.router, routing.route, routing.model, self.credentials
         )
 
@@ -71,7 +71,7 @@ class Visit:
         route = self.router.route(model, self.profile, self.target.client_path, self.path, *upstream_paths)
         self.record.model, self.record.route = model, route
         meant = self.router.alias_target(model, route)
-        return meant, await self.upstreams.catalog.upstreams_for(self.router, route, meant, self.credentials)
+        return meant, await self.upstreams.chooser.upstreams_for(self.router, route, meant, self.credentials)
 
     async def wait_for_client(self) -> None:
         """Until it has taken most of what was written."""

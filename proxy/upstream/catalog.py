@@ -12,7 +12,6 @@ from proxy.config.routing import Router
 from proxy.config.schema import Config, StatedModel, Upstream
 from proxy.failure import Failure
 from proxy.jsonio import dig, loads
-from proxy.observe.log import log
 from proxy.upstream.credentials import OWN_CREDENTIALS, Credentials
 from proxy.upstream.listing import Listing, offered
 from proxy.upstream.masking import mask_of_request
@@ -22,8 +21,6 @@ from proxy.wire.dialects import CHAT_PATH
 from proxy.wire.models import Facts, Model, Offer, facts, find_model
 
 PATIENCE = 2.0  # seconds to wait for an upstream's answer
-_MOST_UNLISTED_NAMES = 1000
-_FRESH_SECONDS = 5.0  # seconds for which a list is good enough to route by
 
 
 class Catalog:
@@ -31,7 +28,6 @@ class Catalog:
         self._transport = transport
         self._listings: dict[str, Listing] = {}
         self._props: dict[tuple[str, str], Any] = {}
-        self._unlisted_names: set[str] = set()  # those that have been warned of
         self._running_requests: dict[tuple[str, ...], asyncio.Task[Listing]] = {}
 
     def close(self) -> None:
@@ -67,7 +63,7 @@ class Catalog:
             candidates = [model for one in [*routed, *offers] if (model := find_model(offers[one], real))]
             for upstream in routed or list(offers)[:1]:
                 if len(offers[upstream]) == 1:  # llama-server takes any name for its one model
-                    candidates += [model for model in offers[upstream].values() if not model.in_router]
+                    candidates += [model for model in offers[upstream].values() if not model.is_from_llama_router]
             if candidates:
                 found[name] = replace(candidates[0], name=name)
         if not found and (failures := [listing.failure for listing in listings.values() if listing.failure]):
@@ -86,14 +82,14 @@ class Catalog:
         """None only if every upstream gave its list, and neither they nor a route knows one of the spellings."""
         name, config = spellings[0], router.config
         route = router.route(name, profile, *paths)
-        if self._listers(config.servers, name) or (route is not None and config.routes[route].match.model):
+        if self.listers(config.servers, name) or (route is not None and config.routes[route].match.model):
             return name
         try:
             models = await self.models(router, profile, credentials)
         except Failure:
             return name
-        failed = [self._known(upstream).failure for upstream in config.servers.values()]
-        is_unsure = any(failed) if config.upstreams else all(failed)  # of the default ports, one is unused
+        failed = [self.known(upstream).failure for upstream in config.servers.values()]
+        is_unsure = all(failed) if config.uses_default_ports else any(failed)  # of the default ports, one is unused
         return next((one for one in spellings if one in models), name if is_unsure else None)
 
     async def facts(self, config: Config, models: list[Model], credentials: Credentials) -> list[Facts]:
@@ -130,7 +126,7 @@ class Catalog:
         if model.loaded and not self._listings[upstream.url].failure:
             query = f"?model={quote(model.served_as, safe='', errors='replace')}&autoload=false"
             try:
-                target = "/props" + (query if model.in_router else "")
+                target = "/props" + (query if model.is_from_llama_router else "")
                 self._props[key] = await self._get(upstream, target, credentials.headers_for(upstream))
             except Failure as failure:
                 if failure.status == 503:
@@ -145,36 +141,16 @@ class Catalog:
             return failure if failure.status == 401 else None
         return None
 
-    async def upstreams_for(self, router: Router, route: int | None, model: str, credentials: Credentials) -> list[str]:
-        """The route's; else those that list the model; else the first."""
-        servers = router.config.servers
-        if routed := router.upstreams(route):
-            return routed
-        if len(servers) == 1 or not router.config.upstreams:
-            return list(servers)
-        if model:
-            stale = [u for u in servers.values() if time.monotonic() - self._known(u).asked > _FRESH_SECONDS]
-            asking = [self.refresh(upstream, credentials) for upstream in stale]
-            if not self._listers(servers, model):
-                await asyncio.gather(*asking)
-        if listers := self._listers(servers, model):
-            return listers
-        first, shown = next(iter(servers)), model[:200]
-        if model and shown not in self._unlisted_names and len(self._unlisted_names) < _MOST_UNLISTED_NAMES:
-            self._unlisted_names.add(shown)
-            log.warning("no upstream lists this model; the first may answer as another", model=shown, upstream=first)
-        return [first]
-
-    def _listers(self, servers: dict[str, Upstream], model: str) -> list[str]:
+    def listers(self, servers: dict[str, Upstream], model: str) -> list[str]:
         """One that is down still counts: an error from it is better than another model's answer."""
-        listers = [name for name, u in servers.items() if model in u.models or model in self._known(u).by_any_name]
+        listers = [name for name, u in servers.items() if model in u.models or model in self.known(u).by_any_name]
         return sorted(listers, key=lambda name: self._may_lack(name, servers[name], model))
 
     def _may_lack(self, name: str, upstream: Upstream, model: str) -> bool:
-        entry = self._known(upstream).by_any_name.get(model, {})
+        entry = self.known(upstream).by_any_name.get(model, {})
         return Model(model, name, model, entry, StatedModel(), model in upstream.models).may_be_uninstalled
 
-    def _known(self, upstream: Upstream) -> Listing:
+    def known(self, upstream: Upstream) -> Listing:
         return self._listings.get(upstream.url) or Listing({})
 
     async def _list(self, upstream: Upstream, headers: Mapping[str, str]) -> Listing:
@@ -184,7 +160,7 @@ class Catalog:
                 raise Failure(404, f"The upstream at {upstream.url} lists no models; check its URL, or state them")
             listing = Listing({entry["id"]: entry for entry in data if isinstance(dig(entry, "id"), str)})
         except Failure as failure:
-            listing = Listing(self._known(upstream).entries, failure.with_traceback(None))
+            listing = Listing(self.known(upstream).entries, failure.with_traceback(None))
         listing.asked = time.monotonic()
         self._listings[upstream.url] = listing
         return listing

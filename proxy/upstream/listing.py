@@ -26,6 +26,10 @@ class Listing:
         """It answered, with or without a list; or it did before, and is now too busy to."""
         return self.failure is None or self.failure.status < 500 or (self.busy and bool(self.entries))
 
+    def problem(self, upstream: Upstream) -> Failure | None:
+        """That it has no list is none, if the config states its models."""
+        return None if self.failure and self.failure.status == 404 and upstream.models else self.failure
+
     @cached_property
     def by_any_name(self) -> dict[str, Json]:
         return {alias: entry for entry in self.entries.values() for alias in aliases_of(entry)} | self.entries

@@ -27,6 +27,7 @@ class KeyMask:
 
     def in_failure(self, failure: Failure) -> Failure:
         failure.message = self._in_text(failure.message)
+        failure.upstream_words = failure.upstream_words and self._in_text(failure.upstream_words)
         failure.fields = json_object(self.in_error(dumps(failure.fields)).decode()) or {}
         return failure
 

@@ -63,7 +63,7 @@ class Pool:
                     )
                     return await attempt(upstream, is_last)
             except Failure as failure:
-                if not trip.may_fail_over or failure.status not in FAILOVER_STATUSES:
+                if not (trip.may_fail_over and calls_for_failover(failure)):
                     raise
                 failures.append(failure.with_traceback(None))
                 if was_asked:
@@ -75,6 +75,11 @@ class Pool:
                 if takes_slot and was_asked:
                     slots.give_back()
         raise combined(failures)
+
+
+def calls_for_failover(failure: Failure) -> bool:
+    """A full context is the request's fault, whatever status it came with."""
+    return failure.status in FAILOVER_STATUSES and not failure.is_full_context
 
 
 async def _take_slot(slots: Slots, upstream: Upstream, record: Record) -> bool:

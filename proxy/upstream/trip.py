@@ -7,7 +7,7 @@ from types import TracebackType
 
 from proxy.failure import Failure
 
-_TIMER_SLACK = 0.002  # seconds by which a timer may fire early
+TIMER_SLACK = 0.002  # seconds by which a timer may fire early
 
 
 class Trip:
@@ -77,7 +77,7 @@ class Trip:
 
     def _check_idle(self, seconds: float, message: str) -> None:
         left = seconds if self._waits_for_client else self.last_activity + seconds - self._loop.time()
-        if left > _TIMER_SLACK:
+        if left > TIMER_SLACK:
             self._timer = self._loop.call_later(left, self._check_idle, seconds, message)
         else:
             self._interrupt(Failure(504, message))

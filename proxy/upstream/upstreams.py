@@ -3,6 +3,7 @@
 from proxy.config.schema import Config
 from proxy.observe.metrics import Metrics
 from proxy.upstream.catalog import Catalog
+from proxy.upstream.choosing import Chooser
 from proxy.upstream.pool import Pool
 from proxy.upstream.transport import Transport
 
@@ -11,6 +12,7 @@ class Upstreams:
     def __init__(self, metrics: Metrics) -> None:
         self.transport = Transport()
         self.catalog = Catalog(self.transport)
+        self.chooser = Chooser(self.catalog)
         self.pool = Pool(metrics)
 
     def configure(self, config: Config) -> None:

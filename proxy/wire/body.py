@@ -163,7 +163,7 @@ def _split(source: bytes) -> Json:
                 raise  # a second, lenient reading would cost many times the body's size
             if has_more_values(source, most := _MOST_VALUES["messages"]):
                 raise Failure(
-                    400, f"The request body has half a character, and more than {most:,} JSON values"
+                    400, f"The request body is not strict JSON, and has more than {most:,} JSON values"
                 ) from None
             fields = loads(source, finite=True)
     except RecursionError:

@@ -22,7 +22,7 @@ class Model:
     is_stated: bool = False  # in the config
 
     @property
-    def in_router(self) -> bool:
+    def is_from_llama_router(self) -> bool:
         return dig(self.entry, "status", "value") is not None
 
     @property

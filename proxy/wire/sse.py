@@ -79,7 +79,7 @@ class Framer:
             if not self._data and line.lstrip().startswith((b"{", b"[")):
                 self._kind = "bare"
             elif not self._data:
-                raise Failure.unreadable("a line is neither a server-sent event nor JSON")
+                raise Failure.unreadable("a line is neither a server-sent event nor JSON", line)
             return self._add_data(line)
         return []  # a comment, or a field of no use here
 
@@ -106,7 +106,7 @@ class Framer:
                 self._kind = "error"
             if self._kind == "error" or self._event_name in (b"error", b"ping"):
                 return self._frames(data.decode(errors="replace"))
-            raise Failure.unreadable(f"an event is not valid JSON: {error}") from None
+            raise Failure.unreadable(f"an event is not valid JSON: {error}", data) from None
 
     def _frames(self, *values: Any) -> list[Frame]:
         """The current event's frames. The next line begins a new event."""

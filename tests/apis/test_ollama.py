@@ -7,7 +7,7 @@ import ollama
 import pytest
 from aiohttp import web
 
-from tests.support import DONE, HI, READ_TOOL, call, chunk, event, stream
+from tests.support import DONE, HI, READ_TOOL, call, chunk, event, metric, stream
 
 
 @pytest.fixture
@@ -144,3 +144,9 @@ async def test_the_repeat_options_suit_every_server(client, upstream):
     assert (
         upstream.bodies[0].items() >= {"repeat_penalty": 1.5, "repetition_penalty": 1.5, "repeat_last_n": 4096}.items()
     )
+
+
+async def test_a_call_that_cannot_be_written_counts_as_a_broken_stream(serve, upstream):
+    upstream.script, client = stream(call(arguments="{")), await serve()
+    assert "a tool call is malformed" in await (await client.post("/api/chat", json=HI)).text()
+    assert await metric(client, 'broken_streams_total{upstream="main"}') == 1

@@ -179,6 +179,9 @@ async def test_rows_have_a_time_and_an_id_and_can_be_filtered(inspected, upstrea
         await expect(page.locator("#rows tr:visible")).to_have_text(
             [re.compile(r"\d\d:\d\d:\d\d.*[0-9a-f]{12}.*wanted")]
         )
+        await expect(page.locator("#client")).to_have_text("a")
+    await page.get_by_label("Filter").fill("nothing")
+    await expect(page.locator("#state")).to_have_text("no request matches the filter")
 
 
 @pytest.mark.parametrize("wrong", ["other", "ключ"])
@@ -196,7 +199,7 @@ async def test_a_narrow_screen_and_both_colour_schemes(inspected, upstream, page
     await page.emulate_media(color_scheme=scheme)
     client, upstream.script = await inspected(), [chunk("<think>a</think>b"), event({"error": "crashed " * 50})]
     await chat(client, STREAM | {"model": "long" * 40})
-    await expect(page.get_by_text("200 error")).to_be_in_viewport(ratio=1)
+    await expect(page.locator("#rows").get_by_text("200 error")).to_be_in_viewport(ratio=1)
     await assert_readable(page)
 
 
@@ -207,3 +210,23 @@ async def test_it_shows_the_api_the_belief_the_mends_and_a_cut_thought(inspected
     await client.post("/api/chat", json=HI | {"messages": HI["messages"] * 2, "stream": False})
     await expect(page.locator("#facts")).to_contain_text(re.compile("ollama.*plain.*joined_turns.*budget"))
     await expect(page.locator("#notes")).to_have_text("The upstream said: no")
+
+
+async def test_neither_lookups_nor_later_requests_end_a_selection_in_a_pane(inspected, upstream, page):
+    client = await inspected()
+    await chat(client)
+    for _ in range(60):
+        await (await client.get("/api/version")).read()
+    await expect(page.locator("#rows tr")).to_have_count(50)
+    await page.locator("#client span").dblclick()
+    upstream.script = stream("Other")
+    await ask_more(client, page)
+    assert await page.evaluate("getSelection().toString()") == "Hi"
+    await page.keyboard.press("Escape")
+    await expect(page.locator("#client")).to_have_text("Other")
+
+
+async def test_an_unreadable_event_is_shown(inspected, upstream, page):
+    upstream.script = [b"data: {garbage\n\n"]
+    await chat(await inspected())
+    await expect(page.locator("#upstream")).to_have_text("{garbage")

@@ -6,7 +6,7 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.rewrite.mends.table import apply_mends, due
+from proxy.rewrite.mends.table import apply_mends, mends_for_step
 from proxy.wire.body import Body
 from tests.apis.reading import QUESTIONS
 from tests.support import CHAT, STREAM, chat, chunk, event, metric, stream
@@ -27,7 +27,7 @@ UNRULY = [{"role": role, "content": role} for role in ("system", "developer", "u
 
 
 def mended(value, step=2, refusals="", field="messages"):
-    apply_mends(body := Body(json.dumps({field: value}).encode()), due(step, refusals))
+    apply_mends(body := Body(json.dumps({field: value}).encode()), mends_for_step(step, refusals))
     return json.loads(body.encode())[field]
 
 

@@ -72,7 +72,7 @@ def test_an_edited_body_keeps_its_other_values():
         (b'{"x":' + b"[" * 200_000 + b"]" * 200_000 + b"}", "nested"),
         ({"stop": 5}, "`stop`"),
         ({"stop": ["x"] * 129}, "`stop` has more than 128"),
-        ({"stop": [[]] * 500_000}, "`stop` is over the limit"),
+        ({"stop": [[]] * 500_000}, "`stop` is too large"),
         ({"start_strings": "x" * 1025}, "`start_strings` has a string of more than 1024"),
         ({"reasoning_format": ["none"]}, "`reasoning_format`"),
         ({"stream": "yes"}, "`stream`"),

@@ -2,7 +2,7 @@ import pytest
 from aiohttp import web
 
 from proxy.commands.client_settings import CLIENTS
-from tests.support import STREAM, chat, free_port, stream, until
+from tests.support import CHAT, STREAM, chat, free_port, stream, until
 
 BROWSER = {"Accept": "text/html,*/*;q=0.8"}
 
@@ -45,3 +45,9 @@ async def test_the_log_says_when_no_upstream_answers(command, upstream):
     broken = command("--upstream", url)
     (line,) = await until(lambda: broken.log("no upstream answers"))
     assert "--upstream" in line["event"] and url in line["problems"][0] and not working.log("no upstream")
+
+
+async def test_the_fix_covers_a_route_that_only_a_profile_takes(serve, upstream):
+    client, upstream.script = await serve(routes=[{"match": {"profile": "copilot"}}]), stream("a</think>b")
+    await chat(client, path=f"/p/copilot{CHAT}")
+    assert "to routes[0]" in await (await client.get("/_proxy/")).text()

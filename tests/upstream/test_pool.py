@@ -123,3 +123,8 @@ async def test_with_no_route_a_model_goes_to_the_upstream_that_lists_it(serve, u
     assert answers == ["second", "Hi", "Hi"]
     await second.stop()
     assert (await client.post(CHAT, json=HI | {"model": "other"})).status == 502  # not another model's answer
+
+
+async def test_a_full_context_is_no_reason_to_fail_over(pair, upstream):
+    upstream.script = [event({"error": {"message": "too long", "code": "context_length_exceeded"}})]
+    assert (await pair[0].post("/v1/messages", json=HI)).status == 400 and not pair[1].requests

@@ -4,10 +4,10 @@ import contextlib
 from functools import partial
 
 from proxy.apis.base import Answer, ClientApi, Endpoint, GenerationJob, Services
-from proxy.apis.conversation import estimate_prompt_tokens
 from proxy.apis.messages.errors import error_body
 from proxy.apis.messages.request import translate
 from proxy.apis.messages.writer import new_writer
+from proxy.apis.token_counts import estimate_prompt_tokens
 from proxy.failure import Failure
 from proxy.jsonio import dig
 from proxy.wire.body import Body

@@ -5,16 +5,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
-from proxy.apis.conversation import (
-    Conversation,
-    Part,
-    function_tool,
-    image_part,
-    left_out,
-    named_tool_choice,
-    schema_format,
-    stream_fields,
-)
+from proxy.apis.chat_fields import function_tool, named_tool_choice, schema_format, stream_fields
+from proxy.apis.conversation import Conversation, Part, image_part, left_out
 from proxy.failure import Failure
 from proxy.jsonio import Json, dumps
 from proxy.wire.body import Body

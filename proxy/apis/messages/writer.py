@@ -5,7 +5,8 @@ from io import StringIO
 from proxy.apis.envelope import SLOT, split_at_slot
 from proxy.apis.joined import JSON_TYPE
 from proxy.apis.messages.errors import error_body
-from proxy.apis.named_events import count_tokens, named_event
+from proxy.apis.named_events import named_event
+from proxy.apis.token_counts import count_tokens
 from proxy.failure import Failure
 from proxy.jsonio import Json, decoded, dumps, json_object, new_id
 from proxy.wire.delta import NO_EXTRAS

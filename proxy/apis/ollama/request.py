@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from proxy.apis.conversation import image_part, schema_format, stream_fields
+from proxy.apis.chat_fields import schema_format, stream_fields
+from proxy.apis.conversation import image_part
 from proxy.failure import Failure
 from proxy.jsonio import Json, dumps, merged
 from proxy.wire.body import Body

@@ -58,14 +58,9 @@ class LineWriter:
 
     def end(self, failure: Failure | None) -> bytes:
         choice = self._kept.choices[0]
-        try:
-            message = {} if failure else _message(choice)
-        except Failure as unreadable_call:
-            if not self._stream:
-                raise
-            failure = unreadable_call
         if failure:
             return dumps(error_body(failure)) + b"\n"
+        message = _message(choice)
         reason = "length" if choice.finish.reason == "length" else "stop"
         ending = {"done": True, "done_reason": reason, **_totals(self._kept.usage)}
         if self._stream and message:
@@ -94,6 +89,6 @@ def _totals(usage: Usage) -> Json:
     nanoseconds = {
         key: int(milliseconds * 1e6)
         for key, source in _DURATIONS.items()
-        if isinstance(milliseconds := dig(usage.timings, source), float)
+        if isinstance(milliseconds := dig(usage.timings, source), int | float)
     }
     return counts | nanoseconds | ({"total_duration": sum(nanoseconds.values())} if nanoseconds else {})

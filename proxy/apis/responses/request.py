@@ -4,15 +4,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
-from proxy.apis.conversation import (
-    Conversation,
-    Part,
-    image_part,
-    left_out,
-    named_tool_choice,
-    schema_format,
-    stream_fields,
-)
+from proxy.apis.chat_fields import named_tool_choice, schema_format, stream_fields
+from proxy.apis.conversation import Conversation, Part, image_part, left_out
 from proxy.apis.responses.tools import CUSTOM_ARGUMENT, SEARCH_NAME, Tool, Toolbox
 from proxy.failure import Failure
 from proxy.jsonio import Json, dumps, json_object

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from proxy.apis.conversation import function_tool
+from proxy.apis.chat_fields import function_tool
 from proxy.failure import Failure
 from proxy.jsonio import Json, dig
 

@@ -5,10 +5,11 @@ from io import StringIO
 
 from proxy.apis.envelope import SLOT, split_at_slot
 from proxy.apis.joined import JSON_TYPE
-from proxy.apis.named_events import count_tokens, named_event
+from proxy.apis.named_events import named_event
 from proxy.apis.responses.errors import error_code
 from proxy.apis.responses.items import Item, NamedEvents, new_item
 from proxy.apis.responses.request import Translation
+from proxy.apis.token_counts import count_tokens
 from proxy.failure import Failure
 from proxy.jsonio import Json, dumps, new_id
 from proxy.wire.events import NO_USAGE, BlockEnd, BlockStart, Event, Finish, Start, Text, Usage, WriterOptions
@@ -21,7 +22,7 @@ class ResponseWriter:
     def __init__(self, translation: Translation, options: WriterOptions) -> None:
         self._translation = translation
         self._stream = options.stream
-        self._room = options.reply_bytes
+        self._limit = self._room = options.reply_bytes
         self.content_type = "text/event-stream" if options.stream else JSON_TYPE
         self._head = {
             "id": new_id("resp_"),
@@ -42,7 +43,7 @@ class ResponseWriter:
         if type(event) is Text:
             self._characters += self._text.write(event.text)
             if self._characters > self._room:
-                raise Failure.reply_too_large(self._room)
+                raise Failure.reply_too_large(self._limit)
             if not self._envelope:
                 return b""
             self._sequence_number += 1

@@ -42,7 +42,7 @@ MENDS = (
 )
 
 
-def due(step: int, refusals: str) -> list[Mend]:
+def mends_for_step(step: int, refusals: str) -> list[Mend]:
     """`refusals`: the words of all of them so far."""
     return [mend for mend in MENDS if mend.step <= step and re.search(mend.named_by, refusals, re.IGNORECASE)]
 

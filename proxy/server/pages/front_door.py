@@ -11,7 +11,7 @@ from proxy.server.visit import Visit
 from proxy.upstream.pool import FAILOVER_STATUSES
 
 
-def is_knocked_on(visit: Visit) -> bool:
+def is_browser_at_root(visit: Visit) -> bool:
     request = visit.request
     return visit.path in ("/", "/v1") and request.method == "GET" and "text/html" in request.headers.get("Accept", "")
 

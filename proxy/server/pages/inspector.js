@@ -2,7 +2,7 @@
 // focus, selections and clicks outlive each refresh.
 const $ = id => document.getElementById(id);
 const rows = new Map(); // by request id
-let pinned = "", key = "", latestRefresh = 0, isPointerDown = false;
+let pinned = "", shownId = "", key = "", latestRefresh = 0, isPointerDown = false;
 
 const duration = ms => ms === null ? "" : ms < 1000 ? `${Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`;
 const isRunning = request => request.duration_ms === null;
@@ -28,6 +28,7 @@ function statusOf(request) {
 function reasonOf(request) {
   if (request.is_queued) return `Waiting in the queue of "${request.upstream}", whose slots are all taken (max_concurrent)`;
   if (isRunning(request) && request.upstream && request.ttft_ms === null) return `Waiting for "${request.upstream}" to begin`;
+  if (request.status === 499) return request.reason || "The client left before the reply was complete";
   const withoutText = { relay: "Relayed: no rule applies, and its text is not kept", discovery: "Answered by the proxy" };
   return request.reason || (withoutText[request.api] ?? "");
 }
@@ -36,6 +37,8 @@ function factsOf(request) {
   const hasOwnApi = request.client_api !== "openai" && request.api !== "relay";
   return Object.entries({
     "Id": [request.id, ...request.other_ids].join(", "),
+    "Status": statusOf(request),
+    "Model": request.model,
     "API": hasOwnApi ? request.client_api : request.api === "refused" ? "" : request.api,
     "Route": request.route === null ? "" : `routes[${request.route}]`,
     "Upstream": request.upstream,
@@ -85,6 +88,12 @@ function showRows(requests, shown) {
   applyFilter();
 }
 
+// Unless a request is pinned, a filter shows its latest match.
+function wantedId() {
+  if (pinned || !$("filter").value.trim()) return pinned;
+  return [...rows].findLast(([, row]) => !row.hidden)?.[0] ?? "";
+}
+
 function applyFilter() {
   const words = $("filter").value.toLowerCase().split(/\s+/);
   for (const row of rows.values()) row.hidden = !words.every(word => row.dataset.words.includes(word));
@@ -93,8 +102,10 @@ function applyFilter() {
 function showRequest(request, texts) {
   const error = texts.client.findLast(([kind]) => kind === "error")?.[1];
   const said = texts.upstream_errors.map(words => `The upstream said: ${words}`);
+  const isHolding = isRunning(request) && texts.upstream.at(-1)?.[0] === "held";
   const own = error === undefined ? reasonOf(request) : texts.upstream_errors.includes(error) ? "" : error;
-  setText($("notes"), [own, ...said, texts.shortened && "Only the beginning is kept"].filter(Boolean).join("\n"));
+  setText($("notes"), [own, ...said, isHolding && "Text is held: for a start string, or while it may be a call or a thought",
+    texts.shortened && "Only the beginning is kept"].filter(Boolean).join("\n"));
   $("notes").className = error === undefined ? "" : "failed";
   const newFact = () => {
     const pair = document.createElement("div");
@@ -112,12 +123,22 @@ function showRequest(request, texts) {
 }
 
 function show({ requests, chosen }) {
+  if (!pinned && hasSelection($("sides"))) { // another request's text would end the selection
+    pinned = shownId;
+    if (chosen?.id !== pinned) return;
+  }
   const shown = requests.find(request => request.id === chosen?.id), isGone = pinned && shown?.id !== pinned;
-  setText($("state"), isGone ? "the pinned request is no longer kept; click its row to follow the latest"
-    : pinned ? "pinned; click the row again to follow the latest"
-    : shown ? "live, following the latest" : "no requests yet");
   showRows(requests, isGone ? null : shown);
-  if (shown && !isGone) showRequest(shown, chosen);
+  const hasNoMatch = !pinned && shown && rows.get(shown.id)?.hidden && !wantedId();
+  setText($("state"), isGone ? "the pinned request is no longer kept; press Esc to follow the latest"
+    : pinned ? "pinned; click the row again, or press Esc, to follow the latest"
+    : hasNoMatch ? "no request matches the filter"
+    : shown ? "live, following the latest" : "no requests yet");
+  $("request").hidden = Boolean(hasNoMatch);
+  if (shown && !isGone) {
+    shownId = shown.id;
+    showRequest(shown, chosen);
+  }
 }
 
 function showKeyProblem(problem) {
@@ -128,7 +149,7 @@ function showKeyProblem(problem) {
 async function refresh() {
   const number = ++latestRefresh;
   try {
-    const url = `${location.pathname.replace(/\/+$/, "")}/requests?id=${pinned}`;
+    const url = `${location.pathname.replace(/\/+$/, "")}/requests?id=${wantedId()}`;
     const response = await fetch(url, { headers: key ? { Authorization: `Bearer ${key}` } : {} });
     const data = await response.json();
     if (number !== latestRefresh) return;
@@ -148,7 +169,8 @@ $("login").onsubmit = event => {
   showKeyProblem("");
   refresh();
 };
-$("filter").oninput = applyFilter;
+$("filter").oninput = () => { applyFilter(); refresh(); };
+onkeydown = event => { if (event.key === "Escape") { pinned = ""; getSelection().removeAllRanges(); refresh(); } };
 $("list").onpointerdown = () => { isPointerDown = true; };
 onpointerup = onpointercancel = onblur = () => { isPointerDown = false; };
 (async function poll() { await refresh(); setTimeout(poll, 500); })();

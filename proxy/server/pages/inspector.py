@@ -3,7 +3,6 @@
 import time
 from collections import OrderedDict
 from dataclasses import dataclass
-from itertools import islice
 
 from aiohttp import web
 
@@ -17,6 +16,7 @@ from proxy.server.visit import Visit
 
 PAGE, DATA = "/_proxy/inspect", "/_proxy/inspect/requests"
 _KEPT = 50
+_KEPT_LOOKUPS = 10
 _KEPT_PINNED = 8  # for several pages at once
 
 
@@ -26,6 +26,10 @@ class _Entry:
     transcripts: Transcripts
     time: float
     other_ids: list[str]  # the client's X-Request-Id, and the upstream's
+
+    @property
+    def is_lookup(self) -> bool:
+        return self.record.method in ("GET", "HEAD", "OPTIONS")
 
     def row(self) -> Json:
         record = self.record
@@ -73,9 +77,8 @@ class Inspector:
         record.tally.transcripts = Transcripts()
         entry = self._latest[record.id] = _Entry(record, record.tally.transcripts, time.time(), [])
         entry.note_id(visit.request.headers.get("X-Request-Id"))
-        if len(self._latest) > _KEPT:  # short requests must not push out one that still runs
-            finished = (one for one in islice(self._latest.values(), _KEPT) if one.record.duration is not None)
-            del self._latest[next(finished, next(iter(self._latest.values()))).record.id]
+        if len(self._latest) > _KEPT:
+            del self._latest[self._least_wanted().record.id]
 
     def note_end(self, visit: Visit, response: web.StreamResponse | None) -> None:
         """`response` is None if the client left."""
@@ -97,9 +100,15 @@ class Inspector:
         pinned = self._pin(visit.request.query.get("id", ""))
         entries = list(reversed(self._latest.values()))
         entries += [pinned] if pinned and pinned.record.id not in self._latest else []
-        chosen = pinned or next(iter(entries), None)
+        chosen = pinned or min(entries, key=lambda entry: entry.is_lookup, default=None)  # the latest of the others
         data = {"requests": [entry.row() for entry in entries], "chosen": chosen.texts() if chosen else None}
         return web.Response(body=dumps(data), content_type="application/json", headers=PRIVATE)
+
+    def _least_wanted(self) -> _Entry:
+        """Health checks and a web UI's files must not push out generations, nor short requests one that still runs."""
+        finished = [entry for entry in self._latest.values() if entry.record.duration is not None]
+        lookups = [entry for entry in finished if entry.is_lookup]
+        return (lookups if len(lookups) > _KEPT_LOOKUPS else finished or list(self._latest.values()))[0]
 
     def _find(self, request_id: str) -> _Entry | None:
         return self._latest.get(request_id) or self._pinned.get(request_id)

@@ -9,6 +9,7 @@ from aiohttp import web
 
 from proxy import __version__
 from proxy.config.describe import profile_rows
+from proxy.config.schema import Listen
 from proxy.failure import Failure
 from proxy.rewrite.advice import advice_for_opened_block
 from proxy.rewrite.beliefs import Learned
@@ -20,6 +21,12 @@ from proxy.server.visit import Visit
 from proxy.upstream.listing import Listing, offered
 
 _FORM_BYTES = 2**14
+_SWITCHES = {"on": "with thinking on", "off": "with thinking off", "unsaid": "with no thinking switch"}
+_BELIEFS = {
+    "opened": "a reply is read as starting in a thought",
+    "unsure": "a reply waits until it shows what it is",
+    "plain": "a reply is now read as the answer",
+}
 _CLIENTS = {
     "VS Code Copilot": "vscode",
     "Copilot CLI": "copilot-cli",
@@ -92,10 +99,10 @@ async def _for_owner(visit: Visit, address: str) -> list[str]:
 
 
 def _upstream_rows(visit: Visit, listings: dict[str, Listing]) -> Iterator[list[str]]:
-    one_default_port_answers = not visit.config.upstreams and any(listing.up for listing in listings.values())
+    one_default_port_answers = visit.config.uses_default_ports and any(listing.up for listing in listings.values())
     for name, listing in listings.items():
-        upstream, failure = visit.config.servers[name], listing.failure
-        if failure is None or (failure.status == 404 and upstream.models):
+        upstream = visit.config.servers[name]
+        if (failure := listing.problem(upstream)) is None:
             state = "up"
         elif one_default_port_answers and not listing.up:
             state = "not in use"
@@ -121,23 +128,31 @@ def _finding(learned: Learned) -> str:
     if learned.splits_reasoning or (learned.reasoning_field and not learned.opens_blocks):
         return "The server splits it out"
     beliefs = [
-        f"{belief}: thinking {on.switch}, after a {on.last_role} message" for on, belief in learned.beliefs.items()
+        f"After a {situation.last_role} message, {_SWITCHES[situation.switch]}: {_BELIEFS[belief]}"
+        for situation, belief in learned.beliefs.items()
     ]
-    return _lines(["The template opens the block" if learned.opens_blocks else "Some replies have none", *beliefs])
+    return _lines(["The template has opened the block" if learned.opens_blocks else "Some replies had none", *beliefs])
 
 
 def _fix(visit: Visit, upstream: str, learned: Learned) -> str:
-    advice = advice_for_opened_block(visit.router, upstream, learned.routed_name)
-    if not (learned.opens_blocks and advice.setting):
+    """A profile may reach the model by a route of its own, which then needs the change too."""
+    usual, *by_profile = (
+        advice_for_opened_block(visit.router, upstream, learned.routed_name, profile=profile)
+        for profile in (None, *visit.config.profiles)
+    )
+    changes = list(dict.fromkeys(change for advice in (usual, *by_profile) for change in advice.changes))
+    if not (learned.opens_blocks and (changes or usual.new_route)):
         return "Nothing to change"
-    route = f"<pre>routes:\n  - {escape(advice.new_route)}</pre>" if advice.new_route else ""
-    return _lines(["So that the first reply after a start is right too:", *advice.changes]) + route
+    html = _lines(["So that the first reply after a start is right too:", *changes])
+    if usual.new_route:
+        html += f"<pre>routes:\n  - {escape(usual.new_route)}</pre>If you have routes, add only the last line to them."
+    return html
 
 
 def _client_rows(visit: Visit, address: str) -> Iterator[list[str]]:
     port = visit.config.listen.port
     for title, name in _CLIENTS.items():
-        yield [title, _code(f"think-proxy setup {name}" + (f" --port {port}" if port != 8081 else ""))]
+        yield [title, _code(f"think-proxy setup {name}" + (f" --port {port}" if port != Listen().port else ""))]
     yield ["Ollama clients", f"The server is {_code(address)}"]
     yield ["aider, Continue, Cline, OpenAI's SDKs", f"The base URL is {_code(f'{address}/v1')}"]
 

@@ -1,0 +1,47 @@
+"""Usage that is never missing, for the APIs whose clients compact by it (rule A3)."""
+
+from typing import NamedTuple
+
+from proxy.jsonio import Json, dig, dumps
+from proxy.wire.events import Usage
+
+_BYTES_PER_TOKEN = 4
+_TOKENS_PER_IMAGE = 1000
+
+
+class TokenCounts(NamedTuple):
+    prompt: int  # with the cached ones
+    cached: int
+    output: int
+    reasoning: int
+
+
+def count_tokens(usage: Usage, chat: Json, output_characters: int) -> TokenCounts:
+    """What the upstream did not count is estimated."""
+
+    def count(*keys: str) -> int | None:
+        value = dig(usage.tokens, *keys)
+        return value if type(value) is int and value > 0 else None
+
+    prompt = count("prompt_tokens") or estimate_prompt_tokens(chat)
+    cached = count("prompt_tokens_details", "cached_tokens") or dig(usage.timings, "cache_n")
+    return TokenCounts(
+        prompt=prompt,
+        cached=min(prompt, cached) if type(cached) is int else 0,
+        output=count("completion_tokens") or _tokens_for(output_characters),
+        reasoning=count("completion_tokens_details", "reasoning_tokens") or 0,
+    )
+
+
+def _tokens_for(size: int) -> int:
+    """An estimate, from a number of bytes."""
+    return -(-size // _BYTES_PER_TOKEN)
+
+
+def estimate_prompt_tokens(chat: Json) -> int:
+    size, images = len(dumps([chat["messages"], chat.get("tools")])), 0
+    for message in chat["messages"]:
+        for part in message["content"] if isinstance(message["content"], list) else ():
+            if "image_url" in part:
+                size, images = size - len(part["image_url"]["url"]), images + 1
+    return _tokens_for(size) + images * _TOKENS_PER_IMAGE
