@@ -3,7 +3,9 @@
 import json
 import logging
 import sys
+import time
 import traceback
+from functools import lru_cache
 from typing import Any
 
 import structlog
@@ -18,6 +20,18 @@ def _json(logger: object, level: str, event: Any) -> str:
     return line.decode() if line.isascii() else json.dumps(event, separators=(",", ":"))
 
 
+def _add_timestamp(logger: object, level: str, event: dict[str, object]) -> dict[str, object]:
+    """structlog's ISO format, without making a datetime for each line."""
+    second, nanoseconds = divmod(time.time_ns(), 10**9)
+    event["timestamp"] = f"{_spelled_second(second)}.{nanoseconds // 1000:06}Z"
+    return event
+
+
+@lru_cache(maxsize=1)
+def _spelled_second(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
+
+
 def _without_blanks(logger: object, level: str, event: dict[str, object]) -> dict[str, object]:
     return {key: value for key, value in event.items() if value is not None}
 
@@ -28,7 +42,7 @@ def _processors() -> list[Any]:
     readable = structlog.dev.ConsoleRenderer(colors=sys.platform != "win32", repr_native_str=True, sort_keys=False)
     return [
         structlog.processors.add_log_level,
-        structlog.processors.TimeStamper("%H:%M:%S" if terminal else "iso", utc=not terminal),
+        structlog.processors.TimeStamper("%H:%M:%S", utc=False) if terminal else _add_timestamp,
         *([_without_blanks, readable] if terminal else [_json]),
     ]
 

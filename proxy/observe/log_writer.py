@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 _MOST_WAITING_LINES = 2000
-_GATHER_SECONDS = 0.005  # after a write, so that a busy proxy does not wake the thread for each line
+_PAUSE_SECONDS_PER_LINE, _LONGEST_PAUSE = 0.004, 0.05  # after a write, so that a busy proxy seldom wakes the thread
 _EXIT_SECONDS = 2
 _STANDARD_ERROR = 2  # not sys.stderr, whose lock a blocked thread would still hold when Python exits
 
@@ -43,7 +43,7 @@ class LogWriter:
                 lines.append(self._dropped_note(dropped - noted))
                 noted = dropped
             self._write("".join([f"{line}\n" for line in lines if line]).encode(self._encoding, "backslashreplace"))
-            time.sleep(_GATHER_SECONDS)
+            time.sleep(min(len(lines) * _PAUSE_SECONDS_PER_LINE, _LONGEST_PAUSE))
 
     def _write(self, data: bytes) -> None:
         while data:

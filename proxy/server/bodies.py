@@ -37,13 +37,20 @@ async def request_chunks(visit: Visit, limit: int | None = None) -> AsyncIterato
 
 
 async def _next_chunk(visit: Visit) -> bytes:
-    seconds = visit.config.timeouts.idle
+    content, seconds = visit.request.content, visit.config.timeouts.idle
+    if chunk := content.read_nowait():
+        return chunk
+    if content.is_eof():
+        return b""
+    timer = asyncio.get_running_loop().call_later(seconds, _give_up_reading, content, seconds)
     try:
-        with visit.trip.waiting_for_client():
-            async with asyncio.timeout(seconds):
-                return await visit.request.content.readany()
-    except TimeoutError:
-        raise Failure(408, f"The client sent no more of its request for {seconds:g} s (timeouts.idle)") from None
+        return await content.readany()
+    finally:
+        timer.cancel()
+
+
+def _give_up_reading(content: aiohttp.StreamReader, seconds: float) -> None:
+    content.set_exception(Failure(408, f"The client sent no more of its request for {seconds:g} s (timeouts.idle)"))
 
 
 async def json_body(visit: Visit, limit: int | None = None) -> Body:

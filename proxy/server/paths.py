@@ -14,12 +14,8 @@ class Target(NamedTuple):
     profile: str | None  # the one that the URL names
     client_path: str  # in its one plain spelling
     path: str  # the same, but with /v1 in place of an upstream's own base
-    query: str  # as it was spelled, with its `?`; or empty
+    plain: str  # that path, escaped again, and the query as it was spelled
     relayed: str  # the path and query to pass on: as they were spelled, where that can only mean `path`
-
-    @property
-    def plain(self) -> str:
-        return quote(self.path, safe="/:@") + self.query
 
 
 @lru_cache(maxsize=64)
@@ -35,9 +31,10 @@ def resolve(raw_target: str, upstream_bases: tuple[str, ...]) -> Target:
     base = next((base for base in upstream_bases if client_path.lower().startswith(f"{base}/")), "")
     version = "/v1" if base else ""
     path = registry.usual_spelling(version + client_path[len(base) :])
-    target = Target(profile, client_path, path, mark + query, version + spelled[len(base) :] + mark + query)
+    plain = quote(path, safe="/:@") + mark + query
     is_unambiguous = {".", ".."}.isdisjoint(segments) and (not base or spelled.startswith(f"{base}/"))
-    return target if is_unambiguous else target._replace(relayed=target.plain)
+    as_spelled = version + spelled[len(base) :] + mark + query
+    return Target(profile, client_path, path, plain, as_spelled if is_unambiguous else plain)
 
 
 def _without_dots(segments: list[str]) -> str:

@@ -151,7 +151,11 @@ class Relay:
     async def _upload(self, beginning: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         self._visit.trip.commit()  # what has been sent cannot be sent again
         yield beginning
-        async for chunk in rest:
+        while True:
+            with self._visit.trip.waiting_for_client():
+                chunk = await anext(rest, None)
+            if chunk is None:
+                return
             yield chunk
 
     async def _begin(self, response: web.StreamResponse) -> None:

@@ -20,11 +20,7 @@ class VisitServices:
     def __init__(self, visit: Visit) -> None:
         self._visit = visit
         self._catalog = visit.upstreams.catalog
-        self.path = visit.path
-
-    @property
-    def target(self) -> str:
-        return self._visit.target.plain
+        self.path, self.target = visit.path, visit.target.plain
 
     @property
     def merges_models(self) -> bool:

@@ -27,8 +27,8 @@ class TextRules(msgspec.Struct, frozen=True):
 
 class Chain:
     def __init__(self, rules: TextRules, opening: Opening, meter: ThoughtMeter | None = None) -> None:
-        self._channels = ChannelReader() if any(opener == ANALYSIS_HEADER for opener, _ in rules.tags) else None
         self.labeller = Labeller(rules.tags, rules.limit, opening, json_answer=rules.json_answer, meter=meter)
+        self._channels = ChannelReader() if ANALYSIS_HEADER in self.labeller.openers else None
         self.gate = StartGate(self.labeller, rules.starts, rules.limit) if rules.starts else None
         ending = Ending(rules.end_tokens, rules.limit) if rules.end_tokens else None
         fence = JsonFence(rules.limit) if rules.json_answer else None
@@ -43,8 +43,10 @@ class Chain:
         self._half_character: Piece | None = None  # the first of a surrogate pair that came in two events
 
     def feed(self, piece: Piece) -> list[Piece]:
-        if self._channels or self._half_character or "\ud800" <= piece.text[-1:] <= "\udbff":
+        if self._half_character or "\ud800" <= piece.text[-1:] <= "\udbff":
             pieces = _through(self._first, self._read_channels(self._join_surrogates(piece)))
+        elif self._channels:
+            pieces = _through(self._first, self._read_channels([piece]))
         else:
             pieces = self._first.feed(piece)
         for stage in self._others:

@@ -15,7 +15,6 @@ class Ending:
 
     def __init__(self, closing: tuple[str, ...], limit: int, *, line_breaks_before: bool = False) -> None:
         self._markers = markers(closing)
-        self._marker = re.compile("|".join(map(re.escape, closing)))
         self._before = "\r\n" if line_breaks_before else ""
         self._is_ordinary = markers((*closing, *self._before)).none_begins_in
         self._limit = limit
@@ -35,7 +34,7 @@ class Ending:
         out = self._release() if piece.kind != self._kind else []
         self._kind, text, self._partial_marker = piece.kind, self._partial_marker + piece.text, ""
         at = 0
-        while found := self._marker.search(text, at):
+        while found := self._markers.pattern.search(text, at):
             out += self._take_plain(text[at : found.start()])
             self._held.add(piece.kind, found[0])
             self._has_marker, at = True, found.end()

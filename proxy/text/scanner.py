@@ -6,7 +6,7 @@ that can be decided without waiting for more text.
 
 import re
 from bisect import bisect_left
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 WHITESPACE = " \t\r\n\f\v"
 _SPACES = re.compile(f"[{WHITESPACE}]*")
@@ -27,6 +27,11 @@ class Markers:
         # The quick test for a token. A regular expression would take longer to set up than to run.
         self.none_begins_in = frozenset(string[0] for string in strings).isdisjoint
         self._next_initial = re.compile(f"[{initials}]" if initials else "(?!)").search
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        """Unlike `find`, it gives the marker that starts first."""
+        return re.compile("|".join(map(re.escape, self.strings)))
 
     def find(self, text: str) -> tuple[str | None, int]:
         """The winning marker, and where it ends."""

@@ -38,7 +38,8 @@ class Body:
         value = self._fields.get(key)
         if not isinstance(value, msgspec.Raw):
             return value
-        self.check_size(key)
+        if len(value) > _MOST_VALUES_IN_A_SETTING:
+            self.check_size(key)
         try:
             return loads(bytes(value), finite=True)
         except ValueError as error:

@@ -20,9 +20,9 @@ def _beginnings(form: Form) -> list[str]:
 _TAGGED_FORMS = [(word, form) for form in FORMS if not form.is_whole_answer for word in _beginnings(form)]
 _BY_BEGINNING = {word: [form for other, form in _TAGGED_FORMS if other == word] for word, _ in _TAGGED_FORMS}
 BEGINNINGS = Markers(tuple(_BY_BEGINNING))
-_BEGINNING = re.compile("|".join(map(re.escape, _BY_BEGINNING)))
 _LONGEST = max(map(len, _BY_BEGINNING))
 _WHOLE_ANSWERS = [form for form in FORMS if form.is_whole_answer]
+_WHOLE_ANSWER_INITIALS = {"{", *(word[0] for form in _WHOLE_ANSWERS for word in _beginnings(form))}
 
 
 class Setting(NamedTuple):
@@ -48,6 +48,12 @@ class _Reading(NamedTuple):
     characters_read: int
 
 
+def may_begin_whole_answer(text: str) -> bool:
+    """A quick test for the answer's first token."""
+    at = skip_space(text)
+    return at == len(text) or text[at] in _WHOLE_ANSWER_INITIALS
+
+
 def undecided_from(text: str, setting: Setting) -> int:
     """All before this place stays text, however the text goes on."""
     return _find_run(text, setting, gives_up=lambda reading: reading.is_unfinished).start
@@ -67,7 +73,7 @@ def _find_run(text: str, setting: Setting, gives_up: Callable[[_Reading], bool])
     may_be_whole_answer = setting.may_be_whole_answer
     while wasted <= _MOST_READINGS * len(text):
         if not (may_be_whole_answer or run.calls):
-            if (found := _BEGINNING.search(text, at)) is None:
+            if (found := BEGINNINGS.pattern.search(text, at)) is None:
                 return Run(max(at, BEGINNINGS.tail(text)), [])
             run, at = Run(found.start(), []), found.start()
         reading = _read_at(text, at, _WHOLE_ANSWERS if may_be_whole_answer else [], setting)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from proxy.text.calls.cursor import Schemas
-from proxy.text.calls.reading import BEGINNINGS, Setting, final_run, undecided_from
+from proxy.text.calls.reading import BEGINNINGS, Setting, final_run, may_begin_whole_answer, undecided_from
 from proxy.text.pieces import Call, Held, Kind, Piece, piece_if_nonempty
 from proxy.text.scanner import Markers
 
@@ -40,6 +40,8 @@ class CallRecovery:
             self._given_up = True  # the upstream parses calls itself
             return [*self._release_all(), piece]
         is_first_answer = self._may_be_whole_answer and piece.kind == "answer"
+        if is_first_answer and not (self.held.size or may_begin_whole_answer(piece.text)):
+            is_first_answer = self._may_be_whole_answer = False
         if not (self.held.size or is_first_answer) and _is_ordinary(piece.text):
             return [piece]
         if piece.kind not in ("reasoning", "answer"):
