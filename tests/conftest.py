@@ -65,16 +65,19 @@ async def upstream(new_upstream):
 
 
 @pytest.fixture
-def serve(aiohttp_server, aiohttp_client, upstream):
+async def serve(aiohttp_raw_server, aiohttp_client, upstream):
     """A client of an in-process proxy. Keywords are config keys."""
+    proxies = []
 
     async def start(**settings):
-        proxy = Proxy(config_of({"upstreams": {"main": upstream.url}} | settings))
-        client = await aiohttp_client(await aiohttp_server(proxy.app, auto_decompress=False))
+        proxies.append(proxy := Proxy(config_of({"upstreams": {"main": upstream.url}} | settings)))
+        client = await aiohttp_client(await aiohttp_raw_server(proxy.handle, auto_decompress=False))
         client.proxy = proxy
         return client
 
-    return start
+    yield start
+    for proxy in proxies:
+        await proxy.aclose()
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from aiohttp import web
 
 from proxy.config.load import UPSTREAM, Source
 from proxy.config.schema import Listen
-from proxy.jsonio import Json, dumps
+from proxy.jsonio import Json, dumps, loads
 from proxy.server.run import listening, serve
 
 MODEL = "scripted-demo"
@@ -21,8 +21,8 @@ REPLY = (
 )
 
 
-async def _chat(request: web.Request) -> web.StreamResponse:
-    if not (await request.json()).get("stream"):
+async def _chat(request: web.BaseRequest) -> web.StreamResponse:
+    if not loads(await request.content.read()).get("stream"):
         return web.json_response({"model": MODEL, "choices": [{"message": {"content": REPLY}}]})
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     with contextlib.suppress(ConnectionError):
@@ -34,8 +34,14 @@ async def _chat(request: web.Request) -> web.StreamResponse:
     return response
 
 
-async def _models(request: web.Request) -> web.Response:
-    return web.json_response({"object": "list", "data": [{"id": MODEL, "object": "model", "owned_by": "think-proxy"}]})
+async def _backend(request: web.BaseRequest) -> web.StreamResponse:
+    if request.path == "/v1/models":
+        return web.json_response(
+            {"object": "list", "data": [{"id": MODEL, "object": "model", "owned_by": "think-proxy"}]}
+        )
+    if (request.method, request.path) == ("POST", "/v1/chat/completions"):
+        return await _chat(request)
+    return web.json_response({"error": {"message": "The demo's backend has only chat and a model list"}}, status=404)
 
 
 def _print_tour(address: str) -> None:
@@ -58,8 +64,6 @@ def _print_tour(address: str) -> None:
 
 
 async def demo(source: Source) -> None:
-    backend = web.Application()
-    backend.add_routes([web.post("/v1/chat/completions", _chat), web.get("/v1/models", _models)])
-    async with listening(backend, Listen(port=0)) as (_, port):
+    async with listening(_backend, Listen(port=0)) as (_, port):
         own = {UPSTREAM: ("--demo", f"http://127.0.0.1:{port}"), ("inspector",): ("--demo", True)}
         await serve(replace(source, overrides={**source.overrides, **own}), _print_tour)

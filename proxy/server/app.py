@@ -1,7 +1,6 @@
 """Where every request comes in. It is admitted, handed to `dispatch.py` or the proxy's own pages, and accounted for."""
 
 import asyncio
-from collections.abc import AsyncIterator
 
 from aiohttp import web
 
@@ -15,7 +14,7 @@ from proxy.observe.log import log, type_and_place
 from proxy.observe.metrics import Metrics
 from proxy.rewrite.beliefs import Beliefs
 from proxy.server.access import admit_with_profile, is_preflight
-from proxy.server.bodies import check_length, json_response
+from proxy.server.bodies import check_length, invite_body, json_response
 from proxy.server.dispatch import Dispatcher
 from proxy.server.pages import front_door, own_pages
 from proxy.server.visit import Visit
@@ -40,9 +39,6 @@ class Proxy:
         self._pages = own_pages.OwnPages(self._metrics, self.visits)
         self._dispatcher = Dispatcher()
         self.configure(config)
-        self.app = web.Application()
-        self.app.router.add_route("*", "/{path:(?s:.*)}", self._handle)
-        self.app.cleanup_ctx.append(self._lifetime)
 
     def configure(self, config: Config) -> None:
         """For the requests that come from now on."""
@@ -51,11 +47,10 @@ class Proxy:
         if not config.inspector:
             self._pages.inspector.clear()
 
-    async def _lifetime(self, app: web.Application) -> AsyncIterator[None]:
-        yield
+    async def aclose(self) -> None:
         await self._upstreams.close()
 
-    async def _handle(self, request: web.Request) -> web.StreamResponse:
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         visit = Visit(request, self.router, self._beliefs, self._upstreams)
         record, is_own_page = visit.record, f"{visit.path}/".startswith(own_pages.PREFIX)
         if not is_own_page:
@@ -88,6 +83,10 @@ class Proxy:
         try:
             if self.closing:
                 raise Failure(503, "The proxy is shutting down", headers=[("Retry-After", "1")])
+            if not visit.request.rel_url.raw_path.startswith("/"):  # CONNECT HOST, or OPTIONS *
+                raise Failure(404, "The request names no path")
+            if "Expect" in visit.request.headers:
+                await invite_body(visit)
             if is_own_page:
                 return await self._pages.answer(visit)
             if front_door.is_browser_at_root(visit):

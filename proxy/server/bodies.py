@@ -24,6 +24,14 @@ def check_length(visit: Visit) -> None:
         raise _too_large(visit.config.limits.request_bytes)
 
 
+async def invite_body(visit: Visit) -> None:
+    """For a client that waits for leave to send it, as curl does with a large one."""
+    request = visit.request
+    if request.version >= aiohttp.HttpVersion11 and request.headers["Expect"].lower() == "100-continue":
+        await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        request.writer.output_size = 0  # aiohttp would take the response for begun
+
+
 async def request_chunks(visit: Visit, limit: int | None = None) -> AsyncIterator[bytes]:
     size, limit = 0, limit or visit.config.limits.request_bytes
     try:

@@ -15,7 +15,7 @@ _POLL_SECONDS = 0.05
 
 
 class Outlet:
-    def __init__(self, request: web.Request, patience: float) -> None:
+    def __init__(self, request: web.BaseRequest, patience: float) -> None:
         self._request = request
         self._patience = patience  # seconds for which a client may take nothing
         self.client_stalled = False  # and so it was hung up on
@@ -73,24 +73,25 @@ class Outlet:
 
     @contextlib.contextmanager
     def _hanging_up_if_stalled(self) -> Iterator[None]:
-        loop, interval = asyncio.get_running_loop(), self._patience / 4
-        timer: asyncio.TimerHandle
-
-        def check(unsent_before: int, seconds_stalled: float) -> None:
-            nonlocal timer
-            unsent = self._unsent_bytes() + _bytes_in_the_kernel(self._socket)
-            seconds_stalled = 0 if unsent != unsent_before else seconds_stalled + interval
-            if seconds_stalled >= self._patience and self._socket:
-                self.client_stalled = True
-                self._socket.abort()  # which cancels the request's handler
-            else:
-                timer = loop.call_later(interval, check, unsent, seconds_stalled)
-
-        timer = loop.call_later(interval, check, 0, 0)
+        self._watch_for_stall(-1, 0)
         try:
             yield
         finally:
-            timer.cancel()
+            self._stall_timer.cancel()
+
+    def _watch_for_stall(self, unsent_before: int, seconds_stalled: float) -> None:
+        interval = self._patience / 4
+        self._stall_timer = asyncio.get_running_loop().call_later(
+            interval, self._check_stall, unsent_before, seconds_stalled + interval
+        )
+
+    def _check_stall(self, unsent_before: int, seconds_stalled: float) -> None:
+        unsent = self._unsent_bytes() + _bytes_in_the_kernel(self._socket)
+        if unsent != unsent_before or seconds_stalled < self._patience:
+            self._watch_for_stall(unsent, seconds_stalled if unsent == unsent_before else 0)
+        elif self._socket:
+            self.client_stalled = True
+            self._socket.abort()  # which cancels the request's handler
 
 
 def _bytes_in_the_kernel(transport: asyncio.Transport | None) -> int:

@@ -7,7 +7,7 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from aiohttp import web
 
@@ -22,6 +22,7 @@ from proxy.server.memory import trim_memory_when_idle, tune_allocator
 from proxy.upstream.catalog import Catalog
 from proxy.upstream.transport import Transport
 
+Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 _POLL_SECONDS = 0.4
 _BACKLOG = 2048
 
@@ -32,9 +33,9 @@ def client_address(listen: Listen, port: int | None = None) -> str:
 
 
 @contextlib.asynccontextmanager
-async def listening(app: web.Application, listen: Listen) -> AsyncIterator[tuple[web.BaseSite, int]]:
+async def listening(handle: Handler, listen: Listen) -> AsyncIterator[tuple[web.BaseSite, int]]:
     """Gives the site, and its port."""
-    runner = web.AppRunner(app, shutdown_timeout=1, **SERVER_OPTIONS)
+    runner = web.ServerRunner(web.Server(handle, **SERVER_OPTIONS), shutdown_timeout=1)
     await runner.setup()
     try:
         try:
@@ -52,7 +53,7 @@ async def listening(app: web.Application, listen: Listen) -> AsyncIterator[tuple
         await runner.cleanup()
 
 
-def _site(runner: web.AppRunner, listen: Listen) -> web.BaseSite:
+def _site(runner: web.BaseRunner, listen: Listen) -> web.BaseSite:
     if listen.host == "::" and socket.has_dualstack_ipv6():  # asyncio would shut IPv4 out
         both = socket.create_server(("::", listen.port), family=socket.AF_INET6, dualstack_ipv6=True)
         return web.SockSite(runner, both, backlog=_BACKLOG)
@@ -67,7 +68,7 @@ async def serve(source: Source, on_start: Callable[[str], None] | None = None) -
     _allow_many_sockets()
     stop, reload = _on_signals("SIGINT", "SIGTERM", "SIGBREAK"), _on_signals("SIGHUP")
     proxy = Proxy(config)
-    async with listening(proxy.app, config.listen) as (site, port):
+    async with contextlib.aclosing(proxy), listening(proxy.handle, config.listen) as (site, port):
         address = client_address(config.listen, port)
         upstreams = [upstream.url for upstream in config.servers.values()]
         log.info(

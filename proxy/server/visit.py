@@ -28,7 +28,7 @@ _NOT_ADMITTED = Credentials({}, may_use_upstream_key=False)
 class Visit:
     """It keeps the config that it began with, whatever is loaded meanwhile."""
 
-    def __init__(self, request: web.Request, router: Router, beliefs: Beliefs, upstreams: Upstreams) -> None:
+    def __init__(self, request: web.BaseRequest, router: Router, beliefs: Beliefs, upstreams: Upstreams) -> None:
         self.request = request
         self.router = router
         self.beliefs = beliefs

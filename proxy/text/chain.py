@@ -56,7 +56,7 @@ class Chain:
     def flush(self, complete: bool = True, *, cut_short: bool = False) -> list[Piece]:
         """`cut_short`: a limit ended the reply, not the model."""
         half, self._half_character = self._half_character, None
-        unread = self._read_channels([half] if half else []) + (self._channels.flush() if self._channels else [])
+        unread = (self._read_channels([half]) if half else []) + (self._channels.flush() if self._channels else [])
         self.labeller.was_cut_short = cut_short or not complete
         if self._recovery:
             self._recovery.was_cut_short = cut_short
@@ -95,4 +95,7 @@ class Chain:
 
 
 def _through(stage: Filter, pieces: list[Piece]) -> list[Piece]:
-    return [out for piece in pieces for out in stage.feed(piece)]
+    out: list[Piece] = []
+    for piece in pieces:
+        out += stage.feed(piece)
+    return out

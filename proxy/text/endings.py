@@ -45,6 +45,8 @@ class Ending:
         return out + self._release() if self._held.size > self._limit else out
 
     def flush(self, complete: bool = True) -> list[Piece]:
+        if not self.holds:
+            return []
         is_ending = self._has_marker and not self._partial_marker
         pieces = self._release()
         return [Piece("markup", piece.text) for piece in pieces] if is_ending else pieces

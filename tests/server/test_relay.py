@@ -129,3 +129,17 @@ async def test_a_refused_websocket_keeps_its_status(serve):
     with pytest.raises(aiohttp.WSServerHandshakeError) as raised:
         await (await serve()).ws_connect("/none")
     assert raised.value.status == 404
+
+
+@pytest.mark.parametrize("path", [CHAT, "/v1/other"])
+async def test_a_client_that_waits_for_100_continue(serve, upstream, path):
+    response = await asyncio.wait_for((await serve()).post(path, json=HI, expect100=True), 10)
+    assert response.status == 200 and upstream.bodies == [HI]
+
+
+@pytest.mark.parametrize("line", ["OPTIONS *", "CONNECT localhost:1"])
+async def test_a_request_without_a_path_goes_nowhere(serve, upstream, line):
+    reader, writer = await asyncio.open_connection("127.0.0.1", (await serve()).port)
+    writer.write(f"{line} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+    assert b" 404 " in await reader.readline() and not upstream.requests
+    writer.close()

@@ -45,8 +45,10 @@ class CallRecovery:
         if not (self.held.size or is_first_answer) and _is_ordinary(piece.text):
             return [piece]
         if piece.kind not in ("reasoning", "answer"):
+            if not self.held.size:
+                return [piece]
             self._markup.add(piece.kind, piece.text)
-            return self._release_all() if self._markup.size > self._limit or not self.held.size else []
+            return self._release_all() if self._markup.size > self._limit else []
         out = self._release_all() if piece.kind != self._kind or self._markup.size else []
         self._kind = piece.kind
         at = 0
@@ -60,7 +62,9 @@ class CallRecovery:
         return out + piece_if_nonempty(piece.kind, piece.text[at:])
 
     def flush(self, complete: bool) -> list[Piece]:
-        if not (complete and self.held.size):
+        if not self.held.size:
+            return []
+        if not complete:
             return self._release_all()
         out = self._release_decided()
         setting, text = self._setting(), self.held.take_text()
