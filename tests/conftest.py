@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 from hypothesis import HealthCheck, settings
 
-from proxy.observe import log
+from proxy.observe.log import log
 from proxy.server.app import SERVER_OPTIONS, Proxy
 from tests.support import Command, Upstream, config_of
 
@@ -18,7 +18,7 @@ settings.register_profile(
 )
 settings.register_profile("long", settings.get_profile("seeded"), derandomize=False, max_examples=20_000)
 settings.load_profile("seeded")
-log.writer.info = log.writer.warning = log.writer.error = print  # at once, so that pytest captures it with its test
+log.put = print  # at once, so that pytest captures it with its test
 
 
 def pytest_configure():

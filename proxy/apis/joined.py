@@ -12,7 +12,6 @@ from proxy.wire.delta import NO_EXTRAS, Extras
 from proxy.wire.events import NO_USAGE, Aside, BlockStart, Event, Finish, Start, Text, Usage
 
 JSON_TYPE = "application/json; charset=utf-8"
-_WITH_EXTRAS = (Text, Aside, Finish)
 
 
 class JoinedChoice:
@@ -37,23 +36,27 @@ class JoinedReply:
         self.usage = NO_USAGE
 
     def add(self, event: Event) -> None:
-        if isinstance(event, _WITH_EXTRAS):
-            choice = self.choices[event.choice]
-            if event.extras.message:
-                self._count(len(dumps(event.extras.message)))
-            if event.extras.message or event.extras != choice.extras:
-                choice.extras = _updated(choice.extras, event.extras)
-            if isinstance(event, Text):
-                self._add_text(choice, event)
-            elif isinstance(event, Finish):
-                choice.finish = event
-        elif isinstance(event, BlockStart) and event.call:
+        if type(event) is Text:
+            self._add_text(self._choice_with_extras(event), event)
+        elif type(event) is Aside:
+            self._choice_with_extras(event)
+        elif type(event) is Finish:
+            self._choice_with_extras(event).finish = event
+        elif type(event) is BlockStart and event.call:
             self.choices[event.choice].calls_so_far.append((event.call, Held()))
             self._count(len(dumps(event.call)))
-        elif isinstance(event, Start):
+        elif type(event) is Start:
             self.start = event
-        elif isinstance(event, Usage):
+        elif type(event) is Usage:
             self.usage = event
+
+    def _choice_with_extras(self, event: Text | Aside | Finish) -> JoinedChoice:
+        choice = self.choices[event.choice]
+        if event.extras.message:
+            self._count(len(dumps(event.extras.message)))
+        if event.extras.message or event.extras != choice.extras:
+            choice.extras = _updated(choice.extras, event.extras)
+        return choice
 
     def _add_text(self, choice: JoinedChoice, event: Text) -> None:
         if event.kind == "call":

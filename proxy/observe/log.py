@@ -5,58 +5,41 @@ import logging
 import sys
 import time
 import traceback
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable
+from datetime import UTC, datetime
 
-import structlog
-
-from proxy.jsonio import dumps
-from proxy.observe.log_writer import LogWriter
+from proxy.jsonio import Json, dumps
+from proxy.observe.log_queue import Entry, LogQueue
 
 
-def _json(logger: object, level: str, event: Any) -> str:
+def _as_json(entry: Entry) -> str:
     """Only ASCII, which is valid in whatever encoding the reader expects."""
-    line = dumps(event)
-    return line.decode() if line.isascii() else json.dumps(event, separators=(",", ":"))
+    seconds, level, event, fields = entry
+    line = fields | {"event": event, "level": level, "timestamp": _iso_time(seconds)}
+    encoded = dumps(line)
+    return encoded.decode() if encoded.isascii() else json.dumps(line, separators=(",", ":"))
 
 
-def _add_timestamp(logger: object, level: str, event: dict[str, object]) -> dict[str, object]:
-    """structlog's ISO format, without making a datetime for each line."""
-    second, nanoseconds = divmod(time.time_ns(), 10**9)
-    event["timestamp"] = f"{_spelled_second(second)}.{nanoseconds // 1000:06}Z"
-    return event
+def _iso_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
-@lru_cache(maxsize=1)
-def _spelled_second(second: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
+def _for_a_terminal() -> Callable[[Entry], str]:
+    from structlog.dev import ConsoleRenderer  # only here, since it takes megabytes
 
-
-def _without_blanks(logger: object, level: str, event: dict[str, object]) -> dict[str, object]:
-    return {key: value for key, value in event.items() if value is not None}
-
-
-def _processors() -> list[Any]:
-    terminal = bool(sys.stderr and sys.stderr.isatty())
     # repr_native_str: a control character from a client must not reach the terminal.
-    readable = structlog.dev.ConsoleRenderer(colors=sys.platform != "win32", repr_native_str=True, sort_keys=False)
-    return [
-        structlog.processors.add_log_level,
-        structlog.processors.TimeStamper("%H:%M:%S", utc=False) if terminal else _add_timestamp,
-        *([_without_blanks, readable] if terminal else [_json]),
-    ]
+    renderer = ConsoleRenderer(colors=sys.platform != "win32", repr_native_str=True, sort_keys=False)
+
+    def render(entry: Entry) -> str:
+        seconds, level, event, fields = entry
+        line: Json = {key: value for key, value in fields.items() if value is not None}
+        line |= {"event": event, "level": level, "timestamp": time.strftime("%H:%M:%S", time.localtime(seconds))}
+        return renderer(None, level, line)
+
+    return render
 
 
-def _logger(destination: object) -> Any:
-    return structlog.wrap_logger(destination, _processors(), structlog.make_filtering_bound_logger(logging.INFO)).bind()
-
-
-def _dropped_note(count: int) -> str:
-    return str(_logger(structlog.ReturnLogger()).warning("log lines were dropped, since nobody read them", count=count))
-
-
-writer = LogWriter(getattr(sys.stderr, "encoding", "utf-8"), _dropped_note)
-log = _logger(writer)
+log = LogQueue(_for_a_terminal() if sys.stderr and sys.stderr.isatty() else _as_json)
 
 
 def type_and_place(error: BaseException) -> str:

@@ -58,9 +58,6 @@ class Record:
             self.first_answer = self.elapsed()
 
     def summary(self) -> dict[str, object]:
-        def milliseconds(seconds: float | None) -> float | None:
-            return None if seconds is None else round(seconds * 1000, 1)
-
         return {
             "id": self.id,
             "method": self.method,
@@ -71,10 +68,10 @@ class Record:
             "route": self.route,
             "upstream": self.upstream,
             "status": self.status,
-            "queued_ms": milliseconds(self.queued),
-            "ttft_ms": milliseconds(self.first_token),
-            "first_answer_ms": milliseconds(self.first_answer),
-            "duration_ms": milliseconds(self.duration),
+            "queued_ms": _milliseconds(self.queued),
+            "ttft_ms": _milliseconds(self.first_token),
+            "first_answer_ms": _milliseconds(self.first_answer),
+            "duration_ms": _milliseconds(self.duration),
             "start_matched": self.tally.start_matched,
             "belief": self.tally.belief,
             "mends": self.tally.mends or None,
@@ -82,3 +79,7 @@ class Record:
             "finish": self.tally.finish,
             "error": self.error,
         }
+
+
+def _milliseconds(seconds: float | None) -> float | None:
+    return None if seconds is None else int(seconds * 10_000) / 10

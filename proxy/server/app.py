@@ -109,7 +109,7 @@ class Proxy:
         if visit.outlet.client_stalled:
             record.error = f"The client stopped reading for {visit.config.timeouts.idle:g} s (timeouts.idle)"
         self._metrics.count(record)
-        (log.warning if record.error else log.info)("request", **record.summary())
+        log.put("warning" if record.error else "info", "request", record.summary())
 
 
 def _as_failure(error: Exception, request_id: str) -> Failure:

@@ -10,11 +10,9 @@ ABOUT_THE_BODY = frozenset({"content-length", "content-encoding", "content-md5",
 
 
 def end_to_end(headers: CIMultiDictProxy[str], without: frozenset[str] = frozenset()) -> CIMultiDict[str]:
-    named = ",".join(headers.getall("Connection", ())).lower().replace(" ", "").split(",")
-    return CIMultiDict(
-        [
-            (name, value)
-            for name, value in headers.items()
-            if (lower := name.lower()) not in _HOP_BY_HOP and lower not in without and lower not in named
-        ]
-    )
+    kept = headers.copy()
+    named = ",".join(headers.getall("Connection")).lower().replace(" ", "").split(",") if "Connection" in kept else ()
+    for name in map(str.lower, headers):
+        if name in _HOP_BY_HOP or name in without or name in named:
+            kept.popall(name, None)
+    return kept

@@ -71,8 +71,10 @@ class _Connector(aiohttp.TCPConnector):
     async def connect(self, *arguments: Any, **options: Any) -> Connection:
         _is_reused.set(False)
         connection = await super().connect(*arguments, **options)
-        _is_reused.set(connection.protocol in self._used)
-        self._used.add(connection.protocol)
+        if connection.protocol in self._used:
+            _is_reused.set(True)
+        else:
+            self._used.add(connection.protocol)
         return connection
 
 

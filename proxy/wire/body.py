@@ -36,10 +36,9 @@ class Body:
 
     def get(self, key: str) -> Any:
         value = self._fields.get(key)
-        if not isinstance(value, msgspec.Raw):
+        if type(value) is not msgspec.Raw:
             return value
-        if len(value) > _MOST_VALUES_IN_A_SETTING:
-            self.check_size(key)
+        self.check_size(key)
         try:
             return loads(bytes(value), finite=True)
         except ValueError as error:
@@ -48,7 +47,7 @@ class Body:
     def check_size(self, key: str) -> None:
         """A few bytes of JSON can take a hundred when decoded, so a field's values are counted first."""
         most, value = _MOST_VALUES.get(key, _MOST_VALUES_IN_A_SETTING), self._fields.get(key)
-        if isinstance(value, msgspec.Raw) and key not in self._size_checked:
+        if type(value) is msgspec.Raw and len(value) > most and key not in self._size_checked:
             if key not in _MOST_VALUES and len(value) > _MOST_BYTES_IN_A_SETTING:
                 raise Failure.bad_field(key, f"is too large: it has more than {_MOST_BYTES_IN_A_SETTING:,} bytes")
             if has_more_values(value, most):
@@ -112,6 +111,8 @@ class Body:
     @property
     def model(self) -> str:
         model = self.get("model")
+        if type(model) is str:
+            self._fields["model"] = model  # it is read several times
         if model is not None and not (isinstance(model, str) and len(model) <= _MAX_MODEL_NAME):
             raise Failure.bad_field("model", f"must be a string of at most {_MAX_MODEL_NAME} characters")
         return model or ""

@@ -6,7 +6,7 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from proxy.failure import Failure
-from proxy.observe import log
+from proxy.observe.log import log
 from proxy.observe.metrics import Metrics
 from proxy.server.access import admit
 from proxy.server.bodies import json_response
@@ -43,7 +43,7 @@ class OwnPages:
                 404, "The proxy's own pages are /_proxy/, and under it health, ready, models, metrics and inspect"
             )
         self._metrics.open_streams.set(len(self._visits))
-        self._metrics.count_dropped_log_lines(log.writer.dropped)
+        self._metrics.count_dropped_log_lines(log.dropped)
         self._metrics.queue_depth.clear()
         for name, upstream in visit.config.servers.items():
             self._metrics.queue_depth.labels(name).set(visit.upstreams.pool.queued(upstream))
