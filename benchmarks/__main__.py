@@ -75,7 +75,7 @@ async def compare(servers: dict[str, Server], options: argparse.Namespace) -> No
         )
         runs = {name: partial(cpu, server, less if name == "litellm" else load) for name, server in servers.items()}
         results = await alternate(options.rounds, runs)
-        ratios[title] = report(title, results, "nginx")
+        ratios[title] = report(title, results, "nginx")[OURS]
         if "litellm" in results:
             print(f"  LiteLLM costs {ratio(results, 'litellm', OURS):.0f}x think-proxy")
         if "baseline" in results:

@@ -133,7 +133,7 @@ def make_plan(
             stops=tuple(stops),
             tools=declared_tools if may_call else None,
             json_answer=is_chat and dig(body.get("response_format"), "type") not in (None, "text"),
-            end_tokens=tuple([token for token in END_TOKENS if token not in stops]) if is_chat and tags else (),
+            end_tokens=_end_tokens(stops) if is_chat and tags else (),
         ),
         declared_tools=declared_tools,
         writing=WriterOptions(
@@ -172,6 +172,10 @@ def _switch(body: Body, rules: Rules, in_own_api: bool | None) -> bool | None:
         return rules.reasoning == "on"
     in_body = read_switch(body)
     return in_own_api if in_body is None else in_body
+
+
+def _end_tokens(stops: list[str]) -> tuple[str, ...]:
+    return tuple([token for token in END_TOKENS if token not in stops]) if stops else END_TOKENS
 
 
 def _includes_usage(body: Body) -> bool:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable
 
 from proxy.failure import Failure
-from proxy.jsonio import Json, decoded, dig, new_id
+from proxy.jsonio import Json, decoded, new_id
 from proxy.rewrite.asking import Asking
 from proxy.rewrite.choice import Choice
 from proxy.rewrite.plan import Plan
@@ -105,9 +105,11 @@ class Reply:
 
     def _start(self) -> None:
         self.started = True
-        id_, created, model = (dig(self._reader.head, key) for key in ("id", "created", "model"))
-        name = self._plan.asked_model or model or self._plan.model or "unknown"
-        self._events.append(Start(str(id_ or new_id("chatcmpl-")), created or int(time.time()), name))
+        head = self._reader.head or {}
+        name = self._plan.asked_model or head.get("model") or self._plan.model or "unknown"
+        self._events.append(
+            Start(str(head.get("id") or new_id("chatcmpl-")), head.get("created") or int(time.time()), name)
+        )
 
     def _new_choice(self, index: int) -> Choice:
         if not self.started:

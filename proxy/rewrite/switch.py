@@ -20,9 +20,12 @@ _BUDGETS: tuple[FieldPath, ...] = (
     ("reasoning_budget_tokens",),
     ("thinking", "budget_tokens"),
 )
+_SAYING_FIELDS = frozenset(path[0] for path in (*_SWITCHES, *_EFFORTS, *_BUDGETS))  # most requests have none
 
 
 def read_switch(body: Body) -> bool | None:
+    if not body.has_any(_SAYING_FIELDS):
+        return None
     for path in _SWITCHES:
         if path[0] in body and (switch := _as_switch(body.at(path))) is not None:
             return switch
@@ -43,6 +46,8 @@ def switch_fields(switch: bool) -> dict[FieldPath, Any]:
 
 
 def read_budget(body: Body) -> int | None:
+    if not body.has_any(_SAYING_FIELDS):
+        return None
     values = [body.at(path) for path in _BUDGETS if path[0] in body]
     return min((value for value in values if type(value) is int and value >= 1), default=None)
 

@@ -16,6 +16,7 @@ from proxy.rewrite.beliefs import Beliefs
 from proxy.server.access import admit_with_profile, is_preflight
 from proxy.server.bodies import check_length, invite_body, json_response
 from proxy.server.dispatch import Dispatcher
+from proxy.server.outlet import is_large
 from proxy.server.pages import front_door, own_pages
 from proxy.server.visit import Visit
 from proxy.upstream.upstreams import Upstreams
@@ -62,7 +63,7 @@ class Proxy:
             response = await self._answer(visit, is_own_page)
             if self.closing:
                 response.force_close()
-            if visit.outlet.response is None:
+            if visit.outlet.response is None and is_large(response):  # aiohttp sends any other at once
                 await visit.outlet.finish(response)
             record.status = response.status
             return response

@@ -14,6 +14,14 @@ _SENT_AT_ONCE_BYTES = 2**15  # the system takes that much at once
 _POLL_SECONDS = 0.05
 
 
+def is_large(response: web.StreamResponse) -> bool:
+    return (
+        isinstance(response, web.Response)
+        and isinstance(response.body, bytes)
+        and len(response.body) > _SENT_AT_ONCE_BYTES
+    )
+
+
 class Outlet:
     def __init__(self, request: web.BaseRequest, patience: float) -> None:
         self._request = request
@@ -48,10 +56,8 @@ class Outlet:
                 await self._request.writer.drain()
 
     async def finish(self, response: web.StreamResponse, last_bytes: bytes = b"") -> None:
-        """Returns once the client has taken all, so that a shutdown waits for that. A small body is left to aiohttp."""
+        """Returns once the client has taken all, so that a shutdown waits for that."""
         if self.response is None:
-            if (response.content_length or 0) <= _SENT_AT_ONCE_BYTES:
-                return
             await self.begin(response)
         with self._hanging_up_if_stalled():
             await response.write_eof(last_bytes)

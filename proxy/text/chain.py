@@ -62,7 +62,7 @@ class Chain:
             self._recovery.was_cut_short = cut_short
         pieces = _through(self._first, unread) + self._first.flush(complete)
         for stage in self._others:
-            pieces = _through(stage, pieces) + stage.flush(complete)
+            pieces = _through(stage, pieces) + stage.flush(complete) if pieces or stage.holds else []
         return pieces
 
     @property

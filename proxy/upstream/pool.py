@@ -54,8 +54,8 @@ class Pool:
             upstream, is_last, was_asked = config.servers[name], position == len(names), False
             record.upstream, slots = name, self._slots[upstream.url]
             try:
-                async with trip:
-                    if takes_slot and not await _take_slot(slots, upstream, record):
+                with trip:
+                    if takes_slot and not (slots.take_if_free() or await _queue(slots, upstream, record)):
                         raise _queue_is_full(name, upstream)
                     was_asked = True
                     trip.limit_idle_time(
@@ -82,8 +82,8 @@ def calls_for_failover(failure: Failure) -> bool:
     return failure.status in FAILOVER_STATUSES and not failure.is_full_context
 
 
-async def _take_slot(slots: Slots, upstream: Upstream, record: Record) -> bool:
-    record.queued_since = None if slots.has_room() else time.monotonic()
+async def _queue(slots: Slots, upstream: Upstream, record: Record) -> bool:
+    record.queued_since = time.monotonic()
     try:
         return await slots.take(upstream.max_queue)
     finally:

@@ -14,16 +14,20 @@ class Slots:
 
     def resize(self, size: int | None) -> None:
         self._size = size
-        while self.queue and self.has_room():
+        while self.queue and self._has_room():
             turn = self.queue.popleft()
             if not turn.cancelled():
                 self._taken += 1
                 turn.set_result(None)
 
+    def take_if_free(self) -> bool:
+        is_free = self._has_room()
+        self._taken += is_free
+        return is_free
+
     async def take(self, max_queue: int) -> bool:
         """False if the queue is full."""
-        if self.has_room():
-            self._taken += 1
+        if self.take_if_free():
             return True
         if len(self.queue) >= max_queue:
             return False
@@ -43,5 +47,5 @@ class Slots:
         self._taken -= 1
         self.resize(self._size)
 
-    def has_room(self) -> bool:
+    def _has_room(self) -> bool:
         return self._size is None or self._taken < self._size

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 from collections.abc import Iterator
-from types import TracebackType
 
 from proxy.failure import Failure
 
@@ -18,7 +17,7 @@ class Trip:
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._deadline: asyncio.Timeout | None = None
+        self._task: asyncio.Task[object] | None = None  # during an attempt
         self._timer: asyncio.TimerHandle | None = None
         self._failure: Failure | None = None
         self._may_fail_over = True
@@ -55,25 +54,20 @@ class Trip:
         finally:
             self._waits_for_client, self.last_activity = False, self._loop.time()
 
-    async def __aenter__(self) -> None:
-        self._deadline = asyncio.timeout(None)
-        await self._deadline.__aenter__()
+    def __enter__(self) -> None:
+        self._task = asyncio.current_task()
 
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        deadline, failure, self._deadline, self._failure = self._deadline, self._failure, None, None
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        task, failure, self._task, self._failure = self._task, self._failure, None, None
         self.lift_idle_limit()
-        try:
-            if deadline:
-                await deadline.__aexit__(kind, error, trace)
-        except TimeoutError as expired:
-            raise failure or expired from None
+        # If a cancellation is left over, the client has left too, and that one stands.
+        if task and failure and not task.uncancel() and kind is asyncio.CancelledError:
+            raise failure from None
 
     def _interrupt(self, failure: Failure) -> None:
-        if self._deadline and not self._failure:
+        if self._task and not self._failure:
             self._failure = failure
-            self._deadline.reschedule(0)
+            self._task.cancel()
 
     def _check_idle(self, seconds: float, message: str) -> None:
         left = seconds if self._waits_for_client else self.last_activity + seconds - self._loop.time()

@@ -34,6 +34,9 @@ class Body:
     def __contains__(self, key: str) -> bool:
         return key in self._fields
 
+    def has_any(self, keys: frozenset[str]) -> bool:
+        return not keys.isdisjoint(self._fields)
+
     def get(self, key: str) -> Any:
         value = self._fields.get(key)
         if type(value) is not msgspec.Raw:
