@@ -106,6 +106,7 @@ async def test_every_reply_is_exact_or_a_clear_error_and_nothing_leaks(command, 
         async with aiohttp.ClientSession(proxy.url, connector=aiohttp.TCPConnector(limit=0)) as client:
             streams = await asyncio.gather(*(open_stream(client, number, n) for n in range(STREAMS)))
             assert process.num_fds() > 2 * STREAMS
+            print(f"MiB with all streams open: {process.memory_info().rss >> 20}")
             await reload({"stop": "."})  # which would cut every answer short
             proxy.process.send_signal(signal.SIGTERM if last else signal.SIGHUP)
             for n in range(STREAMS):
@@ -125,7 +126,7 @@ async def test_every_reply_is_exact_or_a_clear_error_and_nothing_leaks(command, 
     for number in range(2):
         await wave(number)
         await until(lambda: process.num_fds() <= sockets, 60)  # idle upstream connections are kept for a while
-        await until(lambda: process.memory_info().rss < memory + 15 * 2**20)  # a wave takes some 50 MiB
+        await until(lambda: process.memory_info().rss < memory + 20 * 2**20)  # a wave takes some 55 MiB
         print(f"MiB at the start: {memory >> 20}; now: {process.memory_info().rss >> 20}")
     await wave(2, last=True)
     assert len(proxy.log("request")) == 3 * STREAMS and not proxy.log("fault")

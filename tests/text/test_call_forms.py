@@ -21,7 +21,9 @@ TOOLS = {
     "my-now": None,
 }
 OSLO = [("get", {"city": "Oslo"})]
-words = st.text("ab \n\"'\\<>/{}[]()=,:|é🙂`\x01", max_size=12)
+words = st.text("ab \n\"'\\<>/{}[]()=,:|é🙂`\x01", max_size=12).filter(
+    lambda word: '<|"|>' not in word
+)  # Gemma's quote
 values = st.recursive(st.none() | st.booleans() | st.integers() | words, lambda inner: st.lists(inner, max_size=2))
 arguments = st.fixed_dictionaries(
     {"city": words},
