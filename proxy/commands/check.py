@@ -11,7 +11,7 @@ from proxy.config.routing import Router
 from proxy.upstream.catalog import Catalog
 from proxy.upstream.listing import offered
 from proxy.upstream.transport import Transport
-from proxy.wire.models import aliases_of
+from proxy.wire.models import with_aliases
 
 
 async def check(source: Source, *, probing: bool, model: str | None) -> int:
@@ -44,9 +44,7 @@ async def check(source: Source, *, probing: bool, model: str | None) -> int:
         print_table(["ROUTE", "MATCH", "UPSTREAM", "RULES"], list(_routes(router)))
         print_table(["PROFILE", "CHOSEN BY", "RULES"], list(_profiles(router)))
         print("\nRules that are not shown have their default. A profile's rules beat a route's.")
-        listed = {
-            name for models in reachable.values() for m in models.values() for name in (m.name, *aliases_of(m.entry))
-        }
+        listed = {name for models in reachable.values() for name in with_aliases(models)}
         for remark in remarks(router, listed):
             print(printable(remark))
         if probing:

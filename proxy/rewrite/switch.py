@@ -27,9 +27,9 @@ def read_switch(body: Body) -> bool | None:
     if not body.has_any(_SAYING_FIELDS):
         return None
     for path in _SWITCHES:
-        if path[0] in body and (switch := _as_switch(body.at(path))) is not None:
+        if (switch := _as_switch(body.at(path))) is not None:
             return switch
-    return False if any(path[0] in body and body.at(path) == "none" for path in _EFFORTS) else None
+    return False if any(body.at(path) == "none" for path in _EFFORTS) else None
 
 
 def remove_opposite(body: Body, switch: bool) -> None:
@@ -48,7 +48,7 @@ def switch_fields(switch: bool) -> dict[FieldPath, Any]:
 def read_budget(body: Body) -> int | None:
     if not body.has_any(_SAYING_FIELDS):
         return None
-    values = [body.at(path) for path in _BUDGETS if path[0] in body]
+    values = [body.at(path) for path in _BUDGETS]
     return min((value for value in values if type(value) is int and value >= 1), default=None)
 
 

@@ -122,13 +122,14 @@ class Relay:
         await self._begin(response)
         inflow, now, undecided = Inflow(answer), asyncio.get_running_loop().time, b""
 
-        is_readable_error, error = answer.status >= 400 and "Content-Encoding" not in answer.headers, bytearray()
+        is_inspected, error = visit.record.tally.transcripts is not None, bytearray()
+        keeps_error = is_inspected and answer.status >= 400 and "Content-Encoding" not in answer.headers
 
         def write(data: bytes) -> bool:
             nonlocal undecided
             if mask:
                 data, undecided = mask.split_undecided(undecided + data)
-            if is_readable_error and len(error) < ERROR_CHARACTERS:
+            if keeps_error and len(error) < ERROR_CHARACTERS:
                 error.extend(data)
             return visit.outlet.write(data, now())
 
@@ -136,7 +137,7 @@ class Relay:
             await visit.wait_for_client()
         if undecided:
             visit.outlet.write(undecided, now())
-        if is_readable_error:
+        if keeps_error:
             self._note_error(answer.status, mask_of_request(answer).in_error(bytes(error)))
         if inflow.broke_off:
             raise Failure.broken_off()

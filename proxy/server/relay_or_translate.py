@@ -24,7 +24,8 @@ async def relay_or_translate(visit: Visit, endpoint: Endpoint, translate: Transl
         return await Relay(visit).run()
     body = await json_body(visit)
     _, names = await visit.route(body.model, CHAT_PATH)
-    is_relayed = {name: await _is_relayed(visit, servers[name], endpoint.relay_first(body)) for name in names}
+    relay_first = endpoint.relay_first(body)
+    is_relayed = {name: await _is_relayed(visit, servers[name], relay_first) for name in names}
 
     async def ask(group: list[str]) -> web.StreamResponse:
         if not is_relayed[group[0]]:

@@ -17,7 +17,7 @@ _HEADER_STARTS = ("<|start|>assistant", "<|channel|>")
 _HEADER = re.compile(
     r"(?:<\|start\|>assistant[^<]*)?<\|channel\|>(analysis|commentary|final)\b[^<]*(?:<\|constrain\|>[^<]*)?"
 )
-_MARKER = re.compile("|".join(map(re.escape, (_END, *_HEADER_STARTS))))
+_MARKERS = markers((_END, *_HEADER_STARTS))
 _LONGEST_HEADER = 256
 
 
@@ -50,7 +50,7 @@ class ChannelReader:
 
     def _read(self, text: str, at: int) -> list[Piece]:
         out: list[Piece] = []
-        while found := _MARKER.search(text, at):
+        while found := _MARKERS.pattern.search(text, at):
             out += piece_if_nonempty("answer", text[at : found.start()])
             at = found.start()
             if found[0] == _END:
@@ -70,7 +70,7 @@ class ChannelReader:
             else:
                 self.has_channels = False
                 return [*out, Piece("answer", text[at:])]
-        tail = at + markers((_END, *_HEADER_STARTS)).tail(text[at:])
+        tail = at + _MARKERS.tail(text[at:])
         self._unread = text[tail:]
         return out + piece_if_nonempty("answer", text[at:tail])
 

@@ -18,7 +18,7 @@ from proxy.upstream.masking import mask_of_request
 from proxy.upstream.pool import combined
 from proxy.upstream.transport import Transport, read_up_to, refusal
 from proxy.wire.dialects import CHAT_PATH
-from proxy.wire.models import Facts, Model, Offer, facts, find_model
+from proxy.wire.models import Facts, Model, Offer, facts, find_model, is_from_a_catalogue, with_aliases
 
 PATIENCE = 2.0  # seconds to wait for an upstream's answer
 
@@ -57,10 +57,11 @@ class Catalog:
             for name, listing in listings.items()
         }
         names = {name: name for models in offers.values() for name in models} | router.aliases(profile)
+        by_any_name = {upstream: with_aliases(models) for upstream, models in offers.items()}
         found = {}
         for name, real in names.items():
             routed = router.upstreams(router.route(name, profile, CHAT_PATH))
-            candidates = [model for one in [*routed, *offers] if (model := find_model(offers[one], real))]
+            candidates = [by_any_name[one][real] for one in [*routed, *offers] if real in by_any_name[one]]
             for upstream in routed or list(offers)[:1]:
                 if len(offers[upstream]) == 1:  # llama-server takes any name for its one model
                     candidates += [model for model in offers[upstream].values() if not model.is_from_llama_router]
@@ -144,11 +145,10 @@ class Catalog:
     def listers(self, servers: dict[str, Upstream], model: str) -> list[str]:
         """One that is down still counts: an error from it is better than another model's answer."""
         listers = [name for name, u in servers.items() if model in u.models or model in self.known(u).by_any_name]
-        return sorted(listers, key=lambda name: self._may_lack(name, servers[name], model))
+        return sorted(listers, key=lambda name: self._may_lack(servers[name], model))
 
-    def _may_lack(self, name: str, upstream: Upstream, model: str) -> bool:
-        entry = self.known(upstream).by_any_name.get(model, {})
-        return Model(model, name, model, entry, StatedModel(), model in upstream.models).may_be_uninstalled
+    def _may_lack(self, upstream: Upstream, model: str) -> bool:
+        return model not in upstream.models and is_from_a_catalogue(self.known(upstream).by_any_name[model])
 
     def known(self, upstream: Upstream) -> Listing:
         return self._listings.get(upstream.url) or Listing({})

@@ -163,7 +163,8 @@ def _error_number(error: Exception) -> int:
 def _unreachable(upstream: Upstream, error: Exception) -> Failure:
     if isinstance(error.__cause__, Failure):  # from reading the client's body
         return error.__cause__
-    if shortage := _OWN_SHORTAGES.get(_error_number(error)):
+    number = _error_number(error)
+    if shortage := _OWN_SHORTAGES.get(number):
         return Failure(503, f"The proxy has run out of {shortage}. Try again shortly", headers=[("Retry-After", "5")])
     reason = "it did not answer as an HTTP server"
     if isinstance(error, TimeoutError):
@@ -172,7 +173,7 @@ def _unreachable(upstream: Upstream, error: Exception) -> Failure:
         reason = "TLS failed; check the certificate, and whether it speaks https"
     elif isinstance(error, aiohttp.ClientConnectorDNSError):
         reason = "its host name is unknown"
-    elif _error_number(error) in (errno.ENETUNREACH, errno.EHOSTUNREACH):
+    elif number in (errno.ENETUNREACH, errno.EHOSTUNREACH):
         reason = "the network has no route to it"
     elif isinstance(error, aiohttp.ClientConnectorError):
         reason = "nothing accepts connections there"

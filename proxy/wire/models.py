@@ -41,8 +41,12 @@ class Model:
 
     @property
     def may_be_uninstalled(self) -> bool:
-        """FastFlowLM lists its whole catalogue, and downloads what it is asked for."""
-        return self.entry.get("owned_by") == "FastFlowLM" and not self.is_stated
+        return is_from_a_catalogue(self.entry) and not self.is_stated
+
+
+def is_from_a_catalogue(entry: Json) -> bool:
+    """FastFlowLM lists its whole catalogue, and downloads what it is asked for."""
+    return entry.get("owned_by") == "FastFlowLM"
 
 
 def aliases_of(entry: Json) -> list[str]:
@@ -51,8 +55,13 @@ def aliases_of(entry: Json) -> list[str]:
     return [alias for alias in aliases if isinstance(alias, str)] if isinstance(aliases, list) else []
 
 
+def with_aliases(models: dict[str, Model]) -> dict[str, Model]:
+    """Also under their servers' own aliases. Of several with one alias, the first counts."""
+    return {alias: model for model in reversed(models.values()) for alias in aliases_of(model.entry)} | models
+
+
 def find_model(models: dict[str, Model], name: str) -> Model | None:
-    return models.get(name) or next((model for model in models.values() if name in aliases_of(model.entry)), None)
+    return models.get(name) or with_aliases(models).get(name)
 
 
 @dataclass(frozen=True)

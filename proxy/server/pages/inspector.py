@@ -45,14 +45,10 @@ class _Entry:
     def texts(self) -> Json:
         both = self.transcripts
         received, sent = ([(piece.kind, piece.text) for piece in side.pieces()] for side in (both.received, both.sent))
-        held = (
-            [("held", "".join([piece.text for piece in pieces]))]
-            if (pieces := shortened(self.record.held_text()))
-            else []
-        )
+        held = "".join([piece.text for piece in shortened(self.record.held_text())])
         return {
             "id": self.record.id,
-            "upstream": received + held,
+            "upstream": received + ([("held", held)] if held else []),
             "upstream_errors": both.upstream_errors,
             "client": sent + ([] if both.client_error is None else [("error", both.client_error)]),
             "shortened": both.received.size >= TRANSCRIPT_BYTES,

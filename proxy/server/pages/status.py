@@ -13,7 +13,7 @@ from proxy.config.schema import Listen
 from proxy.failure import Failure
 from proxy.rewrite.advice import advice_for_opened_block
 from proxy.rewrite.beliefs import Learned
-from proxy.server.access import admit, is_among, require_known_host
+from proxy.server.access import admit, is_among
 from proxy.server.bodies import request_bytes
 from proxy.server.pages import inspector
 from proxy.server.pages.frame import page
@@ -59,7 +59,6 @@ async def _is_owner(visit: Visit) -> bool:
     except Failure as failure:
         if failure.status != 401:
             raise
-    require_known_host(visit)
     admit(visit, needs_key=False)
     form = parse_qs((await request_bytes(visit, _FORM_BYTES)).decode(errors="replace"))
     return is_among(form.get("key", [""])[0].strip(), keys)

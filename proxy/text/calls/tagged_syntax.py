@@ -13,6 +13,7 @@ from typing import Any
 from proxy.jsonio import dig, dumps
 from proxy.text.calls.cursor import Cursor, Form, Mismatch, WrittenCall, first_words
 from proxy.text.calls.literal_syntax import WORDS, json_object_text
+from proxy.text.scanner import markers
 
 _STATED_TYPES = {"true": {"string"}, "false": {"any"}}  # by whether the tag says that the value is a string
 _LINE_END = re.compile(r"[ \t]*+[\r\n]")
@@ -43,7 +44,7 @@ class Tagged:
         return [WrittenCall(name, json_object_text(members), frozenset(members), cursor.at)]
 
     def _value(self, cursor: Cursor, form: Form, may_come_next: Callable[[str], bool]) -> str:
-        marks = re.compile("|".join(map(re.escape, [self.value_end, *first_words(form.head), *first_words(self.key)])))
+        marks = markers((self.value_end, *first_words(form.head), *first_words(self.key))).pattern
         start, quoted_calls, passed_an_ending = cursor.at, 0, False
         while True:
             mark = cursor.seek(marks)
