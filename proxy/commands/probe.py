@@ -13,7 +13,8 @@ from proxy.jsonio import dig, loads
 from proxy.rewrite.asking import Asking
 from proxy.rewrite.beliefs import Beliefs
 from proxy.rewrite.plan import Plan, ends_in_opening_tag
-from proxy.text.think import Labeller, Tags
+from proxy.text.tags import Tags
+from proxy.text.think import Labeller
 from proxy.upstream.credentials import OWN_CREDENTIALS
 from proxy.upstream.masking import key_mask
 from proxy.upstream.transport import Transport, read_up_to, refusal

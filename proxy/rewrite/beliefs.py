@@ -13,14 +13,15 @@ Only split reasoning lowers what `opened: always` says.
 """
 
 from collections import OrderedDict
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
+
+import msgspec
 
 from proxy.config.schema import Upstream
 from proxy.jsonio import decoded, dumps
 from proxy.rewrite.plan import Plan
-from proxy.text.think import Belief, Opening
+from proxy.text.think import Belief, Labeller, Opening
 from proxy.wire.dialects import CHAT
 
 Lesson = Literal["evidence", "split", "no_thought"]
@@ -34,15 +35,14 @@ class Situation(NamedTuple):
     last_role: str
 
 
-@dataclass
-class Learned:
+class Learned(msgspec.Struct):
     """About one model on one upstream."""
 
     routed_name: str  # the name that routes match
     opens_blocks: bool = False
     splits_reasoning: bool = False
     reasoning_field: str | None = None  # in which it came, if it was split
-    beliefs: dict[Situation, Belief] = field(default_factory=dict)
+    beliefs: dict[Situation, Belief] = {}
 
 
 class Change(NamedTuple):
@@ -100,7 +100,19 @@ class Expectation:
         thought_is_due = belief == "unsure" and self._is_known_to_open and (self._after_cut or self._should_think)
         return Opening(belief, thought_is_due, self._may_be_echo)
 
-    def learn(self, lesson: Lesson) -> Change | None:
+    def learn_from(self, labeller: Labeller, ended_normally: bool) -> Change | None:
+        if labeller.watch.evidence:
+            return self._learn("evidence")
+        if labeller.saw_split_reasoning:
+            return self._learn("split")
+        had_no_thought = ended_normally and not (labeller.watch.saw_tag or self._plan.text.json_answer)
+        return self._learn("no_thought") if had_no_thought else None
+
+    def note_reasoning_field(self, name: str) -> None:
+        self.learned = self._beliefs.keep(self._key, self.learned)
+        self.learned.reasoning_field = name
+
+    def _learn(self, lesson: Lesson) -> Change | None:
         # Under `reasoning_format: none`, a server that otherwise splits reasoning is asked not to.
         is_exception = self.learned.splits_reasoning and self._plan.reasoning_format == "none"
         if self.is_fixed or is_exception:
@@ -120,10 +132,6 @@ class Expectation:
         self._beliefs.keep(self._key, learned)
         now = self._believe(learned)
         return None if now == was else Change(None if lesson == "split" else self._situation, was, now)
-
-    def note_reasoning_field(self, name: str) -> None:
-        self.learned = self._beliefs.keep(self._key, self.learned)
-        self.learned.reasoning_field = name
 
     def _believe(self, learned: Learned) -> Belief:
         """It reads the messages only for a model that may open blocks."""

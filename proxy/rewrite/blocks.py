@@ -5,36 +5,36 @@ else arrives before the call's arguments are whole JSON, the upstream is interle
 all else waits, in order, for the reply's end. Arguments that may need repair wait for their block's end.
 """
 
-from collections import deque
 from collections.abc import Callable, Container
 from io import StringIO
 
+import msgspec
 from msgspec.structs import replace
 
 from proxy.failure import Failure
 from proxy.jsonio import json_object
 from proxy.rewrite.call_numbering import GrowingCall
 from proxy.rewrite.call_repairs import repaired_arguments, repaired_name
-from proxy.text.pieces import Call
+from proxy.text.pieces import Call, End
 from proxy.wire.delta import Extras
 from proxy.wire.events import BlockEnd, BlockKind, BlockStart, Event, Text
 
+_WaitingBlock = GrowingCall | tuple[BlockKind, StringIO]
 
-class Blocks:
-    def __init__(self, choice: int, events: list[Event], limit: int, tools: Callable[[], Container[str]]) -> None:
-        self._events = events  # where they are put
-        self._choice = choice
-        self._limit = limit
-        self._tools = tools
-        self._held_characters = 0
-        self._open_kind: BlockKind | None = None
-        self._open_call: GrowingCall | None = None
-        self._started_calls = 0
-        self._queued_calls = 0
-        self._waiting: deque[GrowingCall | tuple[BlockKind, StringIO]] = deque()
-        self._is_interleaved = False
-        self._is_complete = True
-        self._was_cut_short = False
+
+class Blocks(msgspec.Struct):
+    _choice: int
+    _events: list[Event]  # where they are put
+    _limit: int
+    _tools: Callable[[], Container[str]]
+    _held_characters: int = 0
+    _open_kind: BlockKind | None = None
+    _open_call: GrowingCall | None = None
+    _started_calls: int = 0
+    _queued_calls: int = 0
+    _waiting: list[_WaitingBlock] = []
+    _is_interleaved: bool = False
+    _end: End = "finished"  # of the choice, once it has ended
 
     def add_text(self, kind: BlockKind, text: str, extras: Extras) -> None:
         if self._open_call and not self._open_block_may_end():
@@ -64,14 +64,14 @@ class Blocks:
                 self._queued_calls += 1
                 self._waiting.append(call)
             while self._waiting and _can_start(self._waiting[0]) and self._open_block_may_end():
-                self._start_next_waiting(extras)
+                self._start_waiting(self._waiting.pop(0), extras)
         elif fragment.arguments.strip():
             raise Failure.unreadable("a tool call goes on after its arguments were complete")
 
-    def end(self, extras: Extras, *, complete: bool = True, cut_short: bool = False) -> None:
-        self._is_complete, self._was_cut_short = complete, cut_short or not complete
-        while self._waiting:
-            self._start_next_waiting(extras)
+    def end(self, extras: Extras, end: End) -> None:
+        self._end, waiting, self._waiting = end, self._waiting, []
+        for block in waiting:
+            self._start_waiting(block, extras)
         self._end_block(extras)
 
     def _open_block_may_end(self) -> bool:
@@ -80,8 +80,7 @@ class Blocks:
             self._is_interleaved = json_object(self._open_call.arguments.getvalue()) is None
         return not self._is_interleaved
 
-    def _start_next_waiting(self, extras: Extras) -> None:
-        block = self._waiting.popleft()
+    def _start_waiting(self, block: _WaitingBlock, extras: Extras) -> None:
         kind: BlockKind
         if isinstance(block, tuple):
             kind, held = block
@@ -107,10 +106,10 @@ class Blocks:
         if self._open_call and self._open_call.needs_repair:
             held = self._open_call.arguments.getvalue()
             self._held_characters -= len(held)
-            if arguments := repaired_arguments(held, was_cut_short=self._was_cut_short):
+            if arguments := repaired_arguments(held, was_cut_short=self._end != "finished"):
                 self._events.append(Text(self._choice, "call", arguments, extras))
         if self._open_kind:
-            self._events.append(BlockEnd(self._choice, self._open_kind, self._is_complete))
+            self._events.append(BlockEnd(self._choice, self._open_kind, self._end != "broken_off"))
         if self._open_call:
             self._open_call.arguments = StringIO()
         self._open_kind = self._open_call = None
@@ -122,5 +121,5 @@ class Blocks:
         held.write(text)
 
 
-def _can_start(block: GrowingCall | tuple[BlockKind, StringIO]) -> bool:
+def _can_start(block: _WaitingBlock) -> bool:
     return isinstance(block, tuple) or block.name_is_whole

@@ -3,7 +3,8 @@
 from proxy.failure import Failure
 from proxy.jsonio import Json, decoded, dig
 from proxy.text.pieces import Piece
-from proxy.text.think import Labeller, Tags
+from proxy.text.tags import Tags
+from proxy.text.think import Labeller
 from proxy.wire.body import Body
 
 _MOST_MESSAGES = 20_000

@@ -23,7 +23,7 @@ from proxy.rewrite.system_prompt import add_system_prompt
 from proxy.text.calls.cursor import Schemas
 from proxy.text.chain import TextRules
 from proxy.text.endings import END_TOKENS
-from proxy.text.think import Tags
+from proxy.text.tags import Tags
 from proxy.wire.body import Body, FieldPath
 from proxy.wire.dialects import CHAT, NATIVE, Dialect
 from proxy.wire.events import WriterOptions

@@ -8,11 +8,12 @@ from proxy.text.calls.cursor import Schemas
 from proxy.text.calls.recovery import CallRecovery
 from proxy.text.channels import ANALYSIS_HEADER, ChannelReader
 from proxy.text.endings import Ending, JsonFence
-from proxy.text.pieces import Filter, Piece, piece_if_nonempty
+from proxy.text.pieces import End, Filter, Piece, piece_if_nonempty
 from proxy.text.runaway import ThoughtMeter
 from proxy.text.start import StartGate
 from proxy.text.stop import StopCutter
-from proxy.text.think import Labeller, Opening, Tags
+from proxy.text.tags import Tags
+from proxy.text.think import Labeller, Opening
 
 
 class TextRules(msgspec.Struct, frozen=True):
@@ -28,7 +29,7 @@ class TextRules(msgspec.Struct, frozen=True):
 class Chain:
     def __init__(self, rules: TextRules, opening: Opening, meter: ThoughtMeter | None = None) -> None:
         self.labeller = Labeller(rules.tags, rules.limit, opening, json_answer=rules.json_answer, meter=meter)
-        self._channels = ChannelReader() if ANALYSIS_HEADER in self.labeller.openers else None
+        self._channels = ChannelReader() if ANALYSIS_HEADER in self.labeller.tags.in_block_opened_by else None
         self.gate = StartGate(self.labeller, rules.starts, rules.limit) if rules.starts else None
         ending = Ending(rules.end_tokens, rules.limit) if rules.end_tokens else None
         fence = JsonFence(rules.limit) if rules.json_answer else None
@@ -39,7 +40,7 @@ class Chain:
         )
         self.cutter = StopCutter(rules.stops) if rules.stops else None
         self._first: Filter = self.gate or self.labeller
-        self._others: list[Filter] = [stage for stage in (ending, fence, self._recovery, self.cutter) if stage]
+        self._others: list[Filter] = list(filter(None, (ending, fence, self._recovery, self.cutter)))
         self._half_character: Piece | None = None  # the first of a surrogate pair that came in two events
 
     def feed(self, piece: Piece) -> list[Piece]:
@@ -53,16 +54,14 @@ class Chain:
             pieces = stage.feed(pieces[0]) if len(pieces) == 1 else _through(stage, pieces)
         return pieces
 
-    def flush(self, complete: bool = True, *, cut_short: bool = False) -> list[Piece]:
-        """`cut_short`: a limit ended the reply, not the model."""
-        half, self._half_character = self._half_character, None
-        unread = (self._read_channels([half]) if half else []) + (self._channels.flush() if self._channels else [])
-        self.labeller.was_cut_short = cut_short or not complete
-        if self._recovery:
-            self._recovery.was_cut_short = cut_short
-        pieces = _through(self._first, unread) + self._first.flush(complete)
+    def flush(self, end: End = "finished") -> list[Piece]:
+        pieces = []
+        if self._half_character or self._channels:
+            pieces = _through(self._first, self._flush_channels())
+        pieces += self._first.flush(end)
         for stage in self._others:
-            pieces = _through(stage, pieces) + stage.flush(complete) if pieces or stage.holds else []
+            if pieces or stage.holds:
+                pieces = _through(stage, pieces) + stage.flush(end)
         return pieces
 
     @property
@@ -82,6 +81,10 @@ class Chain:
             if self._channels and self._channels.has_channels is False:
                 self._channels = None
         return out
+
+    def _flush_channels(self) -> list[Piece]:
+        half, self._half_character = self._half_character, None
+        return (self._read_channels([half]) if half else []) + (self._channels.flush() if self._channels else [])
 
     def _join_surrogates(self, piece: Piece) -> list[Piece]:
         half, self._half_character = self._half_character, None

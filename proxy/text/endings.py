@@ -2,7 +2,7 @@
 
 import re
 
-from proxy.text.pieces import Held, Kind, Piece, piece_if_nonempty
+from proxy.text.pieces import End, Held, Kind, Piece, piece_if_nonempty
 from proxy.text.scanner import WHITESPACE, markers, skip_space
 
 END_TOKENS = ("<|im_end|>", "<|eot_id|>", "<|endoftext|>", "<|end|>", "<|return|>", "<|call|>", "<end_of_turn>")
@@ -16,7 +16,7 @@ class Ending:
     def __init__(self, closing: tuple[str, ...], limit: int, *, line_breaks_before: bool = False) -> None:
         self._markers = markers(closing)
         self._before = "\r\n" if line_breaks_before else ""
-        self._is_ordinary = markers((*closing, *self._before)).none_begins_in
+        self._is_ordinary = (markers((*closing, *self._before)) if line_breaks_before else self._markers).none_begins_in
         self._limit = limit
         self._has_marker = False
         self._kind: Kind = "answer"
@@ -44,7 +44,7 @@ class Ending:
         self.holds = bool(self._held.size or self._partial_marker)
         return out + self._release() if self._held.size > self._limit else out
 
-    def flush(self, complete: bool = True) -> list[Piece]:
+    def flush(self, end: End = "finished") -> list[Piece]:
         if not self.holds:
             return []
         is_ending = self._has_marker and not self._partial_marker
@@ -107,7 +107,7 @@ class JsonFence:
         self._is_decided = True
         return self.flush()
 
-    def flush(self, complete: bool = True) -> list[Piece]:
+    def flush(self, end: End = "finished") -> list[Piece]:
         if self._ending:
             return self._ending.flush()
         text, self._line = self._space.take_text() + self._line, ""

@@ -4,19 +4,26 @@ Evidence is a closing tag that is the reply's first think tag, and that the mode
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 
-from proxy.text.scanner import Scanner
+from proxy.text.scanner import Markers, Scanner
+from proxy.text.tags import TagSet
 
 _FENCES = ("```", "~~~")
 _DEEPEST_INDENT = 32
 _QUOTING = frozenset(" `'\"\u2018\u2019\u201c\u201d\u00ab\u00bb")  # a tag right after one of these may be quoted
 
 
+@lru_cache(maxsize=64)
+def _tags_and_fences(tags: TagSet) -> Markers:
+    return Markers((*tags.all.strings, *_FENCES))
+
+
 class EvidenceWatch:
-    def __init__(self, openers: tuple[str, ...], closers: tuple[str, ...], may_be_echo: Callable[[str], bool]) -> None:
-        self._closers = closers
+    def __init__(self, tags: TagSet, may_be_echo: Callable[[str], bool]) -> None:
+        self._closers = tags.closers.strings
         self._may_be_echo = may_be_echo
-        self._scanner = Scanner((*openers, *closers, *_FENCES))
+        self._scanner = Scanner(_tags_and_fences(tags))
         self._open_fence: str | None = None
         self._latest_text = ""  # the last few characters
         self._undecided_tag: str | None = None  # it is quoted unless the next character says otherwise

@@ -9,6 +9,8 @@ from proxy.jsonio import Json
 # "close" is the markup that ends a block. Its text is empty where a tool call ended the block.
 # "open" is the markup that starts one, and only passes from channels.py to the labeller.
 Kind = Literal["reasoning", "markup", "open", "close", "answer", "call", "discarded"]
+# How the text ended: by the model's choice, at a limit such as `max_tokens`, or in a failure.
+End = Literal["finished", "cut_short", "broken_off"]
 
 
 class Call(msgspec.Struct, frozen=True, gc=False):
@@ -37,8 +39,8 @@ class Filter(Protocol):
 
     def feed(self, piece: Piece) -> list[Piece]: ...
 
-    def flush(self, complete: bool) -> list[Piece]:
-        """Give up what is held; a second call gives nothing. `complete` is false when the reply broke off."""
+    def flush(self, end: End) -> list[Piece]:
+        """Give up what is held; a second call gives nothing."""
 
 
 def piece_if_nonempty(kind: Kind, text: str) -> list[Piece]:
@@ -73,6 +75,8 @@ class Held:
         return pieces
 
     def text(self) -> str:
+        if len(self._runs) == 1:
+            return self._runs[0][1].decode("utf-8", "surrogatepass")
         return "".join([piece.text for piece in self.pieces()])
 
     def take_text(self) -> str:

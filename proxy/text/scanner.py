@@ -21,7 +21,7 @@ class Markers:
 
     def __init__(self, strings: tuple[str, ...]) -> None:
         self.strings = sorted(strings)
-        self._by_length = sorted(strings, key=len)
+        self._by_length = tuple(sorted(strings, key=len))
         self._longest = max(map(len, strings), default=0)
         initials = re.escape("".join({string[0] for string in strings}))
         # The quick test for a token. A regular expression would take longer to set up than to run.
@@ -37,15 +37,18 @@ class Markers:
         """The winning marker, and where it ends."""
         best, end = None, len(text)
         for marker in self._by_length:
+            if len(marker) > end:
+                break
             start = text.find(marker, 0, end)
             if start >= 0:
                 best, end = marker, start + len(marker)
         return best, end
 
     def at(self, text: str, position: int) -> str | None:
-        for marker in self._by_length:
-            if text.startswith(marker, position):
-                return marker
+        if text.startswith(self._by_length, position):
+            for marker in self._by_length:
+                if text.startswith(marker, position):
+                    return marker
         return None
 
     def begin_with(self, text: str) -> bool:
@@ -70,8 +73,8 @@ class Scanner:
 
     __slots__ = ("_markers", "_tail")
 
-    def __init__(self, strings: tuple[str, ...]) -> None:
-        self._markers = markers(strings)
+    def __init__(self, wanted: Markers) -> None:
+        self._markers = wanted
         self._tail = ""
 
     @property
@@ -82,7 +85,7 @@ class Scanner:
         """The text known to precede any marker; the marker, if one ended; and the unscanned text after it."""
         if not self._tail and self._markers.none_begins_in(text):
             return text, None, ""
-        text = self.flush() + text
+        text, self._tail = self._tail + text, ""
         marker, end = self._markers.find(text)
         if marker:
             return text[: end - len(marker)], marker, text[end:]

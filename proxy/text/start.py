@@ -1,7 +1,7 @@
 """Holds a reply until a start string has ended (rules S1 to S5 in docs/behaviour.md)."""
 
-from proxy.text.pieces import Held, Piece, piece_if_nonempty
-from proxy.text.scanner import Scanner
+from proxy.text.pieces import End, Held, Piece, piece_if_nonempty
+from proxy.text.scanner import Scanner, markers
 from proxy.text.think import Labeller
 
 
@@ -10,8 +10,9 @@ class StartGate:
 
     def __init__(self, labeller: Labeller, strings: tuple[str, ...], limit: int) -> None:
         self._labeller = labeller
-        self._scanner = Scanner(strings)
-        self._matches_any_block_end = any(string in labeller.closers for string in strings)
+        self._scanner = Scanner(markers(strings))
+        self._closers = labeller.tags.closers.strings
+        self._matches_any_block_end = any(string in self._closers for string in strings)
         self._limit = limit
         self.held = Held()
         self.matched: bool | None = None  # None while it waits
@@ -24,20 +25,20 @@ class StartGate:
         pieces = self._labeller.feed(piece)
         return self._hold_until_match(pieces) if self.matched is None else pieces
 
-    def flush(self, complete: bool) -> list[Piece]:
-        pieces = self._hold_until_match(self._labeller.flush()) if self.matched is None else []
+    def flush(self, end: End) -> list[Piece]:
+        pieces = self._hold_until_match(self._labeller.flush(end)) if self.matched is None else []
         if self.matched is None:
-            if not complete:
+            if end == "broken_off":
                 return piece_if_nonempty("discarded", self.held.take_text())
             pieces = self._give_up()
-        return pieces + self._labeller.flush()
+        return pieces + self._labeller.flush(end)
 
     def _hold_until_match(self, pieces: list[Piece]) -> list[Piece]:
         for position, piece in enumerate(pieces):
             if piece.kind == "call":
                 return self._give_up() + pieces[position:]
             match, rest = None, ""
-            if piece.kind == "reasoning" and self._labeller.closers:
+            if piece.kind == "reasoning" and self._closers:
                 self._scanner.flush()
             else:
                 _, match, rest = self._scanner.feed(piece.text)
@@ -56,9 +57,8 @@ class StartGate:
         self.matched = True
         before = self.held.take()
         text = "".join([piece.text for piece in before])
-        closers = self._labeller.closers
         if rest.kind == "answer" and not later and all(piece.kind == "answer" for piece in before):
-            after_block = match in closers
-            if after_block or not any(tag in text for tag in closers):
+            after_block = match in self._closers
+            if after_block or not any(tag in text for tag in self._closers):
                 return [Piece("discarded", text), *self._labeller.relabel(rest.text, after_block=after_block)]
         return piece_if_nonempty("discarded", text) + piece_if_nonempty(rest.kind, rest.text) + later

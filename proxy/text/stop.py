@@ -1,12 +1,12 @@
 """Ends the answer at the first stop string (rule P4 in docs/behaviour.md)."""
 
-from proxy.text.pieces import Piece, piece_if_nonempty
-from proxy.text.scanner import Scanner
+from proxy.text.pieces import End, Piece, piece_if_nonempty
+from proxy.text.scanner import Scanner, markers
 
 
 class StopCutter:
     def __init__(self, strings: tuple[str, ...]) -> None:
-        self._scanner = Scanner(strings)
+        self._scanner = Scanner(markers(strings))
         self.match: str | None = None
 
     @property
@@ -23,5 +23,5 @@ class StopCutter:
         answer, self.match, rest = self._scanner.feed(piece.text)
         return piece_if_nonempty("answer", answer) + piece_if_nonempty("discarded", (self.match or "") + rest)
 
-    def flush(self, complete: bool = True) -> list[Piece]:
+    def flush(self, end: End = "finished") -> list[Piece]:
         return piece_if_nonempty("answer", self._scanner.flush())

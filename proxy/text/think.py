@@ -31,11 +31,11 @@ from typing import Literal
 import msgspec
 
 from proxy.text.evidence import EvidenceWatch
-from proxy.text.pieces import Held, Piece, piece_if_nonempty
+from proxy.text.pieces import End, Held, Piece, piece_if_nonempty
 from proxy.text.runaway import ThoughtMeter
-from proxy.text.scanner import Scanner, markers, skip_space
+from proxy.text.scanner import Scanner, skip_space
+from proxy.text.tags import NO_BLOCK_TAGS, BlockTags, Tags, tag_set
 
-Tags = tuple[tuple[str, str], ...]  # pairs of an opening and a closing tag
 Belief = Literal["opened", "unsure", "plain"]  # whether the chat template has already opened a block
 State = Literal["reply_start", "waiting", "block_start", "in_block", "split_block", "after_block", "in_answer"]
 
@@ -60,24 +60,22 @@ class Labeller:
         json_answer: bool = False,
         meter: ThoughtMeter | None = None,
     ) -> None:
-        self._tags = tags
+        self.tags = tag_set(tags)
         self._limit = limit
         self._belief = opening.belief if tags else "plain"
         self._waiting_is_likely_thought = opening.waiting_is_likely_thought
         self._json_answer = json_answer
         self._meter = meter
-        self.openers, self.closers = tuple([tag for tag, _ in tags]), tuple([tag for _, tag in tags])
         self._state: State = "reply_start"
         self._held = Held()  # whitespace; while waiting, all text
         self._partial_tag = ""
-        self._repeatable_openers = self.openers
-        self._closer_scanner = Scanner(self.closers)
+        self._repeatable_openers = self.tags.openers
+        self._closer_scanner = Scanner(self.tags.closers)
         self._keep_indent = False
         self._answered = False
-        self.watch = EvidenceWatch(self.openers, self.closers, opening.may_be_echo)
+        self.watch = EvidenceWatch(self.tags, opening.may_be_echo)
         self.saw_split_reasoning = False
         self.is_reasoning_by_belief = False  # no tag has opened or closed the current block
-        self.was_cut_short = False  # the caller sets this before `flush`
 
     @property
     def holds(self) -> bool:
@@ -107,16 +105,18 @@ class Labeller:
             return [*self._close_block(), piece]
         return self._channel_markup(piece)
 
-    def flush(self, complete: bool = True) -> list[Piece]:
+    def flush(self, end: End = "finished") -> list[Piece]:
+        if self._state == "in_answer":  # where nothing is held
+            return []
         held, rest = self._held.take_text(), self._partial_tag + self._closer_scanner.flush()
         self._partial_tag = ""
-        if self._state == "waiting" and self.was_cut_short and self._waiting_is_likely_thought:
+        if self._state == "waiting" and end != "finished" and self._waiting_is_likely_thought:
             start, self._state = skip_space(held), "in_block"
             return piece_if_nonempty("markup", held[:start]) + piece_if_nonempty("reasoning", held[start:])
         if self._state == "waiting" or (self._state == "reply_start" and self._belief != "opened"):
             return self._begin_answer(held + rest)
         if self._state == "after_block" and rest:
-            if rest in self.openers:
+            if rest in self.tags.openers.strings:
                 return [Piece("markup", held + rest)]
             return self._begin_answer(held + rest)
         self.is_reasoning_by_belief |= self._state == "reply_start"
@@ -155,10 +155,12 @@ class Labeller:
         self._held.add("markup", text[:at])
         text = text[at:]
         if self._held.size <= self._limit:
-            openers = markers(self.openers)
+            openers = self.tags.openers
             if tag := openers.at(text, 0):
                 out.append(Piece("markup", self._held.take_text() + tag))
-                self._open_block(None if self._belief == "opened" else tag)
+                self._open_block(
+                    self.tags.in_any_block if self._belief == "opened" else self.tags.in_block_opened_by[tag]
+                )
                 return text[len(tag) :]
             if openers.begin_with(text):
                 self._partial_tag = text
@@ -168,7 +170,7 @@ class Labeller:
         elif self._belief == "unsure":
             self._state = "waiting"
         else:
-            self._open_block(None)
+            self._open_block(self.tags.in_any_block)
             self.is_reasoning_by_belief = True
         return self._held.take_text() + text
 
@@ -181,21 +183,19 @@ class Labeller:
         text = self._held.take_text()
         up_to_evidence = text[: self.watch.characters_read].encode("utf-8", "surrogatepass")
         if self.watch.evidence and len(up_to_evidence) <= self._limit:
-            self._open_block(None)
+            self._open_block(self.tags.in_any_block)
             self._meter = None  # the thought is over, and would be counted a second time
         else:
             self._state = "in_answer"
         return text
 
-    def _open_block(self, tag: str | None) -> None:
-        """Without the tag that opened it, any closing tag ends it."""
+    def _open_block(self, tags: BlockTags) -> None:
         self._state, self._keep_indent = "block_start", False
-        self._closer_scanner = Scanner(tuple([close for start, close in self._tags if tag in (None, start)]))
-        self._repeatable_openers = self.openers if tag is None else () if tag in self.closers else (tag,)
+        self._closer_scanner, self._repeatable_openers = Scanner(tags.closers), tags.repeatable_openers
 
     def _at_block_start(self, text: str, out: list[Piece]) -> str:
         text, self._partial_tag = self._partial_tag + text, ""
-        repeats = markers(self._repeatable_openers)
+        repeats = self._repeatable_openers
         at = skip_space(text)
         while tag := repeats.at(text, at):
             at = skip_space(text, at + len(tag))
@@ -229,17 +229,17 @@ class Labeller:
         if indent:
             out += piece_if_nonempty("markup", self._held.take_text() + text[:indent])
         self._held.add("markup", text[indent:word])
-        text, tags = text[word:], markers(self.openers + self.closers)
+        text, tags, openers = text[word:], self.tags.all, self.tags.openers.strings
         if self._held.size <= self._limit:
             tag = tags.at(text, 0)
-            if not text or (text in self.openers if tag else tags.begin_with(text)):
+            if not text or (text in openers if tag else tags.begin_with(text)):
                 self._partial_tag = text  # after an opening tag, the next character decides
                 return ""
-            if tag and not (tag in self.openers and text.startswith(" ", len(tag))):
+            if tag and not (tag in openers and text.startswith(" ", len(tag))):
                 out.append(Piece("markup", self._held.take_text() + tag))
                 self._keep_indent = False
-                if tag in self.openers:
-                    self._open_block(tag)
+                if tag in openers:
+                    self._open_block(self.tags.in_block_opened_by[tag])
                 return text[len(tag) :]
         self._state = "in_answer"
         return self._held.take_text() + text
@@ -268,7 +268,7 @@ class Labeller:
         is_spent = piece.kind == "close" and bool(out) and out[-1] == piece
         out += piece_if_nonempty("markup", "" if is_spent else piece.text)
         if piece.kind == "open":
-            self._state, self._closer_scanner, self._repeatable_openers = "block_start", Scanner(()), ()
+            self._open_block(NO_BLOCK_TAGS)
         self._keep_indent = False
         return out
 

@@ -38,7 +38,9 @@ def new_chain(**rules):
 
 def pieces_of(parts, cut_short=False, **rules):
     chain = new_chain(**rules)
-    return [out for part in parts for out in chain.feed(Piece("answer", part))] + chain.flush(cut_short=cut_short)
+    return [out for part in parts for out in chain.feed(Piece("answer", part))] + chain.flush(
+        "cut_short" if cut_short else "finished"
+    )
 
 
 def recovered(parts, **options):

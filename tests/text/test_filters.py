@@ -24,7 +24,9 @@ def result(parts, opened=False, complete=True, **rules):
         chain = Chain(
             TextRules(**{"tags": DEFAULT_TAGS, "limit": 1000} | rules), Opening("opened" if opened else "plain")
         )
-        out = [piece for one in feed for piece in chain.feed(one)] + chain.flush(complete)
+        out = [piece for one in feed for piece in chain.feed(one)] + chain.flush(
+            "finished" if complete else "broken_off"
+        )
         results.append(tuple("".join(p.text for p in out if p.kind == kind) for kind in ("reasoning", "answer")))
     assert results[0] == results[1]
     return results[0]

@@ -10,7 +10,7 @@ from proxy.config.schema import DEFAULT_TAGS
 from proxy.text.chain import Chain, TextRules
 from proxy.text.endings import END_TOKENS
 from proxy.text.pieces import Piece
-from proxy.text.scanner import Scanner
+from proxy.text.scanner import Markers, Scanner
 from proxy.text.think import Opening
 from tests.strategies import CALLS, PLAIN, cut, markers, replies, texts
 
@@ -33,7 +33,7 @@ def labelled(parts, belief="plain", limit=10**6, starts=(), stops=(), tools=Fals
 @given(st.text("ab", max_size=20), st.lists(st.text("ab", min_size=1, max_size=5), min_size=1, max_size=4), st.data())
 def test_the_scanner_finds_the_marker_that_ends_first(text, strings, data):
     ends = [(text.find(s) + len(s), -len(s), s) for s in strings if s in text]
-    scanner, before, found = Scanner(tuple(strings)), "", None
+    scanner, before, found = Scanner(Markers(tuple(strings))), "", None
     for part in cut(data, text):
         clear, found, _ = scanner.feed(part)
         before += clear

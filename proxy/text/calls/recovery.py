@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from proxy.text.calls.cursor import Schemas
 from proxy.text.calls.reading import BEGINNINGS, Setting, final_run, may_begin_whole_answer, undecided_from
-from proxy.text.pieces import Call, Held, Kind, Piece, piece_if_nonempty
+from proxy.text.pieces import Call, End, Held, Kind, Piece, piece_if_nonempty
 from proxy.text.scanner import Markers
 
 _CHECK_ALWAYS_BELOW = 1024  # bytes; longer held text is checked only when it has grown by half
@@ -27,7 +27,6 @@ class CallRecovery:
         self._backticks = 0  # in the answer that has gone out; after an odd number, code follows
         self._next_check_size = 0
         self._given_up = False
-        self.was_cut_short = False  # the caller sets this before `flush`
 
     @property
     def holds(self) -> bool:
@@ -61,22 +60,22 @@ class CallRecovery:
                 out += self._release_decided()
         return out + piece_if_nonempty(piece.kind, piece.text[at:])
 
-    def flush(self, complete: bool) -> list[Piece]:
+    def flush(self, end: End) -> list[Piece]:
         if not self.held.size:
             return []
-        if not complete:
+        if end == "broken_off":
             return self._release_all()
         out = self._release_decided()
         setting, text = self._setting(), self.held.take_text()
-        if self.was_cut_short:
+        if end == "cut_short":
             setting = setting._replace(allows_doubtful=False)
         start, calls = final_run(text, setting, starts_in_code=self._backticks % 2 == 1 and setting.is_answer)
         out += piece_if_nonempty(self._kind, text[:start]) + self._markup.take()
         for call in calls:
-            end = len(text) if call is calls[-1] else call.end
+            call_end = len(text) if call is calls[-1] else call.end
             call_id = call.id if isinstance(call.id, str) and _MISTRAL_ID.fullmatch(call.id) else None
-            out.append(Piece("call", text[start:end], Call(call.name, call.arguments, id=call_id)))
-            start = end
+            out.append(Piece("call", text[start:call_end], Call(call.name, call.arguments, id=call_id)))
+            start = call_end
         return out
 
     def _setting(self) -> Setting:

@@ -1,0 +1,35 @@
+"""A model's think tags, in each grouping that the filters look for. They are grouped once, not for each reply."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from proxy.text.scanner import Markers
+
+Tags = tuple[tuple[str, str], ...]  # pairs of an opening and a closing tag
+
+
+class BlockTags(NamedTuple):
+    """Those that count inside one block."""
+
+    closers: Markers
+    repeatable_openers: Markers  # at the block's start, these are markup too
+
+
+NO_BLOCK_TAGS = BlockTags(Markers(()), Markers(()))
+
+
+class TagSet:
+    def __init__(self, tags: Tags) -> None:
+        openers, closers = tuple(tag for tag, _ in tags), tuple(tag for _, tag in tags)
+        self.openers, self.closers, self.all = Markers(openers), Markers(closers), Markers(openers + closers)
+        self.in_any_block = BlockTags(self.closers, self.openers)  # where the tag that opened it is not known
+        self.in_block_opened_by = {
+            opener: BlockTags(
+                Markers(tuple(closer for start, closer in tags if start == opener)),
+                Markers(() if opener in closers else (opener,)),
+            )
+            for opener in openers
+        }
+
+
+tag_set = lru_cache(maxsize=64)(TagSet)
