@@ -1,8 +1,10 @@
 """Adds a reply's events up, for a writer that sends the reply, or part of it, in one piece."""
 
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from proxy.failure import Failure
@@ -14,26 +16,25 @@ from proxy.wire.events import NO_USAGE, Aside, BlockStart, Event, Finish, Start,
 JSON_TYPE = "application/json; charset=utf-8"
 
 
-class JoinedChoice:
-    def __init__(self) -> None:
-        self.reasoning, self.answer = Held(), Held()
-        self.calls_so_far: list[tuple[Call, Held]] = []
-        self.extras = NO_EXTRAS  # the latest value of each field
-        self.token_data: Extras | None = NO_EXTRAS  # None once some of the answer came without any
-        self.finish = Finish(0, "stop", None, NO_EXTRAS)
+class JoinedChoice(Struct):
+    reasoning: Held = field(default_factory=Held)
+    answer: Held = field(default_factory=Held)
+    calls_so_far: list[tuple[Call, Held]] = []
+    extras: Extras = NO_EXTRAS  # the latest value of each field
+    token_data: Extras | None = NO_EXTRAS  # None once some of the answer came without any
+    finish: Finish = Finish(0, "stop", None, NO_EXTRAS)
 
     @property
     def calls(self) -> list[Call]:
         return [replace(call, arguments=arguments.text()) for call, arguments in self.calls_so_far]
 
 
-class JoinedReply:
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._size = 0
-        self.start = Start("", 0, "")
-        self.choices: defaultdict[int, JoinedChoice] = defaultdict(JoinedChoice)
-        self.usage = NO_USAGE
+class JoinedReply(Struct):
+    _limit: int
+    _size: int = 0
+    start: Start = Start("", 0, "")
+    choices: defaultdict[int, JoinedChoice] = field(default_factory=partial(defaultdict, JoinedChoice))
+    usage: Usage = NO_USAGE
 
     def add(self, event: Event) -> None:
         if type(event) is Text:

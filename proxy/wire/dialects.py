@@ -58,15 +58,14 @@ class _Chat(Dialect):
         if not isinstance(message, dict):
             raise Failure.unreadable("a delta or message is not an object")
         message.pop("role", None)
-        texts = {key: message.pop(key) for key in REASONING_FIELDS if isinstance(message.get(key, 0), str | None)}
-        field = delta.reasoning_field = next((key for key, text in texts.items() if text), None)
-        pieces = delta.pieces = [Piece("reasoning", texts[field])] if field else []
-        # Where a field has the reasoning, thinking parts only repeat it.
-        pieces += [piece for piece in _content(message.pop("content", None)) if not field or piece.kind == "answer"]
-        for position, call in enumerate(_objects(message.pop("tool_calls", None), "tool_calls")):
-            if message is not streamed:  # each entry is a call of its own, whatever its index says
-                call["index"] = position
-            pieces.append(Piece("call", "", _call(call)))
+        if not message.keys().isdisjoint(REASONING_FIELDS):
+            _take_reasoning(message, delta)
+        content = _content(message.pop("content", None))
+        if delta.reasoning_field:  # thinking parts only repeat it
+            content = [piece for piece in content if piece.kind == "answer"]
+        delta.pieces += content
+        if "tool_calls" in message:
+            delta.pieces += _calls(message.pop("tool_calls"), are_whole=message is not streamed)
         delta.extras.message.update(message)
 
 
@@ -96,7 +95,7 @@ def _take_filled(fields: Json, *keys: str) -> Json:
 
 
 def _objects(value: Any, name: str) -> list[Json]:
-    if value and not (isinstance(value, list) and all(isinstance(item, dict) for item in value)):
+    if value and not (isinstance(value, list) and set(map(type, value)) == {dict}):
         raise Failure.unreadable(f"`{name}` is not a list of objects")
     return value or []
 
@@ -112,6 +111,21 @@ def _content(value: Any, kind: Kind = "answer") -> list[Piece]:
         is_thinking = part.get("type") in ("thinking", "reasoning")
         pieces += _content(part.get("thinking") or part.get("text"), "reasoning" if is_thinking else kind)
     return pieces
+
+
+def _take_reasoning(message: Json, delta: Delta) -> None:
+    for key in REASONING_FIELDS:
+        text = message.pop(key, None) if isinstance(message.get(key), str | None) else None
+        if text and not delta.reasoning_field:
+            delta.reasoning_field, delta.pieces = key, [Piece("reasoning", text)]
+
+
+def _calls(value: Any, *, are_whole: bool) -> list[Piece]:
+    entries = _objects(value, "tool_calls")
+    if are_whole:  # each entry is a call of its own, whatever its index says
+        for position, entry in enumerate(entries):
+            entry["index"] = position
+    return [Piece("call", "", _call(entry)) for entry in entries]
 
 
 def _call(fields: Json) -> Call:

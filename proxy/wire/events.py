@@ -18,7 +18,7 @@ from proxy.wire.delta import Extras
 BlockKind = Literal["reasoning", "answer", "call"]
 
 
-class Start(msgspec.Struct):
+class Start(msgspec.Struct, frozen=True):
     id: str
     created: Any  # seconds since 1970, as the upstream gave them
     model: str  # under the name that the client asked for
@@ -52,14 +52,14 @@ class BlockEnd(msgspec.Struct):
     complete: bool  # False if the reply failed inside the block
 
 
-class Finish(msgspec.Struct):
+class Finish(msgspec.Struct, frozen=True):
     choice: int
     reason: str  # stop, length, tool_calls, content_filter or error
     stop_string: str | None  # the one at which the proxy ended the choice
     extras: Extras
 
 
-class Usage(msgspec.Struct):
+class Usage(msgspec.Struct, frozen=True):
     """What the upstream said about the reply as a whole."""
 
     tokens: Json | None  # OpenAI's `usage`

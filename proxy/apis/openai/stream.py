@@ -1,5 +1,9 @@
 """Writes a reply as OpenAI's server-sent chunks."""
 
+from collections import defaultdict
+
+from msgspec import Struct
+
 from proxy.apis.envelope import SLOT, split_at_slot
 from proxy.apis.openai.errors import error_body
 from proxy.failure import Failure
@@ -94,25 +98,32 @@ class TextStream:
         """Text completions have only one kind of block."""
 
 
+class _ChatChoice(Struct, gc=False):
+    """What a stream has said of one choice."""
+
+    has_role: bool = False
+    has_reasoning_id: bool = False
+    open_call_index: int = 0
+    envelope: list[bytes] = []  # of the open block's text
+    extras_in_envelope: Json | None = None  # None until the block has an envelope
+
+
 class ChatStream(TextStream):
     _object = "chat.completion.chunk"
 
     def __init__(self, options: WriterOptions) -> None:
         super().__init__(options)
-        self._has_role: set[int] = set()  # the keys of these four are choices' indexes
-        self._has_reasoning_id: set[int] = set()
-        self._open_call_index: dict[int, int] = {}
-        self._envelopes: dict[int, tuple[Json, list[bytes]]] = {}  # with the choice's extras that each holds
+        self._choices: defaultdict[int, _ChatChoice] = defaultdict(_ChatChoice)
         self._unsent_call: Call | None = None  # its id and name go out with its first arguments
 
     def _write_text(self, event: Text) -> bytes:
-        extras, envelope = event.extras, self._envelopes.get(event.choice)
-        if envelope and envelope[0] == extras.choice and not (extras.message or event.token_data or event.call_extras):
+        extras, choice = event.extras, self._choices[event.choice]
+        if choice.extras_in_envelope == extras.choice and not (extras.message or event.token_data or event.call_extras):
             ending = b",%b\n\n" % dumps(extras.event)[1:] if extras.event else b"}\n\n"
-            return dumps(event.text).join(envelope[1]) + ending
+            return dumps(event.text).join(choice.envelope) + ending
         chunk = super()._write_text(event)  # a block's first may have more than the others
         blank = super()._write_text(Text(event.choice, event.kind, SLOT, Extras({}, extras.choice, {})))
-        self._envelopes[event.choice] = extras.choice, split_at_slot(blank.removesuffix(b"}\n\n"))
+        choice.envelope, choice.extras_in_envelope = split_at_slot(blank.removesuffix(b"}\n\n")), extras.choice
         return chunk
 
     def _text_fields(self, event: Text) -> Json:
@@ -123,13 +134,13 @@ class ChatStream(TextStream):
             delta = self._call_delta(event)
         else:
             delta = dict.fromkeys(self._options.reasoning_fields, event.text)
-            if self._options.reasoning_id and event.choice not in self._has_reasoning_id:
-                self._has_reasoning_id.add(event.choice)
+            if self._options.reasoning_id and not self._choices[event.choice].has_reasoning_id:
+                self._choices[event.choice].has_reasoning_id = True
                 delta["cot_id"] = new_id("cot_")
         return {"delta": event.extras.message | delta if event.extras.message else delta}
 
     def _call_delta(self, event: Text) -> Json:
-        entry: Json = {"index": self._open_call_index[event.choice], "function": {"arguments": event.text}}
+        entry: Json = {"index": self._choices[event.choice].open_call_index, "function": {"arguments": event.text}}
         if self._unsent_call:
             entry, self._unsent_call = entry | call_entry(self._unsent_call), None
             entry["function"]["arguments"] = event.text
@@ -138,14 +149,15 @@ class ChatStream(TextStream):
         return {"tool_calls": [entry]}
 
     def _start_block(self, event: BlockStart) -> None:
-        self._envelopes.pop(event.choice, None)
+        choice = self._choices[event.choice]
+        choice.extras_in_envelope = None
         if event.call:
-            self._unsent_call, self._open_call_index[event.choice] = event.call, event.call.index
+            self._unsent_call, choice.open_call_index = event.call, event.call.index
 
     def _aside_fields(self, event: Aside) -> Json:
         """llama-server gives the role with each report of progress too."""
-        gives_role = event.choice not in self._has_role or "prompt_progress" in event.extras.event
-        self._has_role.add(event.choice)
+        choice = self._choices[event.choice]
+        gives_role, choice.has_role = not choice.has_role or "prompt_progress" in event.extras.event, True
         return {"delta": ({"role": "assistant", "content": None} if gives_role else {}) | event.extras.message}
 
     def _finish_chunk(self, finish: Finish) -> Json:
