@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import msgspec
+
 from proxy.failure import Failure
 from proxy.jsonio import Json
 from proxy.wire.body import Body
@@ -26,7 +28,7 @@ class Services(Protocol):
     def merges_models(self) -> bool:
         """Whether the proxy must list the models itself, because relaying one upstream's list would not do."""
 
-    async def body(self, limit: int | None = None) -> Body: ...
+    def body(self, limit: int | None = None) -> Awaitable[Body]: ...
 
     async def models(self) -> dict[str, Model]: ...
 
@@ -44,8 +46,7 @@ class Services(Protocol):
         """The same, for the model that a chat would get. It takes no slot, and waits for `patience` seconds."""
 
 
-@dataclass(slots=True)
-class GenerationJob:
+class GenerationJob(msgspec.Struct):
     """Have an upstream generate, under the rules."""
 
     dialect: Dialect

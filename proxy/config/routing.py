@@ -7,7 +7,8 @@ import fnmatch
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache, reduce
-from typing import NamedTuple
+
+import msgspec
 
 from proxy.config.load import suggestion
 from proxy.config.schema import ClientRules, Config, Route, Rules
@@ -17,7 +18,7 @@ from proxy.jsonio import merged
 _MODEL_FACTS = ("think", "recover_tool_calls", "mend_requests")
 
 
-class Routing(NamedTuple):
+class Routing(msgspec.Struct, frozen=True):
     route: int | None  # its position
     alias_route: int | None  # the same, if that route put another model in place of the one asked for
     rules: Rules

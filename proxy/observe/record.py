@@ -3,15 +3,15 @@
 import random
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from proxy.failure import Failure
 from proxy.rewrite.tally import Tally
 from proxy.text.pieces import Piece
 
 
-@dataclass(eq=False, slots=True)
-class Record:
+class Record(Struct, eq=False):
     """It holds no prompt."""
 
     method: str

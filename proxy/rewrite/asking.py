@@ -26,7 +26,7 @@ class Asking:
         self._plan = plan
         self._upstream = upstream
         self._beliefs = beliefs
-        self._refused_fields: set[FieldPath] = set()
+        self._refused_fields: list[FieldPath] = []
         self._added_fields: list[FieldPath] = []  # in the latest body
         self._first_refusal: Failure | None = None  # of those that named no added field
         self._refusal_words = ""
@@ -81,9 +81,9 @@ class Asking:
 
     def _give_up_named_fields(self, words: str) -> bool:
         named = [path for path in self._added_fields if any(re.search(rf"\b{key}\b", words) for key in path)]
-        self._refused_fields.update([path for path in named if len(path) == 1] or named)
+        self._refused_fields += [path for path in named if len(path) == 1] or named
         if ("stream",) in self._refused_fields:  # these are valid only in a stream
-            self._refused_fields.add(("stream_options", "include_usage"))
+            self._refused_fields.append(("stream_options", "include_usage"))
         return bool(named)
 
     def _find_more_mends(self) -> bool:

@@ -1,7 +1,8 @@
 """Finds the tool call that each fragment belongs to, however the upstream marked it, and numbers the calls from 0."""
 
-from dataclasses import dataclass, field
 from io import StringIO
+
+from msgspec import Struct, field
 
 from proxy.failure import Failure
 from proxy.jsonio import new_id
@@ -10,8 +11,7 @@ from proxy.text.pieces import Call
 _MAX_CALLS = 4096
 
 
-@dataclass(slots=True, eq=False)
-class GrowingCall:
+class GrowingCall(Struct, eq=False, gc=False):
     index: int
     id: str
     first_fragment: Call
@@ -35,11 +35,10 @@ class GrowingCall:
         return not (self.ends_in_brace and first_character in ("", "{"))
 
 
-class CallNumbering:
-    def __init__(self) -> None:
-        self.calls: list[GrowingCall] = []
-        self._by_upstream_index: dict[int | str, GrowingCall] = {}
-        self._by_id: dict[str, GrowingCall] = {}
+class CallNumbering(Struct):
+    calls: list[GrowingCall] = []
+    _by_upstream_index: dict[int | str, GrowingCall] = {}
+    _by_id: dict[str, GrowingCall] = {}
 
     def assign(self, fragment: Call, recovered: bool, has_other_fields: bool) -> GrowingCall | None:
         """None for an empty fragment. A call that was recovered from text continues no other.

@@ -28,6 +28,7 @@ from proxy.wire.body import Body, FieldPath
 from proxy.wire.dialects import CHAT, NATIVE, Dialect
 from proxy.wire.events import WriterOptions
 from proxy.wire.reader import Reader
+from proxy.wire.sse import Framer
 
 _TIMINGS = ("timings_per_token",)  # llama-server's counts on every token, for usage where the proxy hangs up
 _MOST_CHOICES = 4096
@@ -56,7 +57,7 @@ class Plan(msgspec.Struct, frozen=True):
     def new_reader(self) -> Reader:
         return Reader(
             self.dialect,
-            self.limits.reply_bytes,
+            Framer(self.limits.reply_bytes),
             choices=self.choices,
             hide_timings=_TIMINGS in self.optional_fields,
             may_lack_text=bool(self.writing.selected_fields),

@@ -19,6 +19,10 @@ from proxy.text.runaway import Runaway
 from proxy.wire.delta import NO_EXTRAS, Delta, Token
 from proxy.wire.dialects import CHAT, NATIVE
 from proxy.wire.events import Aside, Event, Finish, Start, Usage, Writer, usage_from_timings
+from proxy.wire.reader import Reader
+from proxy.wire.sse import Framer
+
+_NOTHING_READ = Reader(CHAT, Framer(0))  # stands in until an upstream is asked, and is never fed
 
 
 class Reply:
@@ -28,7 +32,7 @@ class Reply:
         self._plan = plan
         self._writer = writer
         self._tally = tally
-        self._reader = plan.new_reader()
+        self._reader = _NOTHING_READ
         self._asking: Asking
         self._choices: dict[int, Choice] = {}
         self._ended_choices: set[int] = set()
@@ -161,5 +165,7 @@ class Reply:
 
 
 def _with_total(usage: Json) -> Json:
+    if usage.get("total_tokens"):
+        return usage
     counts = [usage.get("prompt_tokens"), usage.get("completion_tokens")]
-    return usage | {"total_tokens": usage.get("total_tokens") or sum(n for n in counts if isinstance(n, int))}
+    return usage | {"total_tokens": sum(n for n in counts if isinstance(n, int))}

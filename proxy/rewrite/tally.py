@@ -1,7 +1,9 @@
 """What happened to one reply's text, for the log, the metrics and the inspector."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from functools import partial
+
+from msgspec import Struct, field
 
 from proxy.rewrite.beliefs import Change
 from proxy.text.pieces import Held, Kind, Piece
@@ -49,18 +51,17 @@ def _call_text(piece: Piece) -> str:
     return piece.call.name + piece.call.arguments if piece.call else ""
 
 
-@dataclass(slots=True)
-class Tally:
+class Tally(Struct, gc=False):
     has_token: bool = False
     has_answer: bool = False  # or a call
-    characters: defaultdict[Kind, int] = field(default_factory=lambda: defaultdict(int))
+    characters: defaultdict[Kind, int] = field(default_factory=partial(defaultdict, int))
     recovered_calls: int = 0
     start_matched: bool | None = None  # None without start strings, or if the reply broke off first
     unopened_tag: str | None = None
     belief: Belief | None = None  # under which the reply was read
     belief_is_fixed: bool = False  # by the config
-    belief_changes: list[Change] = field(default_factory=list)
-    mends: list[str] = field(default_factory=list)  # in the latest request to an upstream
+    belief_changes: list[Change] = []
+    mends: list[str] = []  # in the latest request to an upstream
     thought_cut: Runaway | None = None
     finish: str | None = None
     transcripts: Transcripts | None = None

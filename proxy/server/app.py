@@ -5,7 +5,7 @@ import asyncio
 from aiohttp import web
 
 from proxy.apis import registry
-from proxy.apis.base import ClientApi, Endpoint
+from proxy.apis.base import ClientApi
 from proxy.config.routing import Router
 from proxy.config.schema import Config
 from proxy.failure import Failure
@@ -19,6 +19,7 @@ from proxy.server.dispatch import Dispatcher
 from proxy.server.outlet import is_large
 from proxy.server.pages import front_door, own_pages
 from proxy.server.visit import Visit
+from proxy.upstream.alarms import Alarms
 from proxy.upstream.upstreams import Upstreams
 
 SERVER_OPTIONS: Json = {
@@ -35,6 +36,7 @@ class Proxy:
     def __init__(self, config: Config) -> None:
         self.visits: set[Visit] = set()
         self.closing = False
+        self._alarms = Alarms()
         self._metrics = Metrics()
         self._upstreams = Upstreams(self._metrics)
         self._pages = own_pages.OwnPages(self._metrics, self.visits)
@@ -52,7 +54,7 @@ class Proxy:
         await self._upstreams.close()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        visit = Visit(request, self.router, self._beliefs, self._upstreams)
+        visit = Visit(request, self.router, self._beliefs, self._upstreams, self._alarms)
         record, is_own_page = visit.record, f"{visit.path}/".startswith(own_pages.PREFIX)
         if not is_own_page:
             self.visits.add(visit)
@@ -92,17 +94,14 @@ class Proxy:
                 return await self._pages.answer(visit)
             if front_door.is_browser_at_root(visit):
                 return await front_door.answer(visit)
-            return await self._admit_and_answer(visit, endpoint)
+            asks_permission = is_preflight(visit)
+            admit_with_profile(visit, needs_key=not (asks_permission or (endpoint and endpoint.keyless)))
+            check_length(visit)
+            return await self._dispatcher.answer(visit, None if asks_permission else endpoint)
         except ConnectionError:
             raise
         except Exception as error:
             return await _error_response(visit, api, _as_failure(error, visit.record.id))
-
-    async def _admit_and_answer(self, visit: Visit, endpoint: Endpoint | None) -> web.StreamResponse:
-        asks_permission = is_preflight(visit)
-        admit_with_profile(visit, needs_key=not (asks_permission or (endpoint and endpoint.keyless)))
-        check_length(visit)
-        return await self._dispatcher.answer(visit, None if asks_permission else endpoint)
 
     def _account(self, visit: Visit) -> None:
         record = visit.record

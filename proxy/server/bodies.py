@@ -3,6 +3,7 @@
 import asyncio
 import zlib
 from collections.abc import AsyncIterator
+from functools import partial
 
 import aiohttp
 from aiohttp import web
@@ -50,11 +51,12 @@ async def _next_chunk(visit: Visit) -> bytes:
         return chunk
     if content.is_eof():
         return b""
-    timer = asyncio.get_running_loop().call_later(seconds, _give_up_reading, content, seconds)
+    give_up = partial(_give_up_reading, content, seconds)
+    visit.alarms.set(give_up, seconds)
     try:
         return await content.readany()
     finally:
-        timer.cancel()
+        visit.alarms.clear(give_up)
 
 
 def _give_up_reading(content: aiohttp.StreamReader, seconds: float) -> None:
@@ -62,36 +64,27 @@ def _give_up_reading(content: aiohttp.StreamReader, seconds: float) -> None:
 
 
 async def json_body(visit: Visit, limit: int | None = None) -> Body:
-    visit.body = visit.body or Body(await _unpacked(visit, limit))
+    if visit.body is None:
+        encoding = visit.request.headers.get("Content-Encoding", "identity").lower()
+        if encoding not in ("identity", "gzip", "deflate"):
+            raise Failure(415, "The request's Content-Encoding must be gzip, deflate or none")
+        limit = limit or visit.config.limits.request_bytes
+        data = await request_bytes(visit, limit)
+        visit.body = Body(data if encoding == "identity" else await _unpacked(data, encoding, limit))
     return visit.body
 
 
 async def request_bytes(visit: Visit, limit: int | None = None) -> bytes:
     if visit.sent_body is None:
-        visit.sent_body = await _read_all(visit, limit)
+        content, limit = visit.request.content, limit or visit.config.limits.request_bytes
+        if content.is_eof() and not content.exception() and content.total_bytes <= limit:
+            visit.sent_body = content.read_nowait()  # all has come; an async generator would cost more than reading it
+        else:
+            visit.sent_body = b"".join([chunk async for chunk in request_chunks(visit, limit)])
     return visit.sent_body
 
 
-async def _read_all(visit: Visit, limit: int | None) -> bytes:
-    content = visit.request.content
-    if (
-        content.is_eof()
-        and not content.exception()
-        and content.total_bytes <= (limit or visit.config.limits.request_bytes)
-    ):
-        return content.read_nowait()  # it came with the headers; an async generator would cost more than reading it
-    return b"".join([chunk async for chunk in request_chunks(visit, limit)])
-
-
-async def _unpacked(visit: Visit, limit: int | None = None) -> bytes:
-    """The body, unpacked if it is compressed."""
-    encoding = visit.request.headers.get("Content-Encoding", "identity").lower()
-    if encoding not in ("identity", "gzip", "deflate"):
-        raise Failure(415, "The request's Content-Encoding must be gzip, deflate or none")
-    limit = limit or visit.config.limits.request_bytes
-    data = await request_bytes(visit, limit)
-    if encoding == "identity":
-        return data
+async def _unpacked(data: bytes, encoding: str, limit: int) -> bytes:
     unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)  # takes either header
     parts, size = [], 0
     for start in range(0, len(data), _PACKED_STEP_BYTES):

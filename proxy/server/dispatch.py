@@ -1,5 +1,6 @@
 """Answers an admitted request: with a client API's document, with a generation, or by relaying it."""
 
+from collections.abc import Awaitable
 from functools import partial
 
 from aiohttp import web
@@ -15,7 +16,7 @@ from proxy.server.generation import Generation
 from proxy.server.relay import Relay
 from proxy.server.relay_or_translate import relay_or_translate
 from proxy.server.services import VisitServices
-from proxy.server.visit import Visit
+from proxy.server.visit import Routed, Visit
 from proxy.wire.dialects import CHAT
 
 
@@ -23,44 +24,44 @@ class Dispatcher:
     def __init__(self) -> None:
         self._learning_log = LearningLog()
 
-    async def answer(self, visit: Visit, endpoint: Endpoint | None) -> web.StreamResponse:
+    def answer(self, visit: Visit, endpoint: Endpoint | None) -> Awaitable[web.StreamResponse]:
         if endpoint is None:
-            return await Relay(visit).run()
-        if endpoint.upstream_may_have_it:
-            visit.record.api = endpoint.label or visit.record.api
-            return await relay_or_translate(visit, endpoint, partial(self._by_endpoint, visit, endpoint))
-        return await self._by_endpoint(visit, endpoint)
-
-    async def _by_endpoint(
-        self, visit: Visit, endpoint: Endpoint, names: list[str] | None = None
-    ) -> web.StreamResponse:
+            return Relay(visit).run()
         visit.record.api = endpoint.label or visit.record.api
-        answer = await endpoint.answer(VisitServices(visit))
-        if isinstance(answer, GenerationJob):
-            visit.record.api = endpoint.label or answer.dialect.name
-            return await self._generate(visit, answer, names)
-        return await Relay(visit).run() if answer is None else json_response(answer)
+        if endpoint.upstream_may_have_it:
+            return relay_or_translate(visit, endpoint, partial(self._by_endpoint, visit, endpoint))
+        return self._by_endpoint(visit, endpoint)
 
-    async def _generate(self, visit: Visit, job: GenerationJob, only: list[str] | None) -> web.StreamResponse:
-        record, config = visit.record, visit.config
-        routing, names = await visit.route(job.body.model, job.target.partition("?")[0], job.dialect.path or visit.path)
-        names, rules = only or names, routing.rules
+    async def _by_endpoint(self, visit: Visit, endpoint: Endpoint, routed: Routed | None = None) -> web.StreamResponse:
+        visit.record.api = endpoint.label or visit.record.api  # a relay may have been tried meanwhile
+        answer = await endpoint.answer(VisitServices(visit))
+        if not isinstance(answer, GenerationJob):
+            return await Relay(visit).run() if answer is None else json_response(answer)
+        job, record = answer, visit.record
+        record.api = endpoint.label or job.dialect.name
+        routing, names = routed or await visit.route(
+            job.body.model, job.target.partition("?")[0], job.dialect.path or visit.path
+        )
+        rules = routing.rules
         if job.is_translated:
             await _fit_to_upstreams(visit, job, names, routing.model)
         if job.reports_stop_string and "stop" in job.body and await visit.any_is_llama_server(names):
             rules = rules.model_copy(update={"stop_scope": "answer"})  # on chat, it does not say which one matched
         plan = make_plan(
-            job.dialect, job.body, rules, config.limits, is_translated=job.is_translated, switch=job.switch
+            job.dialect, job.body, rules, visit.config.limits, is_translated=job.is_translated, switch=job.switch
         )
         try:
             return await Generation(visit, job, plan).run(names)
         finally:
             if plan.dialect is CHAT and (record.tally.unopened_tag or record.tally.belief_changes):
-                where = (visit.router, record.upstream or "", plan.model)
-                advice = advice_for_opened_block(
-                    *where, profile=visit.profile, alias_route=routing.alias_route, path=visit.path
-                )
-                self._learning_log.report(record, plan.model, advice)
+                self._report_what_was_learned(visit, plan.model, routing.alias_route)
+
+    def _report_what_was_learned(self, visit: Visit, model: str, alias_route: int | None) -> None:
+        upstream = visit.record.upstream or ""
+        advice = advice_for_opened_block(
+            visit.router, upstream, model, profile=visit.profile, alias_route=alias_route, path=visit.path
+        )
+        self._learning_log.report(visit.record, model, advice)
 
 
 async def _fit_to_upstreams(visit: Visit, job: GenerationJob, names: list[str], model: str) -> None:

@@ -1,8 +1,9 @@
 """Carries one generation: sends the planned request, and passes each read of the response through the Reply."""
 
 import asyncio
+from collections.abc import Awaitable
 
-from aiohttp import web
+from aiohttp import ClientResponse, web
 from multidict import CIMultiDict
 
 from proxy.apis.base import GenerationJob
@@ -32,11 +33,12 @@ class Generation:
         self._reply = Reply(plan, self._writer, visit.record.tally)
         self._upstream_headers: CIMultiDict[str] = CIMultiDict()
         self._keep_alive: KeepAlive | None = None  # only a stream has one
-        self._now = asyncio.get_running_loop().time
+        self._now = visit.alarms.now
 
     async def run(self, upstreams: list[str]) -> web.StreamResponse:
         visit, timeouts = self._visit, self._visit.config.timeouts
-        visit.record.held_text = self._reply.held_text
+        if visit.record.tally.transcripts:
+            visit.record.held_text = self._reply.held_text
         if self._plan.writing.stream:
             self._keep_alive = KeepAlive(visit.outlet, self._ping, timeouts.headers, timeouts.keepalive)
         try:
@@ -47,9 +49,8 @@ class Generation:
             visit.record.note_failure(failure)
             self._reply.fail(failure)
         finally:
-            # A snapshot for the inspector, so that the record does not keep the whole Reply alive.
-            held = shortened(self._reply.held_text()) if visit.record.tally.transcripts else []
-            visit.record.held_text = lambda: held
+            if visit.record.tally.transcripts:  # a snapshot, so that the inspector does not keep the whole Reply
+                visit.record.held_text = shortened(self._reply.held_text()).copy
             if self._keep_alive:
                 self._keep_alive.stop()
                 self._keep_alive = None
@@ -78,10 +79,7 @@ class Generation:
 
     async def _ask(self, upstream: Upstream, asking: Asking) -> None:
         self._reply.read_from(asking)
-        visit, job = self._visit, self._job
-        sending = visit.post_json(upstream, job.target, asking.body(), is_translated=job.is_translated)
-        visit.record.tally.mends = asking.mends_made
-        async with await sending as response:
+        async with await self._send(upstream, asking) as response:
             if not 200 <= response.status < 300:
                 raise await refusal(response)
             self._upstream_headers = end_to_end(response.headers, _NOT_RETURNED)
@@ -93,11 +91,18 @@ class Generation:
             except Failure as failure:
                 raise mask_of_request(response).in_failure(failure) from None
 
+    def _send(self, upstream: Upstream, asking: Asking) -> Awaitable[ClientResponse]:
+        """Apart from `_ask`, which would keep an edited body in memory for as long as the reply streams."""
+        body = asking.body()
+        self._visit.record.tally.mends = asking.mends_made
+        return self._visit.post_json(upstream, self._job.target, body, is_translated=self._job.is_translated)
+
     async def _read_response(self, inflow: Inflow) -> None:
         """`_rewrite_and_write` handles the tokens. This loop is woken only for what has to be awaited."""
         reply = self._reply
         while not (reply.over or reply.thought_was_cut):
-            if not await self._take_reads(inflow):
+            reading = self._wait_for_usage(inflow) if reply.choices_ended else inflow.deliver(self._rewrite_and_write)
+            if not await reading:
                 reply.end(body_complete=inflow.body_complete)
                 self._visit.record.note_progress()
             elif self._keep_alive and reply.started and not reply.over:
@@ -105,9 +110,7 @@ class Generation:
                 self._visit.outlet.write(reply.take_output(), self._now())
                 await self._visit.wait_for_client()
 
-    async def _take_reads(self, inflow: Inflow) -> bool:
-        if not self._reply.choices_ended:
-            return await inflow.deliver(self._rewrite_and_write)
+    async def _wait_for_usage(self, inflow: Inflow) -> bool:
         try:
             async with asyncio.timeout(min(_WAIT_FOR_USAGE_SECONDS, self._visit.config.timeouts.idle / 2)):
                 return await inflow.deliver(self._rewrite_and_write)

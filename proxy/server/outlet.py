@@ -7,11 +7,10 @@ from collections.abc import Awaitable, Callable, Iterator
 
 from aiohttp import HttpVersion11, web
 
-from proxy.upstream.trip import TIMER_SLACK
-
 NO_BUFFERING = {"X-Accel-Buffering": "no"}  # for an nginx in front
 _SENT_AT_ONCE_BYTES = 2**15  # the system takes that much at once
 _POLL_SECONDS = 0.05
+_TIMER_SLACK = 0.002  # seconds by which a timer may fire early
 
 
 def is_large(response: web.StreamResponse) -> bool:
@@ -136,8 +135,8 @@ class KeepAlive:
 
     def _ping_if_quiet(self) -> None:
         left = self._outlet.last_write + self._interval - self._loop.time() if self._outlet.response is not None else 0
-        self._reschedule(left if left > TIMER_SLACK else self._interval)
-        if left <= TIMER_SLACK and (self._pinging is None or self._pinging.done()):
+        self._reschedule(left if left > _TIMER_SLACK else self._interval)
+        if left <= _TIMER_SLACK and (self._pinging is None or self._pinging.done()):
             self._pinging = asyncio.create_task(self._send_ping())
 
     async def _send_ping(self) -> None:

@@ -10,11 +10,11 @@ from proxy.config.schema import Upstream
 from proxy.failure import Failure
 from proxy.server.bodies import json_body
 from proxy.server.relay import NO_SUCH_ROUTE, Declined, Relay
-from proxy.server.visit import Visit
+from proxy.server.visit import Routed, Visit
 from proxy.upstream.pool import calls_for_failover
 from proxy.wire.dialects import CHAT_PATH
 
-Translate = Callable[[list[str]], Awaitable[web.StreamResponse]]  # for these upstreams
+Translate = Callable[[Routed], Awaitable[web.StreamResponse]]
 
 
 async def relay_or_translate(visit: Visit, endpoint: Endpoint, translate: Translate) -> web.StreamResponse:
@@ -23,14 +23,13 @@ async def relay_or_translate(visit: Visit, endpoint: Endpoint, translate: Transl
     if all(upstream.translate == "never" for upstream in servers.values()):
         return await Relay(visit).run()
     body = await json_body(visit)
-    _, names = await visit.route(body.model, CHAT_PATH)
+    routing, names = await visit.route(body.model, CHAT_PATH)
     relay_first = endpoint.relay_first(body)
     is_relayed = {name: await _is_relayed(visit, servers[name], relay_first) for name in names}
 
     async def ask(group: list[str]) -> web.StreamResponse:
-        if not is_relayed[group[0]]:
-            return await translate(group)
-        return await _relay(visit, group, endpoint.stored_id(body), translate)
+        relayed = await _relay(visit, group, endpoint.stored_id(body)) if is_relayed[group[0]] else None
+        return await translate((routing, group)) if relayed is None else relayed
 
     *earlier, last = (list(group) for _, group in groupby(names, is_relayed.get))
     for group in earlier:
@@ -39,6 +38,7 @@ async def relay_or_translate(visit: Visit, endpoint: Endpoint, translate: Transl
         except Failure as failure:
             if not (calls_for_failover(failure) and visit.trip.may_fail_over and visit.outlet.response is None):
                 raise
+            visit.upstreams.pool.report_failover(visit.record, failure)
     return await ask(last)
 
 
@@ -48,7 +48,9 @@ async def _is_relayed(visit: Visit, upstream: Upstream, relay_first: bool) -> bo
     return upstream.translate == "never"
 
 
-async def _relay(visit: Visit, names: list[str], stored_id: str | None, translate: Translate) -> web.StreamResponse:
+async def _relay(visit: Visit, names: list[str], stored_id: str | None) -> web.StreamResponse | None:
+    """None if the request has to be translated after all."""
+
     def lacks_the_api(upstream: Upstream, answer: ClientResponse) -> bool:
         is_of_no_use = answer.status in NO_SUCH_ROUTE or visit.upstreams.transport.is_llama_server[upstream.url]
         return upstream.translate == "auto" and is_of_no_use
@@ -58,4 +60,4 @@ async def _relay(visit: Visit, names: list[str], stored_id: str | None, translat
     except Declined as declined:
         if stored_id and declined.refusal and stored_id in declined.refusal.message:
             raise declined.refusal from None  # it has the route, but not that response
-    return await translate(names)
+    return None

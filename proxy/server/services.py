@@ -1,6 +1,7 @@
 """What the server does for a client API. `apis.base.Services` says what each method is for."""
 
 import asyncio
+from collections.abc import Awaitable
 from functools import partial
 from typing import Any
 
@@ -28,8 +29,8 @@ class VisitServices:
         adds_names = self._visit.router.aliases(self._visit.profile) or any(upstream.models for upstream in upstreams)
         return len(upstreams) > 1 or bool(adds_names) or any(upstream.max_concurrent for upstream in upstreams)
 
-    async def body(self, limit: int | None = None) -> Body:
-        return await json_body(self._visit, limit)
+    def body(self, limit: int | None = None) -> Awaitable[Body]:
+        return json_body(self._visit, limit)
 
     async def models(self) -> dict[str, Model]:
         return await self._catalog.models(self._visit.router, self._visit.profile, self._visit.credentials)

@@ -12,6 +12,7 @@ from proxy.observe.record import Record
 from proxy.rewrite.beliefs import Beliefs
 from proxy.server.outlet import Outlet
 from proxy.server.paths import resolve
+from proxy.upstream.alarms import Alarms
 from proxy.upstream.credentials import KEY_HEADERS, Credentials
 from proxy.upstream.headers import ABOUT_THE_BODY, end_to_end
 from proxy.upstream.trip import Trip
@@ -21,18 +22,23 @@ from proxy.wire.body import Body
 _NOT_FOR_UPSTREAM = frozenset({"host", "expect", "x-proxy-profile", *map(str.lower, KEY_HEADERS)})
 # With X-Conversation-Id, llama-server goes on generating after the client left, and keeps the raw text for replay.
 _NOT_WITH_A_NEW_BODY = ABOUT_THE_BODY | {"x-conversation-id"}
-T = TypeVar("T")
 _NOT_ADMITTED = Credentials({}, may_use_upstream_key=False)
+
+T = TypeVar("T")
+Routed = tuple[Routing, list[str]]  # the rules for a request, and the names of the upstreams to try
 
 
 class Visit:
     """It keeps the config that it began with, whatever is loaded meanwhile."""
 
-    def __init__(self, request: web.BaseRequest, router: Router, beliefs: Beliefs, upstreams: Upstreams) -> None:
+    def __init__(
+        self, request: web.BaseRequest, router: Router, beliefs: Beliefs, upstreams: Upstreams, alarms: Alarms
+    ) -> None:
         self.request = request
         self.router = router
         self.beliefs = beliefs
         self.upstreams = upstreams
+        self.alarms = alarms
         self.config: Config = router.config
         target = request.raw_path if request.raw_path.startswith("/") else request.rel_url.raw_path_qs
         self.target = resolve(target, self.config.upstream_bases)
@@ -43,7 +49,7 @@ class Visit:
         self.credentials = _NOT_ADMITTED
         self.record = Record(request.method, self.target.client_path)  # what is reported; nothing is decided by it
         self.outlet = Outlet(request, self.config.timeouts.idle)  # whether headers are out
-        self.trip = Trip()  # whether another upstream may be tried
+        self.trip = Trip(alarms)  # whether another upstream may be tried
 
     @property
     def is_same_origin(self) -> bool:
@@ -52,14 +58,13 @@ class Visit:
 
     def headers_for(self, upstream: Upstream, without: frozenset[str] = frozenset()) -> CIMultiDict[str]:
         """The proxy's own Origin is left out, since servers differ in which they allow. A foreign one stays."""
-        headers = end_to_end(self.request.headers, _NOT_FOR_UPSTREAM | without)
+        headers = end_to_end(self.request.headers, _NOT_FOR_UPSTREAM, without)
         if "Origin" in headers and self.is_same_origin:
             del headers["Origin"]
         headers.extend(self.credentials.headers_for(upstream))
         return headers
 
-    async def route(self, model: str, *upstream_paths: str) -> tuple[Routing, list[str]]:
-        """The rules for a request that names this model, and the upstreams to try."""
+    async def route(self, model: str, *upstream_paths: str) -> Routed:
         routing = self.router.resolve(model, self.profile, self.target.client_path, self.path, *upstream_paths)
         self.record.model, self.record.route = model, routing.route
         return routing, await self.upstreams.chooser.upstreams_for(

@@ -47,15 +47,12 @@ def piece_if_nonempty(kind: Kind, text: str) -> list[Piece]:
     return [Piece(kind, text)] if text else []
 
 
-class Held:
+class Held(msgspec.Struct, gc=False):
     """Text that waits. It takes the room of its UTF-8 bytes, however many tokens it came in."""
 
-    __slots__ = ("_last_kind", "_runs", "size")
-
-    def __init__(self) -> None:
-        self._runs: list[tuple[Kind, bytearray]] = []
-        self._last_kind: Kind | None = None
-        self.size = 0
+    _runs: list[tuple[Kind, bytearray]] = []
+    _last_kind: Kind | None = None
+    size: int = 0
 
     def add(self, kind: Kind, text: str) -> None:
         data = text.encode("utf-8", "surrogatepass")

@@ -1,14 +1,15 @@
 """Which key an upstream is sent."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+
+import msgspec
 
 from proxy.config.schema import Upstream
 
 KEY_HEADERS = ("Authorization", "X-Api-Key")
 
 
-class Credentials(NamedTuple):
+class Credentials(msgspec.Struct, frozen=True):
     client_keys: Mapping[str, str]  # by header; none of them is one of the proxy's own keys
     may_use_upstream_key: bool  # not so for another site's page that acts without a key
 

@@ -9,10 +9,11 @@ _HOP_BY_HOP = frozenset(
 ABOUT_THE_BODY = frozenset({"content-length", "content-encoding", "content-md5", "content-digest", "digest", "etag"})
 
 
-def end_to_end(headers: CIMultiDictProxy[str], without: frozenset[str] = frozenset()) -> CIMultiDict[str]:
-    kept = headers.copy()
+def end_to_end(headers: CIMultiDictProxy[str], *without: frozenset[str]) -> CIMultiDict[str]:
+    """The names in `without` are in lower case."""
+    kept, present = headers.copy(), set(map(str.lower, headers))
     named = ",".join(headers.getall("Connection")).lower().replace(" ", "").split(",") if "Connection" in kept else ()
-    for name in map(str.lower, headers):
-        if name in _HOP_BY_HOP or name in without or name in named:
+    for unwanted in (_HOP_BY_HOP, named, *without):
+        for name in present.intersection(unwanted):
             kept.popall(name, None)
     return kept

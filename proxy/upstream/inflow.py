@@ -9,7 +9,7 @@ a whole one, so such a read need not pass through aiohttp's, which would cost as
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import aiohttp
 
@@ -42,12 +42,12 @@ class Inflow(asyncio.Protocol):
         """After the end: whether HTTP itself marked it."""
         return self._is_framed and not self.broke_off
 
-    async def deliver(self, take: Callable[[bytes], bool]) -> bool:
-        """Calls `take` with each read, for as long as it returns True. Returns False once the body has ended."""
+    def deliver(self, take: Callable[[bytes], bool]) -> Awaitable[bool]:
+        """Calls `take` with each read, for as long as it returns True. Gives False once the body has ended."""
         waiter: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._waiter, self._take = waiter, take
         self._hand_over(waiter)
-        return await waiter
+        return waiter
 
     def data_received(self, data: bytes) -> None:
         size, _, rest = data.partition(b"\r\n")

@@ -47,20 +47,18 @@ class Pool:
         takes_slot: bool,
     ) -> T:
         """`attempt` is told whether its upstream is the last one left."""
-        now, idle = time.monotonic(), config.timeouts.idle
-        names = sorted(names, key=lambda name: self._rests_until[config.servers[name].url] > now)
-        failures = []
-        for position, name in enumerate(names, 1):
-            upstream, is_last, was_asked = config.servers[name], position == len(names), False
+        if len(names) > 1:
+            names = self._resting_ones_last(config, names)
+        failures: list[Failure] = []
+        for name in names:
+            upstream, is_last, was_asked = config.servers[name], len(failures) == len(names) - 1, False
             record.upstream, slots = name, self._slots[upstream.url]
             try:
                 with trip:
                     if takes_slot and not (slots.take_if_free() or await _queue(slots, upstream, record)):
                         raise _queue_is_full(name, upstream)
                     was_asked = True
-                    trip.limit_idle_time(
-                        idle, f"The upstream at {upstream.url} was silent for {idle:g} s (timeouts.idle)"
-                    )
+                    trip.limit_idle_time(config.timeouts.idle, upstream.url)
                     return await attempt(upstream, is_last)
             except Failure as failure:
                 if not (trip.may_fail_over and calls_for_failover(failure)):
@@ -69,12 +67,19 @@ class Pool:
                 if was_asked:
                     self._rests_until[upstream.url] = time.monotonic() + REST_SECONDS
                 if not is_last:
-                    self._metrics.failovers.labels(name).inc()
-                    log.warning("failover", id=record.id, upstream=name, error=failure.cause)
+                    self.report_failover(record, failure)
             finally:
                 if takes_slot and was_asked:
                     slots.give_back()
         raise combined(failures)
+
+    def report_failover(self, record: Record, failure: Failure) -> None:
+        self._metrics.failovers.labels(record.upstream).inc()
+        log.warning("failover", id=record.id, upstream=record.upstream, error=failure.cause)
+
+    def _resting_ones_last(self, config: Config, names: list[str]) -> list[str]:
+        now = time.monotonic()
+        return sorted(names, key=lambda name: self._rests_until[config.servers[name].url] > now)
 
 
 def calls_for_failover(failure: Failure) -> bool:

@@ -3,7 +3,7 @@
 import errno
 import socket
 import time
-from collections.abc import AsyncIterable, Mapping
+from collections.abc import AsyncIterable, Awaitable, Mapping
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
@@ -21,6 +21,7 @@ from proxy.upstream.masking import mask_of_request
 
 LONGEST_ERROR_BYTES = 2**20
 _READ_BUFFER = 2**16  # bytes; with twice this unread, aiohttp stops reading the socket
+_ADDED_BY_DEFAULT = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")  # by aiohttp, where they are missing
 _STALE_WITHIN_SECONDS = 1  # a kept connection that the upstream had already closed fails in one round trip
 _is_reused: ContextVar[bool] = ContextVar("is_reused", default=False)
 _OWN_SHORTAGES = {
@@ -83,7 +84,6 @@ def _session(*, reuse: bool, **more: Any) -> aiohttp.ClientSession:
         connector=_Connector(reuse=reuse),
         timeout=aiohttp.ClientTimeout(total=None),  # by default, a stream is cut at 300 s
         cookie_jar=aiohttp.DummyCookieJar(),  # by default, one client's cookie goes out with the next one's request
-        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
         read_bufsize=_READ_BUFFER,
         **more,
     )
@@ -99,7 +99,7 @@ class Transport:
         self.is_llama_server: dict[str, bool] = {}  # by URL, as of its latest response
         self._reusing = _session(reuse=True)
         self._one_off = _session(reuse=False)
-        self._websockets = _session(reuse=False, middlewares=[_only_upgrades])
+        self._websockets = _session(reuse=False, middlewares=[_only_upgrades], skip_auto_headers=_ADDED_BY_DEFAULT)
 
     async def close(self) -> None:
         for session in (self._reusing, self._one_off, self._websockets):
@@ -116,30 +116,30 @@ class Transport:
         connect: float,
         unpack: bool = True,
     ) -> aiohttp.ClientResponse:
-        async def through(session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
-            response = await session.request(
+        def through(session: aiohttp.ClientSession) -> Awaitable[aiohttp.ClientResponse]:
+            return session.request(
                 method,
                 URL(upstream.address(target), encoded=True),
                 headers=headers,
+                skip_auto_headers=[name for name in _ADDED_BY_DEFAULT if name not in headers] or None,  # None is faster
                 data=body,
                 allow_redirects=False,
                 auto_decompress=unpack,
                 timeout=_time_limit(connect),
             )
-            self.is_llama_server[upstream.url] = response.headers.get("Server") == "llama.cpp"
-            return response
 
+        can_be_sent_twice, began = body is None or isinstance(body, bytes), time.monotonic()
         try:
-            if body is None or isinstance(body, bytes):  # it can be sent twice
-                began = time.monotonic()
-                try:
-                    return await through(self._reusing)
-                except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionError):
-                    if not (_is_reused.get() and time.monotonic() - began < _STALE_WITHIN_SECONDS):
-                        raise  # the upstream may have run the request
-            return await through(self._one_off)
+            try:
+                response = await through(self._reusing if can_be_sent_twice else self._one_off)
+            except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionError):
+                if not (_is_reused.get() and time.monotonic() - began < _STALE_WITHIN_SECONDS):
+                    raise  # the upstream may have run the request
+                response = await through(self._one_off)
         except (aiohttp.ClientError, OSError) as error:
             raise _unreachable(upstream, error) from None
+        self.is_llama_server[upstream.url] = response.headers.get("Server") == "llama.cpp"
+        return response
 
     async def open_socket(
         self, upstream: Upstream, target: str, headers: Mapping[str, str], protocols: list[str], limit: int

@@ -5,20 +5,19 @@ import contextlib
 from collections.abc import Iterator
 
 from proxy.failure import Failure
-
-TIMER_SLACK = 0.002  # seconds by which a timer may fire early
+from proxy.upstream.alarms import Alarms
 
 
 class Trip:
     """As a context manager it encloses one attempt, which `abort` or the idle limit ends with a Failure.
 
-    One timer serves the whole attempt, where a read timeout would set one for every token.
+    One alarm serves the whole attempt, where a read timeout would set one for every token.
     """
 
-    def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
+    def __init__(self, alarms: Alarms) -> None:
+        self._alarms = alarms
         self._task: asyncio.Task[object] | None = None  # during an attempt
-        self._timer: asyncio.TimerHandle | None = None
+        self._idle_seconds, self._upstream_url = 0.0, ""
         self._failure: Failure | None = None
         self._may_fail_over = True
         self._waits_for_client = False
@@ -36,14 +35,12 @@ class Trip:
         self.commit()
         self._interrupt(failure)
 
-    def limit_idle_time(self, seconds: float, message: str) -> None:
-        self.last_activity = self._loop.time()
-        self._check_idle(seconds, message)
+    def limit_idle_time(self, seconds: float, upstream_url: str) -> None:
+        self._idle_seconds, self._upstream_url, self.last_activity = seconds, upstream_url, self._alarms.now()
+        self._alarms.set(self._check_idle, seconds)
 
     def lift_idle_limit(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
+        self._alarms.clear(self._check_idle)
 
     @contextlib.contextmanager
     def waiting_for_client(self) -> Iterator[None]:
@@ -52,7 +49,7 @@ class Trip:
         try:
             yield
         finally:
-            self._waits_for_client, self.last_activity = False, self._loop.time()
+            self._waits_for_client, self.last_activity = False, self._alarms.now()
 
     def __enter__(self) -> None:
         self._task = asyncio.current_task()
@@ -69,9 +66,11 @@ class Trip:
             self._failure = failure
             self._task.cancel()
 
-    def _check_idle(self, seconds: float, message: str) -> None:
-        left = seconds if self._waits_for_client else self.last_activity + seconds - self._loop.time()
-        if left > TIMER_SLACK:
-            self._timer = self._loop.call_later(left, self._check_idle, seconds, message)
+    def _check_idle(self) -> None:
+        seconds = self._idle_seconds
+        left = seconds if self._waits_for_client else self.last_activity + seconds - self._alarms.now()
+        if left > 0:
+            self._alarms.set(self._check_idle, left)
         else:
+            message = f"The upstream at {self._upstream_url} was silent for {seconds:g} s (timeouts.idle)"
             self._interrupt(Failure(504, message))

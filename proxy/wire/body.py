@@ -29,7 +29,7 @@ class Body:
     def __init__(self, source: bytes | Json) -> None:
         self._source = source if isinstance(source, bytes) else None
         self._fields = _split(source) if isinstance(source, bytes) else source
-        self._size_checked: set[str] = set()
+        self._size_checked: tuple[str, ...] = ()
 
     def __contains__(self, key: str) -> bool:
         return key in self._fields
@@ -55,7 +55,7 @@ class Body:
                 raise Failure.bad_field(key, f"is too large: it has more than {_MOST_BYTES_IN_A_SETTING:,} bytes")
             if has_more_values(value, most):
                 raise Failure.bad_field(key, f"is too large: it has more than {most:,} JSON values")
-            self._size_checked.add(key)
+            self._size_checked += (key,)
 
     def read_as(self, shape: type[Shape]) -> Shape:
         """The fields that `shape` has, checked against its types. Raises a 400 that names the field."""

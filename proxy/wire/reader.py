@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import msgspec
+
 from proxy.failure import Failure
 from proxy.jsonio import Json, keep_latest_keys
 from proxy.wire.delta import NOTHING, Delta, Extras, Token
@@ -13,40 +15,35 @@ from proxy.wire.tokens import read_token
 FAILED_FINISHES = ("abort", "cancel", "error")
 
 
-class Reader:
+class Reader(msgspec.Struct, gc=False):
     """What concerns the whole reply, such as its usage, is kept in attributes."""
 
-    def __init__(
-        self, dialect: Dialect, limit: int, *, choices: int = 1, hide_timings: bool = False, may_lack_text: bool = False
-    ) -> None:
-        self._dialect = dialect
-        self._is_chat = dialect is CHAT
-        self._limit = limit
-        self._framer = Framer(limit)
-        self._choices = choices
-        self._hide_timings = hide_timings  # on each token, where only the proxy asked for them
-        self._may_lack_text = may_lack_text  # the request selected the fields of its result
-        self._choices_with_text: set[int] = set()  # a choice's first text is read as a Delta, which says more
-        self.has_choices = False
-        self.head: Json | None = None  # the id, creation time and model in the first good event
-        self.done = False  # [DONE] has come
-        self.failed_finish: str | None = None  # not raised at once, since an error with a message may follow
-        self.usage: Json | None = None
-        self.usage_came_alone = False
-        self.timings: Any = None  # the latest, perhaps undecoded
-        self.closing_extras: Json = {}  # the fields of events without choices
+    dialect: Dialect
+    framer: Framer
+    choices: int = 1  # that were asked for
+    hide_timings: bool = False  # on each token, where only the proxy asked for them
+    may_lack_text: bool = False  # the request selected the fields of its result
+    _choices_with_text: set[int] = set()  # a choice's first text is read as a Delta, which says more
+    has_choices: bool = False
+    head: Json | None = None  # the id, creation time and model in the first good event
+    done: bool = False  # [DONE] has come
+    failed_finish: str | None = None  # not raised at once, since an error with a message may follow
+    usage: Json | None = None
+    usage_came_alone: bool = False
+    timings: Any = None  # the latest, perhaps undecoded
+    closing_extras: Json = {}  # the fields of events without choices
 
     def feed(self, data: bytes) -> Iterator[Token | Delta]:
         """One by one, so that those before an unreadable event are not lost."""
-        framer = self._framer
+        framer, is_chat = self.framer, self.dialect is CHAT
         for line in framer.lines(data):
             if not framer.in_event:
                 if not line:
                     continue
-                token = line[:5] == b"data:" and len(line) <= self._limit and read_token(line[5:], self._is_chat)
+                token = line[:5] == b"data:" and len(line) <= framer.limit and read_token(line[5:], is_chat)
                 if token and token.choice in self._choices_with_text:
                     if "timings" in token.extras.event:
-                        self._note_timings(token.extras.event, self._hide_timings)
+                        self._note_timings(token.extras.event, self.hide_timings)
                     yield token
                     continue
             yield from self._deltas(framer.read_line(line))
@@ -55,7 +52,7 @@ class Reader:
 
     def end(self, *, body_complete: bool) -> Iterator[Delta]:
         """`body_complete`: HTTP itself marked the end, so the connection did not just break."""
-        return self._deltas(self._framer.end(body_complete=body_complete))
+        return self._deltas(self.framer.end(body_complete=body_complete))
 
     def _deltas(self, frames: Iterable[Frame]) -> Iterator[Delta]:
         for kind, value in frames:
@@ -65,11 +62,16 @@ class Reader:
             if kind == "error":
                 raise Failure.reported(value)
             whole = kind == "bare"
-            is_list_of_results = whole and self._dialect is NATIVE and isinstance(value, list)
-            for position, event in enumerate(value if is_list_of_results else [value]):
-                if is_list_of_results and isinstance(event, dict):
-                    event.setdefault("index", position)
-                yield from self._read_event(event, whole)
+            if whole and self.dialect is NATIVE and isinstance(value, list):
+                yield from self._read_list_of_results(value)
+            else:
+                yield from self._read_event(value, whole)
+
+    def _read_list_of_results(self, results: list[Any]) -> Iterator[Delta]:
+        for position, result in enumerate(results):
+            if isinstance(result, dict):
+                result.setdefault("index", position)
+            yield from self._read_event(result, whole=True)
 
     def _read_event(self, event: Any, whole: bool) -> list[Delta]:
         if not isinstance(event, dict):
@@ -78,12 +80,12 @@ class Reader:
             raise Failure.reported(event)
         event.pop("error", None)  # an empty one; some clients only look for the key
         head = self.head or {key: event.get(key) for key in HEAD_FIELDS}
-        deltas = self._dialect.read(event, whole)
+        deltas = self.dialect.read(event, whole)
         if isinstance(usage := event.pop("usage", None), dict) and usage:
             self.usage = usage
             self.usage_came_alone |= not deltas
         if "timings" in event:
-            self._note_timings(event, self._hide_timings and bool(deltas) and not deltas[0].finish)
+            self._note_timings(event, self.hide_timings and bool(deltas) and not deltas[0].finish)
         if not deltas and "prompt_progress" in event:
             deltas = [Delta(0, [], Extras(event, NOTHING, NOTHING))]
         elif not deltas:
@@ -103,15 +105,15 @@ class Reader:
     def _is_error(self, event: Json, whole: bool) -> bool:
         if event.get("error") or event.get("object") == "error":
             return True
-        is_no_reply = self._dialect.own_keys.isdisjoint(event)  # an error that does not call itself one
-        return is_no_reply and bool((whole and not self._may_lack_text) or event.get("detail") or event.get("message"))
+        is_no_reply = self.dialect.own_keys.isdisjoint(event)  # an error that does not call itself one
+        return is_no_reply and bool((whole and not self.may_lack_text) or event.get("detail") or event.get("message"))
 
     def _note_timings(self, event: Json, hide: bool) -> None:
         self.timings = event.pop("timings") if hide else event["timings"]
 
     def _checked_choice(self, index: Any) -> int:
-        if self._choices == 1:
+        if self.choices == 1:
             return 0  # some servers count their tokens in the index
-        if not (isinstance(index, int) and 0 <= index < self._choices):
+        if not (isinstance(index, int) and 0 <= index < self.choices):
             raise Failure.unreadable("it has a choice that was not asked for")
         return index

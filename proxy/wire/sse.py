@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
+import msgspec
+
 from proxy.failure import Failure
 from proxy.jsonio import loads
 
@@ -20,17 +22,16 @@ _LINE_FEED = ord("\n")
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
-class Framer:
+class Framer(msgspec.Struct, gc=False):
     """The caller passes each of `lines` to `read_line`. While `in_event` is false, it may take a line for itself."""
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._partial_line = bytearray()
-        self._after_carriage_return = False
-        self.in_event = False
-        self._event_name = b""
-        self._kind: FrameKind = "data"
-        self._data = bytearray()
+    limit: int  # on the bytes of one event
+    _partial_line: bytearray = bytearray()
+    _after_carriage_return: bool = False
+    in_event: bool = False
+    _event_name: bytes = b""
+    _kind: FrameKind = "data"
+    _data: bytearray = bytearray()
 
     def lines(self, data: bytes) -> list[bytes]:
         """The lines that `data` completes."""
@@ -116,6 +117,6 @@ class Framer:
         return frames
 
     def _check_size(self, size: int) -> None:
-        if size > self._limit:
-            message = f"The upstream sent an event or reply of more than {self._limit} bytes (limits.reply_bytes)"
+        if size > self.limit:
+            message = f"The upstream sent an event or reply of more than {self.limit} bytes (limits.reply_bytes)"
             raise Failure(502, message)

@@ -170,10 +170,10 @@ async def test_the_assistants_texts_stay_apart_and_none_vanishes(serve, upstream
 
 async def test_failover_from_an_upstream_that_is_relayed_to_one_that_is_translated(serve, upstream):
     upstreams = {"a": {"url": f"127.0.0.1:{free_port()}", "translate": "never"}, "b": upstream.url}
-    response = await (await serve(upstreams=upstreams, routes=[{"upstream": ["a", "b"]}])).post(
-        MESSAGES, json=UNSTORED[MESSAGES]
-    )
+    client = await serve(upstreams=upstreams, routes=[{"upstream": ["a", "b"]}])
+    response = await client.post(MESSAGES, json=UNSTORED[MESSAGES])
     assert essence(MESSAGES, await response.read())[1] == "Hi"
+    assert await metric(client, 'failovers_total{upstream="a"}') == 1
 
 
 @pytest.mark.parametrize(
