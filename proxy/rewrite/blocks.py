@@ -46,7 +46,7 @@ class Blocks(msgspec.Struct):
         if self._open_kind != kind:
             self._start_block(kind, extras)
         elif self._events and type(last_event := self._events[-1]) is Text and last_event.extras is extras:
-            last_event.text += text  # one upstream event gives one Text
+            _extend(last_event, text)  # one upstream event gives one Text
             return
         self._events.append(Text(self._choice, kind, text, extras))
 
@@ -119,6 +119,13 @@ class Blocks(msgspec.Struct):
         if self._held_characters > self._limit:
             raise Failure.reply_too_large(self._limit)
         held.write(text)
+
+
+def _extend(event: Text, more: str) -> None:
+    """Python adds to a string without copying it only while a local variable is the one reference to it."""
+    text, event.text = event.text, ""
+    text += more
+    event.text = text
 
 
 def _can_start(block: _WaitingBlock) -> bool:

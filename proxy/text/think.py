@@ -26,6 +26,7 @@ in_answer   | answer     | answer      | answer       | answer       | reasoning
 """
 
 from collections.abc import Callable
+from itertools import groupby
 from typing import Literal
 
 import msgspec
@@ -38,6 +39,7 @@ from proxy.text.tags import NO_BLOCK_TAGS, BlockTags, Tags, tag_set
 
 Belief = Literal["opened", "unsure", "plain"]  # whether the chat template has already opened a block
 State = Literal["reply_start", "waiting", "block_start", "in_block", "split_block", "after_block", "in_answer"]
+_STEP_CHARACTERS = 4096
 
 
 class Opening(msgspec.Struct, frozen=True):
@@ -96,6 +98,8 @@ class Labeller:
 
     def feed(self, piece: Piece) -> list[Piece]:
         if piece.kind == "answer":
+            if len(piece.text) > _STEP_CHARACTERS:
+                return _in_steps(self._feed_answer, piece.text)
             if not self.watch.is_decided:
                 self.watch.feed(piece.text)
             return [piece] if self._state == "in_answer" else self._content(piece.text)
@@ -126,7 +130,10 @@ class Labeller:
         """Reads text that was labelled answer again, as at the start of a reply or as after a closing tag."""
         self._state = "after_block" if after_block else "reply_start"
         self._belief, self._answered = "plain", False
-        return self._content(text) if text else []
+        return _in_steps(self._content, text)
+
+    def _feed_answer(self, text: str) -> list[Piece]:
+        return self.feed(Piece("answer", text))
 
     def _content(self, text: str) -> list[Piece]:
         """Each state's method gives up when the state changes, so that the rest of the text is read here."""
@@ -284,3 +291,10 @@ class Labeller:
         if self._state == "reply_start":
             self._state = "in_answer"
         return pieces
+
+
+def _in_steps(read: Callable[[str], list[Piece]], text: str) -> list[Piece]:
+    """What follows a tag or a fence is copied and searched anew. In one long text, that work would be quadratic."""
+    steps = (text[at : at + _STEP_CHARACTERS] for at in range(0, len(text), _STEP_CHARACTERS))
+    runs = groupby((piece for step in steps for piece in read(step)), lambda piece: piece.kind)
+    return [Piece(kind, "".join([piece.text for piece in run])) for kind, run in runs]
