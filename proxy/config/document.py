@@ -1,123 +1,19 @@
-"""Reads YAML into plain data, with the line of every value and `${VAR}` filled in.
+"""A config file's plain data, with the line of every value, and what was wrong in reading it."""
 
-Scalars are read as YAML 1.2 does: `no`, `off` and dates are text.
-"""
-
-import re
-from collections.abc import Mapping
 from typing import Any
 
-import yaml
+import msgspec
 
-Place = tuple[str | int, ...]
-
-_VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
-_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
-_NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
-_NO_BREAK_SPACE = re.compile(rb"^[ -]*(?:[\w-]+:)?\xc2\xa0", re.MULTILINE)  # in an indent, or after a key
-_MAX_VALUES = 100_000  # aliases can multiply them
-_HINTS = {
-    "'\\t'": "a tab stands here; YAML is indented with spaces",
-    "'`'": "a backtick stands here; leave out the ``` lines around a pasted example",
-    "scanning an alias": 'text that starts with * needs quotes, as in "*qwen*"',
-    "mapping values are not allowed": "a colon cannot stand here: check the indent, or put the text in quotes",
-    "but got '{'": 'inside [] or {}, a variable needs quotes: "${NAME}"',
-    "unknown escape": "a backslash in double quotes starts an escape; use single quotes",
-}
+Place = tuple[str | int, ...]  # the keys and list positions that lead to a value
 
 
-class Document:
-    def __init__(self, source: bytes, environ: Mapping[str, str]) -> None:
-        self._environ = environ
-        self._lines: dict[Place, int] = {}
-        self._values = 0
-        self.problems: list[tuple[Place, int, str]] = []
-        self.data: Any = {}
-        if pasted := _NO_BREAK_SPACE.search(source):
-            line = source.count(b"\n", 0, pasted.end()) + 1
-            self.problems.append(((), line, "a no-break space stands here, as web pages leave; type a plain space"))
-            return
-        try:
-            if root := yaml.compose(source, yaml.SafeLoader):
-                self.data = self._read(root, ())
-        except yaml.MarkedYAMLError as error:
-            problem, mark = error.problem or "", error.problem_mark
-            if error.context_mark and ("end of stream" in problem or "could not find" in problem):
-                mark = error.context_mark
-            plain = ", ".join(filter(None, [error.context, problem]))
-            hint = next((hint for sign, hint in _HINTS.items() if sign in plain), f"not valid YAML: {plain}")
-            self.problems.append(((), mark.line + 1 if mark else 1, hint))
-        except yaml.reader.ReaderError as error:
-            line = source.count(b"\n", 0, error.position) + 1
-            self.problems.append(((), line, "a character cannot be read; save the file as UTF-8"))
-        except RecursionError:
-            self.problems.append(((), 1, "it is nested too deeply, or its aliases repeat too much"))
+class Document(msgspec.Struct):
+    data: Any = {}
+    lines: dict[Place, int] = {}
+    problems: list[tuple[Place, int, str]] = []  # each with its line
 
     def line(self, place: Place) -> int:
         """The line of the value, or of the nearest one around it."""
-        while place and place not in self._lines:
+        while place and place not in self.lines:
             place = place[:-1]
-        return self._lines.get(place, 1)
-
-    def _read(self, node: yaml.Node, place: Place) -> Any:
-        self._values += 1
-        if self._values > _MAX_VALUES:
-            raise RecursionError
-        self._lines.setdefault(place, node.start_mark.line + 1)
-        if isinstance(node, yaml.MappingNode):
-            return self._mapping(node, place)
-        if isinstance(node, yaml.SequenceNode):
-            return [self._read(item, (*place, position)) for position, item in enumerate(node.value)]
-        assert isinstance(node, yaml.ScalarNode)
-        text = _VARIABLE.sub(lambda found: self._variable(found, place), node.value)
-        if node.style:  # quoted
-            return text
-        if text != node.value and not _is_request_value(place):
-            return text  # a key may be all digits; the schema makes numbers of the others
-        if text.lower() in _WORDS:
-            return _WORDS[text.lower()]
-        if _NUMBER.fullmatch(text) and len(text) < 100:
-            return int(text) if text.lstrip("+-").isdigit() else float(text)
-        return text
-
-    def _mapping(self, node: yaml.MappingNode, place: Place) -> dict[str, Any]:
-        own: dict[str, Any] = {}
-        inherited: dict[str, Any] = {}
-        seen: dict[str, int] = {}
-        for key_node, value_node in node.value:
-            key, line = key_node.value, key_node.start_mark.line + 1
-            if not isinstance(key, str):
-                self.problems.append((place, line, "a key must be text; put it in quotes"))
-            elif key in seen:
-                self.problems.append(((*place, key), line, f"duplicate key, first given on line {seen[key]}"))
-            elif key == "<<":
-                others = self._read(value_node, place)
-                for other in others if isinstance(others, list) else [others]:
-                    if isinstance(other, dict):
-                        inherited = other | inherited
-                    else:
-                        self.problems.append((place, line, "`<<` takes a mapping"))
-            else:
-                seen[key] = self._lines[(*place, key)] = line
-                own[key] = self._read(value_node, (*place, key))
-        data = inherited | own
-        if _is_request_value(place):
-            return data
-        if place in (("profiles",), ("upstreams",)) or place[-1:] == ("models",):
-            return {key: {} if value is None else value for key, value in data.items()}  # a bare name
-        # A key with no value is as if left out. An empty secret must not pass so quietly.
-        return {k: "" if v is None else v for k, v in data.items() if v is not None or k in ("api_key", "api_keys")}
-
-    def _variable(self, found: re.Match[str], place: Place) -> str:
-        escaped, name, default = found.groups()
-        if escaped:
-            return found[0][1:]
-        value = self._environ.get(name)
-        if value is None and default is None:
-            self.problems.append((place, self.line(place), f"the environment variable {name} is not set"))
-        return value or default or ""
-
-
-def _is_request_value(place: Place) -> bool:
-    """Whether this is JSON for the upstream, where null is a value."""
-    return "request" in place and place[place.index("request") + 1 :][:1] in (("set",), ("default",))
+        return self.lines.get(place, 1)

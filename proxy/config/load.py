@@ -1,6 +1,5 @@
 """Flags, environment and file, as one checked Config."""
 
-import difflib
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -38,7 +37,7 @@ class Source:
 
     def load(self, content: bytes | None = None) -> Config:
         """Raises ConfigError with every problem, each as `file:line: key: what is wrong`."""
-        document = Document(self.read() if content is None else content, os.environ)
+        document = _document(self.read() if content is None else content)
         data = {} if document.data is None else document.data
         flags = {_override(data, place, value): name for place, (name, value) in self.overrides.items()}
         found = list(_unknown_upstreams(data))
@@ -63,7 +62,17 @@ class Source:
         raise ConfigError(lines)
 
 
+def _document(content: bytes) -> Document:
+    if not content:
+        return Document()
+    from proxy.config.yaml_reader import read_yaml  # only here, since PyYAML takes a megabyte
+
+    return read_yaml(content, os.environ)
+
+
 def suggestion(word: object, choices: Iterable[str]) -> str:
+    import difflib  # only here, since a right config never needs it
+
     choices = list(choices)
     close = difflib.get_close_matches(str(word)[:100].lower(), choices, n=1)
     return f"did you mean `{close[0]}`?" if close else f"known: {', '.join(choices) or 'none'}"

@@ -13,7 +13,7 @@ from proxy.jsonio import Json
 Entry = tuple[float, str, str, Json]  # the time, the level, the event and its fields
 _DROPPED = "log lines were dropped, since nobody read them"
 _MOST_WAITING_LINES = 2000
-_PAUSE_SECONDS_PER_LINE, _LONGEST_PAUSE = 0.004, 0.05  # after a write, so that a busy proxy seldom wakes the thread
+_PAUSE_SECONDS = 0.1  # after a write, so that a busy proxy seldom wakes the thread
 _EXIT_SECONDS = 2
 _STANDARD_ERROR = 2  # not sys.stderr, whose lock a blocked thread would still hold when Python exits
 
@@ -54,7 +54,7 @@ class LogQueue:
                 noted = dropped
             text = "".join([f"{self._render(entry)}\n" for entry in entries if entry])
             self._write(text.encode(encoding, "backslashreplace"))
-            time.sleep(min(len(entries) * _PAUSE_SECONDS_PER_LINE, _LONGEST_PAUSE))
+            time.sleep(_PAUSE_SECONDS)
 
     def _write(self, data: bytes) -> None:
         while data:

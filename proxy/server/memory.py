@@ -25,8 +25,8 @@ async def trim_memory_when_idle(busy: Callable[[], object]) -> None:
     gc.collect()
     gc.freeze()  # collections now skip what start-up made
     while True:
-        await asyncio.sleep(_CHECK_SECONDS)
         if not busy():
             gc.collect()
             if _GLIBC:
                 _GLIBC.malloc_trim(0)
+        await asyncio.sleep(_CHECK_SECONDS)
