@@ -65,13 +65,13 @@ class Source:
 def _document(content: bytes) -> Document:
     if not content:
         return Document()
-    from proxy.config.yaml_reader import read_yaml  # only here, since PyYAML takes a megabyte
+    from proxy.config.yaml_reader import read_yaml  # imported here, since PyYAML takes a megabyte
 
     return read_yaml(content, os.environ)
 
 
 def suggestion(word: object, choices: Iterable[str]) -> str:
-    import difflib  # only here, since a right config never needs it
+    import difflib  # imported here, since a valid config never needs it
 
     choices = list(choices)
     close = difflib.get_close_matches(str(word)[:100].lower(), choices, n=1)

@@ -25,7 +25,7 @@ def _iso_time(seconds: float) -> str:
 
 
 def _for_a_terminal() -> Callable[[Entry], str]:
-    from structlog.dev import ConsoleRenderer  # only here, since it takes megabytes
+    from structlog.dev import ConsoleRenderer  # imported here, since it takes megabytes
 
     # repr_native_str: a control character from a client must not reach the terminal.
     renderer = ConsoleRenderer(colors=sys.platform != "win32", repr_native_str=True, sort_keys=False)

@@ -122,7 +122,10 @@ class Blocks(msgspec.Struct):
 
 
 def _extend(event: Text, more: str) -> None:
-    """Python adds to a string without copying it only while a local variable is the one reference to it."""
+    """Adds to the event's text without copying it all each time.
+
+    Python can do that only while a local variable is the one reference to the string.
+    """
     text, event.text = event.text, ""
     text += more
     event.text = text

@@ -91,15 +91,16 @@ class Choice:
 
     def end(self, *, complete: bool) -> Finish:
         """Gives up what was still held. `complete` is false when the reply failed."""
-        end, tally = self._way_of_ending() if complete else "broken_off", self._tally
+        tally = self._tally
+        ending = self._way_of_ending() if complete else "broken_off"
         extras = replace(self._latest_extras)  # a copy, so that what is given up is a Text of its own
-        self._put_in_blocks(self.chain.flush(end), extras)
+        self._put_in_blocks(self.chain.flush(ending), extras)
         if self._token_data and self._events and isinstance(last := self._events[-1], Text) and last.extras is extras:
             self._token_data.attach_waiting(last)
         reason = tally.finish = self._finish_reason() if complete else "error"
         if self._promotion and reason == "stop":
             self._promote(self._promotion, extras)
-        self._blocks.end(extras, end)
+        self._blocks.end(extras, ending)
         self._learn(ended_normally=reason == "stop")
         if self.chain.gate and tally.start_matched is not False:
             tally.start_matched = self.chain.gate.matched
@@ -110,9 +111,9 @@ class Choice:
         if reason in FAILED_FINISHES or self.finish not in _CUT_SHORT:
             self.finish = reason
         if is_whole_reply and reason not in FAILED_FINISHES:  # now, so that its logprobs stay with its text
-            end = self._way_of_ending()
-            self._put_in_blocks(self.chain.flush(end), self._latest_extras)
-            self._blocks.end(self._latest_extras, end)
+            ending = self._way_of_ending()
+            self._put_in_blocks(self.chain.flush(ending), self._latest_extras)
+            self._blocks.end(self._latest_extras, ending)
 
     def _way_of_ending(self) -> End:
         return "cut_short" if self.finish in _CUT_SHORT else "finished"

@@ -43,24 +43,23 @@ async def request_chunks(visit: Visit, limit: int | None = None) -> AsyncIterato
             yield chunk
     except (aiohttp.http.HttpProcessingError, web.RequestPayloadError):
         raise Failure(400, "The request body is cut off or badly framed") from None
+    except TimeoutError:
+        seconds = visit.config.timeouts.idle
+        raise Failure(408, f"The client sent no more of its request for {seconds:g} s (timeouts.idle)") from None
 
 
 async def _next_chunk(visit: Visit) -> bytes:
-    content, seconds = visit.request.content, visit.config.timeouts.idle
+    content = visit.request.content
     if chunk := content.read_nowait():
         return chunk
     if content.is_eof():
         return b""
-    give_up = partial(_give_up_reading, content, seconds)
-    visit.alarms.set(give_up, seconds)
+    give_up = partial(content.set_exception, TimeoutError())  # aiohttp would log any other type as unhandled
+    visit.alarms.set(give_up, visit.config.timeouts.idle)
     try:
         return await content.readany()
     finally:
         visit.alarms.clear(give_up)
-
-
-def _give_up_reading(content: aiohttp.StreamReader, seconds: float) -> None:
-    content.set_exception(Failure(408, f"The client sent no more of its request for {seconds:g} s (timeouts.idle)"))
 
 
 async def json_body(visit: Visit, limit: int | None = None) -> Body:

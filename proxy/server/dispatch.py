@@ -33,7 +33,7 @@ class Dispatcher:
         return self._by_endpoint(visit, endpoint)
 
     async def _by_endpoint(self, visit: Visit, endpoint: Endpoint, routed: Routed | None = None) -> web.StreamResponse:
-        visit.record.api = endpoint.label or visit.record.api  # a relay may have been tried meanwhile
+        visit.record.api = endpoint.label or visit.record.api  # a declined relay has overwritten it
         answer = await endpoint.answer(VisitServices(visit))
         if not isinstance(answer, GenerationJob):
             return await Relay(visit).run() if answer is None else json_response(answer)
@@ -42,6 +42,7 @@ class Dispatcher:
         routing, names = routed or await visit.route(
             job.body.model, job.target.partition("?")[0], job.dialect.path or visit.path
         )
+        record.model, record.route = job.body.model, routing.route  # a declined relay has overwritten these too
         rules = routing.rules
         if job.is_translated:
             await _fit_to_upstreams(visit, job, names, routing.model)

@@ -92,7 +92,7 @@ class Generation:
                 raise mask_of_request(response).in_failure(failure) from None
 
     def _send(self, upstream: Upstream, asking: Asking) -> Awaitable[ClientResponse]:
-        """Apart from `_ask`, which would keep an edited body in memory for as long as the reply streams."""
+        """Separate from `_ask`, so that an edited body is freed while the reply streams."""
         body = asking.body()
         self._visit.record.tally.mends = asking.mends_made
         return self._visit.post_json(upstream, self._job.target, body, is_translated=self._job.is_translated)

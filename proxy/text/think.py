@@ -39,7 +39,7 @@ from proxy.text.tags import NO_BLOCK_TAGS, BlockTags, Tags, tag_set
 
 Belief = Literal["opened", "unsure", "plain"]  # whether the chat template has already opened a block
 State = Literal["reply_start", "waiting", "block_start", "in_block", "split_block", "after_block", "in_answer"]
-_STEP_CHARACTERS = 4096
+_STEP_CHARACTERS = 4096  # a longer text is read in steps of this size
 
 
 class Opening(msgspec.Struct, frozen=True):
@@ -294,7 +294,10 @@ class Labeller:
 
 
 def _in_steps(read: Callable[[str], list[Piece]], text: str) -> list[Piece]:
-    """What follows a tag or a fence is copied and searched anew. In one long text, that work would be quadratic."""
+    """Reads a long text a few thousand characters at a time, and joins the pieces again.
+
+    What follows each tag or fence is copied and searched anew, which would be quadratic over the whole text.
+    """
     steps = (text[at : at + _STEP_CHARACTERS] for at in range(0, len(text), _STEP_CHARACTERS))
     runs = groupby((piece for step in steps for piece in read(step)), lambda piece: piece.kind)
     return [Piece(kind, "".join([piece.text for piece in run])) for kind, run in runs]

@@ -20,7 +20,7 @@ class Alarms:
         self._timer_due = math.inf
 
     def set(self, alarm: Alarm, seconds: float) -> None:
-        """It is called once, unless it is cleared or set again before then."""
+        """`alarm` is called once after that time, unless it is cleared or set again before then."""
         due = self._due[alarm] = self.now() + seconds
         if due < self._timer_due:
             self._set_timer(due)

@@ -70,7 +70,7 @@ class _Connector(aiohttp.TCPConnector):
         self._used: WeakSet[object] = WeakSet()
 
     async def connect(self, *arguments: Any, **options: Any) -> Connection:
-        _is_reused.set(False)
+        _is_reused.set(False)  # and it stays so for a one-off connection, whose request is never sent again
         connection = await super().connect(*arguments, **options)
         if connection.protocol in self._used:
             _is_reused.set(True)

@@ -20,7 +20,7 @@ class Reader(msgspec.Struct, gc=False):
 
     dialect: Dialect
     framer: Framer
-    choices: int = 1  # that were asked for
+    choices: int = 1  # how many were asked for
     hide_timings: bool = False  # on each token, where only the proxy asked for them
     may_lack_text: bool = False  # the request selected the fields of its result
     _choices_with_text: set[int] = set()  # a choice's first text is read as a Delta, which says more

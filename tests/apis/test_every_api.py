@@ -2,6 +2,7 @@
 
 import asyncio
 
+import aiohttp
 import pytest
 from aiohttp import web
 from hypothesis import given
@@ -20,7 +21,7 @@ from tests.apis.reading import (
 )
 from tests.rewriting import requests, rewrite
 from tests.strategies import cut, replies
-from tests.support import CHAT, call, chunk, event, free_port, metric, stream
+from tests.support import CHAT, call, chunk, event, free_port, metric, stream, until
 
 UNSTORED = {MESSAGES: QUESTIONS[MESSAGES], RESPONSES: QUESTIONS[RESPONSES] | {"store": False}}
 FULL = {"code": 500, "type": "exceed_context_size_error", "message": "too big", "n_prompt_tokens": 9, "n_ctx": 8}
@@ -174,6 +175,19 @@ async def test_failover_from_an_upstream_that_is_relayed_to_one_that_is_translat
     response = await client.post(MESSAGES, json=UNSTORED[MESSAGES])
     assert essence(MESSAGES, await response.read())[1] == "Hi"
     assert await metric(client, 'failovers_total{upstream="a"}') == 1
+
+
+async def test_the_log_names_the_route_whose_rules_applied_after_a_relay_was_declined(command, upstream):
+    async def no_such_route(_):
+        return web.Response(status=404)
+
+    upstream.pages[RESPONSES] = no_such_route
+    proxy = command("--upstream", upstream.url, config={"routes": [{"match": {"path": CHAT}, "stop": ["X"]}]})
+    async with aiohttp.ClientSession(proxy.url) as client:
+        response = await client.post(RESPONSES, json={"model": "m", "input": "Hello", "stream": True})
+        assert essence(RESPONSES, await response.read())[1] == "Hi"
+    (line,) = await until(lambda: proxy.log("request"))
+    assert (line["route"], line["model"], upstream.bodies[-1]["stop"]) == (0, "m", ["X"])
 
 
 @pytest.mark.parametrize(

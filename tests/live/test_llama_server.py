@@ -9,7 +9,7 @@ import openai
 import pytest
 
 from tests.live.llama import CONTEXT, Llama, always, saying
-from tests.support import HI, READ_TOOL, STREAM, chat, events_of, think_proxy
+from tests.support import HI, READ_TOOL, STREAM, chat, events_of, think_proxy, until
 
 THOUGHT = "<think>\nplan\n</think>\n\nParis"
 either_way = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
@@ -144,4 +144,5 @@ async def test_killing_the_first_of_two_servers_fails_no_later_request(command, 
             first.process.kill()
             first.process.wait()
             assert await answers() == await answers() == {"Paris"}
+    await until(lambda: len(proxy.log("request")) >= 20)
     assert [line["upstream"] for line in proxy.log("request")][:20] == ["a"] * 10 + ["b"] * 10

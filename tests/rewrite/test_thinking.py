@@ -90,7 +90,8 @@ async def test_a_budget_ends_a_thought_within_one_reply_and_one_slot(command, up
         got = await chat(client, body)
         assert (got.reasoning, got.content, got.finish) == ("and so on, " * 6, "Paris", "stop")
         assert await metric(client, 'cut_thoughts_total{reason="budget"}') == 1
-    assert upstream.bodies[1].items() >= OFF.items() and proxy.log("request")[0]["thought_cut"] == "budget"
+    assert upstream.bodies[1].items() >= OFF.items()
+    assert (await until(lambda: proxy.log("request")))[0]["thought_cut"] == "budget"
     await until(lambda: upstream.open == 0)
 
 

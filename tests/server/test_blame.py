@@ -67,6 +67,8 @@ async def test_a_client_that_stalls_is_named_and_loses_its_slot(command, upstrea
         upstream.script = stream("Hi")
         async with aiohttp.ClientSession(proxy.url) as client:
             assert (await chat(client)).content == "Hi"
+        await until(lambda: len(proxy.log("request")) == 2)
+        assert not proxy.log("Unhandled exception")
 
 
 @linux
