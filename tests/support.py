@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import time
+import tracemalloc
 from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
@@ -54,6 +55,26 @@ async def until(condition, seconds=20):
         while not (result := condition()):
             await asyncio.sleep(0.02)
     return result
+
+
+def bytes_allocated(consume, parts, **options):
+    """The sum of how far memory rose for each part that `consume` took. It sees copying that takes only one line."""
+    total = 0
+
+    def metered():
+        nonlocal total
+        for part in parts:
+            tracemalloc.reset_peak()
+            before = tracemalloc.get_traced_memory()[0]
+            yield part
+            total += tracemalloc.get_traced_memory()[1] - before
+
+    tracemalloc.start()
+    try:
+        consume(metered(), **options)
+    finally:
+        tracemalloc.stop()
+    return total
 
 
 def cut_at(whole, places):
@@ -226,6 +247,11 @@ class Command:
     def log(self, event=""):
         lines = [json.loads(line) for line in self.output.read_text().split("\n")[:-1] if line.startswith("{")]
         return [line for line in lines if line["event"].startswith(event)]
+
+    async def stop(self):
+        """Its log is then complete."""
+        self.process.terminate()
+        await asyncio.to_thread(self.process.wait, 20)
 
     def __enter__(self):
         wait_for_port(self.port, self.process)

@@ -55,8 +55,7 @@ async def test_a_warning_beyond_loopback_without_keys(command):
         proxy = command("--host", "0.0.0.0", config=config)
         async with aiohttp.ClientSession(proxy.url) as client:
             await client.get("/_proxy/health")
-        proxy.process.terminate()  # which writes out the log
-        await asyncio.to_thread(proxy.process.wait, 20)
+        await proxy.stop()
         assert len(proxy.log("listening beyond loopback")) == warnings
 
 

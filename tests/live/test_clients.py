@@ -5,7 +5,7 @@ import shlex
 
 from tests.live.llama import always
 from tests.live.running_clients import CLIENTS, installed, scratch, settings
-from tests.support import DONE, call, chunk, event, program, run, stream, until
+from tests.support import DONE, call, chunk, event, program, run, stream
 
 FAILING = [chunk("<think>plan</think>Half"), event({"error": {"message": "the model ran out of memory"}}), DONE]
 
@@ -50,7 +50,8 @@ async def test_copilot_cli_makes_a_tool_round_trip(command, upstream, home):
     result = await copilot(proxy, home)
     assert (result.returncode, result.answers) == (0, ["", "Done."]), result.stderr
     assert_round_trip(upstream)
-    assert (await until(lambda: proxy.log("request")))[-1]["profile"] == "copilot"
+    await proxy.stop()
+    assert proxy.log("request")[-1]["profile"] == "copilot"
 
 
 async def test_copilot_cli_on_an_npu_like_backend(command, upstream, home):

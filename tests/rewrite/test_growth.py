@@ -8,7 +8,7 @@ import pytest
 from proxy.rewrite.blocks import Blocks
 from proxy.wire.delta import NO_EXTRAS
 from tests.rewriting import rewrite, whole
-from tests.support import read
+from tests.support import bytes_allocated, read
 
 
 def bytes_copied(work):
@@ -66,17 +66,14 @@ def test_five_times_the_markers_take_about_five_times_the_copying(rewritten, rep
 
 def test_the_pieces_of_one_event_are_joined_without_copying_all_for_each():
     """Not under a trace function, with which Python copies in any case."""
-    events, copied = [], 0
+    events = []
     blocks = Blocks(0, events, 10**9, dict)
-    tracemalloc.start()
-    try:
-        for _ in range(2000):
-            tracemalloc.reset_peak()
-            before = tracemalloc.get_traced_memory()[0]
-            blocks.add_text("answer", "a" * 100, NO_EXTRAS)
-            copied += tracemalloc.get_traced_memory()[1] - before
-    finally:
-        tracemalloc.stop()
+
+    def add_all(texts):
+        for text in texts:
+            blocks.add_text("answer", text, NO_EXTRAS)
+
+    copied = bytes_allocated(add_all, ["a" * 100] * 2000)
     assert len(events[-1].text) == 200_000 and copied < 2_000_000
 
 

@@ -1,5 +1,4 @@
 import sys
-import tracemalloc
 from itertools import groupby
 
 import pytest
@@ -13,6 +12,7 @@ from proxy.text.pieces import Piece
 from proxy.text.scanner import Markers, Scanner
 from proxy.text.think import Opening
 from tests.strategies import CALLS, PLAIN, cut, markers, replies, texts
+from tests.support import bytes_allocated
 
 TOOLS = {"read": {}}
 beliefs = st.sampled_from(["plain", "unsure", "opened"])
@@ -103,26 +103,6 @@ def steps(work):
     return count
 
 
-def bytes_allocated(parts, **rules):
-    """The sum of how far memory rose for each part. It sees copying that takes only one line."""
-    total = 0
-
-    def metered():
-        nonlocal total
-        for part in parts:
-            tracemalloc.reset_peak()
-            before = tracemalloc.get_traced_memory()[0]
-            yield part
-            total += tracemalloc.get_traced_memory()[1] - before
-
-    tracemalloc.start()
-    try:
-        labelled(metered(), **rules)
-    finally:
-        tracemalloc.stop()
-    return total
-
-
 @pytest.mark.parametrize("size", [3, 10**7])
 @pytest.mark.parametrize(
     ("lead", "repeated"),
@@ -148,4 +128,6 @@ def test_the_work_is_linear_in_the_text(lead, repeated, size):
     rules = {"stops": ["END"], "tools": True}
     assert steps(lambda: labelled(parts(40_000), **rules)) < 12 * steps(lambda: labelled(parts(4_000), **rules))
     for more in ({}, {"starts": ["GO"]}, {"belief": "unsure"}):
-        assert bytes_allocated(parts(40_000), **rules, **more) < 15 * bytes_allocated(parts(4_000), **rules, **more)
+        assert bytes_allocated(labelled, parts(40_000), **rules, **more) < 15 * bytes_allocated(
+            labelled, parts(4_000), **rules, **more
+        )
