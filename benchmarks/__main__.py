@@ -13,6 +13,7 @@ from statistics import median
 
 import uvloop
 
+from benchmarks import tasks
 from benchmarks.chart import chart
 from benchmarks.load import MESSAGES, RESPONSES, Load, agent_request, cpu, latency, memory, tools
 from benchmarks.servers import Server, started
@@ -133,14 +134,22 @@ async def main() -> None:
     parts = ["cpu", "latency", "features", "growth", "memory"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", choices=parts, action="append")
+    parser.add_argument("--only", choices=[*parts, "tasks"], action="append", help="default: all but tasks")
     parser.add_argument("--litellm", metavar="COMMAND", help="the path of LiteLLM's command, to measure its CPU too")
     parser.add_argument("--chart", metavar="FILE", type=Path, help="write the CPU ratios as an SVG")
-    parser.add_argument("--rows", metavar="REGEX", default="", help="only the CPU rows whose title matches")
+    parser.add_argument("--rows", metavar="REGEX", default="", help="only the CPU or task rows whose title matches")
     parser.add_argument("--baseline", metavar="FOLDER", type=Path, help="another checkout, to measure side by side")
     parser.add_argument("--quick", action="store_true", help="leave out bare aiohttp, and nginx with keepalive")
+    tasks.add_options(parser)
     options = parser.parse_args()
     chosen = options.only or parts
+    if "tasks" in chosen:
+        await tasks.run_tasks(options)
+    if set(chosen) & set(parts):
+        await measure_costs(chosen, options)
+
+
+async def measure_costs(chosen: list[str], options: argparse.Namespace) -> None:
     names = ["nginx", *([] if options.quick else ["nginx, keepalive", "passthrough"]), OURS]
     names += ["baseline"] if options.baseline else []
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

@@ -9,8 +9,9 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -71,19 +72,15 @@ def _command(name: str, port: int, upstream: str, folder: Path, litellm: str | N
 
 
 @contextlib.contextmanager
-def started(
-    name: str, folder: Path, upstream: str = "", litellm: str | None = None, baseline: Path | None = None
-) -> Iterator[Server]:
+def running(name: str, command: Callable[[int], list[str]], folder: Path, cwd: Path | None = None) -> Iterator[Server]:
+    """`command` is given a free port. The server is handed over once it listens there."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     environment = {key: value for key, value in os.environ.items() if not key.startswith("THINK_PROXY_")}
     environment |= {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MASTER_KEY": KEY}
     log = folder / f"{name}-{port}.log"
     with log.open("wb") as output:
-        command = _command(name, port, upstream, folder, litellm)
-        process = subprocess.Popen(
-            command, stdout=output, stderr=output, env=environment, cwd=baseline if name == "baseline" else None
-        )
+        process = subprocess.Popen(command(port), stdout=output, stderr=output, env=environment, cwd=cwd)
     try:
         deadline = time.monotonic() + 120
         while True:
@@ -92,12 +89,20 @@ def started(
             if process.poll() is not None or time.monotonic() > deadline:
                 raise SystemExit(f"{name} did not start:\n{log.read_text()[-2000:]}")
             time.sleep(0.1)
-        server = Server(name, f"http://127.0.0.1:{port}", psutil.Process(process.pid))
-        # The proxy under test has the last core to itself; the upstream and the client share the others.
+        yield Server(name, f"http://127.0.0.1:{port}", psutil.Process(process.pid))
+    finally:
+        process.kill()
+        process.wait()
+
+
+@contextlib.contextmanager
+def started(
+    name: str, folder: Path, upstream: str = "", litellm: str | None = None, baseline: Path | None = None
+) -> Iterator[Server]:
+    """The proxy under test has the last core to itself; the upstream and the client share the others."""
+    command = partial(_command, name, upstream=upstream, folder=folder, litellm=litellm)
+    with running(name, command, folder, baseline if name == "baseline" else None) as server:
         cores = sorted(_CORES)
         server.process.cpu_affinity((cores[:-1] or cores) if name == "upstream" else cores[-1:])
         os.sched_setaffinity(0, cores[:-1] or cores)
         yield server
-    finally:
-        process.kill()
-        process.wait()

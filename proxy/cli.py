@@ -56,8 +56,11 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", title="commands (with none, it serves)")
     options: dict[str, Any] = {"parents": [shared], "allow_abbrev": False}
     checking = commands.add_parser("check", help="validate the config, and try its upstreams", **options)
-    checking.add_argument("--probe", action="store_true", help="find out how each model's reasoning arrives")
-    checking.add_argument("--model", metavar="NAME", help="probe only this model, since probing loads each")
+    trial = checking.add_mutually_exclusive_group()
+    trial.add_argument("--probe", action="store_true", help="find out how each model's reasoning arrives")
+    trial.add_argument("--agent", action="store_true", help="find out whether a model is fit for agent work")
+    checking.add_argument("--model", metavar="NAME", help="default: each for --probe, the first chat model for --agent")
+    checking.add_argument("--json", action="store_true", help="with --agent: print JSON, with each task's transcript")
     setting_up = commands.add_parser("setup", help="print a client's settings", **options)
     setting_up.add_argument("client", choices=CLIENTS)
     setting_up.add_argument("--model", metavar="NAME", help="default: the first chat model")
@@ -91,8 +94,14 @@ def main() -> int:
     options = parser.parse_args()
     if options.demo and "upstream" in options:
         parser.error("--demo brings its own upstream; leave out one of the two")
+    if options.command == "check" and options.json and not options.agent:
+        parser.error("--json goes with --agent")
     source = _source(vars(options))
     try:
+        if options.command == "check" and options.agent:
+            from proxy.commands.agent.command import check_agent  # a proxy that only serves need not keep it in memory
+
+            return _run(check_agent(source, options.model, as_json=options.json))
         if options.command == "check":
             return _run(check(source, probing=options.probe or bool(options.model), model=options.model))
         if options.command == "setup":

@@ -10,6 +10,7 @@ _FULL_TYPE, _FULL_CODE = "exceed_context_size_error", "context_length_exceeded"
 _FULL_WORDS = re.compile("Context size has been exceeded|maximum context length", re.IGNORECASE)
 _MOST_TOKENS = re.compile(r"maximum context length (?:is|of) (\d{1,12})")
 _TOKENS_ASKED = re.compile(r"(?:requested|resulted in|request has)(?: a total of)? (\d{1,12}) (?:input )?tokens")
+_ABOUT_THE_OUTPUT = re.compile("Failed to parse input|The model produced output that")  # llama-server's words
 
 
 class Failure(Exception):
@@ -32,6 +33,11 @@ class Failure(Exception):
         self.headers = list(headers)
         self.is_full_context = False
         self.upstream_words: str | None = None  # for the inspector, like `message` never for the log
+
+    @property
+    def is_about_output(self) -> bool:
+        """The server could not parse what the model wrote."""
+        return _ABOUT_THE_OUTPUT.search(self.message) is not None
 
     @classmethod
     def bad_field(cls, name: str, problem: str) -> Self:

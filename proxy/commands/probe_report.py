@@ -101,5 +101,5 @@ async def probe_all(transport: Transport, router: Router, models: dict[str, dict
         print("\nPaste this into the config; if it has `routes` already, add to those:\n\nroutes:")
         print(*(f"  - {printable(route)}" for route in new_routes.values()), sep="\n")
     elif rows and not problems:
-        print("\nThe config handles what was seen here.")
+        print("\nThe config handles this reasoning. Whether a model is fit for agent work, `check --agent` tells.")
     return problems

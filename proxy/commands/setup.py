@@ -1,22 +1,18 @@
 """`think-proxy setup CLIENT`: prints a client's settings. Only what is to be pasted goes to standard output."""
 
-import json
 import sys
 
 import aiohttp
 import msgspec
 
 from proxy.commands.client_settings import CLIENTS, KEY_VARIABLE
+from proxy.commands.offered_models import chat_models, offer_of_upstreams
 from proxy.config.load import UPSTREAM, Source
-from proxy.config.routing import Router
-from proxy.config.schema import Config
 from proxy.failure import Failure
 from proxy.jsonio import loads
 from proxy.server.pages.own_pages import MODELS_PAGE
 from proxy.server.run import client_address
-from proxy.upstream.catalog import Catalog
-from proxy.upstream.transport import Transport
-from proxy.wire.models import ASSUMED_CONTEXT, Facts, Offer
+from proxy.wire.models import ASSUMED_CONTEXT, Offer
 
 
 async def _from_running_proxy(address: str) -> Offer | None:
@@ -31,19 +27,6 @@ async def _from_running_proxy(address: str) -> Offer | None:
         return None
 
 
-async def _from_upstreams(config: Config) -> Offer:
-    transport = Transport()
-    try:
-        return await Catalog(transport).offer(Router(config))
-    finally:
-        await transport.close()
-
-
-def _is_poor_default(model: Facts) -> tuple[bool, ...]:
-    """The gravest reason first."""
-    return "embed" in model.name.lower() or "rerank" in model.name.lower(), model.may_be_uninstalled, not model.tools
-
-
 async def setup(source: Source, client: str, chosen: str | None) -> int:
     config = source.load()
     address = client_address(config.listen)
@@ -51,18 +34,11 @@ async def setup(source: Source, client: str, chosen: str | None) -> int:
         running = None
         if not (source.file or UPSTREAM in source.overrides or (running := await _from_running_proxy(address))):
             print(f"# No proxy answers at {address} (see --port), so llama-server's ports are asked.", file=sys.stderr)
-        offer = running or await _from_upstreams(config)
-        models = [model for model in offer.models if model.purpose == "chat" or model.name == chosen]
-        if not models:
-            raise Failure(
-                404, "The upstream lists no chat models. Load one, or state them under `upstreams.NAME.models`"
-            )
-        if chosen and chosen not in (names := [model.name for model in offer.models]):
-            raise Failure(404, f"There is no model {json.dumps(chosen)}. These are served: {json.dumps(names)}")
+        offer = running or await offer_of_upstreams(config)
+        models = chat_models(offer, chosen)
     except Failure as failure:
         print(f"think-proxy: {failure.message}", file=sys.stderr)
         return 1
-    models.sort(key=lambda model: (model.name != chosen, _is_poor_default(model)))
     advice, settings = CLIENTS[client](f"{address}/v1", models, offer.needs_key)
     notes = [advice, *([f"It takes the proxy's key from {KEY_VARIABLE}."] if KEY_VARIABLE in settings else [])]
     if models[0].may_be_uninstalled and not chosen:

@@ -23,7 +23,12 @@ class LogQueue:
         self._render = render
         self._entries: queue.SimpleQueue[Entry | None] = queue.SimpleQueue()  # None ends the thread
         self._thread: threading.Thread | None = None
+        self._is_muted = False
         self.dropped = 0
+
+    def mute(self) -> None:
+        """For a command that runs a proxy, and prints a report of its own."""
+        self._is_muted = True
 
     def info(self, event: str, **fields: object) -> None:
         self.put("info", event, fields)
@@ -35,6 +40,8 @@ class LogQueue:
         self.put("error", event, fields)
 
     def put(self, level: str, event: str, fields: Json) -> None:
+        if self._is_muted:
+            return
         if self._thread is None:
             self._thread = threading.Thread(target=self._write_entries, daemon=True)
             self._thread.start()

@@ -18,7 +18,6 @@ from proxy.wire.body import Body, FieldPath
 from proxy.wire.dialects import CHAT
 
 _REFUSALS = (400, 422, 500)
-_ABOUT_THE_OUTPUT = re.compile("Failed to parse input|The model produced output that")  # llama-server's words
 
 
 class Asking:
@@ -44,7 +43,7 @@ class Asking:
 
     def after_refusal(self, refusal: Failure) -> None:
         """Returns if there is something else to try, and raises what the client gets if there is not."""
-        if refusal.status not in _REFUSALS or refusal.is_full_context or _ABOUT_THE_OUTPUT.search(refusal.message):
+        if refusal.status not in _REFUSALS or refusal.is_full_context or refusal.is_about_output:
             raise refusal
         words = refusal.message + dumps(refusal.fields).decode()
         if self._give_up_named_fields(words):

@@ -73,6 +73,8 @@ class Facts:
     thinking: bool = True
     purpose: Purpose = "chat"
     may_be_uninstalled: bool = False
+    template_keeps_tools: bool | None = None  # whether the prompt shows the model its tools
+    template_keeps_calls: bool | None = None  # and its earlier calls
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,7 @@ def facts(model: Model, props: Any) -> Facts:
         *(entry.get(key) for key in ("context_length", "max_model_len", "max_context_window")),
     ]
     caps = [dig(props, "chat_template_caps", key) for key in ("supports_tools", "supports_tool_calls")]
+    keeps_tools, keeps_calls = (cap if isinstance(cap, bool) else None for cap in caps)
     inputs = dig(entry, "architecture", "input_modalities")
     signs = [dig(props, "modalities", "vision"), "image" in inputs if isinstance(inputs, list) else None]
     template = str(dig(props, "chat_template") or "think").lower()
@@ -109,6 +112,8 @@ def facts(model: Model, props: Any) -> Facts:
         thinking=thinks,
         purpose=model.purpose,
         may_be_uninstalled=model.may_be_uninstalled,
+        template_keeps_tools=keeps_tools,
+        template_keeps_calls=keeps_calls,
     )
 
 

@@ -1,0 +1,90 @@
+"""Runs the tasks through a proxy of its own, which has the user's config and lasts as long as the check."""
+
+import asyncio
+import contextlib
+import secrets
+import sys
+import time
+from collections.abc import AsyncIterator
+
+import aiohttp
+
+from proxy.commands.agent.findings import Findings
+from proxy.commands.agent.loop import Agent, Result
+from proxy.commands.agent.report import print_json, print_report
+from proxy.commands.agent.tasks import TASKS
+from proxy.commands.offered_models import chat_models, offer_of_upstreams
+from proxy.commands.terminal import printable
+from proxy.config.load import Source
+from proxy.config.routing import Router
+from proxy.config.schema import DEFAULT_TAGS, Auth, Config, Listen
+from proxy.failure import Failure
+from proxy.observe.log import log
+from proxy.server.app import Proxy
+from proxy.server.run import listening
+from proxy.wire.dialects import CHAT_PATH
+from proxy.wire.models import ASSUMED_CONTEXT, Facts
+
+_MOST_OUTPUT_TOKENS = 4096  # in one reply
+
+
+async def check_agent(source: Source, chosen: str | None, *, as_json: bool) -> int:
+    config, findings, status = source.load(), Findings(), 1
+    try:
+        await _run_tasks(config, chosen, findings)
+        status = 0 if findings.is_fit else 1
+    except Failure as failure:
+        during = f'The server failed in the task "{findings.results[-1].task.name}": ' if findings.results else ""
+        findings.stopped = during + failure.message[:1000]
+    except asyncio.CancelledError:  # by Ctrl-C
+        findings.stopped, status = "Interrupted", 130
+    (print_json if as_json else print_report)(findings)
+    if findings.stopped:
+        print(f"think-proxy: {printable(findings.stopped)}", file=sys.stderr)
+    return status
+
+
+async def _run_tasks(config: Config, chosen: str | None, findings: Findings) -> None:
+    model = await _model(config, chosen)
+    if model.may_be_uninstalled and not chosen:
+        raise Failure(400, "The upstream downloads a model that it is asked for. Name one with --model")
+    findings.model = model
+    think = Router(config).resolve(model.name, None, CHAT_PATH).rules.think
+    fields = {"model": model.name, "max_tokens": min(_MOST_OUTPUT_TOKENS, (model.context or ASSUMED_CONTEXT) // 4)}
+    print(f"Running {len(TASKS)} tasks with {printable(model.name)}. Ctrl-C ends it early.", file=sys.stderr)
+    async with _client_of_own_proxy(config) as session:
+        agent = Agent(session, fields, DEFAULT_TAGS + (think.tags if think else ()))
+        for number, task in enumerate(TASKS, 1):
+            print(f"{number:2} of {len(TASKS)}  {task.name:24}", end="", file=sys.stderr, flush=True)
+            findings.results.append(result := Result(task))
+            began = time.monotonic()
+            try:
+                await agent.do(result)
+            finally:
+                outcome = "done" if result.is_done else "FAILED" if result.is_over else "stopped"
+                print(f"{outcome:8}{time.monotonic() - began:4.0f} s", file=sys.stderr)
+            if number == 1:  # a server that loads a model on demand says more about it now
+                with contextlib.suppress(Failure):
+                    findings.model = await _model(config, model.name)
+
+
+async def _model(config: Config, chosen: str | None) -> Facts:
+    return chat_models(await offer_of_upstreams(config), chosen)[0]
+
+
+@contextlib.asynccontextmanager
+async def _client_of_own_proxy(config: Config) -> AsyncIterator[aiohttp.ClientSession]:
+    """The proxy has a key that only this client knows, since it may hold the upstreams' keys."""
+    key = secrets.token_hex()
+    log.mute()
+    proxy = Proxy(config.model_copy(update={"auth": Auth(api_keys=[key]), "inspector": False}))
+    async with (
+        contextlib.aclosing(proxy),
+        listening(proxy.handle, Listen(port=0)) as (_, port),
+        aiohttp.ClientSession(
+            f"http://127.0.0.1:{port}",
+            headers={"Authorization": f"Bearer {key}"},
+            timeout=aiohttp.ClientTimeout(total=None),  # the proxy has the time limits
+        ) as session,
+    ):
+        yield session

@@ -1,0 +1,139 @@
+"""What the tasks' results say about a model and its server. None stands for what is not known."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from proxy.commands.agent.loop import FaultKind, Result, Turn
+from proxy.commands.agent.tasks import TASKS
+from proxy.commands.context_needs import AGENT_NEEDS, ENOUGH_FOR_ALL, AgentNeed
+from proxy.jsonio import dig
+from proxy.wire.events import usage_from_timings
+from proxy.wire.models import Facts
+
+TASKS_TO_BE_FIT = math.ceil(len(TASKS) * 3 / 4)
+_CACHED_SHARE_FOR_A_HIT = 0.9  # of the first turn's prompt, whose end a template may write anew
+_SLOW_SECONDS = 60
+
+_ADVICE_FOR_FAULT: dict[FaultKind, str] = {
+    "refused": "The server refused requests, for the reason above. Start it with tool calling switched on.",
+    "cut": "Replies hit the output limit. If they were thoughts, set `reasoning_budget: 1000` or `reasoning: off`.",
+    "thought_as_text": "Thoughts reach the answer. `think-proxy check --probe` names the setting against that.",
+    "call_as_text": "Calls were left as text. `--json` shows them, and docs/troubleshooting.md gives the causes.",
+}
+
+
+@dataclass
+class Findings:
+    model: Facts | None = None
+    results: list[Result] = field(default_factory=list)
+    stopped: str | None = None  # why not all tasks were run
+
+    @property
+    def done(self) -> int:
+        return sum(result.is_done for result in self.results)
+
+    @property
+    def failed(self) -> list[Result]:
+        return [result for result in self.results if result.fault]
+
+    @property
+    def context(self) -> int | None:
+        return self.model.context if self.model else None
+
+    @property
+    def does_the_tasks(self) -> bool | None:
+        if self.done >= TASKS_TO_BE_FIT:
+            return True
+        return False if len(self.failed) > len(TASKS) - TASKS_TO_BE_FIT else None
+
+    def has_context_for(self, need: AgentNeed) -> bool | None:
+        return None if self.context is None else self.context >= need.context
+
+    @property
+    def lacks_context_for(self) -> list[str]:
+        return [need.title for need in AGENT_NEEDS.values() if self.has_context_for(need) is False]
+
+    @property
+    def is_fit(self) -> bool | None:
+        return False if len(self.lacks_context_for) == len(AGENT_NEEDS) else self.does_the_tasks
+
+    @property
+    def prompt_speed(self) -> float | None:
+        return self._tokens_a_second("prompt")
+
+    @property
+    def output_speed(self) -> float | None:
+        return self._tokens_a_second("predicted")
+
+    def _tokens_a_second(self, stage: str) -> float | None:
+        """From llama-server's `timings`, over all turns."""
+        timings = [turn.timings for result in self.results for turn in result.turns]
+        pairs = [(_count(dig(one, f"{stage}_n")), _count(dig(one, f"{stage}_ms"))) for one in timings]
+        known = [(tokens, milliseconds) for tokens, milliseconds in pairs if tokens and milliseconds]
+        return 1000 * sum(pair[0] for pair in known) / sum(pair[1] for pair in known) if known else None
+
+    def first_prompt_seconds(self, need: AgentNeed) -> float | None:
+        return self.prompt_speed and need.first_prompt / self.prompt_speed
+
+    @property
+    def hits_cache(self) -> bool | None:
+        """Whether in most tasks the second turn found the first one's prompt in the server's cache."""
+        pairs = [(_prompt_tokens(r.turns[0]), _cached_tokens(r.turns[1])) for r in self.results if r.turns[1:]]
+        hits = [cached >= first * _CACHED_SHARE_FOR_A_HIT for first, cached in pairs if first and cached is not None]
+        return sum(hits) * 2 > len(hits) if hits else None
+
+    def verdict(self) -> str:
+        if self.is_fit is None or not self.model:
+            return "No verdict: too few tasks were run."
+        name, score = self.model.name, f"it did {self.done} of {len(TASKS)} tasks"
+        if self.does_the_tasks is False:
+            too_small = ", and its context is too small" if len(self.lacks_context_for) == len(AGENT_NEEDS) else ""
+            return f"{name} is not fit for agent work: {score}, where {TASKS_TO_BE_FIT} are needed{too_small}."
+        if not self.is_fit:
+            return f"{name} is not fit for agent work as it is served: {score}, but no agent's prompt fits its context."
+        if self.context is None:
+            return f"{name} is fit for agent work, if its context is large enough: {score}."
+        but = f", but its context is too small for {' and '.join(self.lacks_context_for)}"
+        return f"{name} is fit for agent work: {score}{but if self.lacks_context_for else ''}."
+
+    def advice(self) -> list[str]:
+        if not self.model:
+            return []
+        kinds = {result.fault.kind for result in self.results if result.fault}
+        is_slow = any((self.first_prompt_seconds(need) or 0) > _SLOW_SECONDS for need in AGENT_NEEDS.values())
+        conditional = [
+            (
+                self.lacks_context_for or "full_context" in kinds,
+                f"Raise the context: --ctx-size {ENOUGH_FOR_ALL} on llama-server, or OLLAMA_CONTEXT_LENGTH on Ollama.",
+            ),
+            (
+                self.context is None,
+                "The server reports no context size. Look it up, and state it under `upstreams.NAME.models`.",
+            ),
+            (
+                False in (self.model.template_keeps_tools, self.model.template_keeps_calls),
+                "The chat template hides tools or earlier calls from the model. Give the server one that keeps them.",
+            ),
+            *((kind in kinds, advice) for kind, advice in _ADVICE_FOR_FAULT.items()),
+            (self.does_the_tasks is False, "Try a larger model, or one that was trained to call tools."),
+            (
+                self.hits_cache is False,
+                "Each turn's prompt is read from its start. Switch on the server's prompt cache.",
+            ),
+            (is_slow, "An agent's first reply will take minutes. A GPU, or a smaller model, reads a prompt faster."),
+        ]
+        return [advice for applies, advice in conditional if applies]
+
+
+def _count(value: Any) -> float | None:
+    return value if type(value) in (int, float) and 0 <= value < 1e15 else None
+
+
+def _prompt_tokens(turn: Turn) -> float | None:
+    return _count(dig(turn.usage or usage_from_timings(turn.timings), "prompt_tokens"))
+
+
+def _cached_tokens(turn: Turn) -> float | None:
+    in_usage = _count(dig(turn.usage, "prompt_tokens_details", "cached_tokens"))
+    return _count(dig(turn.timings, "cache_n")) if in_usage is None else in_usage

@@ -1,0 +1,77 @@
+"""The findings, for people and for programs."""
+
+import json
+
+from proxy.commands.agent.findings import Findings
+from proxy.commands.agent.tasks import TASKS
+from proxy.commands.context_needs import AGENT_NEEDS
+from proxy.commands.terminal import print_table, printable
+
+_UNKNOWN = "unknown"
+_YES_OR_NO = {True: "yes", False: "no", None: _UNKNOWN}
+_ENOUGH = {True: "enough for", False: "too small for", None: "not known to suit"}
+
+
+def print_report(findings: Findings) -> None:
+    if not (model := findings.model):
+        return
+    not_run = len(TASKS) - findings.done - len(findings.failed)
+    tasks = [f"{findings.done} of {len(TASKS)}" + (f"; {not_run} not run" if not_run else "")]
+    tasks += [f"failed: {one.task.name}: {printable(one.fault.reason)}" for one in findings.failed if one.fault]
+    context, waits = [f"{findings.context:,} tokens" if findings.context else _UNKNOWN], []
+    for need in AGENT_NEEDS.values():
+        context.append(f"{_ENOUGH[findings.has_context_for(need)]} {need.title}, which needs {need.context:,}")
+        if seconds := findings.first_prompt_seconds(need):
+            waits.append(f"{need.title}: {_duration(seconds)} for its {need.first_prompt:,} tokens")
+    rows = [
+        ["Tasks done", "\n".join(tasks)],
+        ["Context in use", "\n".join(context)],
+        ["Template keeps tools", _YES_OR_NO[model.template_keeps_tools]],
+        ["Template keeps earlier calls", _YES_OR_NO[model.template_keeps_calls]],
+        ["Prompt tokens a second", _speed(findings.prompt_speed)],
+        ["Output tokens a second", _speed(findings.output_speed)],
+        ["Second turn hit the cache", _YES_OR_NO[findings.hits_cache]],
+        ["An agent's first prompt", "\n".join(waits) or _UNKNOWN],
+    ]
+    print_table(["MODEL", printable(model.name)], rows)
+    print(f"\n{printable(findings.verdict())}")
+    for advice in findings.advice():
+        print(f"- {advice}")
+
+
+def print_json(findings: Findings) -> None:
+    model = findings.model
+    document = {
+        "model": model and model.name,
+        "fit": findings.is_fit,
+        "verdict": findings.verdict(),
+        "advice": findings.advice(),
+        "stopped": findings.stopped,
+        "tasks_done": findings.done,
+        "tasks_total": len(TASKS),
+        "context": findings.context,
+        "agents": {
+            name: {
+                "context_needed": need.context,
+                "context_is_enough": findings.has_context_for(need),
+                "first_prompt_tokens": need.first_prompt,
+                "first_prompt_seconds": findings.first_prompt_seconds(need),
+            }
+            for name, need in AGENT_NEEDS.items()
+        },
+        "template_keeps_tools": model and model.template_keeps_tools,
+        "template_keeps_calls": model and model.template_keeps_calls,
+        "prompt_tokens_per_second": findings.prompt_speed,
+        "output_tokens_per_second": findings.output_speed,
+        "second_turn_hit_cache": findings.hits_cache,
+        "tasks": [result.as_json() for result in findings.results],
+    }
+    print(json.dumps(document, indent=2))
+
+
+def _speed(tokens: float | None) -> str:
+    return _UNKNOWN if tokens is None else f"{tokens:,.{0 if tokens >= 10 else 1}f}"
+
+
+def _duration(seconds: float) -> str:
+    return f"about {seconds / 60:.0f} minutes" if seconds >= 90 else f"about {max(seconds, 1):.0f} s"
