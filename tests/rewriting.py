@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from proxy.apis import registry
 from proxy.config.routing import Router
 from proxy.failure import Failure
-from proxy.rewrite.asking import Asking
-from proxy.rewrite.beliefs import Beliefs
-from proxy.rewrite.plan import make_plan
-from proxy.rewrite.reply import Reply
-from proxy.rewrite.tally import Tally
+from proxy.observe.tally import Tally
+from proxy.reply.beliefs import Beliefs
+from proxy.reply.reply import Reply
+from proxy.request.plan import make_plan
 from proxy.wire.body import Body
+from proxy.wire.models import Traits
 from tests.strategies import markers
 from tests.support import CHAT, HI, READ_TOOL, config_of, read
 
@@ -54,27 +54,16 @@ def rewrite(
     job = translated(
         path, ({"model": "m", "input": "Hi"} if path == "/v1/responses" else HI) | {"stream": True} | request
     )
-    plan = make_plan(
-        job.dialect,
-        job.body,
-        Router(config).rules(None, None),
-        config.limits,
-        is_translated=job.is_translated,
-        switch=job.switch,
-    )
+    plan = make_plan(job.dialect, job.body, job.needs, Router(config).rules(None, None), config.limits)
     reply = Reply(plan, writer or job.new_writer(plan.writing), tally or Tally())
-    asking = Asking(plan, config.upstreams["u"], beliefs or Beliefs())
+    responses = iter([parts, again])
     try:
-        for response in (parts, again):
-            reply.read_from(asking)
-            for part in response:
-                if not (reply.over or reply.thought_was_cut):
-                    reply.feed(part)
-            if not (reply.over or reply.thought_was_cut):
-                reply.end(body_complete=body_complete)
-            if reply.over:
-                break
-            asking.after_cut_thought()
+        for turn in reply.turns(config.upstreams["u"], Traits(plan.model), beliefs or Beliefs()):
+            for part in next(responses):
+                if not turn.outcome:
+                    turn.feed(part)
+            if not turn.outcome:
+                turn.end(body_complete=body_complete)
     except Failure as failure:
         if not (reply.started and plan.writing.stream):
             raise

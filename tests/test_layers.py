@@ -25,11 +25,13 @@ async def test_the_contracts_hold():
     [
         ("wire/__init__.py", "import aiohttp", "The rules do no I/O"),
         ("text/stop.py", "from ..config import schema", "Imports point down"),
-        ("rewrite/plan.py", "import proxy.apis.base", "Imports point down"),
+        ("reply/turn.py", "import proxy.apis.base", "Imports point down"),
+        ("request/flow.py", "import proxy.reply.turn", "Imports point down"),
+        ("reply/turn.py", "import proxy.observe.log", "The rules do no I/O"),
         ("new_module.py", "", "Imports point down"),
         ("upstream/pool.py", "import proxy.apis.base", "Only the server knows the client APIs"),
-        ("upstream/pool.py", "import proxy.rewrite.plan", "Upstreams know no rule and no text"),
-        ("apis/base.py", "import proxy.config.schema", "A client API knows no config"),
+        ("upstream/pool.py", "import proxy.request.plan", "Upstreams know no rule and no text"),
+        ("apis/base.py", "import proxy.config.schema", "A client API knows no config and no rule"),
         ("server/app.py", "from proxy.apis.ollama import writer", "The server names no client API"),
     ],
 )

@@ -9,9 +9,9 @@ import msgspec
 from proxy.failure import Failure
 from proxy.jsonio import Json
 from proxy.wire.body import Body
-from proxy.wire.dialects import Dialect
+from proxy.wire.dialects import ClientNeeds, Dialect
 from proxy.wire.events import Writer, WriterOptions
-from proxy.wire.models import Facts, Model
+from proxy.wire.models import Model, Traits
 
 
 class Services(Protocol):
@@ -32,7 +32,7 @@ class Services(Protocol):
 
     async def models(self) -> dict[str, Model]: ...
 
-    async def facts(self, models: list[Model]) -> list[Facts]: ...
+    async def traits(self, models: list[Model]) -> list[Traits]: ...
 
     async def known_name(self, spellings: list[str], upstream_path: str) -> str | None:
         """The first spelling of a model's name that is known. None only if it is certain that none is."""
@@ -53,10 +53,7 @@ class GenerationJob(msgspec.Struct):
     target: str  # the upstream's path and query
     body: Body  # in that dialect
     new_writer: Callable[[WriterOptions], Writer]
-    switch: bool | None = None  # thinking on or off, where the API has a field of its own for that
-    has_images: bool = False  # a model that cannot see then gets notes in their place
-    reports_stop_string: bool = False
-    is_translated: bool = True  # from another API
+    needs: ClientNeeds
 
 
 Answer = GenerationJob | Json | None  # a generation, a JSON document, or None to relay the request

@@ -6,19 +6,19 @@ import sys
 from collections.abc import Callable
 
 from proxy.jsonio import Json
-from proxy.wire.models import ASSUMED_CONTEXT, Facts
+from proxy.wire.models import ASSUMED_CONTEXT, Traits
 
 KEY_VARIABLE = "THINK_PROXY_KEY"
 
 
-def _limits(model: Facts) -> tuple[int, int]:
+def _limits(model: Traits) -> tuple[int, int]:
     """Input and output tokens. The output is generous, since reasoning counts against it."""
     context = model.context or ASSUMED_CONTEXT
     output = min(context // 4, 32768)
     return context - output, output
 
 
-def _vscode(url: str, models: list[Facts], needs_key: bool) -> tuple[str, str]:
+def _vscode(url: str, models: list[Traits], needs_key: bool) -> tuple[str, str]:
     entries = [
         {
             "id": model.name,
@@ -36,7 +36,7 @@ def _vscode(url: str, models: list[Facts], needs_key: bool) -> tuple[str, str]:
     return f"Paste this into VS Code's chatLanguageModels.json.{key}", json.dumps([provider], indent=2)
 
 
-def _copilot_cli(url: str, models: list[Facts], needs_key: bool) -> tuple[str, str]:
+def _copilot_cli(url: str, models: list[Traits], needs_key: bool) -> tuple[str, str]:
     prompt, output = _limits(models[0])
     values = {
         "COPILOT_PROVIDER_BASE_URL": url,
@@ -48,7 +48,7 @@ def _copilot_cli(url: str, models: list[Facts], needs_key: bool) -> tuple[str, s
     return advice, _variables(values, "COPILOT_PROVIDER_API_KEY" if needs_key else None)
 
 
-def _claude_code(url: str, models: list[Facts], needs_key: bool) -> tuple[str, str]:
+def _claude_code(url: str, models: list[Traits], needs_key: bool) -> tuple[str, str]:
     prompt, output = _limits(models[0])
     tiers = [f"ANTHROPIC_DEFAULT_{tier}_MODEL" for tier in ("HAIKU", "SONNET", "OPUS", "FABLE")]
     values = {
@@ -66,7 +66,7 @@ def _claude_code(url: str, models: list[Facts], needs_key: bool) -> tuple[str, s
     return advice, _variables(values, "ANTHROPIC_AUTH_TOKEN" if needs_key else None)
 
 
-def _codex(url: str, models: list[Facts], needs_key: bool) -> tuple[str, str]:
+def _codex(url: str, models: list[Traits], needs_key: bool) -> tuple[str, str]:
     lines = [
         f"model = {_toml_string(models[0].name)}",
         'model_provider = "think-proxy"',
@@ -96,11 +96,11 @@ def _variables(values: dict[str, str], key_variable: str | None) -> str:
     return "\n".join([*lines, key] if key_variable else lines)
 
 
-def _other_models(models: list[Facts]) -> str:
+def _other_models(models: list[Traits]) -> str:
     return f" --model chooses another: {json.dumps([model.name for model in models[1:]])}." if models[1:] else ""
 
 
-def _opencode(url: str, models: list[Facts], needs_key: bool) -> tuple[str, str]:
+def _opencode(url: str, models: list[Traits], needs_key: bool) -> tuple[str, str]:
     entries = {
         model.name: {
             "name": model.name,
@@ -117,7 +117,7 @@ def _opencode(url: str, models: list[Facts], needs_key: bool) -> tuple[str, str]
     return "Save this as opencode.json, or merge it into yours.", json.dumps(settings, indent=2)
 
 
-CLIENTS: dict[str, Callable[[str, list[Facts], bool], tuple[str, str]]] = {
+CLIENTS: dict[str, Callable[[str, list[Traits], bool], tuple[str, str]]] = {
     "vscode": _vscode,
     "copilot-cli": _copilot_cli,
     "claude-code": _claude_code,

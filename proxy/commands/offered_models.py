@@ -6,19 +6,20 @@ from proxy.config.routing import Router
 from proxy.config.schema import Config
 from proxy.failure import Failure
 from proxy.upstream.catalog import Catalog
+from proxy.upstream.traits import TraitsCache
 from proxy.upstream.transport import Transport
-from proxy.wire.models import Facts, Offer
+from proxy.wire.models import Offer, Traits
 
 
 async def offer_of_upstreams(config: Config) -> Offer:
     transport = Transport()
     try:
-        return await Catalog(transport).offer(Router(config))
+        return await TraitsCache(Catalog(transport)).offer(Router(config))
     finally:
         await transport.close()
 
 
-def chat_models(offer: Offer, chosen: str | None) -> list[Facts]:
+def chat_models(offer: Offer, chosen: str | None) -> list[Traits]:
     """The chosen one comes first, or else the best default. Raises Failure if there is none."""
     models = [model for model in offer.models if model.purpose == "chat" or model.name == chosen]
     if not models:
@@ -28,6 +29,6 @@ def chat_models(offer: Offer, chosen: str | None) -> list[Facts]:
     return sorted(models, key=lambda model: (model.name != chosen, _is_poor_default(model)))
 
 
-def _is_poor_default(model: Facts) -> tuple[bool, ...]:
+def _is_poor_default(model: Traits) -> tuple[bool, ...]:
     """The gravest reason first."""
     return "embed" in model.name.lower() or "rerank" in model.name.lower(), model.may_be_uninstalled, not model.tools

@@ -9,17 +9,17 @@ import aiohttp
 
 from proxy.config.schema import DEFAULT_TAGS, Timeouts, Upstream
 from proxy.failure import Failure
-from proxy.jsonio import dig, loads
-from proxy.rewrite.asking import Asking
-from proxy.rewrite.beliefs import Beliefs
-from proxy.rewrite.plan import Plan, ends_in_opening_tag
+from proxy.jsonio import dig, dumps, loads
+from proxy.request.flow import Refused, flow
+from proxy.request.plan import Plan, ends_in_opening_tag
 from proxy.text.tags import Tags
 from proxy.text.think import Labeller
-from proxy.upstream.credentials import OWN_CREDENTIALS
+from proxy.upstream.headers import OWN_CREDENTIALS
 from proxy.upstream.masking import key_mask
 from proxy.upstream.transport import Transport, read_up_to, refusal
 from proxy.wire.delta import Delta, Token
 from proxy.wire.dialects import CHAT_PATH
+from proxy.wire.models import Traits
 
 Finding = Literal["split", "inline", "opened", "none", "unclear"]
 MAX_TOKENS = 512
@@ -55,20 +55,20 @@ async def probe(
     transport: Transport, plan: Plan, upstream: Upstream, timeouts: Timeouts, progress: Callable[[int], None]
 ) -> Finding:
     """It hangs up as soon as it knows."""
-    for key in ("reasoning_format", "stop"):
-        plan.body.remove(key)
-    tags, asking = plan.text.tags or DEFAULT_TAGS, Asking(plan, upstream, Beliefs())
+    asks = flow(plan, Traits(upstream.name_for(plan.model)))
+    tags, ask = plan.text.tags or DEFAULT_TAGS, next(asks)
     headers = {**OWN_CREDENTIALS.headers_for(upstream), "Content-Type": "application/json"}
 
     async def post(path: str) -> aiohttp.ClientResponse:
-        return await transport.send(upstream, "POST", path, headers, asking.body(), connect=timeouts.connect)
+        body = dumps(ask.body.without("reasoning_format", "stop"))
+        return await transport.send(upstream, "POST", path, headers, body, connect=timeouts.connect)
 
     reader, observer = plan.new_reader(), _Observer(tags, plan.limits.reply_bytes)
     try:
         async with asyncio.timeout(timeouts.idle):
             while (response := await post(CHAT_PATH)).status != 200:
                 async with response:
-                    asking.after_refusal(await refusal(response))
+                    ask = asks.send(Refused(await refusal(response)))
             async with response:
                 while not observer.finding:
                     data = await response.content.readany()

@@ -9,11 +9,11 @@ from proxy.commands.probe import MAX_TOKENS, QUESTION, Finding, probe
 from proxy.commands.terminal import print_table, printable
 from proxy.config.routing import Router
 from proxy.failure import Failure
-from proxy.rewrite.advice import advice_for_opened_block
-from proxy.rewrite.plan import Plan, make_plan
+from proxy.observe.advice import advice_for_opened_block
+from proxy.request.plan import Plan, make_plan
 from proxy.upstream.transport import Transport
 from proxy.wire.body import Body
-from proxy.wire.dialects import CHAT, CHAT_PATH
+from proxy.wire.dialects import CHAT, CHAT_PATH, UNTRANSLATED
 from proxy.wire.models import Model, find_model
 
 _FINDINGS: dict[Finding, str] = {
@@ -48,7 +48,7 @@ def _jobs(router: Router, models: dict[str, dict[str, Model]], only: str | None)
     jobs = []
     for name, profile in asked:
         routing = router.resolve(name, profile, CHAT_PATH)
-        plan = make_plan(CHAT, Body({"model": name, **QUESTION}), routing.rules, router.config.limits)
+        plan = make_plan(CHAT, Body({"model": name, **QUESTION}), UNTRANSLATED, routing.rules, router.config.limits)
         label = name if name == plan.model else f"{name or f'/p/{profile}/'} -> {plan.model}"
         listers = [upstream for upstream in models if find_model(models[upstream], plan.model)]
         routed = [upstream for upstream in router.upstreams(routing.route) if upstream in models]

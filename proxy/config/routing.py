@@ -1,6 +1,6 @@
 """Which profile and route a request gets, and the rules that they come to.
 
-The profile beats the route, which beats `defaults`, key by key. `rewrite/plan.py` weighs the request against them.
+The profile beats the route, which beats `defaults`, key by key. `request/plan.py` weighs the request against them.
 """
 
 import fnmatch
@@ -81,12 +81,12 @@ class Router:
             if "model" in route.request.set and not re.search(r"[*?\[]", name) and _is_for(route, profile)
         }
 
-    def alias_target(self, model: str, route: int | None) -> str:
+    def resolve_without_rules(self, model: str, profile: str | None, *paths: str) -> Routing:
         """For requests that rules do not edit. A model that is set for all requests is meant for chat alone."""
-        globs = [] if route is None else self.config.routes[route].match.model
-        if route is None or not globs or "*" in globs:
-            return model
-        return self.config.routes[route].request.set.get("model") or model
+        route = self.route(model, profile, *paths)
+        if route is not None and (globs := self.config.routes[route].match.model) and "*" not in globs:
+            model = self.config.routes[route].request.set.get("model") or model
+        return Routing(route, None, self.config.defaults, model)
 
     @cached_property
     def renames_models(self) -> bool:

@@ -1,8 +1,9 @@
 """Logs what replies teach about models, with the setting that would spare the first reply."""
 
+from proxy.config.routing import Router, Routing
+from proxy.observe.advice import advice_for_opened_block
 from proxy.observe.log import log
 from proxy.observe.record import Record
-from proxy.rewrite.advice import Advice
 
 _OPENED = "a reply had a closing tag that nothing opened; if the chat template opens the block, this mends it"
 _CHANGED = "a reply changed what is believed about the model's think block"
@@ -14,8 +15,13 @@ class LearningLog:
     def __init__(self) -> None:
         self._advised_models: set[str] = set()
 
-    def report(self, record: Record, model: str, advice: Advice) -> None:
-        tally, model = record.tally, model[:200]
+    def report(self, record: Record, router: Router, routing: Routing, path: str) -> None:
+        tally, model = record.tally, routing.model[:200]
+        if not (record.upstream and tally.belief and (tally.unopened_tag or tally.belief_changes)):
+            return
+        advice = advice_for_opened_block(
+            router, record.upstream, routing.model, profile=record.profile, alias_route=routing.alias_route, path=path
+        )
         about = {"id": record.id, "model": model, "upstream": record.upstream}
         for change in tally.belief_changes:
             fields = (

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from msgspec import Struct, field
 
 from proxy.failure import Failure
-from proxy.rewrite.tally import Tally
+from proxy.observe.tally import Tally
 from proxy.text.pieces import Piece
 
 

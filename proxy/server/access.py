@@ -5,19 +5,20 @@ import ipaddress
 import re
 from functools import lru_cache
 
+from aiohttp import web
+
 from proxy.config.routing import matches
 from proxy.config.schema import Config
 from proxy.failure import Failure
-from proxy.server.visit import Visit
-from proxy.upstream.credentials import KEY_HEADERS, Credentials
+from proxy.upstream.headers import KEY_HEADERS, Credentials
 
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?)\.?)(?::\d*)?")
 _LOCAL_SUFFIXES = (".localhost", ".local", ".internal", ".home.arpa")
 
 
-def admit(visit: Visit, *, needs_key: bool) -> list[str]:
-    """Raises 401 or 403, or sets `visit.credentials`. Returns the profiles that the client's key belongs to."""
-    config, headers = visit.config, visit.request.headers
+def admit(http: web.BaseRequest, config: Config, *, needs_key: bool) -> tuple[Credentials, list[str]]:
+    """Raises 401 or 403. Also gives the profiles that the client's key belongs to."""
+    headers = http.headers
     profiles: list[str] = []
     with_proxy_key = set()
     for header in KEY_HEADERS if config.has_keys else ():
@@ -31,33 +32,29 @@ def admit(visit: Visit, *, needs_key: bool) -> list[str]:
         if needs_key and config.auth.api_keys:
             message = "The key is missing or wrong. Send the proxy's as `Authorization: Bearer KEY` or `X-Api-Key: KEY`"
             raise Failure(401, message, headers=[("WWW-Authenticate", "Bearer")])
-        require_known_host(visit)
+        require_known_host(http, config)
     other_keys = {name: headers[name] for name in KEY_HEADERS if name in headers and name not in with_proxy_key}
-    is_trusted = bool(with_proxy_key) or not (is_preflight(visit) or _from_other_site(visit))
-    visit.credentials = Credentials(other_keys, may_use_upstream_key=is_trusted)
-    return profiles
+    is_trusted = bool(with_proxy_key) or not (is_preflight(http) or _from_other_site(http, config))
+    return Credentials(other_keys, may_use_upstream_key=is_trusted), profiles
 
 
-def admit_with_profile(visit: Visit, *, needs_key: bool) -> None:
-    headers, profiles_of_key = visit.request.headers, admit(visit, needs_key=needs_key)
-    named = visit.target.profile or headers.get("X-Proxy-Profile") or None
-    visit.profile = visit.record.profile = visit.router.profile(named, profiles_of_key, headers)
-
-
-def require_known_host(visit: Visit) -> None:
+def require_known_host(http: web.BaseRequest, config: Config) -> None:
     """A site can point its own name at this machine (DNS rebinding), but no address and no local name."""
-    name = _host_name(visit.request.headers.get("Host", "localhost"))
-    if name is None or not (_is_local_name(name) or _is_listed(name, visit.config)):
+    name = _host_name(http.headers.get("Host", "localhost"))
+    if name is None or not (_is_local_name(name) or _is_listed(name, config)):
         message = f"The host name `{(name or '?')[:100]}` is not known here; add it to auth.allowed_hosts"
         raise Failure(403, message)
 
 
-def is_preflight(visit: Visit) -> bool:
+def is_preflight(http: web.BaseRequest) -> bool:
     """A browser's question before a request from another origin. It never carries a key; the upstream answers."""
-    request = visit.request
-    if request.method != "OPTIONS" or request.body_exists:
+    if http.method != "OPTIONS" or http.body_exists:
         return False
-    return "Origin" in request.headers and "Access-Control-Request-Method" in request.headers
+    return "Origin" in http.headers and "Access-Control-Request-Method" in http.headers
+
+
+def is_same_origin(http: web.BaseRequest) -> bool:
+    return http.headers.get("Origin", "").lower().partition("://")[2] == http.headers.get("Host", "?").lower()
 
 
 def is_loopback(host: str) -> bool:
@@ -67,14 +64,14 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _from_other_site(visit: Visit) -> bool:
-    if "Origin" not in visit.request.headers:
+def _from_other_site(http: web.BaseRequest, config: Config) -> bool:
+    if "Origin" not in http.headers:
         return False
-    scheme, _, authority = visit.request.headers["Origin"].lower().partition("://")
-    if scheme not in ("http", "https", "null") or visit.is_same_origin:
+    scheme, _, authority = http.headers["Origin"].lower().partition("://")
+    if scheme not in ("http", "https", "null") or is_same_origin(http):
         return False
     name = _host_name(authority)
-    return name is None or not (is_loopback(name) or _is_listed(name, visit.config))
+    return name is None or not (is_loopback(name) or _is_listed(name, config))
 
 
 def is_among(key: str, keys: list[str]) -> bool:

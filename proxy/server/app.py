@@ -5,21 +5,22 @@ import asyncio
 from aiohttp import web
 
 from proxy.apis import registry
-from proxy.apis.base import ClientApi
+from proxy.apis.base import ClientApi, Endpoint
 from proxy.config.routing import Router
 from proxy.config.schema import Config
 from proxy.failure import Failure
 from proxy.jsonio import Json
+from proxy.observe.learning import LearningLog
 from proxy.observe.log import log, type_and_place
 from proxy.observe.metrics import Metrics
-from proxy.rewrite.beliefs import Beliefs
-from proxy.server.access import admit_with_profile, is_preflight
-from proxy.server.bodies import check_length, invite_body, json_response
-from proxy.server.dispatch import Dispatcher
-from proxy.server.outlet import is_large
+from proxy.observe.record import Record
+from proxy.reply.beliefs import Beliefs
+from proxy.server.access import is_preflight
+from proxy.server.client_request import ClientRequest
+from proxy.server.client_stream import ClientStream, is_large, json_response
+from proxy.server.dispatch import Dispatch
 from proxy.server.pages import front_door, own_pages
-from proxy.server.visit import Visit
-from proxy.upstream.alarms import Alarms
+from proxy.server.relay import Relay
 from proxy.upstream.upstreams import Upstreams
 
 SERVER_OPTIONS: Json = {
@@ -34,82 +35,90 @@ class Proxy:
     """Made inside the running event loop."""
 
     def __init__(self, config: Config) -> None:
-        self.visits: set[Visit] = set()
+        self.open_requests: set[Record] = set()
         self.closing = False
-        self._alarms = Alarms()
         self._metrics = Metrics()
-        self._upstreams = Upstreams(self._metrics)
-        self._pages = own_pages.OwnPages(self._metrics, self.visits)
-        self._dispatcher = Dispatcher()
+        self.upstreams = Upstreams(self._metrics)
+        self._pages = own_pages.OwnPages(self._metrics, self.open_requests)
+        self._learning_log = LearningLog()
         self.configure(config)
 
     def configure(self, config: Config) -> None:
         """For the requests that come from now on."""
         self.router, self._beliefs = Router(config), Beliefs()
-        self._upstreams.configure(config)
+        self.upstreams.configure(config)
         if not config.inspector:
             self._pages.inspector.clear()
 
     async def aclose(self) -> None:
-        await self._upstreams.close()
+        await self.upstreams.close()
 
-    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        visit = Visit(request, self.router, self._beliefs, self._upstreams, self._alarms)
-        record, is_own_page = visit.record, f"{visit.path}/".startswith(own_pages.PREFIX)
+    async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
+        request = ClientRequest(http, self.router, self.upstreams)
+        record, stream, is_own_page = request.record, request.stream, f"{request.path}/".startswith(own_pages.PREFIX)
+        inspector = self._pages.inspector if request.config.inspector else None
         if not is_own_page:
-            self.visits.add(visit)
-            if visit.config.inspector:
-                self._pages.inspector.watch(visit)
+            self.open_requests.add(record)
+            if inspector:
+                inspector.watch(record, http.headers.get("X-Request-Id"))
         response = None
         try:
-            response = await self._answer(visit, is_own_page)
+            response = await self._answer(request, is_own_page)
             if self.closing:
                 response.force_close()
-            if visit.outlet.response is None and is_large(response):  # aiohttp sends any other at once
-                await visit.outlet.finish(response)
+            if stream.response is None and is_large(response):  # aiohttp sends any other at once
+                await stream.finish(response)
             record.status = response.status
             return response
         except (asyncio.CancelledError, ConnectionError):
-            is_websocket = isinstance(visit.outlet.response, web.WebSocketResponse)  # leaving is how one ends
+            is_websocket = isinstance(stream.response, web.WebSocketResponse)  # leaving is how one ends
             record.status = 101 if is_websocket else _CLIENT_LEFT
             raise asyncio.CancelledError from None
         finally:
             if not is_own_page:
-                self.visits.discard(visit)
-                self._account(visit)
-                if visit.config.inspector:
-                    self._pages.inspector.note_end(visit, response)
+                self.open_requests.discard(record)
+                if stream.client_stalled:
+                    record.error = f"The client stopped reading for {request.config.timeouts.idle:g} s (timeouts.idle)"
+                record.duration = record.elapsed()
+                self._metrics.count(record)
+                log.put("warning" if record.error else "info", "request", record.summary())
+                if inspector:
+                    inspector.note_end(record, response if stream.response is None else stream.response)
 
-    async def _answer(self, visit: Visit, is_own_page: bool) -> web.StreamResponse:
-        api, endpoint = registry.find(visit.request.method, visit.path)
-        visit.record.client_api = api.name
+    async def _answer(self, request: ClientRequest, is_own_page: bool) -> web.StreamResponse:
+        api, endpoint = registry.find(request.http.method, request.path)
+        request.record.client_api = api.name
         try:
-            if self.closing:
-                raise Failure(503, "The proxy is shutting down", headers=[("Retry-After", "1")])
-            if not visit.request.rel_url.raw_path.startswith("/"):  # CONNECT HOST, or OPTIONS *
-                raise Failure(404, "The request names no path")
-            if "Expect" in visit.request.headers:
-                await invite_body(visit)
-            if is_own_page:
-                return await self._pages.answer(visit)
-            if front_door.is_browser_at_root(visit):
-                return await front_door.answer(visit)
-            asks_permission = is_preflight(visit)
-            admit_with_profile(visit, needs_key=not (asks_permission or (endpoint and endpoint.keyless)))
-            check_length(visit)
-            return await self._dispatcher.answer(visit, None if asks_permission else endpoint)
+            response = await self._hand_on(request, endpoint, is_own_page)
+            # A stream is ended only now, so that a slow client keeps neither the upstream nor its slot.
+            if response is request.stream.response and not isinstance(response, web.WebSocketResponse):
+                await request.stream.finish(response)
+            return response
         except ConnectionError:
             raise
         except Exception as error:
-            return await _error_response(visit, api, _as_failure(error, visit.record.id))
+            return await _error_response(request.stream, request.record, api, _as_failure(error, request.record.id))
 
-    def _account(self, visit: Visit) -> None:
-        record = visit.record
-        record.duration = record.elapsed()
-        if visit.outlet.client_stalled:
-            record.error = f"The client stopped reading for {visit.config.timeouts.idle:g} s (timeouts.idle)"
-        self._metrics.count(record)
-        log.put("warning" if record.error else "info", "request", record.summary())
+    async def _hand_on(
+        self, request: ClientRequest, endpoint: Endpoint | None, is_own_page: bool
+    ) -> web.StreamResponse:
+        http, beliefs = request.http, self._beliefs
+        if self.closing:
+            raise Failure(503, "The proxy is shutting down", headers=[("Retry-After", "1")])
+        if not http.rel_url.raw_path.startswith("/"):  # CONNECT HOST, or OPTIONS *
+            raise Failure(404, "The request names no path")
+        if "Expect" in http.headers:
+            await request.body.invite()
+        if is_own_page:
+            return await self._pages.answer(request, beliefs)
+        if front_door.is_browser_at_root(http, request.path):
+            return await front_door.answer(request, beliefs)
+        asks_permission = is_preflight(http)
+        request.admit(needs_key=not (asks_permission or (endpoint and endpoint.keyless)))
+        request.body.check_length()
+        if asks_permission or not endpoint:
+            return await Relay(request).run()
+        return await Dispatch(request, endpoint, beliefs, self._learning_log).answer()
 
 
 def _as_failure(error: Exception, request_id: str) -> Failure:
@@ -121,14 +130,14 @@ def _as_failure(error: Exception, request_id: str) -> Failure:
     return Failure(500, f"A fault in the proxy; its log has it under {request_id}")
 
 
-async def _error_response(visit: Visit, api: ClientApi, failure: Failure) -> web.StreamResponse:
-    visit.record.note_failure(failure)
-    if visit.outlet.response is not None:  # headers are out, so only a broken connection can say it
-        await visit.outlet.break_off()
-        return visit.outlet.response
+async def _error_response(stream: ClientStream, record: Record, api: ClientApi, failure: Failure) -> web.StreamResponse:
+    record.note_failure(failure)
+    if stream.response is not None:  # headers are out, so only a broken connection can say it
+        await stream.break_off()
+        return stream.response
     response = json_response(
         api.error(failure), (failure.is_full_context and api.full_context_status) or failure.status
     )
     response.headers.extend(failure.headers)
-    response.headers.setdefault("X-Request-Id", visit.record.id)
+    response.headers.setdefault("X-Request-Id", record.id)
     return response

@@ -1,74 +1,102 @@
 """Answers an admitted request: with a client API's document, with a generation, or by relaying it."""
 
-from collections.abc import Awaitable
-from functools import partial
+from aiohttp import ClientResponse, web
 
-from aiohttp import web
-
-from proxy.apis.base import Endpoint, GenerationJob
+from proxy.apis.base import Answer, Endpoint, GenerationJob
+from proxy.config.routing import Routing
+from proxy.config.schema import Upstream
+from proxy.failure import Failure
 from proxy.observe.learning import LearningLog
-from proxy.rewrite.advice import advice_for_opened_block
-from proxy.rewrite.llama_spelling import respelled_fields
-from proxy.rewrite.mends.images import images_as_notes
-from proxy.rewrite.plan import make_plan
-from proxy.server.bodies import json_response
+from proxy.reply.beliefs import Beliefs
+from proxy.server.client_request import ClientRequest
+from proxy.server.client_stream import json_response
 from proxy.server.generation import Generation
-from proxy.server.relay import Relay
-from proxy.server.relay_or_translate import relay_or_translate
-from proxy.server.services import VisitServices
-from proxy.server.visit import Routed, Visit
-from proxy.wire.dialects import CHAT
+from proxy.server.relay import NO_SUCH_ROUTE, Declined, Relay
+from proxy.server.services import RequestServices
+from proxy.upstream.attempt import Attempt
+from proxy.wire.dialects import CHAT_PATH
 
 
-class Dispatcher:
-    def __init__(self) -> None:
-        self._learning_log = LearningLog()
+class Dispatch:
+    def __init__(self, request: ClientRequest, endpoint: Endpoint, beliefs: Beliefs, learning_log: LearningLog) -> None:
+        self._request = request
+        self._endpoint = endpoint
+        self._beliefs = beliefs
+        self._learning_log = learning_log
+        self._routing: Routing
+        self._generation: Generation | None = None  # one for all attempts, since its stream may have begun
 
-    def answer(self, visit: Visit, endpoint: Endpoint | None) -> Awaitable[web.StreamResponse]:
-        if endpoint is None:
-            return Relay(visit).run()
-        visit.record.api = endpoint.label or visit.record.api
-        if endpoint.upstream_may_have_it:
-            return relay_or_translate(visit, endpoint, partial(self._by_endpoint, visit, endpoint))
-        return self._by_endpoint(visit, endpoint)
-
-    async def _by_endpoint(self, visit: Visit, endpoint: Endpoint, routed: Routed | None = None) -> web.StreamResponse:
-        visit.record.api = endpoint.label or visit.record.api  # a declined relay has overwritten it
-        answer = await endpoint.answer(VisitServices(visit))
-        if not isinstance(answer, GenerationJob):
-            return await Relay(visit).run() if answer is None else json_response(answer)
-        job, record = answer, visit.record
-        record.api = endpoint.label or job.dialect.name
-        routing, names = routed or await visit.route(
-            job.body.model, job.target.partition("?")[0], job.dialect.path or visit.path
-        )
-        record.model, record.route = job.body.model, routing.route  # a declined relay has overwritten these too
-        rules = routing.rules
-        if job.is_translated:
-            await _fit_to_upstreams(visit, job, names, routing.model)
-        if job.reports_stop_string and "stop" in job.body and await visit.any_is_llama_server(names):
-            rules = rules.model_copy(update={"stop_scope": "answer"})  # on chat, it does not say which one matched
-        plan = make_plan(
-            job.dialect, job.body, rules, visit.config.limits, is_translated=job.is_translated, switch=job.switch
-        )
+    async def answer(self) -> web.StreamResponse:
+        request, endpoint = self._request, self._endpoint
+        request.record.api = endpoint.label or request.record.api
+        if not endpoint.upstream_may_have_it:
+            if not isinstance(answer := await self._ask_endpoint(), GenerationJob):
+                return await Relay(request).run() if answer is None else json_response(answer)
+            upstream_paths = answer.target.partition("?")[0], answer.dialect.path or request.path
+            self._routing = request.routing(answer.body.model, *upstream_paths)
+            self._plan_generation(answer)
+        elif all(upstream.translate == "never" for upstream in request.config.servers.values()):
+            return await Relay(request).run()
+        else:  # it is translated only once an upstream needs that
+            self._routing = request.routing((await request.body.json()).model, CHAT_PATH)
         try:
-            return await Generation(visit, job, plan).run(names)
+            return await request.serve(self._routing, self._attempt)
+        except Failure as failure:
+            if not (self._generation and self._generation.has_begun_to_stream):
+                raise
+            return await self._generation.end_stream_with(failure)
         finally:
-            if plan.dialect is CHAT and (record.tally.unopened_tag or record.tally.belief_changes):
-                self._report_what_was_learned(visit, plan.model, routing.alias_route)
+            if self._generation:
+                self._generation.stop_pinging()
+                self._learning_log.report(request.record, request.router, self._routing, request.path)
 
-    def _report_what_was_learned(self, visit: Visit, model: str, alias_route: int | None) -> None:
-        upstream = visit.record.upstream or ""
-        advice = advice_for_opened_block(
-            visit.router, upstream, model, profile=visit.profile, alias_route=alias_route, path=visit.path
-        )
-        self._learning_log.report(visit.record, model, advice)
+    async def _attempt(self, attempt: Attempt) -> web.StreamResponse:
+        """Relays the request to this upstream, or has it generate."""
+        if self._endpoint.upstream_may_have_it:
+            if await self._is_relayed_to(attempt.upstream) and (response := await self._relay(attempt)) is not None:
+                return response
+            self._request.record.api = self._endpoint.label or ""
+            self._request.record.route = self._routing.route
+        if self._generation:
+            return await self._generation.attempt(attempt)
+        answer = await self._ask_endpoint()
+        if isinstance(answer, GenerationJob):
+            return await self._plan_generation(answer).attempt(attempt)
+        return json_response(answer)
 
+    async def _ask_endpoint(self) -> Answer:
+        return await self._endpoint.answer(RequestServices(self._request))
 
-async def _fit_to_upstreams(visit: Visit, job: GenerationJob, names: list[str], model: str) -> None:
-    """The upstreams are asked about themselves only where the request depends on it."""
-    if job.has_images and await visit.upstreams.catalog.lack_vision(visit.config, names, model, visit.credentials):
-        job.body.replace("messages", images_as_notes(job.body.get("messages")))
-    if (fields := respelled_fields(job.body, job.dialect)) and await visit.any_is_llama_server(names):
-        for key, value in fields.items():
-            job.body.replace(key, value)
+    def _plan_generation(self, job: GenerationJob) -> Generation:
+        self._request.record.api = self._endpoint.label or job.dialect.name
+        self._generation = Generation(self._request, job, self._routing.rules, self._beliefs)
+        return self._generation
+
+    async def _is_relayed_to(self, upstream: Upstream) -> bool:
+        """Rule A2. llama-server has the route for Responses, but stores nothing."""
+        request = self._request
+        if upstream.translate == "auto" and self._endpoint.relay_first(await request.body.json()):
+            return not await request.upstreams.catalog.is_llama_server(upstream, request.credentials)
+        return upstream.translate == "never"
+
+    async def _relay(self, attempt: Attempt) -> web.StreamResponse | None:
+        """None if the request has to be translated after all."""
+        request, upstream = self._request, attempt.upstream
+        if request.stream.response is not None:
+            raise Failure(503, f"The request cannot be relayed to `{attempt.name}`, since its stream has begun")
+        if self._generation:
+            self._generation.stop_pinging()
+
+        def lacks_the_api(answer: ClientResponse) -> bool:
+            is_of_no_use = answer.status in NO_SUCH_ROUTE or request.upstreams.catalog.was_llama_server(upstream)
+            return upstream.translate == "auto" and is_of_no_use
+
+        relay = Relay(request, lacks_the_api)
+        await relay.find_route()
+        try:
+            return await relay.attempt(attempt)
+        except Declined as declined:
+            stored_id = self._endpoint.stored_id(await request.body.json())
+            if stored_id and declined.refusal and stored_id in declined.refusal.message:
+                raise declined.refusal from None  # it has the route, but not that response
+        return None

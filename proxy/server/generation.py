@@ -1,85 +1,84 @@
-"""Carries one generation: sends the planned request, and passes each read of the response through the Reply."""
+"""Carries one generation over the network: each turn's request up, and each read of its response down."""
 
 import asyncio
-from collections.abc import Awaitable
+from functools import partial
 
-from aiohttp import ClientResponse, web
+from aiohttp import web
 from multidict import CIMultiDict
 
 from proxy.apis.base import GenerationJob
-from proxy.config.schema import Upstream
+from proxy.config.schema import Rules
 from proxy.failure import Failure
-from proxy.rewrite.asking import Asking
-from proxy.rewrite.plan import Plan
-from proxy.rewrite.reply import Reply
-from proxy.rewrite.tally import shortened
-from proxy.server.outlet import NO_BUFFERING, KeepAlive
-from proxy.server.visit import Visit
+from proxy.reply.beliefs import Beliefs
+from proxy.reply.reply import Reply
+from proxy.reply.turn import Turn
+from proxy.request.fit import depends_on_traits
+from proxy.request.flow import Done
+from proxy.request.plan import make_plan
+from proxy.server.client_request import ClientRequest
+from proxy.server.client_stream import NO_BUFFERING, KeepAlive
+from proxy.upstream.attempt import Attempt
 from proxy.upstream.headers import ABOUT_THE_BODY, end_to_end
-from proxy.upstream.inflow import Inflow
 from proxy.upstream.masking import key_mask, mask_of_request
 from proxy.upstream.transport import refusal
+from proxy.upstream.upstream_stream import UpstreamStream
+from proxy.wire.models import Traits
 
 _NOT_RETURNED = ABOUT_THE_BODY | {"content-type", "cache-control", "x-accel-buffering"}
 _WAIT_FOR_USAGE_SECONDS = 3  # after the last finish
 
 
 class Generation:
-    def __init__(self, visit: Visit, job: GenerationJob, plan: Plan) -> None:
-        self._visit = visit
-        self._job = job
-        self._plan = plan
+    def __init__(self, request: ClientRequest, job: GenerationJob, rules: Rules, beliefs: Beliefs) -> None:
+        self._request, self._stream, self._record = request, request.stream, request.record
+        self._target = job.target
+        self._beliefs = beliefs
+        self._plan = plan = make_plan(job.dialect, job.body, job.needs, rules, request.config.limits)
         self._writer = job.new_writer(plan.writing)
-        self._reply = Reply(plan, self._writer, visit.record.tally)
+        self._reply = Reply(plan, self._writer, self._record.tally)
         self._upstream_headers: CIMultiDict[str] = CIMultiDict()
         self._keep_alive: KeepAlive | None = None  # only a stream has one
-        self._now = visit.alarms.now
+        if self._record.tally.transcripts:
+            self._record.held_text = self._reply.held_text
 
-    async def run(self, upstreams: list[str]) -> web.StreamResponse:
-        visit, timeouts = self._visit, self._visit.config.timeouts
-        if visit.record.tally.transcripts:
-            visit.record.held_text = self._reply.held_text
-        if self._plan.writing.stream:
-            self._keep_alive = KeepAlive(visit.outlet, self._ping, timeouts.headers, timeouts.keepalive)
-        try:
-            await visit.serve(upstreams, self._attempt, takes_slot=True)
-        except Failure as failure:
-            if not self._keep_alive or not (self._reply.started or visit.outlet.response is not None):
-                raise
-            visit.record.note_failure(failure)
-            self._reply.fail(failure)
-        finally:
-            if visit.record.tally.transcripts:  # a snapshot, so that the inspector does not keep the whole Reply
-                visit.record.held_text = shortened(self._reply.held_text()).copy
-            if self._keep_alive:
-                self._keep_alive.stop()
-                self._keep_alive = None
-        # The last bytes are written only now, so that a slow client keeps neither the upstream nor its slot.
-        if not self._plan.writing.stream:
-            return web.Response(body=self._reply.take_output(), headers=self._response_headers())
-        response = await self._begin_stream()
-        await visit.outlet.finish(response, self._reply.take_output())
-        return response
-
-    async def _attempt(self, upstream: Upstream, is_last: bool) -> None:
-        reply, asking = self._reply, Asking(self._plan, upstream, self._visit.beliefs)
-        while not reply.over:
+    async def attempt(self, attempt: Attempt) -> web.StreamResponse:
+        request, plan, upstream = self._request, self._plan, attempt.upstream
+        if plan.writing.stream and not self._keep_alive:
+            timeouts = request.config.timeouts
+            self._keep_alive = KeepAlive(self._stream, self._ping, timeouts.headers, timeouts.keepalive)
+        await attempt.begin(takes_slot=True)
+        traits = Traits(upstream.name_for(plan.model))
+        if depends_on_traits(plan):
+            traits = await request.upstreams.traits.for_request(upstream, plan.model, request.credentials)
+        for turn in self._reply.turns(upstream, traits, self._beliefs):
             try:
-                await self._ask(upstream, asking)
+                await self._carry(turn, attempt)
             except Failure as failure:
-                self._visit.record.note_upstream_error(failure.upstream_words)
-                if reply.has_read_an_event:
-                    raise
-                asking.after_refusal(failure)
-            finally:
-                if reply.started:
-                    self._visit.trip.commit()
-            if reply.thought_was_cut:
-                asking.after_cut_thought()
+                self._record.note_upstream_error(failure.upstream_words)
+                turn.fail(failure)
+        if plan.writing.stream:
+            return await self._write()
+        return web.Response(body=self._reply.take_output(), headers=self._response_headers())
 
-    async def _ask(self, upstream: Upstream, asking: Asking) -> None:
-        self._reply.read_from(asking)
-        async with await self._send(upstream, asking) as response:
+    @property
+    def has_begun_to_stream(self) -> bool:
+        """If so, a failure can no longer be an HTTP error."""
+        return self._keep_alive is not None and (self._reply.started or self._stream.response is not None)
+
+    async def end_stream_with(self, failure: Failure) -> web.StreamResponse:
+        self._record.note_failure(failure)
+        self._reply.fail(failure)
+        return await self._write()
+
+    def stop_pinging(self) -> None:
+        if self._keep_alive:
+            self._keep_alive.stop()
+            self._keep_alive = None
+
+    async def _carry(self, turn: Turn, attempt: Attempt) -> None:
+        upstream, is_translated = attempt.upstream, self._plan.client.is_translated
+        sending = self._request.post_json(upstream, self._target, turn.ask.body.encode(), is_translated=is_translated)
+        async with await sending as response:
             if not 200 <= response.status < 300:
                 raise await refusal(response)
             self._upstream_headers = end_to_end(response.headers, _NOT_RETURNED)
@@ -87,65 +86,60 @@ class Generation:
                 headers = key_mask(upstream.api_key).in_headers(self._upstream_headers.items(), response.status)
                 self._upstream_headers = CIMultiDict(headers)
             try:
-                await self._read_response(Inflow(response))
+                await self._read(UpstreamStream(response), turn, attempt)
             except Failure as failure:
                 raise mask_of_request(response).in_failure(failure) from None
+            finally:
+                attempt.may_fail_over &= not self._reply.started
 
-    def _send(self, upstream: Upstream, asking: Asking) -> Awaitable[ClientResponse]:
-        """Separate from `_ask`, so that an edited body is freed while the reply streams."""
-        body = asking.body()
-        self._visit.record.tally.mends = asking.mends_made
-        return self._visit.post_json(upstream, self._job.target, body, is_translated=self._job.is_translated)
-
-    async def _read_response(self, inflow: Inflow) -> None:
+    async def _read(self, response: UpstreamStream, turn: Turn, attempt: Attempt) -> None:
         """`_rewrite_and_write` handles the tokens. This loop is woken only for what has to be awaited."""
-        reply = self._reply
-        while not (reply.over or reply.thought_was_cut):
-            reading = self._wait_for_usage(inflow) if reply.choices_ended else inflow.deliver(self._rewrite_and_write)
-            if not await reading:
-                reply.end(body_complete=inflow.body_complete)
-                self._visit.record.note_progress()
-            elif self._keep_alive and reply.started and not reply.over:
-                await self._begin_stream()
-                self._visit.outlet.write(reply.take_output(), self._now())
-                await self._visit.wait_for_client()
+        take = partial(self._rewrite_and_write, turn, attempt)
+        usage_wait = min(_WAIT_FOR_USAGE_SECONDS, self._request.config.timeouts.idle / 2)
+        while not turn.outcome:
+            try:
+                async with asyncio.timeout(usage_wait if turn.choices_ended else None):
+                    has_more = await response.deliver(take)
+            except TimeoutError:
+                has_more = False
+            if not has_more:
+                turn.end(body_complete=response.body_complete)
+                self._record.note_progress()
+            elif self._keep_alive and self._reply.started and not isinstance(turn.outcome, Done):
+                await self._write()
+                with attempt.waiting_for_client():
+                    await self._stream.drain()
 
-    async def _wait_for_usage(self, inflow: Inflow) -> bool:
-        try:
-            async with asyncio.timeout(min(_WAIT_FOR_USAGE_SECONDS, self._visit.config.timeouts.idle / 2)):
-                return await inflow.deliver(self._rewrite_and_write)
-        except TimeoutError:
-            return False
-
-    def _rewrite_and_write(self, data: bytes) -> bool:
+    def _rewrite_and_write(self, turn: Turn, attempt: Attempt, data: bytes) -> bool:
         """One read, one write. True if the next read may follow at once."""
-        visit, reply, record = self._visit, self._reply, self._visit.record
-        now = visit.trip.last_activity = self._now()
-        reply.feed(data)
+        reply, record = self._reply, self._record
+        now = attempt.last_activity = attempt.now()
+        turn.feed(data)
         if record.first_token is None or (record.first_answer is None and record.tally.has_answer):
             record.note_progress()
-        if reply.choices_ended or reply.over or reply.thought_was_cut:
+        if turn.choices_ended or turn.outcome:
             return False
         if not (self._keep_alive and reply.started):
             return True
-        return visit.outlet.response is not None and visit.outlet.write(reply.take_output(), now)
+        return self._stream.response is not None and self._stream.write(reply.take_output(), now)
 
     def _response_headers(self) -> CIMultiDict[str]:
         headers = self._upstream_headers if self._reply.started else CIMultiDict()
         headers["Content-Type"] = self._writer.content_type
-        headers.setdefault("X-Request-Id", self._visit.record.id)
+        headers.setdefault("X-Request-Id", self._record.id)
         return headers
 
-    async def _begin_stream(self) -> web.StreamResponse:
-        outlet = self._visit.outlet
-        if (response := outlet.response) is None:
+    async def _write(self, *, with_ping: bool = False) -> web.StreamResponse:
+        """Writes what the reply has ready, after the headers if they are not out. It does not wait for the client."""
+        if (response := self._stream.response) is None:
             response = web.StreamResponse(headers=self._response_headers())
             response.headers.update({"Cache-Control": "no-cache"} | NO_BUFFERING)
-            await outlet.begin(response)
+            await self._stream.begin(response)
             if self._keep_alive:
                 self._keep_alive.restart()
+        data = self._reply.take_output() + (self._writer.ping() if with_ping else b"")
+        self._stream.write(data, asyncio.get_running_loop().time())
         return response
 
     async def _ping(self) -> None:
-        await self._begin_stream()
-        self._visit.outlet.write(self._reply.take_output() + self._writer.ping(), self._now())
+        await self._write(with_ping=True)

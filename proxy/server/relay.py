@@ -1,6 +1,5 @@
 """Everything that is not rewritten. It is passed on unbuffered, and unchanged but for a model's name and a key."""
 
-import asyncio
 import contextlib
 import re
 import zlib
@@ -10,19 +9,19 @@ from functools import partial
 import aiohttp
 from aiohttp import web
 
-from proxy.config.schema import Upstream
+from proxy.config.routing import Routing
 from proxy.failure import Failure
-from proxy.rewrite.tally import ERROR_CHARACTERS
+from proxy.observe.tally import ERROR_CHARACTERS
 from proxy.server.access import is_preflight
-from proxy.server.bodies import request_bytes, request_chunks
-from proxy.server.outlet import NO_BUFFERING
-from proxy.server.visit import Visit
+from proxy.server.client_request import ClientRequest
+from proxy.server.client_stream import NO_BUFFERING
 from proxy.server.websocket import relay_websocket
+from proxy.upstream.attempt import Attempt
 from proxy.upstream.headers import ABOUT_THE_BODY, end_to_end
-from proxy.upstream.inflow import Inflow
 from proxy.upstream.masking import KeyMask, key_mask, mask_of_request
 from proxy.upstream.pool import FAILOVER_STATUSES
 from proxy.upstream.transport import LONGEST_ERROR_BYTES, read_up_to, refusal
+from proxy.upstream.upstream_stream import UpstreamStream
 from proxy.wire.model_mention import FORM, ModelMention
 
 NO_SUCH_ROUTE = (404, 405, 501)
@@ -43,86 +42,84 @@ class Declined(Exception):
 
 class Relay:
     def __init__(
-        self, visit: Visit, declines: Callable[[Upstream, aiohttp.ClientResponse], bool] | None = None
+        self, request: ClientRequest, declines: Callable[[aiohttp.ClientResponse], bool] | None = None
     ) -> None:
-        self._visit = visit
-        self._transport = visit.upstreams.transport
+        self._request, self._http, self._record = request, request.http, request.record
         self._declines = declines
         self._rest: AsyncIterator[bytes] | None = None  # of the body, if not all of it has been read
+        self._mention: ModelMention
+        self._routing: Routing
 
-    async def run(self, upstreams: list[str] | None = None) -> web.StreamResponse:
-        visit = self._visit
-        visit.record.api = "relay"
-        mention = await self._find_model()
-        model, names = await visit.route_without_rules(mention.name)
-        takes_slot = visit.request.method == "POST" and not _RUNS_NO_MODEL.search(visit.path)
-        response = await visit.serve(upstreams or names, partial(self._attempt, mention, model), takes_slot=takes_slot)
-        if not isinstance(response, web.WebSocketResponse):
-            await visit.outlet.finish(response)
-        return response
+    async def run(self) -> web.StreamResponse:
+        await self.find_route()
+        return await self._request.serve(self._routing, self.attempt)
+
+    async def find_route(self) -> None:
+        self._record.api = "relay"
+        self._mention = await self._find_model()
+        self._routing = self._request.routing(self._mention.name, with_rules=False)
 
     async def _find_model(self) -> ModelMention:
         """Of a large body, no more is read than it takes to find the model, and only if the model matters."""
-        visit, request = self._visit, self._visit.request
-        mention = partial(ModelMention, visit.target.relayed, content_type=request.content_type)
-        if not request.body_exists or visit.sent_body is not None:
-            return mention(visit.sent_body)
-        is_small = (request.content_length or _ALWAYS_READ_BYTES) < _ALWAYS_READ_BYTES
-        is_json = request.content_type == "application/json"
-        model_matters = len(visit.config.upstreams) > 1 or visit.router.renames_models
-        if model_matters and request.content_type == FORM and not is_small:
-            self._rest, data = request_chunks(visit), bytearray()
+        request, http, config = self._request, self._http, self._request.config
+        mention = partial(ModelMention, request.target.relayed, content_type=http.content_type)
+        if not http.body_exists or request.body.as_sent is not None:
+            return mention(request.body.as_sent)
+        is_small = (http.content_length or _ALWAYS_READ_BYTES) < _ALWAYS_READ_BYTES
+        is_json = http.content_type == "application/json"
+        model_matters = len(config.upstreams) > 1 or request.router.renames_models
+        if model_matters and http.content_type == FORM and not is_small:
+            self._rest, data = request.body.chunks(), bytearray()
             async for chunk in self._rest:
                 data += chunk
                 if len(data) - len(chunk) < _ALWAYS_READ_BYTES and (found := mention(bytes(data))).name:
                     return found
             self._rest = None
             return mention(bytes(data))
-        is_curls_default = request.content_type == "application/x-www-form-urlencoded"
-        if is_small or (is_json and len(visit.config.servers) > 1) or (model_matters and (is_json or is_curls_default)):
-            return mention(await request_bytes(visit))
-        self._rest = request_chunks(visit)
+        is_curls_default = http.content_type == "application/x-www-form-urlencoded"
+        if is_small or (is_json and len(config.servers) > 1) or (model_matters and (is_json or is_curls_default)):
+            return mention(await request.body.read())
+        self._rest = request.body.chunks()
         return mention(None)
 
-    async def _attempt(
-        self, mention: ModelMention, model: str, upstream: Upstream, is_last: bool
-    ) -> web.StreamResponse:
-        visit, request = self._visit, self._visit.request
-        target, data = mention.renamed(upstream.name_for(model) if mention.name else "")
-        if request.method == "GET" and request.headers.get("Upgrade", "").lower() == "websocket":
-            return await relay_websocket(visit, upstream, target, self._begin)
-        body = self._upload(data or b"", self._rest) if self._rest else data
-        headers = visit.headers_for(upstream, frozenset() if data is mention.data else ABOUT_THE_BODY)
-        if data and mention.data and request.content_length:
-            headers["Content-Length"] = str(request.content_length + len(data) - len(mention.data))
-        async with await self._transport.send(
-            upstream, request.method, target, headers, body, connect=visit.config.timeouts.connect, unpack=False
+    async def attempt(self, attempt: Attempt) -> web.StreamResponse:
+        request, http, upstream, mention = self._request, self._http, attempt.upstream, self._mention
+        await attempt.begin(takes_slot=http.method == "POST" and not _RUNS_NO_MODEL.search(request.path))
+        target, data = mention.renamed(upstream.name_for(self._routing.model) if mention.name else "")
+        if http.method == "GET" and http.headers.get("Upgrade", "").lower() == "websocket":
+            return await relay_websocket(request, upstream, target, partial(self._begin, attempt))
+        body = _upload(data or b"", self._rest, attempt) if self._rest else data
+        headers = request.headers_for(upstream, frozenset() if data is mention.data else ABOUT_THE_BODY)
+        if data and mention.data and http.content_length:
+            headers["Content-Length"] = str(http.content_length + len(data) - len(mention.data))
+        async with await request.upstreams.transport.send(
+            upstream, http.method, target, headers, body, connect=request.config.timeouts.connect, unpack=False
         ) as answer:
-            if answer.status in FAILOVER_STATUSES and visit.trip.may_fail_over and not is_last:
+            if answer.status in FAILOVER_STATUSES and attempt.may_fail_over and not attempt.is_last:
                 raise await refusal(answer)
-            if self._declines and self._declines(upstream, answer):
+            if self._declines and self._declines(answer):
                 raise Declined(await refusal(answer) if answer.status >= 400 else None)
-            return await self._pass_on(answer, key_mask(upstream.api_key) if upstream.api_key else None)
+            return await self._pass_on(answer, attempt)
 
-    async def _pass_on(self, answer: aiohttp.ClientResponse, mask: KeyMask | None) -> web.StreamResponse:
-        visit, headers = self._visit, end_to_end(answer.headers).items()
+    async def _pass_on(self, answer: aiohttp.ClientResponse, attempt: Attempt) -> web.StreamResponse:
+        stream, headers = self._request.stream, end_to_end(answer.headers).items()
+        mask = key_mask(attempt.upstream.api_key) if attempt.upstream.api_key else None
         response = web.StreamResponse(
             status=answer.status, headers=list(mask.in_headers(headers, answer.status) if mask else headers)
         )
-        if is_preflight(visit):  # it came without a key, so it gets no body
+        if is_preflight(self._http):  # it came without a key, so it gets no body
             response.content_length = 0
             return response
-        is_short_body = visit.request.method != "HEAD" and (answer.content_length or 0) <= LONGEST_ERROR_BYTES
+        is_short_body = self._http.method != "HEAD" and (answer.content_length or 0) <= LONGEST_ERROR_BYTES
         if mask and answer.status >= 400 and is_short_body:
             data, whole = await _masked_error(answer, mask)
             self._note_error(answer.status, data)
             return whole
         if answer.content_length is None:
             response.headers.update(NO_BUFFERING)
-        await self._begin(response)
-        inflow, now, undecided = Inflow(answer), asyncio.get_running_loop().time, b""
-
-        is_inspected, error = visit.record.tally.transcripts is not None, bytearray()
+        await self._begin(attempt, response)
+        body, undecided = UpstreamStream(answer), b""
+        is_inspected, error = self._record.tally.transcripts is not None, bytearray()
         keeps_error = is_inspected and answer.status >= 400 and "Content-Encoding" not in answer.headers
 
         def write(data: bytes) -> bool:
@@ -131,40 +128,41 @@ class Relay:
                 data, undecided = mask.split_undecided(undecided + data)
             if keeps_error and len(error) < ERROR_CHARACTERS:
                 error.extend(data)
-            return visit.outlet.write(data, now())
+            return stream.write(data, attempt.now())
 
-        while await inflow.deliver(write):
-            await visit.wait_for_client()
+        while await body.deliver(write):
+            with attempt.waiting_for_client():
+                await stream.drain()
         if undecided:
-            visit.outlet.write(undecided, now())
+            stream.write(undecided, attempt.now())
         if keeps_error:
             self._note_error(answer.status, mask_of_request(answer).in_error(bytes(error)))
-        if inflow.broke_off:
+        if body.broke_off:
             raise Failure.broken_off()
         return response
 
     def _note_error(self, status: int, data: bytes) -> None:
-        if transcripts := self._visit.record.tally.transcripts:
+        if transcripts := self._record.tally.transcripts:
             words = Failure.reported(data, status).upstream_words or ""
             transcripts.note_upstream_error(words)
             transcripts.note_client_error(words)
 
-    async def _upload(self, beginning: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-        self._visit.trip.commit()  # what has been sent cannot be sent again
-        yield beginning
-        while True:
-            with self._visit.trip.waiting_for_client():
-                chunk = await anext(rest, None)
-            if chunk is None:
-                return
-            yield chunk
+    async def _begin(self, attempt: Attempt, response: web.StreamResponse) -> None:
+        attempt.may_fail_over = False
+        attempt.lift_idle_limit()  # a relayed stream may rightly be quiet for hours
+        self._record.first_token = self._record.elapsed()
+        await self._request.stream.begin(response)
 
-    async def _begin(self, response: web.StreamResponse) -> None:
-        visit = self._visit
-        visit.trip.commit()
-        visit.trip.lift_idle_limit()  # a relayed stream may rightly be quiet for hours
-        visit.record.first_token = visit.record.elapsed()
-        await visit.outlet.begin(response)
+
+async def _upload(beginning: bytes, rest: AsyncIterator[bytes], attempt: Attempt) -> AsyncIterator[bytes]:
+    attempt.may_fail_over = False  # what has been sent cannot be sent again
+    yield beginning
+    while True:
+        with attempt.waiting_for_client():
+            chunk = await anext(rest, None)
+        if chunk is None:
+            return
+        yield chunk
 
 
 async def _masked_error(answer: aiohttp.ClientResponse, mask: KeyMask) -> tuple[bytes, web.Response]:

@@ -14,11 +14,10 @@ from aiohttp import web
 from proxy import __version__
 from proxy.config.load import ConfigError, Source
 from proxy.config.schema import Config, Listen
-from proxy.failure import Failure
 from proxy.observe.log import LibraryHandler, log
 from proxy.server.access import is_loopback
 from proxy.server.app import SERVER_OPTIONS, Proxy
-from proxy.server.memory import trim_memory_when_idle, tune_allocator
+from proxy.server.memory import trim_memory_when_idle
 from proxy.upstream.catalog import Catalog
 from proxy.upstream.transport import Transport
 
@@ -64,7 +63,6 @@ async def serve(source: Source, on_start: Callable[[str], None] | None = None) -
     content = source.read()
     config = source.load(content)
     logging.basicConfig(handlers=[LibraryHandler()], level=logging.WARNING)
-    tune_allocator()
     _allow_many_sockets()
     stop, reload = _on_signals("SIGINT", "SIGTERM", "SIGBREAK"), _on_signals("SIGHUP")
     proxy = Proxy(config)
@@ -84,7 +82,7 @@ async def serve(source: Source, on_start: Callable[[str], None] | None = None) -
         chores = [
             asyncio.create_task(_reload_on_change(source, content, proxy, reload)),
             asyncio.create_task(_warn_if_no_upstream_answers(config)),
-            asyncio.create_task(trim_memory_when_idle(lambda: proxy.visits)),
+            asyncio.create_task(trim_memory_when_idle(lambda: proxy.open_requests)),
         ]
         await stop.wait()
         for chore in chores:
@@ -170,10 +168,11 @@ async def _drain(proxy: Proxy, hurry: asyncio.Event) -> None:
     """Let replies finish. Those left at the deadline, or at a second signal, end in an error."""
     proxy.closing = True
     seconds = proxy.router.config.timeouts.shutdown
-    log.info("shutting down; a second signal ends the wait", open_requests=len(proxy.visits), waits_up_to_s=seconds)
+    log.info(
+        "shutting down; a second signal ends the wait", open_requests=len(proxy.open_requests), waits_up_to_s=seconds
+    )
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
-            while proxy.visits and not hurry.is_set():
+            while proxy.open_requests and not hurry.is_set():
                 await asyncio.sleep(0.05)
-    for visit in proxy.visits:
-        visit.trip.abort(Failure(503, "The proxy shut down before the reply was complete"))
+    proxy.upstreams.pool.end_all("The proxy shut down before the reply was complete")

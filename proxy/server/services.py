@@ -8,70 +8,71 @@ from typing import Any
 from proxy.config.schema import Upstream
 from proxy.failure import Failure
 from proxy.jsonio import loads
-from proxy.server.bodies import json_body
-from proxy.server.visit import Visit
+from proxy.server.client_request import ClientRequest
+from proxy.upstream.attempt import Attempt
 from proxy.upstream.masking import mask_of_request
 from proxy.upstream.transport import read_up_to, refusal
 from proxy.wire.body import Body
 from proxy.wire.dialects import CHAT_PATH
-from proxy.wire.models import Facts, Model
+from proxy.wire.models import Model, Traits
 
 
-class VisitServices:
-    def __init__(self, visit: Visit) -> None:
-        self._visit = visit
-        self._catalog = visit.upstreams.catalog
-        self.path, self.target = visit.path, visit.target.plain
+class RequestServices:
+    def __init__(self, request: ClientRequest) -> None:
+        self._request = request
+        self._catalog = request.upstreams.catalog
+        self.path, self.target = request.path, request.target.plain
 
     @property
     def merges_models(self) -> bool:
-        upstreams = self._visit.config.upstreams.values()
-        adds_names = self._visit.router.aliases(self._visit.profile) or any(upstream.models for upstream in upstreams)
+        upstreams = self._request.config.upstreams.values()
+        adds_names = self._request.router.aliases(self._request.profile) or any(one.models for one in upstreams)
         return len(upstreams) > 1 or bool(adds_names) or any(upstream.max_concurrent for upstream in upstreams)
 
     def body(self, limit: int | None = None) -> Awaitable[Body]:
-        return json_body(self._visit, limit)
+        return self._request.body.json(limit)
 
     async def models(self) -> dict[str, Model]:
-        return await self._catalog.models(self._visit.router, self._visit.profile, self._visit.credentials)
+        return await self._catalog.models(self._request.router, self._request.profile, self._request.credentials)
 
-    async def facts(self, models: list[Model]) -> list[Facts]:
-        return await self._catalog.facts(self._visit.config, models, self._visit.credentials)
+    async def traits(self, models: list[Model]) -> list[Traits]:
+        return await self._request.upstreams.traits.for_clients(self._request.config, models, self._request.credentials)
 
     async def known_name(self, spellings: list[str], upstream_path: str) -> str | None:
-        visit = self._visit
-        return await self._catalog.known_name(
-            visit.router, visit.profile, spellings, [self.path, upstream_path], visit.credentials
-        )
+        request, paths = self._request, [self.path, upstream_path]
+        return await self._catalog.known_name(request.router, request.profile, spellings, paths, request.credentials)
 
     async def is_llama_server(self, model: str) -> bool:
-        _, names = await self._visit.route(model)
-        return await self._visit.any_is_llama_server(names)
+        request = self._request
+        names = await request.upstreams.names_for(request.router, request.routing(model), request.credentials)
+        return any([await self._catalog.is_llama_server(request.config.servers[n], request.credentials) for n in names])
 
     async def run_model(self, path: str, body: Body) -> Any:
-        model, names = await self._visit.route_without_rules(body.model, path)
-        return await self._visit.serve(names, partial(self._post, path, body, model), takes_slot=True)
+        routing = self._request.routing(body.model, path, with_rules=False)
+        return await self._request.serve(routing, partial(self._post, path, body, routing.model, takes_slot=True))
 
     async def ask_about_chat(self, path: str, body: Body, patience: float) -> Any:
-        routing, names = await self._visit.route(body.model, path, CHAT_PATH)
+        routing = self._request.routing(body.model, path, CHAT_PATH)
+        work = partial(self._post, path, body, routing.model, takes_slot=False)
         try:
             async with asyncio.timeout(patience):
-                return await self._visit.serve(names, partial(self._post, path, body, routing.model), takes_slot=False)
+                return await self._request.serve(routing, work)
         except TimeoutError:
             raise Failure(504, f"The upstream did not answer within {patience} s") from None
 
-    async def _post(self, path: str, body: Body, model: str, upstream: Upstream, is_last: bool) -> Any:
+    async def _post(self, path: str, body: Body, model: str, attempt: Attempt, *, takes_slot: bool) -> Any:
+        await attempt.begin(takes_slot=takes_slot)
         if model:
-            body.set("model", upstream.name_for(model))
+            body.set("model", attempt.upstream.name_for(model))
         try:
-            return await self._json_answer(upstream, path, body)
+            return await self._json_answer(attempt.upstream, path, body)
         except Failure as failure:
-            self._visit.record.note_upstream_error(failure.upstream_words)
+            self._request.record.note_upstream_error(failure.upstream_words)
             raise
 
     async def _json_answer(self, upstream: Upstream, path: str, body: Body) -> Any:
-        limit = self._visit.config.limits.reply_bytes
-        async with await self._visit.post_json(upstream, path, body.encode(), is_translated=True) as response:
+        limit = self._request.config.limits.reply_bytes
+        async with await self._request.post_json(upstream, path, body.encode(), is_translated=True) as response:
             if response.status != 200:
                 raise await refusal(response)
             data = await read_up_to(response, limit + 1)

@@ -9,7 +9,7 @@ from aiohttp import WSMsgType, web
 
 from proxy.config.schema import Upstream
 from proxy.failure import Failure
-from proxy.server.visit import Visit
+from proxy.server.client_request import ClientRequest
 from proxy.upstream.masking import key_mask
 
 _HANDSHAKE = frozenset(f"sec-websocket-{name}" for name in ("key", "version", "extensions", "protocol"))
@@ -17,13 +17,13 @@ _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
 async def relay_websocket(
-    visit: Visit, upstream: Upstream, target: str, begin: Callable[[web.StreamResponse], Awaitable[None]]
+    request: ClientRequest, upstream: Upstream, target: str, begin: Callable[[web.StreamResponse], Awaitable[None]]
 ) -> web.StreamResponse:
-    limit, headers = visit.config.limits.request_bytes, visit.headers_for(upstream, _HANDSHAKE)
-    offered = ",".join(visit.request.headers.getall("Sec-WebSocket-Protocol", ())).replace(",", " ").split()
-    if not web.WebSocketResponse(protocols=offered).can_prepare(visit.request):
+    limit, headers = request.config.limits.request_bytes, request.headers_for(upstream, _HANDSHAKE)
+    offered = ",".join(request.http.headers.getall("Sec-WebSocket-Protocol", ())).replace(",", " ").split()
+    if not web.WebSocketResponse(protocols=offered).can_prepare(request.http):
         raise Failure(400, "The WebSocket handshake is not valid")
-    async with await visit.upstreams.transport.open_socket(upstream, target, headers, offered, limit) as theirs:
+    async with await request.upstreams.transport.open_socket(upstream, target, headers, offered, limit) as theirs:
         # Answering the client's close at once would cancel this handler before the close was passed on.
         chosen = [theirs.protocol] if theirs.protocol else []
         ours = web.WebSocketResponse(protocols=chosen, max_msg_size=limit, autoclose=False)

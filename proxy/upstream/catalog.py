@@ -1,25 +1,25 @@
 """Which upstream has which model. It never queues, and never waits long for an upstream that is busy."""
 
 import asyncio
-import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Coroutine, Hashable, Mapping
 from dataclasses import replace
-from typing import Any
-from urllib.parse import quote
+from functools import partial
+from typing import Any, TypeVar
 
 from proxy.config.routing import Router
-from proxy.config.schema import Config, StatedModel, Upstream
+from proxy.config.schema import Config, Upstream
 from proxy.failure import Failure
 from proxy.jsonio import dig, loads
-from proxy.upstream.credentials import OWN_CREDENTIALS, Credentials
+from proxy.upstream.headers import OWN_CREDENTIALS, Credentials
 from proxy.upstream.listing import Listing, offered
 from proxy.upstream.masking import mask_of_request
 from proxy.upstream.pool import combined
 from proxy.upstream.transport import Transport, read_up_to, refusal
 from proxy.wire.dialects import CHAT_PATH
-from proxy.wire.models import Facts, Model, Offer, facts, find_model, is_from_a_catalogue, with_aliases
+from proxy.wire.models import Model, is_from_a_catalogue, with_aliases
 
+T = TypeVar("T")
 PATIENCE = 2.0  # seconds to wait for an upstream's answer
 
 
@@ -27,21 +27,22 @@ class Catalog:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._listings: dict[str, Listing] = {}
-        self._props: dict[tuple[str, str], Any] = {}
-        self._running_requests: dict[tuple[str, ...], asyncio.Task[Listing]] = {}
+        self._running_requests: dict[Hashable, asyncio.Task[Any]] = {}
 
     def close(self) -> None:
         for task in self._running_requests.values():
             task.cancel()
 
-    def refresh(self, upstream: Upstream, credentials: Credentials = OWN_CREDENTIALS) -> "asyncio.Future[Listing]":
-        """Starts asking. Those who ask at the same time, with the same key, share one request."""
-        headers = credentials.headers_for(upstream)
-        key = (upstream.url, *headers.values())
+    def shared(self, key: Hashable, ask: Callable[[], Coroutine[Any, Any, T]]) -> "asyncio.Future[T]":
+        """Those who ask at the same time share one request, which goes on if they leave."""
         if key not in self._running_requests:
-            self._running_requests[key] = asyncio.create_task(self._list(upstream, headers))
+            self._running_requests[key] = asyncio.create_task(ask())
             self._running_requests[key].add_done_callback(lambda _: self._running_requests.pop(key))
         return asyncio.shield(self._running_requests[key])
+
+    def refresh(self, upstream: Upstream, credentials: Credentials = OWN_CREDENTIALS) -> "asyncio.Future[Listing]":
+        headers = credentials.headers_for(upstream)
+        return self.shared((upstream.url, *headers.values()), partial(self._list, upstream, headers))
 
     async def listings(self, config: Config, credentials: Credentials = OWN_CREDENTIALS) -> dict[str, Listing]:
         servers = config.servers
@@ -93,51 +94,19 @@ class Catalog:
         is_unsure = all(failed) if config.uses_default_ports else any(failed)  # of the default ports, one is unused
         return next((one for one in spellings if one in models), name if is_unsure else None)
 
-    async def facts(self, config: Config, models: list[Model], credentials: Credentials) -> list[Facts]:
-        return await asyncio.gather(*(self._facts(config.servers[m.upstream], m, credentials) for m in models))
-
     async def is_llama_server(self, upstream: Upstream, credentials: Credentials) -> bool:
         if upstream.url not in self._transport.is_llama_server:
             await self.refresh(upstream, credentials)
+        return self.was_llama_server(upstream)
+
+    def was_llama_server(self, upstream: Upstream) -> bool:
+        """In its latest response."""
         return self._transport.is_llama_server.get(upstream.url, False)
-
-    async def lack_vision(self, config: Config, names: list[str], model: str, credentials: Credentials) -> bool:
-        """Whether those of these upstreams that are up say that the model cannot see. Silence does not count."""
-        verdicts = []
-        for name in names:
-            upstream = config.servers[name]
-            if (stated := upstream.models.get(model, StatedModel()).vision) is not None:
-                verdicts.append(not stated)
-            elif (listing := await self.refresh(upstream, credentials)).up:
-                offers = offered(name, upstream, listing)
-                unlisted = Model(model, name, model, {}, StatedModel())  # a lone llama-server takes any name
-                with contextlib.suppress(Failure):
-                    verdicts.append(
-                        (await self._facts(upstream, find_model(offers, model) or unlisted, credentials)).vision
-                        is False
-                    )
-        return bool(verdicts) and all(verdicts)
-
-    async def offer(self, router: Router, credentials: Credentials = OWN_CREDENTIALS) -> Offer:
-        models = list((await self.models(router, None, credentials)).values())
-        return Offer(await self.facts(router.config, models, credentials), bool(router.config.auth.api_keys))
-
-    async def _facts(self, upstream: Upstream, model: Model, credentials: Credentials) -> Facts:
-        key = (upstream.url, model.served_as)
-        if model.loaded and not self._listings[upstream.url].failure:
-            query = f"?model={quote(model.served_as, safe='', errors='replace')}&autoload=false"
-            try:
-                target = "/props" + (query if model.is_from_llama_router else "")
-                self._props[key] = await self._get(upstream, target, credentials.headers_for(upstream))
-            except Failure as failure:
-                if failure.status == 503:
-                    raise
-        return facts(model, self._props.get(key))
 
     async def key_refusal(self, upstream: Upstream) -> Failure | None:
         """llama-server lists its models for anyone, but wants its key for /props."""
         try:
-            await self._get(upstream, "/props", OWN_CREDENTIALS.headers_for(upstream))
+            await self.get(upstream, "/props", OWN_CREDENTIALS.headers_for(upstream))
         except Failure as failure:
             return failure if failure.status == 401 else None
         return None
@@ -155,7 +124,7 @@ class Catalog:
 
     async def _list(self, upstream: Upstream, headers: Mapping[str, str]) -> Listing:
         try:
-            data = dig(await self._get(upstream, "/v1/models", headers), "data")
+            data = dig(await self.get(upstream, "/v1/models", headers), "data")
             if not isinstance(data, list):
                 raise Failure(404, f"The upstream at {upstream.url} lists no models; check its URL, or state them")
             listing = Listing({entry["id"]: entry for entry in data if isinstance(dig(entry, "id"), str)})
@@ -165,7 +134,7 @@ class Catalog:
         self._listings[upstream.url] = listing
         return listing
 
-    async def _get(self, upstream: Upstream, target: str, headers: Mapping[str, str]) -> Any:
+    async def get(self, upstream: Upstream, target: str, headers: Mapping[str, str]) -> Any:
         try:
             async with (
                 asyncio.timeout(PATIENCE),

@@ -1,7 +1,13 @@
 """The headers that a proxy may pass on, in either direction."""
 
+from collections.abc import Mapping
+
+import msgspec
 from multidict import CIMultiDict, CIMultiDictProxy
 
+from proxy.config.schema import Upstream
+
+KEY_HEADERS = ("Authorization", "X-Api-Key")
 _HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection"}
     | {"te", "trailer", "transfer-encoding", "upgrade"}
@@ -17,3 +23,18 @@ def end_to_end(headers: CIMultiDictProxy[str], *without: frozenset[str]) -> CIMu
         for name in present.intersection(unwanted):
             kept.popall(name, None)
     return kept
+
+
+class Credentials(msgspec.Struct, frozen=True):
+    """Which key an upstream is sent."""
+
+    client_keys: Mapping[str, str]  # by header; none of them is one of the proxy's own keys
+    may_use_upstream_key: bool  # not so for another site's page that acts without a key
+
+    def headers_for(self, upstream: Upstream) -> Mapping[str, str]:
+        if upstream.api_key and self.may_use_upstream_key:
+            return {"Authorization": f"Bearer {upstream.api_key}"}
+        return self.client_keys
+
+
+OWN_CREDENTIALS = Credentials({}, may_use_upstream_key=True)  # for what the proxy asks by itself

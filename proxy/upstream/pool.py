@@ -1,4 +1,4 @@
-"""Takes a request to the first upstream that can serve it: slots, queues, failover and rests."""
+"""Takes a request to the first upstream that can serve it: this is the only failover loop."""
 
 import time
 from collections import defaultdict
@@ -10,8 +10,8 @@ from proxy.failure import Failure
 from proxy.observe.log import log
 from proxy.observe.metrics import Metrics
 from proxy.observe.record import Record
+from proxy.upstream.attempt import Attempt
 from proxy.upstream.slots import Slots
-from proxy.upstream.trip import Trip
 
 T = TypeVar("T")
 FAILOVER_STATUSES = (502, 503, 504)
@@ -25,6 +25,7 @@ class Pool:
         self._metrics = metrics
         self._slots: defaultdict[str, Slots] = defaultdict(Slots)
         self._rests_until: defaultdict[str, float] = defaultdict(float)
+        self._attempts: set[Attempt] = set()  # those that are running
 
     def configure(self, config: Config) -> None:
         sizes: dict[str, int | None] = {}
@@ -37,67 +38,36 @@ class Pool:
         return len(self._slots[upstream.url].queue)
 
     async def serve(
-        self,
-        trip: Trip,
-        record: Record,
-        config: Config,
-        names: list[str],
-        attempt: Callable[[Upstream, bool], Awaitable[T]],
-        *,
-        takes_slot: bool,
+        self, config: Config, names: list[str], record: Record, work: Callable[[Attempt], Awaitable[T]]
     ) -> T:
-        """`attempt` is told whether its upstream is the last one left."""
         if len(names) > 1:
-            names = self._resting_ones_last(config, names)
+            now = time.monotonic()
+            names = sorted(names, key=lambda name: self._rests_until[config.servers[name].url] > now)
         failures: list[Failure] = []
         for name in names:
-            upstream, is_last, was_asked = config.servers[name], len(failures) == len(names) - 1, False
-            record.upstream, slots = name, self._slots[upstream.url]
+            url = config.servers[name].url
+            attempt = Attempt(name, config, self._slots[url], record, is_last=len(failures) == len(names) - 1)
+            self._attempts.add(attempt)
             try:
-                with trip:
-                    if takes_slot and not (slots.take_if_free() or await _queue(slots, upstream, record)):
-                        raise _queue_is_full(name, upstream)
-                    was_asked = True
-                    trip.limit_idle_time(config.timeouts.idle, upstream.url)
-                    return await attempt(upstream, is_last)
+                return await attempt.run(work)
             except Failure as failure:
-                if not (trip.may_fail_over and calls_for_failover(failure)):
+                # A full context is the request's fault, whatever status it came with.
+                if not attempt.may_fail_over or failure.status not in FAILOVER_STATUSES or failure.is_full_context:
                     raise
                 failures.append(failure.with_traceback(None))
-                if was_asked:
-                    self._rests_until[upstream.url] = time.monotonic() + REST_SECONDS
-                if not is_last:
-                    self.report_failover(record, failure)
+                if attempt.has_begun:
+                    self._rests_until[url] = time.monotonic() + REST_SECONDS
+                if not attempt.is_last:
+                    self._metrics.failovers.labels(name).inc()
+                    log.warning("failover", id=record.id, upstream=name, error=failure.cause)
             finally:
-                if takes_slot and was_asked:
-                    slots.give_back()
+                self._attempts.discard(attempt)
         raise combined(failures)
 
-    def report_failover(self, record: Record, failure: Failure) -> None:
-        self._metrics.failovers.labels(record.upstream).inc()
-        log.warning("failover", id=record.id, upstream=record.upstream, error=failure.cause)
-
-    def _resting_ones_last(self, config: Config, names: list[str]) -> list[str]:
-        now = time.monotonic()
-        return sorted(names, key=lambda name: self._rests_until[config.servers[name].url] > now)
-
-
-def calls_for_failover(failure: Failure) -> bool:
-    """A full context is the request's fault, whatever status it came with."""
-    return failure.status in FAILOVER_STATUSES and not failure.is_full_context
-
-
-async def _queue(slots: Slots, upstream: Upstream, record: Record) -> bool:
-    record.queued_since = time.monotonic()
-    try:
-        return await slots.take(upstream.max_queue)
-    finally:
-        record.leave_queue()
-
-
-def _queue_is_full(name: str, upstream: Upstream) -> Failure:
-    message = f"The upstream `{name}` is busy, and its queue of {upstream.max_queue} is full. Try again shortly"
-    return Failure(503, message, headers=[("Retry-After", "5")])
+    def end_all(self, message: str) -> None:
+        for attempt in self._attempts:
+            attempt.may_fail_over = False
+            attempt.interrupt(Failure(503, message))
 
 
 def combined(failures: list[Failure]) -> Failure:

@@ -16,8 +16,8 @@ from yarl import URL
 from proxy.config.schema import Upstream
 from proxy.failure import Failure
 from proxy.upstream.headers import ABOUT_THE_BODY, end_to_end
-from proxy.upstream.inflow import Inflow
 from proxy.upstream.masking import mask_of_request
+from proxy.upstream.upstream_stream import UpstreamStream
 
 LONGEST_ERROR_BYTES = 2**20
 _READ_BUFFER = 2**16  # bytes; with twice this unread, aiohttp stops reading the socket
@@ -40,7 +40,7 @@ async def read_up_to(response: aiohttp.ClientResponse, limit: int = LONGEST_ERRO
         data.extend(more)
         return len(data) < limit
 
-    await Inflow(response).deliver(take)
+    await UpstreamStream(response).deliver(take)
     return bytes(data)
 
 

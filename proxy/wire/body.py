@@ -7,7 +7,6 @@ import msgspec
 
 from proxy.failure import Failure
 from proxy.jsonio import Json, dig, dumps, loads, merged
-from proxy.wire.json_size import has_more_keys, has_more_values
 
 _top_level = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _list_of_objects = msgspec.json.Decoder(list[dict[str, msgspec.Raw]]).decode
@@ -30,6 +29,7 @@ class Body:
         self._source = source if isinstance(source, bytes) else None
         self._fields = _split(source) if isinstance(source, bytes) else source
         self._size_checked: tuple[str, ...] = ()
+        self._fully_decoded: Json = {}
 
     def __contains__(self, key: str) -> bool:
         return key in self._fields
@@ -47,13 +47,25 @@ class Body:
         except ValueError as error:
             raise Failure.bad_field(key, f"cannot be read: {error}") from None
 
+    def fully_decoded(self, key: str) -> Any:
+        """Like `get`, but with no undecoded JSON inside, and decoded only once. The value must not be changed."""
+        if key not in self._fully_decoded:
+            self._fully_decoded[key] = loads(dumps(self.get(key)), finite=True)
+        return self._fully_decoded[key]
+
+    def with_field(self, key: str, fully_decoded: Any) -> "Body":
+        twin = self.copy()
+        twin.replace(key, fully_decoded)
+        twin._fully_decoded[key] = fully_decoded
+        return twin
+
     def check_size(self, key: str) -> None:
         """A few bytes of JSON can take a hundred when decoded, so a field's values are counted first."""
         most, value = _MOST_VALUES.get(key, _MOST_VALUES_IN_A_SETTING), self._fields.get(key)
         if type(value) is msgspec.Raw and len(value) > most and key not in self._size_checked:
             if key not in _MOST_VALUES and len(value) > _MOST_BYTES_IN_A_SETTING:
                 raise Failure.bad_field(key, f"is too large: it has more than {_MOST_BYTES_IN_A_SETTING:,} bytes")
-            if has_more_values(value, most):
+            if _has_more_values(value, most):
                 raise Failure.bad_field(key, f"is too large: it has more than {most:,} JSON values")
             self._size_checked += (key,)
 
@@ -76,11 +88,12 @@ class Body:
 
     def replace(self, key: str, value: Any) -> None:
         self._fields[key], self._source = value, None
+        self._fully_decoded.pop(key, None)
 
     def remove(self, key: str) -> None:
         if key in self._fields:
+            self.replace(key, None)
             del self._fields[key]
-            self._source = None
 
     def at(self, path: FieldPath) -> Any:
         return dig(self.get(path[0]), *path[1:])
@@ -154,7 +167,7 @@ def _without(value: Any, path: FieldPath) -> Any:
 
 
 def _split(source: bytes) -> Json:
-    if has_more_keys(source, _MOST_KEYS):
+    if _has_more_keys(source, _MOST_KEYS):
         raise Failure(400, f"The request body is too large: it has more than {_MOST_KEYS:,} JSON keys")
     try:
         try:
@@ -166,7 +179,7 @@ def _split(source: bytes) -> Json:
         except msgspec.DecodeError:
             if len(source) > _REREAD_UP_TO_BYTES and not _SURROGATE.search(source):
                 raise  # a second, lenient reading would cost many times the body's size
-            if has_more_values(source, most := _MOST_VALUES["messages"]):
+            if _has_more_values(source, most := _MOST_VALUES["messages"]):
                 raise Failure(
                     400, f"The request body is not strict JSON, and has more than {most:,} JSON values"
                 ) from None
@@ -180,3 +193,19 @@ def _split(source: bytes) -> Json:
     if not isinstance(fields, dict):
         raise Failure(400, "The request body must be a JSON object")
     return fields
+
+
+def _has_more_values(data: bytes | msgspec.Raw, most: int) -> bool:
+    return len(data) > 2 * most and _has_more_outside_strings(bytes(data), b",[{", most)
+
+
+def _has_more_keys(data: bytes, most: int) -> bool:
+    return len(data) > 5 * most and _has_more_outside_strings(data, b":", most)
+
+
+def _has_more_outside_strings(data: bytes, marks: bytes, most: int) -> bool:
+    if sum(map(data.count, marks)) <= most:  # much quicker, and nearly always enough
+        return False
+    without_escapes = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks_and_quotes = without_escapes.translate(None, bytes(set(range(256)).difference(marks + b'"')))
+    return re.match(rb'(?:(?:"[^"]*+")*+[^"]){%d}+' % (most + 1), marks_and_quotes) is not None

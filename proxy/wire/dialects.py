@@ -3,7 +3,7 @@
 Reading is tolerant, and knows no vendor.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from proxy.failure import Failure
 from proxy.jsonio import Json, dumps
@@ -14,6 +14,18 @@ CHAT_PATH = "/v1/chat/completions"
 HEAD_FIELDS = ("id", "created", "model", "object")  # a writer gives these itself
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")  # the first with text counts
 _FINISH_MEANINGS = {"": None, "null": None, "none": None, "repetition": "length"}  # vLLM ends a loop with the last
+
+
+class ClientNeeds(NamedTuple):
+    """What a client's own API asks of a generation, beyond what the body says in the upstream's dialect."""
+
+    is_translated: bool = True  # from another API
+    switch: bool | None = None  # thinking on or off, where the API has a field of its own for that
+    has_images: bool = False  # a model that cannot see then gets notes in their place
+    reports_stop_string: bool = False
+
+
+UNTRANSLATED = ClientNeeds(is_translated=False)
 
 
 class Dialect:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal
 
+from msgspec import Struct
+
 from proxy.config.schema import StatedModel
 from proxy.jsonio import Json, dig
 
@@ -64,28 +66,31 @@ def find_model(models: dict[str, Model], name: str) -> Model | None:
     return models.get(name) or with_aliases(models).get(name)
 
 
-@dataclass(frozen=True)
-class Facts:
+class Traits(Struct, frozen=True):
+    """What one model on one upstream can do. The defaults are for one of which nothing is known."""
+
     name: str
-    context: int | None
-    tools: bool
-    vision: bool | None  # None where nothing says
+    context: int | None = None
+    tools: bool = True
+    vision: bool | None = None  # None where nothing says
     thinking: bool = True
     purpose: Purpose = "chat"
     may_be_uninstalled: bool = False
     template_keeps_tools: bool | None = None  # whether the prompt shows the model its tools
     template_keeps_calls: bool | None = None  # and its earlier calls
+    is_llama_server: bool = False
+    reasoning_field: str | None = None  # in which its replies have had their reasoning
 
 
 @dataclass(frozen=True)
 class Offer:
     """What a client has to know in order to be set up."""
 
-    models: list[Facts]
+    models: list[Traits]
     needs_key: bool
 
 
-def facts(model: Model, props: Any) -> Facts:
+def traits_of(model: Model, props: Any, *, is_llama_server: bool) -> Traits:
     """The config beats llama-server's /props, which beats the list's entry. Tools are assumed."""
     entry, stated = model.entry, model.stated
     sizes = [
@@ -104,8 +109,8 @@ def facts(model: Model, props: Any) -> Facts:
     if (labels := model.labels) is not None:
         caps, signs, thinks = ["tool-calling" in labels], ["vision" in labels], "reasoning" in labels
     sees = True if True in signs else False if False in signs else None
-    return Facts(
-        name=model.name,
+    return Traits(
+        name=model.served_as,
         context=next((size for size in sizes if isinstance(size, int) and size > 0), None),
         tools=(True in caps or False not in caps) if stated.tools is None else stated.tools,
         vision=sees if stated.vision is None else stated.vision,
@@ -114,6 +119,7 @@ def facts(model: Model, props: Any) -> Facts:
         may_be_uninstalled=model.may_be_uninstalled,
         template_keeps_tools=keeps_tools,
         template_keeps_calls=keeps_calls,
+        is_llama_server=is_llama_server,
     )
 
 

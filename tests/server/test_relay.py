@@ -122,7 +122,7 @@ async def test_websockets(serve, upstream, closes):
     assert tuple(await socket.receive())[1:] == (4001, "done")
     await (await client.ws_connect("/ws")).close(code=4002)
     await until(lambda: 4002 in closes)
-    await until(lambda: not client.proxy.visits)
+    await until(lambda: not client.proxy.open_requests)
 
 
 async def test_a_refused_websocket_keeps_its_status(serve):

@@ -128,3 +128,44 @@ async def test_with_no_route_a_model_goes_to_the_upstream_that_lists_it(serve, u
 async def test_a_full_context_is_no_reason_to_fail_over(pair, upstream):
     upstream.script = [event({"error": {"message": "too long", "code": "context_length_exceeded"}})]
     assert (await pair[0].post("/v1/messages", json=HI)).status == 400 and not pair[1].requests
+
+
+@pytest.mark.parametrize("modes", [("never", "always"), ("always", "never")])
+async def test_failover_and_rest_between_a_relayed_upstream_and_a_translated_one(serve, upstream, new_upstream, modes):
+    second = await new_upstream()
+    upstream.script, second.script = lambda body: web.Response(status=503), stream("second")
+    upstreams = {
+        name: {"url": one.url, "translate": mode}
+        for name, one, mode in zip("ab", (upstream, second), modes, strict=True)
+    }
+    client = await serve(upstreams=upstreams, routes=[{"upstream": ["a", "b"]}])
+    for _ in range(2):
+        response = await client.post("/v1/messages", json=HI)
+        assert response.status == 200 and "second" in await response.text()
+    assert len(upstream.bodies) == 1 and len(second.bodies) == 2
+
+
+async def test_each_upstream_gets_the_body_that_fits_it(serve, upstream, new_upstream):
+    async def llamas_list(request):
+        return web.json_response({"data": [{"id": "m"}]}, headers={"Server": "llama.cpp"})
+
+    llama = await new_upstream()
+    llama.pages, upstream.script = dict.fromkeys(["/v1/models", "/props"], llamas_list), web.Response(status=503)
+    client = await serve(upstreams={"a": upstream.url, "b": llama.url}, routes=[{"upstream": ["a", "b"]}])
+    tools = [{"name": name, "input_schema": {"type": "object"}} for name in "fg"]
+    demand = {"tools": tools, "tool_choice": {"type": "tool", "name": "f"}, "stop_sequences": ["X"]}
+    await client.post("/v1/messages", json=HI | demand)
+    first, second = upstream.bodies[0], llama.bodies[0]
+    assert (first["tool_choice"]["function"], len(first["tools"]), first["stop"]) == ({"name": "f"}, 2, ["X"])
+    assert (second["tool_choice"], len(second["tools"]), "stop" in second) == ("required", 1, False)
+
+
+async def test_a_stream_that_pings_have_begun_passes_over_an_upstream_that_is_only_relayed(
+    serve, upstream, new_upstream
+):
+    relayed, last = await new_upstream(), await new_upstream()
+    upstream.script, last.script = [0.3, event({"error": {"message": "busy", "code": 503}})], stream("last")
+    upstreams = {"a": upstream.url, "b": {"url": relayed.url, "translate": "never"}, "c": last.url}
+    client = await serve(upstreams=upstreams, routes=[{"upstream": [*upstreams]}], timeouts={"headers": 0.05})
+    text = await (await client.post("/v1/messages", json=STREAM)).text()
+    assert "event: ping" in text and '"last"' in text and not relayed.bodies

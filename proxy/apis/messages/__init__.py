@@ -4,14 +4,13 @@ import contextlib
 from functools import partial
 
 from proxy.apis.base import Answer, ClientApi, Endpoint, GenerationJob, Services
-from proxy.apis.messages.errors import error_body
 from proxy.apis.messages.request import translate
-from proxy.apis.messages.writer import new_writer
+from proxy.apis.messages.writer import error_body, new_writer
 from proxy.apis.token_counts import estimate_prompt_tokens
 from proxy.failure import Failure
 from proxy.jsonio import dig
 from proxy.wire.body import Body
-from proxy.wire.dialects import CHAT, CHAT_PATH
+from proxy.wire.dialects import CHAT, CHAT_PATH, ClientNeeds
 
 _COUNT_PATH = "/v1/messages/count_tokens"
 _COUNT_PATIENCE_SECONDS = 5  # a server that works on one request at a time would make the client wait for a generation
@@ -19,8 +18,8 @@ _COUNT_PATIENCE_SECONDS = 5  # a server that works on one request at a time woul
 
 async def _message(services: Services) -> Answer:
     chat, switch, has_images = translate(await services.body())
-    writer = partial(new_writer, chat)
-    return GenerationJob(CHAT, CHAT_PATH, Body(dict(chat)), writer, switch, has_images, reports_stop_string=True)
+    needs = ClientNeeds(switch=switch, has_images=has_images, reports_stop_string=True)
+    return GenerationJob(CHAT, CHAT_PATH, Body(dict(chat)), partial(new_writer, chat), needs)
 
 
 async def _count_tokens(services: Services) -> Answer:

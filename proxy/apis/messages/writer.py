@@ -2,10 +2,8 @@
 
 from io import StringIO
 
-from proxy.apis.envelope import SLOT, split_at_slot
+from proxy.apis.envelope import SLOT, named_event, split_at_slot
 from proxy.apis.joined import JSON_TYPE
-from proxy.apis.messages.errors import error_body
-from proxy.apis.named_events import named_event
 from proxy.apis.token_counts import count_tokens
 from proxy.failure import Failure
 from proxy.jsonio import Json, decoded, dumps, json_object, new_id
@@ -19,6 +17,21 @@ _DELTAS = {
     "call": ("input_json_delta", "partial_json"),
 }
 _STOP_REASONS = {"length": "max_tokens", "tool_calls": "tool_use", "content_filter": "refusal"}
+_ERROR_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+    504: "timeout_error",
+}
+
+
+def error_body(failure: Failure) -> Json:
+    is_the_requests_fault = failure.status < 500 or failure.is_full_context
+    kind = _ERROR_TYPES.get(failure.status, "invalid_request_error" if is_the_requests_fault else "api_error")
+    return {"type": "error", "error": {"type": kind, "message": failure.message}}
 
 
 def new_writer(chat: Json, options: WriterOptions) -> Writer:

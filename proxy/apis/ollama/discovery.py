@@ -38,18 +38,18 @@ async def tags(services: Services) -> Answer:
 async def show(services: Services) -> Answer:
     body = await services.body(_KEYLESS_BODY_BYTES)
     name = required_model(body.model or body.get("name"))
-    (facts,) = await services.facts([_find(await services.models(), name)])
-    able = {"completion": True, "tools": facts.tools, "vision": facts.vision, "thinking": facts.thinking}
-    if facts.purpose != "chat":
-        able = {"embedding": facts.purpose == "embedding"}
+    (traits,) = await services.traits([_find(await services.models(), name)])
+    able = {"completion": True, "tools": traits.tools, "vision": traits.vision, "thinking": traits.thinking}
+    if traits.purpose != "chat":
+        able = {"embedding": traits.purpose == "embedding"}
     return {
         "capabilities": [capability for capability, has in able.items() if has],
         "details": _DETAILS,
         "model_info": {
             "general.architecture": _ARCHITECTURE,
-            "general.basename": facts.name,
-            f"{_ARCHITECTURE}.context_length": facts.context or ASSUMED_CONTEXT,
-            "think-proxy.context_reported": facts.context is not None,
+            "general.basename": traits.name,
+            f"{_ARCHITECTURE}.context_length": traits.context or ASSUMED_CONTEXT,
+            "think-proxy.context_reported": traits.context is not None,
         },
         "modified_at": timestamp(),
         "template": "",
@@ -61,8 +61,8 @@ async def running(services: Services) -> Answer:
     never_unloads = {"expires_at": "2100-01-01T00:00:00Z", "size_vram": 0}
     return {
         "models": [
-            _tag(model) | never_unloads | {"context_length": facts.context or ASSUMED_CONTEXT}
-            for model, facts in zip(loaded, await services.facts(loaded), strict=True)
+            _tag(model) | never_unloads | {"context_length": traits.context or ASSUMED_CONTEXT}
+            for model, traits in zip(loaded, await services.traits(loaded), strict=True)
         ]
     }
 

@@ -15,7 +15,7 @@ from proxy.apis.ollama.request import (
 from proxy.apis.ollama.writer import LineWriter, chat_line, generate_line
 from proxy.failure import Failure
 from proxy.wire.body import Body
-from proxy.wire.dialects import CHAT, CHAT_PATH, COMPLETIONS, NATIVE
+from proxy.wire.dialects import CHAT, CHAT_PATH, COMPLETIONS, NATIVE, ClientNeeds
 
 _LOADED = {"done": True, "done_reason": "load"}  # a request with no prompt is how Ollama's clients have a model loaded
 
@@ -27,8 +27,8 @@ async def chat(services: Services) -> Answer:
     model = fields["model"] = await known_name(services, name, CHAT_PATH)
     if not request.messages:
         return chat_line(model, {}) | _LOADED
-    writer, has_images = partial(LineWriter, partial(chat_line, model)), any(one.images for one in request.messages)
-    return GenerationJob(CHAT, CHAT_PATH, Body(fields), writer, request.switch, has_images)
+    needs = ClientNeeds(switch=request.switch, has_images=any(one.images for one in request.messages))
+    return GenerationJob(CHAT, CHAT_PATH, Body(fields), partial(LineWriter, partial(chat_line, model)), needs)
 
 
 async def generate(services: Services) -> Answer:
@@ -39,15 +39,16 @@ async def generate(services: Services) -> Answer:
     fields = common_fields(body, request)
     model = fields["model"] = await known_name(services, name, CHAT_PATH)
     writer = partial(LineWriter, partial(generate_line, model))
+    needs = ClientNeeds(switch=request.switch, has_images=bool(request.images))
     if not (request.prompt or request.suffix or request.images):
         return generate_line(model, {}) | _LOADED
     if not (request.raw or request.suffix):
         fields["messages"] = prompt_messages(request)
-        return GenerationJob(CHAT, CHAT_PATH, Body(fields), writer, request.switch, bool(request.images))
+        return GenerationJob(CHAT, CHAT_PATH, Body(fields), writer, needs)
     if request.images:
         raise Failure.bad_field("images", "cannot be sent with `raw` or `suffix`")
     if request.suffix and await services.is_llama_server(model):  # its /v1/completions ignores a suffix
         fields |= {"input_prefix": request.prompt or "", "input_suffix": request.suffix}
-        return GenerationJob(NATIVE, "/infill", Body(fields), writer)
+        return GenerationJob(NATIVE, "/infill", Body(fields), writer, needs)
     fields |= {"prompt": request.prompt or ""} | ({"suffix": request.suffix} if request.suffix else {})
-    return GenerationJob(COMPLETIONS, COMPLETIONS.path, Body(fields), writer)
+    return GenerationJob(COMPLETIONS, COMPLETIONS.path, Body(fields), writer, needs)

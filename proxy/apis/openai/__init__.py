@@ -7,7 +7,7 @@ from proxy.apis.openai.errors import error_body
 from proxy.apis.openai.stream import ChatStream, TextStream
 from proxy.apis.openai.whole import WholeChat, WholeText
 from proxy.jsonio import Json
-from proxy.wire.dialects import CHAT, COMPLETIONS, Dialect
+from proxy.wire.dialects import CHAT, COMPLETIONS, UNTRANSLATED, Dialect
 from proxy.wire.events import Writer, WriterOptions
 from proxy.wire.models import Model, find_model
 
@@ -21,7 +21,7 @@ def untranslated(dialect: Dialect, streamed: NewWriter, whole: NewWriter) -> End
         return streamed(options) if options.stream else whole(options)
 
     async def generate(services: Services) -> Answer:
-        return GenerationJob(dialect, services.target, await services.body(), new_writer, is_translated=False)
+        return GenerationJob(dialect, services.target, await services.body(), new_writer, UNTRANSLATED)
 
     return Endpoint(generate, "POST")
 

@@ -7,13 +7,13 @@ from proxy.apis.responses.errors import error_body
 from proxy.apis.responses.request import NEED_STORAGE, translate
 from proxy.apis.responses.writer import ResponseWriter
 from proxy.wire.body import Body
-from proxy.wire.dialects import CHAT, CHAT_PATH
+from proxy.wire.dialects import CHAT, CHAT_PATH, ClientNeeds
 
 
 async def _response(services: Services) -> Answer:
     translation = translate(await services.body())
-    writer = partial(ResponseWriter, translation)
-    return GenerationJob(CHAT, CHAT_PATH, Body(dict(translation.chat)), writer, has_images=translation.has_images)
+    writer, needs = partial(ResponseWriter, translation), ClientNeeds(has_images=translation.has_images)
+    return GenerationJob(CHAT, CHAT_PATH, Body(dict(translation.chat)), writer, needs)
 
 
 def _may_rely_on_storage(body: Body) -> bool:

@@ -3,9 +3,8 @@
 import time
 from io import StringIO
 
-from proxy.apis.envelope import SLOT, split_at_slot
+from proxy.apis.envelope import SLOT, named_event, split_at_slot
 from proxy.apis.joined import JSON_TYPE
-from proxy.apis.named_events import named_event
 from proxy.apis.responses.errors import error_code
 from proxy.apis.responses.items import Item, NamedEvents, new_item
 from proxy.apis.responses.request import Translation

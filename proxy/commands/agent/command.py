@@ -23,7 +23,7 @@ from proxy.observe.log import log
 from proxy.server.app import Proxy
 from proxy.server.run import listening
 from proxy.wire.dialects import CHAT_PATH
-from proxy.wire.models import ASSUMED_CONTEXT, Facts
+from proxy.wire.models import ASSUMED_CONTEXT, Traits
 
 _MOST_OUTPUT_TOKENS = 4096  # in one reply
 
@@ -68,7 +68,7 @@ async def _run_tasks(config: Config, chosen: str | None, findings: Findings) -> 
                     findings.model = await _model(config, model.name)
 
 
-async def _model(config: Config, chosen: str | None) -> Facts:
+async def _model(config: Config, chosen: str | None) -> Traits:
     return chat_models(await offer_of_upstreams(config), chosen)[0]
 
 

@@ -9,7 +9,7 @@ from proxy.commands.agent.tasks import TASKS
 from proxy.commands.context_needs import AGENT_NEEDS, ENOUGH_FOR_ALL, AgentNeed
 from proxy.jsonio import dig
 from proxy.wire.events import usage_from_timings
-from proxy.wire.models import Facts
+from proxy.wire.models import Traits
 
 TASKS_TO_BE_FIT = math.ceil(len(TASKS) * 3 / 4)
 _CACHED_SHARE_FOR_A_HIT = 0.9  # of the first turn's prompt, whose end a template may write anew
@@ -25,7 +25,7 @@ _ADVICE_FOR_FAULT: dict[FaultKind, str] = {
 
 @dataclass
 class Findings:
-    model: Facts | None = None
+    model: Traits | None = None
     results: list[Result] = field(default_factory=list)
     stopped: str | None = None  # why not all tasks were run
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
+from proxy.config.schema import Config
 from proxy.failure import Failure
 from proxy.jsonio import Json, dumps
 from proxy.observe.record import Record
-from proxy.rewrite.tally import TRANSCRIPT_BYTES, Transcripts, shortened
-from proxy.server.access import admit, require_known_host
+from proxy.observe.tally import TRANSCRIPT_BYTES, Transcripts, shortened
+from proxy.server.access import admit, is_same_origin, require_known_host
 from proxy.server.pages.frame import PRIVATE, asset, page
-from proxy.server.visit import Visit
 
 PAGE, DATA = "/_proxy/inspect", "/_proxy/inspect/requests"
 _KEPT = 50
@@ -68,32 +68,31 @@ class Inspector:
         self._latest.clear()
         self._pinned.clear()
 
-    def watch(self, visit: Visit) -> None:
-        record = visit.record
+    def watch(self, record: Record, clients_id: str | None) -> None:
         record.tally.transcripts = Transcripts()
         entry = self._latest[record.id] = _Entry(record, record.tally.transcripts, time.time(), [])
-        entry.note_id(visit.request.headers.get("X-Request-Id"))
+        entry.note_id(clients_id)
         if len(self._latest) > _KEPT:
             del self._latest[self._least_wanted().record.id]
 
-    def note_end(self, visit: Visit, response: web.StreamResponse | None) -> None:
-        """`response` is None if the client left."""
-        if entry := self._find(visit.record.id):
-            begun = response if visit.outlet.response is None else visit.outlet.response
+    def note_end(self, record: Record, begun: web.StreamResponse | None) -> None:
+        """`begun` is None if the client left before its response."""
+        record.held_text = shortened(record.held_text()).copy  # a snapshot, so that the whole Reply is not kept
+        if entry := self._find(record.id):
             entry.note_id(None if begun is None else begun.headers.get("X-Request-Id"))
             if begun is None or begun.status >= 400:  # a whole reply that was never sent
                 entry.transcripts.sent.take()
 
-    def answer(self, visit: Visit) -> web.Response:
+    def answer(self, http: web.BaseRequest, path: str, config: Config) -> web.Response:
         try:
-            _admit_owner(visit)
+            _admit_owner(http, path, config)
         except _KeyRefused as refused:
-            if visit.path == DATA:
+            if path == DATA:
                 raise
             return _page(refused.status)  # it holds no data, and asks for the key
-        if visit.path == PAGE:
+        if path == PAGE:
             return _page(200)
-        pinned = self._pin(visit.request.query.get("id", ""))
+        pinned = self._pin(http.query.get("id", ""))
         entries = list(reversed(self._latest.values()))
         entries += [pinned] if pinned and pinned.record.id not in self._latest else []
         chosen = pinned or min(entries, key=lambda entry: entry.is_lookup, default=None)  # the latest of the others
@@ -122,17 +121,17 @@ class _KeyRefused(Failure):
     pass
 
 
-def _admit_owner(visit: Visit) -> None:
-    if not visit.config.inspector:
+def _admit_owner(http: web.BaseRequest, path: str, config: Config) -> None:
+    if not config.inspector:
         raise Failure(404, "The inspector is off; --inspector, or `inspector: true` in the config, switches it on")
-    require_known_host(visit)
-    headers = visit.request.headers
-    followed_link = visit.path == PAGE and headers.get("Sec-Fetch-Mode") == "navigate"
+    require_known_host(http, config)
+    headers = http.headers
+    followed_link = path == PAGE and headers.get("Sec-Fetch-Mode") == "navigate"
     other_site = headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin") and not followed_link
-    if other_site or ("Origin" in headers and not visit.is_same_origin):
+    if other_site or ("Origin" in headers and not is_same_origin(http)):
         raise Failure(403, "The inspector is closed to other origins")
     try:
-        profiles_of_key = admit(visit, needs_key=True)
+        _, profiles_of_key = admit(http, config, needs_key=True)
     except Failure as failure:
         raise _KeyRefused(failure.status, failure.message, headers=failure.headers) from None
     if profiles_of_key:

@@ -1,0 +1,172 @@
+"""Learns from replies whether a model's chat template opens the think block (rules O1 to O5 in docs/behaviour.md).
+
+No request shows it: servers and models ignore switches, and some templates open a block only after a user's turn,
+or only after a tool's. So the config gives a first belief for each situation, and replies correct it:
+
+the reply had                              | opened | unsure | plain
+-------------------------------------------+--------+--------+-------
+evidence (text/evidence.py)                | opened | opened | opened
+split reasoning, and no evidence           | plain  | plain  | plain    for all of the model's situations
+an ordinary end, and no sign of thinking   | unsure | plain* | plain    * unless the config starts it as opened
+
+Only split reasoning lowers what `opened: always` says.
+"""
+
+from collections import OrderedDict
+from functools import cached_property
+from typing import Literal
+
+import msgspec
+
+from proxy.config.schema import Upstream
+from proxy.jsonio import decoded, dumps
+from proxy.observe.tally import Change, Situation
+from proxy.request.plan import Plan
+from proxy.text.think import Belief, Labeller, Opening
+from proxy.wire.dialects import CHAT
+from proxy.wire.models import Traits
+
+Lesson = Literal["evidence", "split", "no_thought"]
+_MOST_MODELS = 1024
+_ROLES = ("system", "user", "assistant", "tool")
+_DOUBTED: dict[Belief, Belief] = {"opened": "unsure", "unsure": "plain", "plain": "plain"}
+
+
+class Learned(msgspec.Struct):
+    """About one model on one upstream."""
+
+    routed_name: str  # the name that routes match
+    opens_blocks: bool = False
+    splits_reasoning: bool = False
+    reasoning_field: str | None = None  # in which it came, if it was split
+    beliefs: dict[Situation, Belief] = {}
+
+
+class Beliefs:
+    """The models that taught something, by upstream and served name. Those used least recently are forgotten."""
+
+    def __init__(self) -> None:
+        self.models: OrderedDict[tuple[str, str], Learned] = OrderedDict()
+
+    def recall(self, key: tuple[str, str]) -> Learned | None:
+        if key in self.models:
+            self.models.move_to_end(key)
+        return self.models.get(key)
+
+    def added_to(self, traits: Traits, upstream: Upstream) -> Traits:
+        learned = self.recall((upstream.url, traits.name))
+        return msgspec.structs.replace(traits, reasoning_field=learned.reasoning_field) if learned else traits
+
+    def keep(self, key: tuple[str, str], learned: Learned) -> Learned:
+        kept = self.models.setdefault(key, learned)
+        if len(self.models) > _MOST_MODELS:
+            self.models.popitem(last=False)
+        return kept
+
+
+class Expectation:
+    """What is believed about the reply to one upstream request, and what is learned from it."""
+
+    def __init__(self, beliefs: Beliefs, plan: Plan, upstream: Upstream, *, after_cut: bool = False) -> None:
+        self._beliefs = beliefs
+        self._plan = plan
+        self._after_cut = after_cut  # the proxy has cut a thought, and asks again with thinking off
+        self._tag_is_in_request: dict[str, bool] = {}
+        self._key = (upstream.url, upstream.name_for(plan.model))
+        self._configured = plan.rules.think.opened if plan.rules.think else False
+        self.is_fixed = plan.dialect is not CHAT or self._configured is False or upstream.splits_reasoning
+        self.learned = beliefs.recall(self._key) or Learned(plan.model)
+        self.belief = self._believe(self.learned)
+
+    @property
+    def may_promote(self) -> bool:
+        """Whether text that was reasoning only by belief may turn out to be the answer (rule O6)."""
+        return not self.is_fixed and self._configured != "always"
+
+    def opening(self, choice: int) -> Opening:
+        plan, text, belief = self._plan, self._plan.text, self.belief
+        if plan.dialect is not CHAT:
+            return Opening("opened" if plan.prompt_opens_block(choice) else "plain")
+        waiting_is_free = not (plan.writing.stream or text.stops)
+        if belief == "plain" and waiting_is_free and not (self.is_fixed or self.learned.splits_reasoning):
+            belief = "unsure"
+        if belief == "unsure" and plan.reasoning_format == "none" and not (text.starts or text.stops or text.tools):
+            belief = "plain"  # all is sent as content, whatever it turns out to be
+        thought_is_due = belief == "unsure" and self._is_known_to_open and (self._after_cut or self._should_think)
+        return Opening(belief, thought_is_due, self._may_be_echo)
+
+    def learn_from(self, labeller: Labeller, ended_normally: bool) -> Change | None:
+        if labeller.watch.evidence:
+            return self._learn("evidence")
+        if labeller.saw_split_reasoning:
+            return self._learn("split")
+        had_no_thought = ended_normally and not (labeller.watch.saw_tag or self._plan.text.json_answer)
+        return self._learn("no_thought") if had_no_thought else None
+
+    def note_reasoning_field(self, name: str) -> None:
+        self.learned = self._beliefs.keep(self._key, self.learned)
+        self.learned.reasoning_field = name
+
+    def _learn(self, lesson: Lesson) -> Change | None:
+        # Under `reasoning_format: none`, a server that otherwise splits reasoning is asked not to.
+        is_exception = self.learned.splits_reasoning and self._plan.reasoning_format == "none"
+        if self.is_fixed or is_exception:
+            return None
+        learned = self._beliefs.recall(self._key) or self.learned  # another reply may have taught it meanwhile
+        was = self._believe(learned)
+        if lesson == "split":
+            learned.splits_reasoning, learned.opens_blocks = True, False
+            learned.beliefs.clear()
+        elif lesson == "evidence":
+            learned.splits_reasoning, learned.opens_blocks = False, True
+            learned.beliefs[self._situation] = "opened"
+        elif was == "plain":
+            return None
+        else:
+            learned.beliefs[self._situation] = _DOUBTED[was]
+        self._beliefs.keep(self._key, learned)
+        now = self._believe(learned)
+        return None if now == was else Change(None if lesson == "split" else self._situation, was, now)
+
+    def _believe(self, learned: Learned) -> Belief:
+        """It reads the messages only for a model that may open blocks."""
+        if self.is_fixed or learned.splits_reasoning or not (learned.opens_blocks or self._configured != "auto"):
+            return "plain"
+        switch, last_role = self._situation
+        is_on = self._configured == "always" or (self._configured is True and switch != "off")
+        starts_opened = is_on and last_role != "assistant"
+        belief = learned.beliefs.get(self._situation, "opened" if starts_opened else "unsure")
+        if starts_opened and self._configured == "always":
+            return "opened"
+        return "unsure" if starts_opened and belief == "plain" else belief
+
+    @property
+    def _is_known_to_open(self) -> bool:
+        return self.learned.opens_blocks or (self._configured in (True, "always") and not self.is_fixed)
+
+    @property
+    def _should_think(self) -> bool:
+        return self._situation.switch != "off" and self._situation.last_role != "assistant"
+
+    @cached_property
+    def _situation(self) -> Situation:
+        messages = self._plan.body.objects("messages")
+        roles = [decoded(message.get("role")) for message in messages]
+        last_user = max((at for at, role in enumerate(roles) if role == "user"), default=None)
+        instructions = (m for at, m in enumerate(messages) if at == last_user or roles[at] in ("system", "developer"))
+        is_off = self._after_cut or self._plan.switch is False or any(_holds(m, "/no_think") for m in instructions)
+        last_role = roles[-1] if roles and roles[-1] in _ROLES else "other"
+        return Situation("off" if is_off else "on" if self._plan.switch else "unsaid", last_role)
+
+    def _may_be_echo(self, tag: str) -> bool:
+        if self._is_known_to_open:
+            return False
+        if tag not in self._tag_is_in_request:
+            others = (one for one in self._plan.body.objects("messages") if decoded(one.get("role")) != "assistant")
+            self._tag_is_in_request[tag] = any(_holds(message, tag) for message in others)
+        return self._tag_is_in_request[tag]
+
+
+def _holds(message: dict[str, object], text: str) -> bool:
+    """The content is encoded anew, since a client may have spelled any character as an escape."""
+    return dumps(text)[1:-1] in dumps(decoded(message.get("content")))

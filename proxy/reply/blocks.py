@@ -1,0 +1,157 @@
+"""Puts one choice's text and tool calls into blocks that never overlap. They last as long as the client's reply.
+
+Text is sent at once, and ends a block of another kind. A call's block starts once its name is whole. If something
+else arrives before the call's arguments are whole JSON, the upstream is interleaving: the call keeps streaming, and
+all else waits, in order, for the reply's end. Arguments that may need repair wait for their block's end.
+"""
+
+from collections.abc import Callable, Container
+from io import StringIO
+
+import msgspec
+from msgspec.structs import replace
+
+from proxy.config.schema import ReasoningFormat
+from proxy.failure import Failure
+from proxy.jsonio import json_object
+from proxy.reply.call_numbering import CallNumbering, GrowingCall
+from proxy.reply.call_repairs import repaired_arguments, repaired_name
+from proxy.text.pieces import Call, End, Kind
+from proxy.wire.delta import Extras
+from proxy.wire.events import BlockEnd, BlockKind, BlockStart, Event, Text
+
+_WaitingBlock = GrowingCall | tuple[BlockKind, StringIO]
+Destinations = dict[Kind, tuple[BlockKind, ...]]
+
+_SPLIT: Destinations = {"reasoning": ("reasoning",), "answer": ("answer",)}
+_RAW: Destinations = {"reasoning": ("answer",), "markup": ("answer",), "close": ("answer",), "answer": ("answer",)}
+_BY_FORMAT: dict[ReasoningFormat, Destinations] = {
+    "auto": _SPLIT,
+    "deepseek": _SPLIT,
+    "drop": {"answer": ("answer",)},
+    "none": _RAW,
+    "deepseek-legacy": _RAW | {"reasoning": ("reasoning", "answer")},
+}
+
+
+def destinations(reasoning_format: ReasoningFormat, reasoning_fields: list[str]) -> Destinations:
+    """The blocks that each kind of text goes into. docs/behaviour.md has the table."""
+    wanted = _BY_FORMAT[reasoning_format]
+    if reasoning_fields:
+        return wanted
+    return _BY_FORMAT["none" if "markup" in wanted else "drop"]  # reasoning has nowhere of its own to go
+
+
+class Blocks(msgspec.Struct):
+    choice: int
+    events: list[Event]  # where they are put
+    _limit: int
+    _tools: Callable[[], Container[str]]
+    has_begun: bool = False  # something of this choice has been read
+    numbering: CallNumbering = msgspec.field(default_factory=CallNumbering)
+    _held_characters: int = 0
+    _open_kind: BlockKind | None = None
+    _open_call: GrowingCall | None = None
+    _started_calls: int = 0
+    _queued_calls: int = 0
+    _waiting: list[_WaitingBlock] = []
+    _is_interleaved: bool = False
+    _end: End = "finished"  # of the choice, once it has ended
+
+    def add_text(self, kind: BlockKind, text: str, extras: Extras) -> None:
+        if self._open_call and not self._open_block_may_end():
+            last = self._waiting[-1] if self._waiting else None
+            if not (isinstance(last, tuple) and last[0] == kind):
+                self._waiting.append(last := (kind, StringIO()))
+            self._hold(last[1], text)
+            return
+        if self._open_kind != kind:
+            self._start_block(kind, extras)
+        elif self.events and type(last_event := self.events[-1]) is Text and last_event.extras is extras:
+            _extend(last_event, text)  # one upstream event gives one Text
+            return
+        self.events.append(Text(self.choice, kind, text, extras))
+
+    def add_fragment(self, call: GrowingCall, fragment: Call, extras: Extras) -> None:
+        if call is self._open_call and call.needs_repair:
+            self._hold(call.arguments, fragment.arguments)
+        elif call is self._open_call:
+            if call.arguments.tell() < self._limit:  # past that, the call is never found to be whole
+                call.arguments.write(fragment.arguments)
+            if fragment.arguments:
+                self.events.append(Text(self.choice, "call", fragment.arguments, extras, None, fragment.extras))
+        elif call.index >= self._started_calls:
+            self._hold(call.arguments, fragment.arguments)
+            if call.index == self._queued_calls:
+                self._queued_calls += 1
+                self._waiting.append(call)
+            while self._waiting and _can_start(self._waiting[0]) and self._open_block_may_end():
+                self._start_waiting(self._waiting.pop(0), extras)
+        elif fragment.arguments.strip():
+            raise Failure.unreadable("a tool call goes on after its arguments were complete")
+
+    def end(self, extras: Extras, end: End) -> None:
+        self._end, waiting, self._waiting = end, self._waiting, []
+        for block in waiting:
+            self._start_waiting(block, extras)
+        self._end_block(extras)
+
+    def _open_block_may_end(self) -> bool:
+        """After one "no" it does not parse again, which keeps the work linear."""
+        if self._open_call and not self._is_interleaved:
+            self._is_interleaved = json_object(self._open_call.arguments.getvalue()) is None
+        return not self._is_interleaved
+
+    def _start_waiting(self, block: _WaitingBlock, extras: Extras) -> None:
+        kind: BlockKind
+        if isinstance(block, tuple):
+            kind, held = block
+            self._start_block(kind, extras)
+        else:
+            kind, held = "call", StringIO() if block.needs_repair else block.arguments
+            self._start_block(kind, extras, block)
+        text = held.getvalue()
+        self._held_characters -= len(text)
+        self.events.append(Text(self.choice, kind, text, extras))
+
+    def _start_block(self, kind: BlockKind, extras: Extras, call: GrowingCall | None = None) -> None:
+        self._end_block(extras)
+        self._open_kind, self._open_call = kind, call
+        header = None
+        if call:
+            self._started_calls += 1
+            name = repaired_name(call.name, self._tools)
+            header = replace(call.first_fragment, name=name, arguments="", index=call.index, id=call.id)
+        self.events.append(BlockStart(self.choice, kind, header))
+
+    def _end_block(self, extras: Extras) -> None:
+        if self._open_call and self._open_call.needs_repair:
+            held = self._open_call.arguments.getvalue()
+            self._held_characters -= len(held)
+            if arguments := repaired_arguments(held, was_cut_short=self._end != "finished"):
+                self.events.append(Text(self.choice, "call", arguments, extras))
+        if self._open_kind:
+            self.events.append(BlockEnd(self.choice, self._open_kind, self._end != "broken_off"))
+        if self._open_call:
+            self._open_call.arguments = StringIO()
+        self._open_kind = self._open_call = None
+
+    def _hold(self, held: StringIO, text: str) -> None:
+        self._held_characters += len(text)
+        if self._held_characters > self._limit:
+            raise Failure.reply_too_large(self._limit)
+        held.write(text)
+
+
+def _extend(event: Text, more: str) -> None:
+    """Adds to the event's text without copying it all each time.
+
+    Python can do that only while a local variable is the one reference to the string.
+    """
+    text, event.text = event.text, ""
+    text += more
+    event.text = text
+
+
+def _can_start(block: _WaitingBlock) -> bool:
+    return isinstance(block, tuple) or block.name_is_whole

@@ -1,0 +1,55 @@
+"""The fields that go along with a text, and must not outlive it."""
+
+from typing import Any
+
+from proxy.jsonio import Json
+from proxy.text.chain import Chain
+from proxy.wire.delta import NO_EXTRAS, Delta, Extras
+from proxy.wire.dialects import REASONING_FIELDS
+from proxy.wire.events import Text
+
+_COPIES = frozenset({*REASONING_FIELDS, "reasoning_details", "thinking_blocks"})
+_VENDOR_FIELDS = "provider_specific_fields"
+
+
+class TokenData:
+    """Logprobs and the like go out only with the very text that they came with (rule W6)."""
+
+    def __init__(self, chain: Chain) -> None:
+        self._chain = chain
+        self._waiting = NO_EXTRAS  # the token data of the text that waits under rule O3
+        self._waiting_characters = 0
+
+    def attach(self, token_data: Extras, delta: Delta, texts: list[Text]) -> None:
+        """`texts` are what came out of the filters when `delta` went in."""
+        received = "".join([piece.text for piece in delta.pieces])
+        if self._chain.labeller.is_waiting:
+            self._waiting = self._waiting.followed_by(token_data)
+            self._waiting_characters += len(received)
+        sent = "".join([event.text for event in texts if event.kind != "call"])
+        if texts and sent == received and not self._chain.holds_latest_text:
+            texts[-1].token_data = token_data
+
+    def attach_waiting(self, released: Text) -> None:
+        """`released` is what the filters gave up at the reply's end."""
+        if 0 < len(released.text) == self._waiting_characters:  # all that waited went out unchanged
+            released.token_data = self._waiting
+
+
+def without_reasoning(extras: Extras) -> Extras:
+    """Gateways repeat the reasoning in fields of their own. Where it is withheld, so are these (rule T5)."""
+    return Extras(_cleaned(extras.event), _cleaned(extras.choice), _cleaned(extras.message))
+
+
+def _cleaned(fields: Json) -> Json:
+    kept = {key: value for key, value in fields.items() if key not in _COPIES}
+    return kept | {_VENDOR_FIELDS: _cleaned_in_depth(kept[_VENDOR_FIELDS])} if _VENDOR_FIELDS in kept else kept
+
+
+def _cleaned_in_depth(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_cleaned_in_depth, value))
+    if not isinstance(value, dict):
+        return value
+    kept = {key: _cleaned_in_depth(inner) for key, inner in value.items() if key not in _COPIES}
+    return {key: inner for key, inner in kept.items() if inner != {}}

@@ -1,0 +1,108 @@
+"""The one reply that a client gets (rules W1 to W4 and W6 in docs/behaviour.md).
+
+Its turns put their text into its blocks, and it gives the events that come of that to the client API's Writer.
+Streamed or whole, on either side, a reply goes this one way. Finishes and usage wait for its end, so that they come
+last even where the upstream sent text or an error after them.
+"""
+
+import time
+from collections.abc import Iterator
+
+from proxy.config.schema import Upstream
+from proxy.failure import Failure
+from proxy.jsonio import new_id
+from proxy.observe.tally import Tally
+from proxy.reply.beliefs import Beliefs, Expectation
+from proxy.reply.blocks import Blocks
+from proxy.reply.turn import Turn
+from proxy.request.flow import flow
+from proxy.request.plan import Plan
+from proxy.text.pieces import Piece
+from proxy.wire.delta import NO_EXTRAS
+from proxy.wire.dialects import CHAT
+from proxy.wire.events import NO_USAGE, Aside, Event, Finish, Start, Writer
+from proxy.wire.models import Traits
+
+
+class Reply:
+    def __init__(self, plan: Plan, writer: Writer, tally: Tally) -> None:
+        self._plan = plan
+        self._writer = writer
+        self._tally = tally
+        self._turn: Turn | None = None  # the latest
+        self._blocks: dict[int, Blocks] = {}  # by choice
+        self._events: list[Event] = []  # not yet written
+        self._output: list[bytes] = []
+        self._has_last_event = self._writer_has_ended = False
+        self.started = False
+
+    def turns(self, upstream: Upstream, traits: Traits, beliefs: Beliefs) -> Iterator[Turn]:
+        """One for each request that the flow makes. The caller carries it to its outcome, and then takes the next.
+
+        After the last, the reply is complete. If a Failure is raised, the caller may try another upstream, or `fail`.
+        """
+        plan, tally = self._plan, self._tally
+        asks = flow(plan, beliefs.added_to(traits, upstream))
+        ask = next(asks)
+        while True:
+            expectation = Expectation(beliefs, plan, upstream, after_cut=ask.follows_cut)
+            tally.mends = ask.mends
+            if plan.dialect is CHAT and not ask.follows_cut:
+                tally.belief, tally.belief_is_fixed = expectation.belief, expectation.is_fixed
+            turn = self._turn = Turn(plan, ask, expectation, tally, self)
+            yield turn
+            assert turn.outcome
+            try:
+                ask = asks.send(turn.outcome)
+            except StopIteration:
+                return self._close(None)
+
+    def fail(self, failure: Failure) -> None:
+        if not self._has_last_event:
+            self._close(failure)
+        elif not self._writer_has_ended:  # it found at the very end that it cannot write this reply
+            self._output.append(self._writer.end(failure))
+
+    def take_output(self) -> bytes:
+        output, self._output = self._output, []
+        return b"".join(output)
+
+    def held_text(self) -> list[Piece]:
+        return self._turn.choices[0].chain.waiting() if self._turn and 0 in self._turn.choices else []
+
+    def blocks_of(self, choice: int) -> Blocks:
+        if choice not in self._blocks:
+            self._start()
+            self._blocks[choice] = Blocks(
+                choice, self._events, self._plan.limits.reply_bytes, self._plan.declared_tools
+            )
+        return self._blocks[choice]
+
+    def write_events(self) -> None:
+        if not self.started and self._turn and self._turn.reader.head:  # its first event had no choices
+            self._start()
+        try:
+            self._output += map(self._writer.write, self._events)
+        finally:
+            self._events.clear()
+
+    def _start(self) -> None:
+        if not self.started:
+            self.started, head = True, (self._turn and self._turn.reader.head) or {}
+            name = self._plan.asked_model or head.get("model") or self._plan.model or "unknown"
+            created = head.get("created") or int(time.time())
+            self._events.append(Start(str(head.get("id") or new_id("chatcmpl-")), created, name))
+
+    def _close(self, failure: Failure | None) -> None:
+        self._start()
+        if self._turn and self._blocks:
+            self._events += [self._turn.choice(index).end_reply(complete=not failure) for index in sorted(self._blocks)]
+        else:
+            reason = self._tally.finish = "error" if failure else "stop"
+            role = [Aside(0, NO_EXTRAS)] if self._plan.dialect is CHAT else []
+            self._events += [*role, Finish(0, reason, None, NO_EXTRAS)]
+        self._events.append(self._turn.usage() if self._turn else NO_USAGE)
+        self.write_events()
+        self._has_last_event, self._turn = True, None  # which frees the turn at once, as it refers to this reply
+        self._output.append(self._writer.end(failure))
+        self._writer_has_ended = True

@@ -1,0 +1,64 @@
+"""Every mend, under the name that the log and the metrics give it, in the order in which they are made."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from proxy.jsonio import Json
+from proxy.request.mends import messages, schemas, turns
+from proxy.wire.body import Body
+
+LAST_STEP = 2
+
+
+class Mend(NamedTuple):
+    name: str
+    change: Callable[[Body], Body]  # it gives the very same body if there is nothing to mend
+    step: int = 1  # the second step is more drastic, and includes the first
+    named_by: str = ""  # a pattern; the mend is made only after a refusal that has it
+
+
+def _of(field: str, change: Callable[[list[Json]], list[Json]]) -> Callable[[Body], Body]:
+    """For a field that is a list of objects. If it is not, it is left to be refused."""
+
+    def mend(body: Body) -> Body:
+        items = body.fully_decoded(field)
+        is_well_formed = isinstance(items, list) and all(type(one) is dict for one in items)
+        return body.with_field(field, changed) if is_well_formed and (changed := change(items)) != items else body
+
+    return mend
+
+
+def _without_effort(body: Body) -> Body:
+    for path in [("reasoning_effort",), ("chat_template_kwargs", "reasoning_effort")]:
+        if body.at(path) is not None:
+            body = body.copy()
+            body.remove_at(path)
+    return body
+
+
+MENDS = (
+    Mend("system_messages", _of("messages", messages.one_leading_system_message)),
+    Mend("call_arguments", _of("messages", messages.object_arguments)),
+    Mend("assistant_content", _of("messages", messages.plain_assistant_content)),
+    Mend("tool_schemas", _of("tools", schemas.schemas_for_a_grammar)),
+    Mend("reasoning_effort", _without_effort, named_by=r"reasoning[_ .]effort"),
+    Mend("images", _of("messages", messages.images_as_notes), named_by=r"image|\bvision|multi-?modal|mmproj"),
+    Mend("joined_turns", _of("messages", turns.joined_neighbours), step=2),
+    Mend("alternating_turns", _of("messages", turns.alternating), step=2),
+    Mend("blank_turns", _of("messages", turns.space_in_empty_turns), named_by="message must have"),  # Mistral's
+)
+
+
+def mends_for_step(step: int, refusals: str) -> list[Mend]:
+    """`refusals`: the words of all of them so far."""
+    return [mend for mend in MENDS if mend.step <= step and re.search(mend.named_by, refusals, re.IGNORECASE)]
+
+
+def mended(body: Body, mends: list[Mend]) -> tuple[Body, list[str]]:
+    """Also gives the names of those that changed something."""
+    made = []
+    for mend in mends:
+        before, body = body, mend.change(body)
+        made += [] if body is before else [mend.name]
+    return body, made

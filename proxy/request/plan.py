@@ -1,0 +1,188 @@
+"""A request and its rules in, one frozen Plan out: the client's wishes, decided once. `fit.py` makes a body of them.
+
+Where a request may set a rule itself, it beats the config; but not `reasoning`, and of two budgets the lower wins.
+"""
+
+from collections.abc import Callable
+from typing import Any, get_args
+
+import msgspec
+
+from proxy.config.schema import Limits, ReasoningFormat, Rules, checked_strings
+from proxy.failure import Failure
+from proxy.jsonio import dig
+from proxy.request.edits import edited_by_config
+from proxy.request.switch import read_budget, read_switch
+from proxy.text.calls.cursor import Schemas
+from proxy.text.chain import TextRules
+from proxy.text.endings import END_TOKENS
+from proxy.text.tags import Tags
+from proxy.wire.body import Body, FieldPath
+from proxy.wire.dialects import CHAT, NATIVE, ClientNeeds, Dialect
+from proxy.wire.events import WriterOptions
+from proxy.wire.reader import Reader
+from proxy.wire.sse import Framer
+
+_MOST_CHOICES = 4096
+_FORMATS = get_args(ReasoningFormat)
+
+
+class Plan(msgspec.Struct, frozen=True):
+    dialect: Dialect
+    body: Body  # after the config's edits
+    client: ClientNeeds
+    rules: Rules
+    limits: Limits
+    text: TextRules
+    declared_tools: Callable[[], Schemas]
+    writing: WriterOptions
+    reasoning_format: ReasoningFormat
+    wants_raw_reasoning: bool  # the upstream is asked to leave it in the content
+    reports_stop_string: bool  # the client sent some, and must be told which one matched
+    asked_model: str  # the client's name for it, which the reply carries
+    model: str  # after aliases
+    choices: int  # for all prompts together
+    prompts_opened: tuple[bool, ...]  # on the text routes: whether each prompt ends in an opening tag
+    switch: bool | None  # thinking on, off or unsaid
+    budget: int | None  # for a thought, in tokens
+    cuts_loops: bool
+    restores_history: bool  # the proxy chooses the field for earlier turns' reasoning
+
+    def new_reader(self, *, hide_timings: bool = False) -> Reader:
+        return Reader(
+            self.dialect,
+            Framer(self.limits.reply_bytes),
+            choices=self.choices,
+            hide_timings=hide_timings,
+            may_lack_text=bool(self.writing.selected_fields),
+        )
+
+    def prompt_opens_block(self, choice: int) -> bool:
+        return self.prompts_opened[choice * len(self.prompts_opened) // self.choices]
+
+    def removes(self, path: FieldPath) -> bool:
+        return any(".".join(path[:length]) in self.rules.request.remove for length in range(1, len(path) + 1))
+
+
+def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, limits: Limits) -> Plan:
+    is_chat, asked_model, stream = dialect is CHAT, sent.model, sent.flag("stream")
+    sent.check_size("messages")  # now, since these two may first be read in the middle of the reply
+    sent.check_size("tools")
+    body = edited_by_config(sent, rules, is_chat=is_chat)
+    include_usage = _includes_usage(sent) or _includes_usage(body)  # an edit may only be hiding it from the upstream
+
+    tags = rules.think.tags if rules.think else ()
+    starts = _strings(body, "start_strings")
+    stops = _strings(body, "stop") or rules.stop
+    reasoning_format = _reasoning_format(body, rules)
+    prompts = [None] if is_chat else _prompts(body.get("prompt"))
+    per_prompt = 1 if client.is_translated else body.get("n_cmpl") or body.get("n")
+    choices = len(prompts) * (per_prompt if isinstance(per_prompt, int) and per_prompt > 1 else 1)
+    if choices > _MOST_CHOICES:
+        raise Failure.bad_field("n", f"times the number of prompts is more than {_MOST_CHOICES} choices")
+
+    may_cut = is_chat and choices == 1 and reasoning_format not in ("none", "deepseek-legacy")
+    declared_tools = _DeclaredTools(body)
+    may_call = is_chat and rules.recover_tool_calls and body.has_items("tools") and body.get("tool_choice") != "none"
+    return Plan(
+        dialect=dialect,
+        body=body,
+        client=client,
+        rules=rules,
+        limits=limits,
+        text=TextRules(
+            tags=tags,
+            limit=limits.held_bytes,
+            starts=tuple(rules.start_strings if starts is None else starts),
+            stops=tuple(stops),
+            tools=declared_tools if may_call else None,
+            json_answer=is_chat and dig(body.get("response_format"), "type") not in (None, "text"),
+            end_tokens=_end_tokens(stops) if is_chat and tags else (),
+        ),
+        declared_tools=declared_tools,
+        writing=WriterOptions(
+            stream,
+            include_usage,
+            rules.reasoning_fields,
+            rules.reasoning_id,
+            limits.reply_bytes,
+            _selected_fields(body) if dialect is NATIVE else None,
+        ),
+        reasoning_format=reasoning_format if is_chat or reasoning_format == "drop" else "none",
+        wants_raw_reasoning=reasoning_format == "none",
+        reports_stop_string=client.reports_stop_string and "stop" in sent,
+        asked_model=asked_model,
+        model=body.model,
+        choices=choices,
+        prompts_opened=(False,) if is_chat else tuple([ends_in_opening_tag(prompt, tags) for prompt in prompts]),
+        switch=_switch(body, rules, client.switch) if is_chat else None,
+        budget=min(filter(None, [read_budget(body), rules.reasoning_budget]), default=None) if may_cut else None,
+        cuts_loops=may_cut and rules.cut_loops,
+        restores_history=is_chat and (rules.history_reasoning == "restore" or client.is_translated),
+    )
+
+
+def _switch(body: Body, rules: Rules, in_own_api: bool | None) -> bool | None:
+    if rules.reasoning != "auto":
+        return rules.reasoning == "on"
+    in_body = read_switch(body)
+    return in_own_api if in_body is None else in_body
+
+
+def _end_tokens(stops: list[str]) -> tuple[str, ...]:
+    return tuple([token for token in END_TOKENS if token not in stops]) if stops else END_TOKENS
+
+
+def _includes_usage(body: Body) -> bool:
+    return dig(body.get("stream_options"), "include_usage") is True
+
+
+def _strings(body: Body, key: str) -> list[str] | None:
+    """None if the request leaves the choice to the config."""
+    value = body.get(key)
+    if value is None:
+        return None
+    strings = [value] if isinstance(value, str) else value
+    if not isinstance(strings, list) or not all(isinstance(string, str) for string in strings):
+        raise Failure.bad_field(key, "must be a string or a list of strings")
+    try:
+        return (checked_strings(strings) or None) if strings else []
+    except ValueError as error:
+        raise Failure.bad_field(key, str(error)) from None
+
+
+def _reasoning_format(body: Body, rules: Rules) -> ReasoningFormat:
+    sent = body.get("reasoning_format")
+    if sent is not None and sent not in _FORMATS:
+        raise Failure.bad_field("reasoning_format", f"must be one of {', '.join(_FORMATS)}")
+    return sent or rules.reasoning_format
+
+
+def _prompts(prompt: Any) -> list[Any]:
+    """A list is several prompts, unless it holds token numbers."""
+    is_several = isinstance(prompt, list) and prompt and int not in set(map(type, prompt))
+    return prompt if is_several else [prompt]
+
+
+def ends_in_opening_tag(prompt: Any, tags: Tags) -> bool:
+    end = prompt[-1] if isinstance(prompt, list) and prompt else dig(prompt, "prompt_string") or prompt
+    return isinstance(end, str) and end.rstrip().endswith(tuple([opener for opener, _ in tags]))
+
+
+def _selected_fields(body: Body) -> list[Any] | None:
+    return fields if isinstance(fields := body.get("response_fields"), list) else None
+
+
+class _DeclaredTools:
+    """Decodes them when they are first asked for. Most replies never need them."""
+
+    def __init__(self, body: Body) -> None:
+        self._body = body
+        self._schemas: Schemas | None = None
+
+    def __call__(self) -> Schemas:
+        if self._schemas is None:
+            tools = self._body.get("tools") if self._body.has_items("tools") else []
+            functions = [dig(tool, "function") for tool in tools]
+            self._schemas = {f["name"]: f.get("parameters") for f in functions if isinstance(dig(f, "name"), str)}
+        return self._schemas

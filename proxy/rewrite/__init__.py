@@ -1,1 +1,0 @@
-"""The rules: what the upstream is sent, and what the client gets of its reply. No I/O."""

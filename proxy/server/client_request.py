@@ -1,0 +1,82 @@
+"""One client request, and the way from it to the upstreams."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from aiohttp import ClientResponse, web
+from multidict import CIMultiDict
+
+from proxy.config.routing import Router, Routing
+from proxy.config.schema import Config, Upstream
+from proxy.observe.record import Record
+from proxy.server import access
+from proxy.server.client_stream import ClientStream
+from proxy.server.paths import resolve
+from proxy.server.request_body import RequestBody
+from proxy.upstream.attempt import Attempt
+from proxy.upstream.headers import ABOUT_THE_BODY, KEY_HEADERS, Credentials, end_to_end
+from proxy.upstream.upstreams import Upstreams
+
+_NOT_FOR_UPSTREAM = frozenset({"host", "expect", "x-proxy-profile", *map(str.lower, KEY_HEADERS)})
+# With X-Conversation-Id, llama-server goes on generating after the client left, and keeps the raw text for replay.
+_NOT_WITH_A_NEW_BODY = ABOUT_THE_BODY | {"x-conversation-id"}
+_NOT_ADMITTED = Credentials({}, may_use_upstream_key=False)
+
+T = TypeVar("T")
+
+
+class ClientRequest:
+    """It keeps the config that it began with, whatever is loaded meanwhile."""
+
+    def __init__(self, http: web.BaseRequest, router: Router, upstreams: Upstreams) -> None:
+        self.http = http
+        self.router = router
+        self.upstreams = upstreams
+        self.config: Config = router.config
+        target = http.raw_path if http.raw_path.startswith("/") else http.rel_url.raw_path_qs
+        self.target = resolve(target, self.config.upstream_bases)
+        self.path = self.target.path
+        self.profile: str | None = None
+        self.credentials = _NOT_ADMITTED
+        self.body = RequestBody(http, self.config.limits.request_bytes, self.config.timeouts.idle)
+        self.stream = ClientStream(http, self.config.timeouts.idle)
+        self.record = Record(http.method, self.target.client_path)  # what is reported; nothing is decided by it
+
+    def admit(self, *, needs_key: bool) -> None:
+        """Raises 401 or 403, or sets the credentials and the profile."""
+        self.credentials, profiles_of_key = access.admit(self.http, self.config, needs_key=needs_key)
+        named = self.target.profile or self.http.headers.get("X-Proxy-Profile") or None
+        self.profile = self.record.profile = self.router.profile(named, profiles_of_key, self.http.headers)
+
+    def routing(self, model: str, *upstream_paths: str, with_rules: bool = True) -> Routing:
+        """A route's `match.path` sees the client's path, and the upstream's."""
+        resolve_route = self.router.resolve if with_rules else self.router.resolve_without_rules
+        routing = resolve_route(model, self.profile, self.target.client_path, self.path, *upstream_paths)
+        self.record.model, self.record.route = model, routing.route
+        return routing
+
+    async def serve(self, routing: Routing, work: Callable[[Attempt], Awaitable[T]]) -> T:
+        """Calls `work` for one upstream after another, until one serves."""
+        names = await self.upstreams.names_for(self.router, routing, self.credentials)
+        return await self.upstreams.pool.serve(self.config, names, self.record, work)
+
+    def headers_for(self, upstream: Upstream, without: frozenset[str] = frozenset()) -> CIMultiDict[str]:
+        """The proxy's own Origin is left out, since servers differ in which they allow. A foreign one stays."""
+        headers = end_to_end(self.http.headers, _NOT_FOR_UPSTREAM, without)
+        if "Origin" in headers and access.is_same_origin(self.http):
+            del headers["Origin"]
+        headers.extend(self.credentials.headers_for(upstream))
+        return headers
+
+    def post_json(
+        self, upstream: Upstream, target: str, body: bytes, *, is_translated: bool
+    ) -> Awaitable[ClientResponse]:
+        headers = self.headers_for(upstream, _NOT_WITH_A_NEW_BODY)
+        headers["Accept-Encoding"] = "identity"
+        if "Origin" not in headers:  # a page's type stays, since an upstream may refuse a form from another site
+            headers["Content-Type"] = "application/json"
+        if is_translated and "X-Api-Key" in headers:  # a server with only OpenAI's API does not read that one
+            headers.setdefault("Authorization", f"Bearer {headers['X-Api-Key']}")
+        return self.upstreams.transport.send(
+            upstream, "POST", target, headers, body, connect=self.config.timeouts.connect
+        )

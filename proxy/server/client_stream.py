@@ -1,0 +1,152 @@
+"""The client's connection, for a response that is written in parts. It alone knows whether headers are out."""
+
+import asyncio
+import contextlib
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+
+from aiohttp import HttpVersion11, web
+
+from proxy.jsonio import dumps
+
+NO_BUFFERING = {"X-Accel-Buffering": "no"}  # for an nginx in front
+_SENT_AT_ONCE_BYTES = 2**15  # the system takes that much at once
+_POLL_SECONDS = 0.05
+_TIMER_SLACK = 0.002  # seconds by which a timer may fire early
+
+
+def json_response(document: object, status: int = 200) -> web.Response:
+    return web.Response(status=status, body=dumps(document), content_type="application/json")
+
+
+def is_large(response: web.StreamResponse) -> bool:
+    return (
+        isinstance(response, web.Response)
+        and isinstance(response.body, bytes)
+        and len(response.body) > _SENT_AT_ONCE_BYTES
+    )
+
+
+class ClientStream:
+    def __init__(self, request: web.BaseRequest, patience: float) -> None:
+        self._request = request
+        self._patience = patience  # seconds for which a client may take nothing
+        self.client_stalled = False  # and so it was hung up on
+        self._socket: asyncio.Transport | None = None
+        self._is_chunked = False
+        self.response: web.StreamResponse | None = None  # set once its headers are out
+        self.last_write = 0.0  # the loop's time
+
+    async def begin(self, response: web.StreamResponse) -> None:
+        self.response = response
+        if self._request.version < HttpVersion11 and response.content_length is None:
+            response.force_close()  # nothing else can mark the end for it
+        await response.prepare(self._request)
+        self._is_chunked = response.headers.get("Transfer-Encoding") == "chunked"
+        self._socket = self._request.transport
+
+    def write(self, data: bytes, now: float) -> bool:
+        """Straight to the socket, after `begin`. False if the client is behind: then `drain` before reading on."""
+        socket = self._socket
+        if socket is None or socket.is_closing():
+            raise ConnectionResetError
+        if data:
+            socket.write(b"%x\r\n%b\r\n" % (len(data), data) if self._is_chunked else data)
+            self.last_write = now
+        return not socket.get_write_buffer_size()
+
+    async def drain(self) -> None:
+        if self._unsent_bytes():
+            with self._hanging_up_if_stalled():
+                await self._request.writer.drain()
+
+    async def finish(self, response: web.StreamResponse) -> None:
+        """Returns once the client has taken all, so that a shutdown waits for that."""
+        if self.response is None:
+            await self.begin(response)
+        with self._hanging_up_if_stalled():
+            await response.write_eof()
+            await self._until_all_is_sent()
+
+    async def break_off(self) -> None:
+        """Closes the connection after what was written, with no proper end, so that it cannot be taken for all."""
+        with self._hanging_up_if_stalled():
+            await self._until_all_is_sent()
+        if self._socket:
+            self._socket.close()
+
+    def _unsent_bytes(self) -> int:
+        return self._socket.get_write_buffer_size() if self._socket and not self._socket.is_closing() else 0
+
+    async def _until_all_is_sent(self) -> None:
+        while self._unsent_bytes():
+            await asyncio.sleep(_POLL_SECONDS)
+
+    @contextlib.contextmanager
+    def _hanging_up_if_stalled(self) -> Iterator[None]:
+        self._watch_for_stall(-1, 0)
+        try:
+            yield
+        finally:
+            self._stall_timer.cancel()
+
+    def _watch_for_stall(self, unsent_before: int, seconds_stalled: float) -> None:
+        interval = self._patience / 4
+        self._stall_timer = asyncio.get_running_loop().call_later(
+            interval, self._check_stall, unsent_before, seconds_stalled + interval
+        )
+
+    def _check_stall(self, unsent_before: int, seconds_stalled: float) -> None:
+        unsent = self._unsent_bytes() + _bytes_in_the_kernel(self._socket)
+        if unsent != unsent_before or seconds_stalled < self._patience:
+            self._watch_for_stall(unsent, seconds_stalled if unsent == unsent_before else 0)
+        elif self._socket:
+            self.client_stalled = True
+            self._socket.abort()  # which cancels the request's handler
+
+
+def _bytes_in_the_kernel(transport: asyncio.Transport | None) -> int:
+    """Linux buffers megabytes, and asks for more only once a third has drained. A slow reader would look stalled."""
+    if sys.platform == "linux" and transport and not transport.is_closing():
+        import fcntl
+        import termios
+
+        count = fcntl.ioctl(transport.get_extra_info("socket").fileno(), termios.TIOCOUTQ, bytes(4))
+        return int.from_bytes(count, sys.byteorder)
+    return 0
+
+
+class KeepAlive:
+    """Pings a quiet stream (rule W5). One timer serves the whole stream, not one for each write."""
+
+    def __init__(
+        self, stream: ClientStream, ping: Callable[[], Awaitable[object]], first: float, interval: float
+    ) -> None:
+        self._stream = stream
+        self._ping = ping
+        self._interval = interval
+        self._loop = asyncio.get_running_loop()
+        self._pinging: asyncio.Task[None] | None = None
+        self._timer = self._loop.call_later(first, self._ping_if_quiet)
+
+    def restart(self) -> None:
+        self._reschedule(self._interval)
+
+    def stop(self) -> None:
+        self._timer.cancel()
+        if self._pinging:
+            self._pinging.cancel()
+
+    def _reschedule(self, seconds: float) -> None:
+        self._timer.cancel()
+        self._timer = self._loop.call_later(seconds, self._ping_if_quiet)
+
+    def _ping_if_quiet(self) -> None:
+        left = self._stream.last_write + self._interval - self._loop.time() if self._stream.response is not None else 0
+        self._reschedule(left if left > _TIMER_SLACK else self._interval)
+        if left <= _TIMER_SLACK and (self._pinging is None or self._pinging.done()):
+            self._pinging = asyncio.create_task(self._send_ping())
+
+    async def _send_ping(self) -> None:
+        with contextlib.suppress(ConnectionError):
+            await self._ping()

@@ -1,0 +1,86 @@
+"""Reads a client's body, within its limits."""
+
+import asyncio
+import zlib
+from collections.abc import AsyncIterator
+
+import aiohttp
+from aiohttp import web
+
+from proxy.failure import Failure
+from proxy.wire.body import Body
+
+_PACKED_STEP_BYTES = 2**13  # which unpack to 8 MiB at the most
+
+
+class RequestBody:
+    def __init__(self, http: web.BaseRequest, limit: int, patience: float) -> None:
+        self._http = http
+        self._limit = limit
+        self._patience = patience  # seconds for which a client may send nothing
+        self.as_sent: bytes | None = None  # this and the next are kept once they are read
+        self._json: Body | None = None
+
+    def check_length(self) -> None:
+        if (self._http.content_length or 0) > self._limit:
+            raise _too_large(self._limit)
+
+    async def invite(self) -> None:
+        """For a client that waits for leave to send it, as curl does with a large one."""
+        if self._http.version >= aiohttp.HttpVersion11 and self._http.headers["Expect"].lower() == "100-continue":
+            await self._http.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            self._http.writer.output_size = 0  # aiohttp would take the response for begun
+
+    async def chunks(self, limit: int | None = None) -> AsyncIterator[bytes]:
+        size, limit = 0, limit or self._limit
+        try:
+            while chunk := self._http.content.read_nowait() or await self._wait_for_chunk():
+                size += len(chunk)
+                if size > limit:
+                    raise _too_large(limit)
+                yield chunk
+        except (aiohttp.http.HttpProcessingError, web.RequestPayloadError):
+            raise Failure(400, "The request body is cut off or badly framed") from None
+        except TimeoutError:
+            message = f"The client sent no more of its request for {self._patience:g} s (timeouts.idle)"
+            raise Failure(408, message) from None
+
+    async def _wait_for_chunk(self) -> bytes:
+        if self._http.content.is_eof():
+            return b""
+        async with asyncio.timeout(self._patience):
+            return await self._http.content.readany()
+
+    async def read(self, limit: int | None = None) -> bytes:
+        if self.as_sent is None:
+            self.as_sent = b"".join([chunk async for chunk in self.chunks(limit)])
+        return self.as_sent
+
+    async def json(self, limit: int | None = None) -> Body:
+        if self._json is None:
+            encoding = self._http.headers.get("Content-Encoding", "identity").lower()
+            if encoding not in ("identity", "gzip", "deflate"):
+                raise Failure(415, "The request's Content-Encoding must be gzip, deflate or none")
+            data = await self.read(limit)
+            self._json = Body(data if encoding == "identity" else await _unpacked(data, encoding, limit or self._limit))
+        return self._json
+
+
+def _too_large(limit: int) -> Failure:
+    return Failure(413, f"The request body is larger than {limit} bytes (limits.request_bytes)")
+
+
+async def _unpacked(data: bytes, encoding: str, limit: int) -> bytes:
+    unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)  # takes either header
+    parts, size = [], 0
+    for start in range(0, len(data), _PACKED_STEP_BYTES):
+        try:
+            parts.append(unpacker.decompress(data[start : start + _PACKED_STEP_BYTES]))
+        except zlib.error:
+            raise Failure(400, f"The request body is not valid {encoding} data") from None
+        if (size := size + len(parts[-1])) > limit:
+            raise _too_large(limit)
+        if unpacker.eof:
+            return b"".join(parts)
+        await asyncio.sleep(0)  # so that other requests go on meanwhile
+    raise Failure(400, f"The request body's {encoding} data is cut off")

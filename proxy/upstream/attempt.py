@@ -1,0 +1,93 @@
+"""One attempt at one upstream: its slot, its time limit, and whether another upstream may be tried after it."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from typing import TypeVar
+
+from proxy.config.schema import Config
+from proxy.failure import Failure
+from proxy.observe.record import Record
+from proxy.upstream.slots import Slots
+
+T = TypeVar("T")
+
+
+class Attempt:
+    def __init__(self, name: str, config: Config, slots: Slots, record: Record, *, is_last: bool) -> None:
+        self.name = name
+        self.upstream = config.servers[name]
+        self.is_last = is_last  # no other upstream is left
+        self.may_fail_over = True  # whoever does what cannot be repeated sets it to False
+        self.has_begun = False
+        self.now = asyncio.get_running_loop().time
+        self.last_activity = 0.0  # by `now`; whoever moves data sets it
+        self._idle_seconds = config.timeouts.idle
+        self._slots = slots
+        self._record = record
+        self._has_slot = self._waits_for_client = False
+        self._idle_timer: asyncio.TimerHandle | None = None  # one for the attempt, not one for each token
+        self._scope = asyncio.timeout(None)
+        self._failure: Failure | None = None
+
+    async def run(self, work: Callable[["Attempt"], Awaitable[T]]) -> T:
+        try:
+            async with self._scope:
+                return await work(self)
+        except TimeoutError:
+            if self._failure:
+                raise self._failure from None
+            raise
+        finally:
+            self.lift_idle_limit()
+            if self._has_slot:
+                self._slots.give_back()
+
+    async def begin(self, *, takes_slot: bool) -> None:
+        """Comes before the upstream is asked. It waits for a slot, and then starts the limit on silence."""
+        self._record.upstream = self.name
+        if takes_slot and not self._has_slot:
+            self._has_slot = self._slots.take_if_free() or await self._queue()
+            if not self._has_slot:
+                message = f"The upstream `{self.name}` is busy, and its queue of {self.upstream.max_queue} is full"
+                raise Failure(503, f"{message}. Try again shortly", headers=[("Retry-After", "5")])
+        if not self.has_begun:
+            self.has_begun, self.last_activity = True, self.now()
+            self._check_idle()
+
+    def interrupt(self, failure: Failure) -> None:
+        """Ends `run` with that failure."""
+        if not self._failure:
+            self._failure = failure
+            self._scope.reschedule(self.now())
+
+    def lift_idle_limit(self) -> None:
+        if self._idle_timer:
+            self._idle_timer.cancel()
+            self._idle_timer = None
+
+    @contextlib.contextmanager
+    def waiting_for_client(self) -> Iterator[None]:
+        """Such time does not count as the upstream's silence. Whoever waits sets a limit that names the client."""
+        self._waits_for_client = True
+        try:
+            yield
+        finally:
+            self._waits_for_client, self.last_activity = False, self.now()
+
+    async def _queue(self) -> bool:
+        self._record.queued_since = time.monotonic()
+        try:
+            return await self._slots.take(self.upstream.max_queue)
+        finally:
+            self._record.leave_queue()
+
+    def _check_idle(self) -> None:
+        seconds = self._idle_seconds
+        left = seconds if self._waits_for_client else self.last_activity + seconds - self.now()
+        if left > 0:
+            self._idle_timer = asyncio.get_running_loop().call_later(left, self._check_idle)
+        else:
+            message = f"The upstream at {self.upstream.url} was silent for {seconds:g} s (timeouts.idle)"
+            self.interrupt(Failure(504, message))

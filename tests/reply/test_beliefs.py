@@ -1,0 +1,123 @@
+"""Replies, one after another, to the same model."""
+
+import pytest
+
+from proxy.observe.tally import Tally
+from proxy.reply.beliefs import Beliefs
+from tests.rewriting import rewrite, whole
+from tests.support import call, read, stream
+
+THINKS, ANSWERS, SPLITS = stream("plan\n</think>\n\nParis"), stream("Hi"), stream({"reasoning_content": "a"}, "b")
+OFF = {"reasoning_effort": "none"}
+AFTER_TOOL = {"messages": [{"role": "user", "content": "Go"}, {"role": "tool", "content": "x"}]}
+PREFILL = {"messages": [{"role": "user", "content": "Go"}, {"role": "assistant", "content": "1,"}]}
+NO_THINK = {"messages": [{"role": "user", "content": [{"type": "text", "text": "Go /no_think"}]}]}
+ECHO = {"messages": [{"role": "user", "content": "Repeat: </think>"}]}
+JSON = {"response_format": {"type": "json_object"}}
+
+
+def last_reply(opened, *exchanges):
+    beliefs = Beliefs()
+    for exchange in exchanges:
+        parts, request = exchange if isinstance(exchange, tuple) else (exchange, {})
+        got = read(
+            rewrite(parts, rules={"think": {"opened": opened}}, beliefs=beliefs, tally=(tally := Tally()), **request)
+        )
+    got.belief = tally.belief
+    return got
+
+
+@pytest.mark.parametrize(
+    ("opened", "earlier", "request_", "belief"),
+    [
+        ("auto", [], {}, "plain"),
+        ("auto", [THINKS], {}, "opened"),
+        *(("auto", [THINKS], other, "unsure") for other in (OFF, {"think": True}, AFTER_TOOL, NO_THINK)),
+        ("auto", [THINKS], {"model": "other"}, "plain"),
+        ("auto", [THINKS, (ANSWERS, OFF)], OFF, "plain"),
+        ("auto", [THINKS, (ANSWERS, OFF)], {}, "opened"),
+        ("auto", [THINKS, ANSWERS], {}, "unsure"),
+        ("auto", [THINKS, ANSWERS, ANSWERS], {}, "plain"),
+        ("auto", [THINKS, stream("a", finish="length"), stream("a", call()), (ANSWERS, JSON)], {}, "opened"),
+        ("auto", [THINKS, stream("<think>a</think>b")], {}, "opened"),
+        ("auto", [THINKS, SPLITS], OFF, "plain"),
+        ("auto", [SPLITS, THINKS], {}, "opened"),
+        ("auto", [SPLITS, (THINKS, {"reasoning_format": "none"})], {}, "plain"),
+        ("auto", [(THINKS, ECHO)], {}, "plain"),
+        ("auto", [THINKS, (THINKS, ECHO | OFF)], OFF, "opened"),
+        ("auto", [stream("Write `</think>` there.")], {}, "plain"),
+        (False, [THINKS], {}, "plain"),
+        (True, [ANSWERS] * 3, {}, "unsure"),
+        ("always", [ANSWERS] * 3, {}, "opened"),
+        (True, [SPLITS], {}, "plain"),
+        (True, [], NO_THINK, "unsure"),
+    ],
+)
+def test_what_is_believed(opened, earlier, request_, belief):
+    assert last_reply(opened, *earlier, (ANSWERS, request_)).belief == belief
+
+
+@pytest.mark.parametrize(
+    ("parts", "request_", "reasoning", "content"),
+    [
+        (THINKS, OFF, "plan\n", "Paris"),
+        (ANSWERS, OFF, "", "Hi"),
+        (stream("Look.", call()), AFTER_TOOL, "", "Look."),
+        (stream("So", finish="length"), AFTER_TOOL, "So", ""),
+        (stream("So", finish="content_filter"), AFTER_TOOL, "So", ""),
+        (stream("Use ``` here\n</think>Rome"), OFF, "Use ``` here\n", "Rome"),
+        (stream("So", finish="length"), OFF, "", "So"),
+        (stream(" 2", finish="length"), PREFILL, "", " 2"),
+        (stream('{"a":"x</think>"}'), JSON | OFF, "", '{"a":"x</think>"}'),
+        (stream("So")[:-2], AFTER_TOOL | {"body_complete": False}, "So", ""),
+        (THINKS, OFF | {"limits": {"held_bytes": 12}}, "", "plan\n</think>\n\nParis"),
+        (THINKS, OFF | {"limits": {"held_bytes": 13}}, "plan\n", "Paris"),
+    ],
+)
+def test_how_a_wait_ends(parts, request_, reasoning, content):
+    got = last_reply("auto", THINKS, (parts, request_))
+    assert (got.belief, got.reasoning, got.content) == ("unsure", reasoning, content)
+
+
+@pytest.mark.parametrize(
+    ("opened", "earlier", "more", "content"),
+    [
+        ("auto", [], {}, "b"),
+        ("auto", [], {"stop": "X"}, "a</think>b"),
+        ("auto", [SPLITS], {}, "a</think>b"),
+        (False, [], {}, "a</think>b"),
+    ],
+)
+def test_a_whole_reply_is_split_at_first_sight(opened, earlier, more, content):
+    assert (
+        last_reply(opened, *earlier, ([whole({"content": "a</think>b"})], {"stream": False} | more)).content == content
+    )
+
+
+@pytest.mark.parametrize(
+    ("opened", "parts", "content"),
+    [(True, ANSWERS, "Hi"), ("always", ANSWERS, ""), (True, stream("<think>a"), ""), (True, stream("a</think>"), "")],
+)
+def test_a_wrong_belief_loses_no_answer(opened, parts, content):
+    assert last_reply(opened, parts).content == content
+
+
+def test_a_promoted_answer_loses_its_json_fence():
+    assert last_reply(True, (stream("``` json\n{}\n```"), JSON)).content == "{}"
+
+
+def test_a_thought_that_waited_counts_once_against_the_budget():
+    parts = stream("a" * 100, "</think><think>", "b", "</think>Hi")
+    assert last_reply("auto", THINKS, (parts, AFTER_TOOL | {"thinking_budget_tokens": 20})).content == "Hi"
+
+
+def test_an_answer_after_a_cut_may_repeat_itself():
+    request = {"thinking_budget_tokens": 1, "stream": False, "again": stream(*["0,0,0,0\n"] * 1000)}
+    assert last_reply("auto", (stream("<think>", "a long thought"), request)).content == "0,0,0,0\n" * 1000
+
+
+def test_made_up_names_leave_memory_bounded_and_a_model_in_use_known():
+    beliefs = Beliefs()
+    for number in range(1100):
+        rewrite(THINKS, beliefs=beliefs, model="used" if number % 100 == 0 else f"made-up-{number}")
+    assert len(beliefs.models) == 1024 and ("http://u", "used") in beliefs.models

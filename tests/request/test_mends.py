@@ -1,0 +1,174 @@
+import json
+import re
+
+import pytest
+from aiohttp import web
+from hypothesis import given
+from hypothesis import strategies as st
+
+from proxy.request.mends.table import mended as mended_body
+from proxy.request.mends.table import mends_for_step
+from proxy.wire.body import Body
+from tests.apis.reading import QUESTIONS
+from tests.support import CHAT, STREAM, chat, chunk, event, metric, stream
+
+IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
+SHAPES = [
+    *({"role": role, "content": "TEXT"} for role in ("system", "developer", "user", "assistant", "tool")),
+    {"role": "user", "content": [{"type": "text", "text": "TEXT"}, IMAGE]},
+    {"role": "assistant", "reasoning_content": "THOUGHT", "content": "TEXT"},
+    {"role": "assistant", "content": [{"type": "thinking", "thinking": "THOUGHT"}, {"type": "text", "text": "TEXT"}]},
+    {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "TEXT", "arguments": "{"}}]},
+]
+conversations = st.lists(st.sampled_from(SHAPES), min_size=1, max_size=8).map(
+    lambda shapes: [json.loads(re.sub("TEXT|THOUGHT", rf"\g<0>{n}", json.dumps(one))) for n, one in enumerate(shapes)]
+)
+steps, refusals = st.sampled_from([1, 2]), st.sampled_from(["", "image", "message must have"])
+UNRULY = [{"role": role, "content": role} for role in ("system", "developer", "user", "user")]
+
+
+def mended(value, step=2, refusals="", field="messages"):
+    body, _ = mended_body(Body(json.dumps({field: value}).encode()), mends_for_step(step, refusals))
+    return json.loads(body.encode())[field]
+
+
+def texts(messages, kind):
+    return re.findall(rf"{kind}\d", json.dumps(messages, sort_keys=True))
+
+
+@given(conversations, steps, refusals)
+def test_no_text_is_lost_or_reordered_and_mending_twice_changes_nothing(messages, step, refusals):
+    once = mended(messages, step, refusals)
+    assert [texts(once, kind) for kind in ("TEXT", "THOUGHT")] == [
+        texts(messages, kind) for kind in ("TEXT", "THOUGHT")
+    ]
+    assert mended(once, step, refusals) == once
+
+
+@given(conversations, steps, refusals, st.integers(1, 8))
+def test_a_beginning_is_mended_alike_as_the_conversation_grows(messages, step, refusals, length):
+    beginning = mended(messages[:length], step, refusals)
+    while beginning and not texts(
+        beginning.pop(), "TEXT"
+    ):  # the last message with text may still be joined to the next
+        pass
+    assert mended(messages, step, refusals)[: len(beginning)] == beginning
+
+
+@given(conversations)
+def test_the_result_is_what_strict_templates_take(messages):
+    result = mended(messages)
+    turns = [one["role"] for one in result if one["role"] in ("user", "assistant") and not one.get("tool_calls")]
+    assert turns and turns == (["user", "assistant"] * 9)[: len(turns)]
+    assert not {"system", "developer"} & {one["role"] for one in result[1:]}
+    assert all(isinstance(one["content"], str) for one in result if one["role"] == "assistant")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ('{"a', "{}"),
+        ("[]", "{}"),
+        (None, "{}"),
+        ('{"a": 1.0}', '{"a": 1.0}'),
+        ('{"a":"\n"}', '{"a": "\\n"}'),
+        ('{"a":"\\ud83d"}', '{"a": "?"}'),
+    ],
+)
+def test_arguments(arguments, expected):
+    (message,) = mended([{"role": "assistant", "tool_calls": [{"function": {"arguments": arguments}}]}], step=1)
+    assert message["tool_calls"] == [{"function": {"arguments": expected}}]
+
+
+def test_a_schema_loses_only_what_a_grammar_cannot_take():
+    kept = {
+        "pattern": {"type": "string", "pattern": "^a$", "default": {"pattern": "a"}},
+        "b": {"$ref": "#/properties/pattern", "additionalProperties": True, "enum": [True]},
+    }
+    bad = {
+        "c": True,
+        "e": {"$ref": "#"},
+        "d": {"anyOf": [{"items": {"pattern": "a"}}, {"$ref": "#/$defs/gone", "title": "t"}]},
+    }
+    (tool,) = mended([{"function": {"parameters": {"properties": kept | bad}}}], field="tools")
+    assert tool["function"]["parameters"]["properties"] == kept | {
+        "c": {},
+        "e": {},
+        "d": {"anyOf": [{"items": {}}, {"title": "t"}]},
+    }
+
+
+@given(
+    st.recursive(
+        st.none() | st.integers() | st.sampled_from(["user", "assistant", "system", "thinking"]),
+        lambda inner: (
+            st.lists(inner, max_size=3)
+            | st.dictionaries(
+                st.sampled_from(["role", "content", "type", "text", "tool_calls", "function", "parameters", "$ref"]),
+                inner,
+            )
+        ),
+    )
+)
+def test_no_malformed_request_breaks_a_mend(value):
+    for field in ("messages", "tools"):
+        assert len(mended([{"role": "assistant", "content": value}, value], 2, "image", field)) >= 1
+
+
+def refusing(*answers):
+    """Each is (status, message), or the steps of a reply."""
+    answers = [web.json_response({"error": a[1]}, status=a[0]) if isinstance(a, tuple) else a for a in answers]
+    return lambda body: answers.pop(0)
+
+
+@pytest.mark.parametrize(
+    ("answers", "status", "shown"),
+    [
+        ([(422, "first"), (400, "second"), (500, "third")], 422, "first"),
+        ([(400, "first"), (429, "slow down")], 429, "slow down"),
+        ([(400, "first"), (500, "Context size has been exceeded.")], 500, "prompt is too long"),
+        ([(500, "Failed to parse input at pos 3")], 500, "Failed to parse"),
+        ([[chunk("a"), event({"error": {"code": 400, "message": "late"}})]], 200, "late"),
+    ],
+)
+async def test_what_ends_the_asking(serve, upstream, answers, status, shown):
+    upstream.script = refusing(*answers)
+    got = await chat(await serve(), STREAM | {"messages": UNRULY})
+    assert (got.status, len(upstream.bodies)) == (status, len(answers)) and got.error.startswith(shown)
+
+
+async def test_the_mends_share_one_slot_are_logged_and_counted_and_not_remembered(serve, upstream):
+    upstream.script = refusing((400, "no"), (500, "no"), stream("Hi"), stream("Hi"))
+    client = await serve(upstreams={"u": {"url": upstream.url, "max_concurrent": 1, "max_queue": 0}}, inspector=True)
+    history = [{"role": "assistant", "content": "a", "cot_summary": "b"}, UNRULY[-1]]  # which the profile edits first
+    for _ in range(2):
+        got = await chat(client, STREAM | {"messages": UNRULY + history}, f"/p/copilot{CHAT}")
+        assert got.content == "Hi"
+    assert [len(body["messages"]) for body in upstream.bodies] == [6, 5, 4, 6]
+    assert await metric(client, 'mends_total{mend="joined_turns"}') == 1
+    rows = (await (await client.get("/_proxy/inspect/requests")).json())["requests"]
+    assert [row["mends"] for row in rows] == [None, ["system_messages", "joined_turns"]]
+
+
+@pytest.mark.parametrize(("words", "requests"), [("no", 1), ("Unexpected reasoning effort", 2), ("image input", 2)])
+async def test_effort_and_images_go_only_when_named(serve, upstream, words, requests):
+    upstream.script = refusing((500, words), stream("Hi"))
+    await chat(await serve(), STREAM | {"reasoning_effort": "max", "messages": [{"role": "user", "content": [IMAGE]}]})
+    last = upstream.bodies[-1]
+    assert len(upstream.bodies) == requests
+    assert ("reasoning_effort" not in last, "left out" in str(last)) == ("effort" in words, "image" in words)
+
+
+@pytest.mark.parametrize("path", QUESTIONS)
+@pytest.mark.parametrize("mends", [True, False])
+async def test_every_api_is_served_unless_it_is_switched_off(serve, upstream, path, mends):
+    upstream.script = refusing((400, "no"), stream("Hi"))
+    fields = {"input": UNRULY[2:], "store": False} if "input" in QUESTIONS[path] else {"messages": UNRULY[2:]}
+    response = await (await serve(defaults={"mend_requests": mends})).post(path, json=QUESTIONS[path] | fields)
+    assert response.status == (200 if mends else 400)
+
+
+async def test_the_request_after_a_cut_thought_keeps_the_mends(serve, upstream):
+    upstream.script = refusing((400, "no"), stream("<think>", "x" * 99), stream("Hi"))
+    got = await chat(await serve(defaults={"reasoning_budget": 1}), STREAM | {"messages": UNRULY})
+    assert got.content == "Hi" and upstream.bodies[2]["messages"] == upstream.bodies[1]["messages"] != UNRULY
