@@ -139,7 +139,7 @@ async def main() -> None:
     parser.add_argument("--chart", metavar="FILE", type=Path, help="write the CPU ratios as an SVG")
     parser.add_argument("--rows", metavar="REGEX", default="", help="only the CPU or task rows whose title matches")
     parser.add_argument("--baseline", metavar="FOLDER", type=Path, help="another checkout, to measure side by side")
-    parser.add_argument("--quick", action="store_true", help="leave out bare aiohttp, and nginx with keepalive")
+    parser.add_argument("--quick", action="store_true", help="leave out a bare aiohttp proxy")
     tasks.add_options(parser)
     options = parser.parse_args()
     chosen = options.only or parts
@@ -150,7 +150,7 @@ async def main() -> None:
 
 
 async def measure_costs(chosen: list[str], options: argparse.Namespace) -> None:
-    names = ["nginx", *([] if options.quick else ["nginx, keepalive", "passthrough"]), OURS]
+    names = ["nginx", *([] if options.quick else ["passthrough"]), OURS]
     names += ["baseline"] if options.baseline else []
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

@@ -26,7 +26,7 @@ http {{
   client_max_body_size 64m; client_body_buffer_size 8m; keepalive_requests 1000000;
   client_body_temp_path {folder}; proxy_temp_path {folder};
   fastcgi_temp_path {folder}; uwsgi_temp_path {folder}; scgi_temp_path {folder};
-  upstream model {{ server {upstream}; {keepalive} }}
+  upstream model {{ server {upstream}; keepalive 256; }}
   server {{
     listen 127.0.0.1:{port} backlog=2048;
     location / {{
@@ -57,10 +57,9 @@ def _command(name: str, port: int, upstream: str, folder: Path, litellm: str | N
             return [sys.executable, "-m", "benchmarks.upstream", str(port)]
         case "passthrough":
             return [sys.executable, "-m", "benchmarks.passthrough", str(port), upstream]
-        case "nginx" | "nginx, keepalive":
+        case "nginx":
             config = folder / f"nginx-{port}.conf"
-            keepalive, address = "" if name == "nginx" else "keepalive 256;", upstream.removeprefix("http://")
-            config.write_text(_NGINX.format(folder=folder, port=port, upstream=address, keepalive=keepalive))
+            config.write_text(_NGINX.format(folder=folder, port=port, upstream=upstream.removeprefix("http://")))
             return [shutil.which("nginx") or "/usr/sbin/nginx", "-e", "stderr", "-c", str(config)]
         case "litellm" if litellm:
             model = {"model": "custom_openai/*", "api_base": f"{upstream}/v1", "api_key": "none"}

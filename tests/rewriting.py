@@ -61,9 +61,9 @@ def rewrite(
         for turn in reply.turns(config.upstreams["u"], Traits(plan.model), beliefs or Beliefs()):
             for part in next(responses):
                 if not turn.outcome:
-                    turn.feed(part)
+                    reply.feed(turn, part)
             if not turn.outcome:
-                turn.end(body_complete=body_complete)
+                reply.end(turn, body_complete=body_complete)
     except Failure as failure:
         if not (reply.started and plan.writing.stream):
             raise

@@ -49,13 +49,25 @@ class Reply:
             tally.mends = ask.mends
             if plan.dialect is CHAT and not ask.follows_cut:
                 tally.belief, tally.belief_is_fixed = expectation.belief, expectation.is_fixed
-            turn = self._turn = Turn(plan, ask, expectation, tally, self)
+            turn = self._turn = Turn(plan, ask, expectation, tally, self._blocks_of)
             yield turn
             assert turn.outcome
             try:
                 ask = asks.send(turn.outcome)
             except StopIteration:
                 return self._close(None)
+
+    def feed(self, turn: Turn, data: bytes) -> None:
+        try:
+            turn.feed(data)
+        finally:  # what came before a failure is not lost
+            self._write_events()
+
+    def end(self, turn: Turn, *, body_complete: bool) -> None:
+        try:
+            turn.end(body_complete=body_complete)
+        finally:
+            self._write_events()
 
     def fail(self, failure: Failure) -> None:
         if not self._has_last_event:
@@ -70,7 +82,7 @@ class Reply:
     def held_text(self) -> list[Piece]:
         return self._turn.choices[0].chain.waiting() if self._turn and 0 in self._turn.choices else []
 
-    def blocks_of(self, choice: int) -> Blocks:
+    def _blocks_of(self, choice: int) -> Blocks:
         if choice not in self._blocks:
             self._start()
             self._blocks[choice] = Blocks(
@@ -78,7 +90,7 @@ class Reply:
             )
         return self._blocks[choice]
 
-    def write_events(self) -> None:
+    def _write_events(self) -> None:
         if not self.started and self._turn and self._turn.reader.head:  # its first event had no choices
             self._start()
         try:
@@ -102,7 +114,7 @@ class Reply:
             role = [Aside(0, NO_EXTRAS)] if self._plan.dialect is CHAT else []
             self._events += [*role, Finish(0, reason, None, NO_EXTRAS)]
         self._events.append(self._turn.usage() if self._turn else NO_USAGE)
-        self.write_events()
+        self._write_events()
         self._has_last_event, self._turn = True, None  # which frees the turn at once, as it refers to this reply
         self._output.append(self._writer.end(failure))
         self._writer_has_ended = True

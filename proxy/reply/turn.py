@@ -1,7 +1,6 @@
 """One response of an upstream, from its first byte to its outcome. A client's reply takes one or more of them."""
 
-from collections.abc import Iterable
-from typing import Protocol
+from collections.abc import Callable, Iterable
 
 from proxy.failure import Failure
 from proxy.jsonio import Json, decoded
@@ -17,23 +16,17 @@ from proxy.wire.dialects import NATIVE
 from proxy.wire.events import Usage, usage_from_timings
 
 
-class Destination(Protocol):
-    """The client's reply, as a turn sees it."""
-
-    def blocks_of(self, choice: int) -> Blocks: ...
-
-    def write_events(self) -> None: ...
-
-
 class Turn:
-    """The caller sends `ask.body`, and calls `feed` and `end` until there is an `outcome`. Both raise Failure."""
+    """The caller sends `ask.body`, and passes the response to `Reply.feed` and `end` until there is an `outcome`."""
 
-    def __init__(self, plan: Plan, ask: Ask, expectation: Expectation, tally: Tally, reply: Destination) -> None:
+    def __init__(
+        self, plan: Plan, ask: Ask, expectation: Expectation, tally: Tally, blocks_of: Callable[[int], Blocks]
+    ) -> None:
         self._plan = plan
         self.ask = ask
         self._expectation = expectation
         self._tally = tally
-        self._reply = reply
+        self._blocks_of = blocks_of  # a choice, in the client's reply
         self.reader = plan.new_reader(hide_timings=ask.hides_timings)
         self.choices: dict[int, ChoiceTurn] = {}
         self._ended_choices: set[int] = set()
@@ -60,7 +53,7 @@ class Turn:
 
     def choice(self, index: int) -> ChoiceTurn:
         if index not in self.choices:
-            blocks = self._reply.blocks_of(index)
+            blocks = self._blocks_of(index)
             self.choices[index] = ChoiceTurn(self._plan, self.ask, self._expectation, self._tally, blocks)
         return self.choices[index]
 
@@ -70,27 +63,21 @@ class Turn:
         return Usage(tokens, decoded(reader.timings), reader.closing_extras, reader.usage_came_alone)
 
     def _rewrite(self, deltas: Iterable[Token | Delta]) -> None:
-        try:
-            for delta in deltas:
-                if isinstance(delta, Token):
-                    choice = self.choices[delta.choice]
-                    choice.feed_piece(delta.piece, delta.extras)
-                else:
-                    choice = self.choice(delta.choice)
-                    choice.feed(delta)
-                if choice.finish or choice.stop_string:
-                    self._ended_choices.add(delta.choice)
-                    self.choices_ended = len(self._ended_choices) == self._plan.choices
-                    if self.choices_ended and not all(one.finish for one in self.choices.values()):
-                        self._hang_up()
-                        return
-                elif choice.meter and choice.meter.runaway and choice.chain.labeller.is_thinking:
-                    self._cut_thought(choice, choice.meter.runaway)
-                    return
-            if self.reader.done:
-                self._finish()
-        finally:
-            self._reply.write_events()
+        for delta in deltas:
+            if isinstance(delta, Token):
+                choice = self.choices[delta.choice]
+                choice.feed_piece(delta.piece, delta.extras)
+            else:
+                choice = self.choice(delta.choice)
+                choice.feed(delta)
+            if choice.finish or choice.stop_string:
+                self._ended_choices.add(delta.choice)
+                self.choices_ended = len(self._ended_choices) == self._plan.choices
+                if self.choices_ended and not all(one.finish for one in self.choices.values()):
+                    return self._hang_up()
+            elif choice.meter and choice.meter.runaway and choice.chain.labeller.is_thinking:
+                return self._cut_thought(choice, choice.meter.runaway)
+        return self._finish() if self.reader.done else None
 
     def _cut_thought(self, choice: ChoiceTurn, cause: Runaway) -> None:
         self._tally.thought_cut = self._tally.thought_cut or cause

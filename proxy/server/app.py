@@ -111,7 +111,7 @@ class Proxy:
             await request.body.invite()
         if is_own_page:
             return await self._pages.answer(request, beliefs)
-        if front_door.is_browser_at_root(http, request.path):
+        if request.path in ("/", "/v1") and http.method == "GET" and "text/html" in http.headers.get("Accept", ""):
             return await front_door.answer(request, beliefs)
         asks_permission = is_preflight(http)
         request.admit(needs_key=not (asks_permission or (endpoint and endpoint.keyless)))

@@ -116,37 +116,17 @@ def _bytes_in_the_kernel(transport: asyncio.Transport | None) -> int:
     return 0
 
 
-class KeepAlive:
-    """Pings a quiet stream (rule W5). One timer serves the whole stream, not one for each write."""
-
-    def __init__(
-        self, stream: ClientStream, ping: Callable[[], Awaitable[object]], first: float, interval: float
-    ) -> None:
-        self._stream = stream
-        self._ping = ping
-        self._interval = interval
-        self._loop = asyncio.get_running_loop()
-        self._pinging: asyncio.Task[None] | None = None
-        self._timer = self._loop.call_later(first, self._ping_if_quiet)
-
-    def restart(self) -> None:
-        self._reschedule(self._interval)
-
-    def stop(self) -> None:
-        self._timer.cancel()
-        if self._pinging:
-            self._pinging.cancel()
-
-    def _reschedule(self, seconds: float) -> None:
-        self._timer.cancel()
-        self._timer = self._loop.call_later(seconds, self._ping_if_quiet)
-
-    def _ping_if_quiet(self) -> None:
-        left = self._stream.last_write + self._interval - self._loop.time() if self._stream.response is not None else 0
-        self._reschedule(left if left > _TIMER_SLACK else self._interval)
-        if left <= _TIMER_SLACK and (self._pinging is None or self._pinging.done()):
-            self._pinging = asyncio.create_task(self._send_ping())
-
-    async def _send_ping(self) -> None:
-        with contextlib.suppress(ConnectionError):
-            await self._ping()
+async def keep_alive(
+    stream: ClientStream, ping: Callable[[], Awaitable[object]], first: float, interval: float
+) -> None:
+    """Pings a quiet stream until it is cancelled (rule W5). If headers are not out after `first`, a ping sends them."""
+    now = asyncio.get_running_loop().time
+    headers_due, pinged = now() + first, 0.0
+    with contextlib.suppress(ConnectionError):
+        while True:
+            left = (headers_due if stream.response is None else max(stream.last_write, pinged) + interval) - now()
+            if left > _TIMER_SLACK:
+                await asyncio.sleep(min(left, interval))
+            else:
+                await ping()
+                pinged = now()

@@ -16,7 +16,7 @@ from proxy.request.fit import depends_on_traits
 from proxy.request.flow import Done
 from proxy.request.plan import make_plan
 from proxy.server.client_request import ClientRequest
-from proxy.server.client_stream import NO_BUFFERING, KeepAlive
+from proxy.server.client_stream import NO_BUFFERING, keep_alive
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.headers import ABOUT_THE_BODY, end_to_end
 from proxy.upstream.masking import key_mask, mask_of_request
@@ -37,15 +37,15 @@ class Generation:
         self._writer = job.new_writer(plan.writing)
         self._reply = Reply(plan, self._writer, self._record.tally)
         self._upstream_headers: CIMultiDict[str] = CIMultiDict()
-        self._keep_alive: KeepAlive | None = None  # only a stream has one
+        self._pinging: asyncio.Task[None] | None = None
         if self._record.tally.transcripts:
             self._record.held_text = self._reply.held_text
 
     async def attempt(self, attempt: Attempt) -> web.StreamResponse:
         request, plan, upstream = self._request, self._plan, attempt.upstream
-        if plan.writing.stream and not self._keep_alive:
-            timeouts = request.config.timeouts
-            self._keep_alive = KeepAlive(self._stream, self._ping, timeouts.headers, timeouts.keepalive)
+        if plan.writing.stream and not self._pinging:
+            timeouts, ping = request.config.timeouts, partial(self._write, with_ping=True)
+            self._pinging = asyncio.create_task(keep_alive(self._stream, ping, timeouts.headers, timeouts.keepalive))
         await attempt.begin(takes_slot=True)
         traits = Traits(upstream.name_for(plan.model))
         if depends_on_traits(plan):
@@ -63,7 +63,7 @@ class Generation:
     @property
     def has_begun_to_stream(self) -> bool:
         """If so, a failure can no longer be an HTTP error."""
-        return self._keep_alive is not None and (self._reply.started or self._stream.response is not None)
+        return self._pinging is not None and (self._reply.started or self._stream.response is not None)
 
     async def end_stream_with(self, failure: Failure) -> web.StreamResponse:
         self._record.note_failure(failure)
@@ -71,9 +71,9 @@ class Generation:
         return await self._write()
 
     def stop_pinging(self) -> None:
-        if self._keep_alive:
-            self._keep_alive.stop()
-            self._keep_alive = None
+        if self._pinging:
+            self._pinging.cancel()
+            self._pinging = None
 
     async def _carry(self, turn: Turn, attempt: Attempt) -> None:
         upstream, is_translated = attempt.upstream, self._plan.client.is_translated
@@ -103,9 +103,9 @@ class Generation:
             except TimeoutError:
                 has_more = False
             if not has_more:
-                turn.end(body_complete=response.body_complete)
+                self._reply.end(turn, body_complete=response.body_complete)
                 self._record.note_progress()
-            elif self._keep_alive and self._reply.started and not isinstance(turn.outcome, Done):
+            elif self.has_begun_to_stream and not isinstance(turn.outcome, Done):
                 await self._write()
                 with attempt.waiting_for_client():
                     await self._stream.drain()
@@ -114,12 +114,12 @@ class Generation:
         """One read, one write. True if the next read may follow at once."""
         reply, record = self._reply, self._record
         now = attempt.last_activity = attempt.now()
-        turn.feed(data)
+        reply.feed(turn, data)
         if record.first_token is None or (record.first_answer is None and record.tally.has_answer):
             record.note_progress()
         if turn.choices_ended or turn.outcome:
             return False
-        if not (self._keep_alive and reply.started):
+        if not (self._plan.writing.stream and reply.started):
             return True
         return self._stream.response is not None and self._stream.write(reply.take_output(), now)
 
@@ -135,11 +135,6 @@ class Generation:
             response = web.StreamResponse(headers=self._response_headers())
             response.headers.update({"Cache-Control": "no-cache"} | NO_BUFFERING)
             await self._stream.begin(response)
-            if self._keep_alive:
-                self._keep_alive.restart()
         data = self._reply.take_output() + (self._writer.ping() if with_ping else b"")
         self._stream.write(data, asyncio.get_running_loop().time())
         return response
-
-    async def _ping(self) -> None:
-        await self._write(with_ping=True)

@@ -17,7 +17,7 @@ from proxy.config.schema import Config, Listen
 from proxy.observe.log import LibraryHandler, log
 from proxy.server.access import is_loopback
 from proxy.server.app import SERVER_OPTIONS, Proxy
-from proxy.server.memory import trim_memory_when_idle
+from proxy.server.memory import trim_memory_when_idle, tune_allocator
 from proxy.upstream.catalog import Catalog
 from proxy.upstream.transport import Transport
 
@@ -63,6 +63,7 @@ async def serve(source: Source, on_start: Callable[[str], None] | None = None) -
     content = source.read()
     config = source.load(content)
     logging.basicConfig(handlers=[LibraryHandler()], level=logging.WARNING)
+    tune_allocator()
     _allow_many_sockets()
     stop, reload = _on_signals("SIGINT", "SIGTERM", "SIGBREAK"), _on_signals("SIGHUP")
     proxy = Proxy(config)

@@ -5,7 +5,6 @@ import socket
 import time
 from collections.abc import AsyncIterable, Awaitable, Mapping
 from contextvars import ContextVar
-from functools import lru_cache
 from typing import Any
 from weakref import WeakSet
 
@@ -89,11 +88,6 @@ def _session(*, reuse: bool, **more: Any) -> aiohttp.ClientSession:
     )
 
 
-@lru_cache(maxsize=8)
-def _time_limit(connect: float) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(total=None, connect=connect)
-
-
 class Transport:
     def __init__(self) -> None:
         self.is_llama_server: dict[str, bool] = {}  # by URL, as of its latest response
@@ -125,7 +119,7 @@ class Transport:
                 data=body,
                 allow_redirects=False,
                 auto_decompress=unpack,
-                timeout=_time_limit(connect),
+                timeout=aiohttp.ClientTimeout(total=None, connect=connect),
             )
 
         can_be_sent_twice, began = body is None or isinstance(body, bytes), time.monotonic()

@@ -10,10 +10,6 @@ from proxy.server.relay import NO_SUCH_ROUTE, Declined, Relay
 from proxy.upstream.pool import FAILOVER_STATUSES
 
 
-def is_browser_at_root(http: web.BaseRequest, path: str) -> bool:
-    return path in ("/", "/v1") and http.method == "GET" and "text/html" in http.headers.get("Accept", "")
-
-
 async def answer(request: ClientRequest, beliefs: Beliefs) -> web.StreamResponse:
     status = 200
     try:
