@@ -1,21 +1,26 @@
-"""Stands right in front of llama-server, and counts what each task costs it, whichever proxy is asking."""
+"""Stands right in front of llama-server, and counts what each task costs it, whichever proxy is asking.
+
+A request with a seed has one reply. So replies are kept in a folder, and the model does not write one twice. That
+saves most of the time for a column that differs from another in one rule, and lets both have the same luck.
+"""
 
 import contextlib
+import hashlib
 import json
 import re
-from collections import defaultdict
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import aiohttp
 from aiohttp import web
 
-from proxy.commands.agent.tasks import TASKS
 from proxy.config.schema import Listen
 from proxy.server.run import listening
 
 _TIMINGS = re.compile(rb'"timings": ?(\{[^}]*\})')
+_CALL_ID = re.compile(r"call_[0-9a-f]{8,}")  # a proxy makes these up at random
 
 
 @dataclass
@@ -38,38 +43,52 @@ class Cost:
 
 
 class Tap:
-    def __init__(self, session: aiohttp.ClientSession) -> None:
+    def __init__(self, session: aiohttp.ClientSession, replies: Path) -> None:
         self._session = session
-        self.costs: defaultdict[str, Cost] = defaultdict(Cost)  # by the task's name
+        self._replies = replies
+        self.cost = Cost()  # of the task that is running
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        body, reply = await request.content.read(), bytearray()
-        headers = {"Content-Type": "application/json"}
+        body, reply, cost = await request.content.read(), bytearray(), self.cost
+        if not request.path.endswith("/chat/completions"):
+            return await self._pass_on(request, body, reply)
+        fields = json.loads(body)
+        kept = self._replies / hashlib.sha256(_CALL_ID.sub("", json.dumps(fields, sort_keys=True)).encode()).hexdigest()
         try:
-            async with self._session.request(request.method, request.rel_url, data=body, headers=headers) as answer:
-                kept = {name: answer.headers[name] for name in ("Content-Type", "Server") if name in answer.headers}
-                response = web.StreamResponse(status=answer.status, headers=kept)
-                with contextlib.suppress(ConnectionResetError):
-                    await response.prepare(request)
-                    async for data in answer.content.iter_any():
-                        reply += data
-                        await response.write(data)
-                return response
+            if kept.exists():
+                reply += kept.read_bytes()
+                kind = "text/event-stream" if fields.get("stream") else "application/json"
+                return web.Response(body=reply, content_type=kind, headers={"Server": "llama.cpp"})
+            return await self._pass_on(request, body, reply)
         finally:
-            if request.path.endswith("/chat/completions"):
-                self._charge(json.loads(body), bytes(reply))
+            cost.add(fields, bytes(reply))
+            if "seed" in fields and _TIMINGS.search(reply):  # which come at its end
+                kept.write_bytes(reply)
 
-    def _charge(self, request: dict[str, Any], reply: bytes) -> None:
-        text = json.dumps(request["messages"])
-        task = next(task for task in TASKS if json.dumps(task.prompt)[1:-1] in text)
-        self.costs[task.name].add(request, reply)
+    async def _pass_on(self, request: web.BaseRequest, body: bytes, reply: bytearray) -> web.StreamResponse:
+        headers = {"Content-Type": "application/json"}
+        async with self._session.request(request.method, request.rel_url, data=body, headers=headers) as answer:
+            kept = {name: answer.headers[name] for name in ("Content-Type", "Server") if name in answer.headers}
+            response = web.StreamResponse(status=answer.status, headers=kept)
+            with contextlib.suppress(ConnectionResetError):
+                await response.prepare(request)
+                async for data in answer.content.iter_any():
+                    reply += data
+                    await response.write(data)
+            return response
 
 
 @contextlib.asynccontextmanager
-async def tapped(url: str) -> AsyncIterator[tuple[Tap, str]]:
+async def tapped(url: str, replies: Path) -> AsyncIterator[tuple[Tap, str]]:
     """Gives the tap, and its address."""
-    connector = aiohttp.TCPConnector(force_close=True)  # llama-server closes idle connections without notice
-    async with aiohttp.ClientSession(url, connector=connector, timeout=aiohttp.ClientTimeout(total=None)) as session:
-        tap = Tap(session)
+    replies.mkdir(parents=True, exist_ok=True)
+    async with one_off_session(url) as session:
+        tap = Tap(session, replies)
         async with listening(tap.handle, Listen(port=0)) as (_, port):
             yield tap, f"http://127.0.0.1:{port}"
+
+
+def one_off_session(url: str) -> aiohttp.ClientSession:
+    """llama-server and forge both close a connection that they said they would keep."""
+    connector = aiohttp.TCPConnector(force_close=True)
+    return aiohttp.ClientSession(url, connector=connector, timeout=aiohttp.ClientTimeout(total=None))

@@ -24,15 +24,14 @@ import aiohttp
 
 from benchmarks import prepare
 from benchmarks.servers import running
-from benchmarks.tap import Cost, tapped
+from benchmarks.tap import Cost, Tap, one_off_session, tapped
 from proxy.commands.agent.loop import Agent, Fault, Result
-from proxy.commands.agent.tasks import TASKS, Task
+from proxy.commands.agent.tasks import TASKS
 from proxy.failure import Failure
 
 Line = dict[str, Any]
 Command = Callable[[str, int], list[str]]  # from the upstream's address and a port
 ALONE = "server alone"
-_SLOTS = 4  # tasks that run at once, which on a CPU is about twice as fast as one
 
 
 class Row(NamedTuple):
@@ -42,7 +41,7 @@ class Row(NamedTuple):
     max_tokens: int
 
 
-ROWS = (Row("thinking off", False, (1, 2, 3), 512), Row("thinking on", True, (1,), 1536))
+ROWS = (Row("thinking off", False, (1, 2, 3), 512), Row("thinking on", True, (1,), 1024))
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -53,7 +52,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--forge-python", metavar="PATH", type=Path, default=prepare.FORGE_PYTHON, help="one that has forge-guardrails")
     add("--rule", metavar="YAML", action="append", default=[], help="a further column: think-proxy with these rules")
     add("--columns", metavar="REGEX", default="", help="run only the columns whose title matches")
-    add("--results", metavar="FILE", type=Path, default=prepare.FOLDER / "tasks.jsonl", help="delete it to start anew")
+    add("--results", metavar="FILE", type=Path, default=prepare.FOLDER / "tasks.jsonl", help="where it goes on from")
 
 
 def _columns(options: argparse.Namespace, folder: Path) -> dict[str, Command | None]:
@@ -61,7 +60,7 @@ def _columns(options: argparse.Namespace, folder: Path) -> dict[str, Command | N
         return lambda url, port: [sys.executable, "-m", "proxy", f"--port={port}", f"--upstream={url}", *flags]
 
     def forge(mode: str) -> Command:
-        flags = ["--backend=llamaserver", f"--backend-capability={mode}", "--no-serialize", "--backend-timeout=3600"]
+        flags = ["--backend=llamaserver", f"--backend-capability={mode}", "--backend-timeout=3600"]
         command = [str(options.forge_python), "-m", "forge.proxy", *flags]
         return lambda url, port: [*command, f"--port={port}", f"--backend-url={url}"]
 
@@ -92,30 +91,23 @@ def _keep(results: Path, line: Line) -> None:
     )
 
 
-async def _run_column(
-    options: argparse.Namespace, row: Row, title: str, url: str, costs: dict[str, Cost], server_url: str
-) -> None:
+async def _run_column(options: argparse.Namespace, row: Row, title: str, url: str, tap: Tap, server_url: str) -> None:
     lines = [line for line in _read_results(options) if (line["row"], line["column"]) == (row.name, title)]
-    finished, slots = {(line["seed"], line["name"]) for line in lines}, asyncio.Semaphore(_SLOTS)
-    one_seed_at_a_time = {task.name: asyncio.Lock() for task in TASKS}  # the tap tells requests apart by their task
-
-    async def run(session: aiohttp.ClientSession, seed: int, task: Task) -> None:
-        fields = {"model": "model", "max_tokens": row.max_tokens, "seed": seed}
-        fields["chat_template_kwargs"] = {"enable_thinking": row.thinks}
-        async with one_seed_at_a_time[task.name], slots:
-            costs.pop(task.name, None)
-            result = Result(task)
+    finished = {(line["seed"], line["name"]) for line in lines}
+    seeds = [seed for seed in row.seeds if re.search(options.rows, f"{row.name}, seed {seed}")]
+    async with one_off_session(url) as session:
+        for seed, task in [(seed, task) for seed in seeds for task in TASKS if (seed, task.name) not in finished]:
+            fields = {"model": "model", "max_tokens": row.max_tokens, "seed": seed}
+            fields["chat_template_kwargs"] = {"enable_thinking": row.thinks}
+            result, tap.cost = Result(task), Cost()
             try:
                 await Agent(session, fields).do(result)
             except Failure as failure:
                 await _until_healthy(server_url, tries=1)  # a proxy's failure is a result; a dead server is none
                 result.is_over, result.fault = True, Fault("refused", f"an error: {failure.message[:200]}")
-            await asyncio.sleep(0.2)  # until the tap has seen the last reply's end
+            await asyncio.sleep(0.1)  # until the tap has seen the last reply's end
             place = {"model": options.gguf.name, "row": row.name, "seed": seed, "column": title}
-            _keep(options.results, place | result.as_json() | asdict(costs.get(task.name, Cost())))
-
-    async with aiohttp.ClientSession(url, timeout=aiohttp.ClientTimeout(total=None)) as session:
-        await asyncio.gather(*(run(session, s, t) for s in row.seeds for t in TASKS if (s, t.name) not in finished))
+            _keep(options.results, place | result.as_json() | asdict(tap.cost))
 
 
 async def _until_healthy(url: str, tries: int) -> None:
@@ -132,7 +124,7 @@ async def run_tasks(options: argparse.Namespace) -> None:
     for file in (options.gguf, options.llama_server):
         if not file.exists():
             raise SystemExit(f"There is no {file}. Run `python -m benchmarks.prepare`, or see --help.")
-    flags = f"--alias model --ctx-size 32768 --parallel {_SLOTS} --kv-unified --threads {os.cpu_count()}".split()
+    flags = f"--alias model --ctx-size 16384 --parallel 1 --threads {os.cpu_count()}".split()
     llama = [str(options.llama_server.absolute()), "--model", str(options.gguf), *flags]
     llama += shlex.split(options.llama_flags)
     with (
@@ -141,15 +133,15 @@ async def run_tasks(options: argparse.Namespace) -> None:
     ):
         await _until_healthy(server.url, tries=1200)
         columns = _columns(options, folder)
-        async with tapped(server.url) as (tap, tap_url):
-            for row in [row for row in ROWS if re.search(options.rows, row.name)]:
+        async with tapped(server.url, options.results.with_name(f"replies-{options.gguf.stem}")) as (tap, tap_url):
+            for row in ROWS:
                 for title, command in columns.items():
                     with contextlib.ExitStack() as stack:
                         url = tap_url
                         if command:  # it starts in a thread, since it may ask the tap before it listens
                             proxy = running("proxy", partial(command, tap_url), folder)
                             url = (await asyncio.to_thread(stack.enter_context, proxy)).url
-                        await _run_column(options, row, title, url, tap.costs, server.url)
+                        await _run_column(options, row, title, url, tap, server.url)
     _print_table(_read_results(options))
 
 
