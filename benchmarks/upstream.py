@@ -24,6 +24,9 @@ _TIMINGS = (
     '"prompt_per_second":288.0,"predicted_n":%d,"predicted_ms":%f,"predicted_per_token_ms":20.018867924528301,'
     '"predicted_per_second":49.952874646559849}'
 )
+_STREAM_HEADERS = (
+    b"HTTP/1.1 200 OK\r\nServer: llama.cpp\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+)
 _CALL_START = r"<tool_call>{\"name\":\"tool_0\",\"arguments\":{\"path\":\""
 _CALL_END = r"\"}}</tool_call>"
 
@@ -67,7 +70,7 @@ async def _stream(writer: asyncio.StreamWriter, kind: str, count: int, rate: int
         more = _TIMINGS % (next(sent), time.monotonic()) if timings else ""
         return _CHUNK % (finish, delta, time.time(), number, more)
 
-    writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n")
+    writer.write(_STREAM_HEADERS)
     waiting = [event('{"role":"assistant","content":null}')]
     due = time.monotonic()
     for delta in _deltas(kind, count):

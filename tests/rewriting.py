@@ -1,6 +1,7 @@
 """Upstream bytes in, client bytes out, with no sockets."""
 
 import json
+from itertools import chain, repeat
 
 from hypothesis import strategies as st
 
@@ -46,24 +47,32 @@ def rewrite(
     tally=None,
     writer=None,
     beliefs=None,
-    again=(),
+    again=None,
+    asked=None,
+    traits=None,
     **request,
 ):
-    """`again` is the upstream's second response, should a thought be cut."""
+    """`again` is the response to each further request, by default the same. `asked` collects the requests."""
     config = config_of({"defaults": rules or {}, "limits": limits or {}, "upstreams": {"u": "http://u"}})
     job = translated(
         path, ({"model": "m", "input": "Hi"} if path == "/v1/responses" else HI) | {"stream": True} | request
     )
     plan = make_plan(job.dialect, job.body, job.needs, Router(config).rules(None, None), config.limits)
     reply = Reply(plan, writer or job.new_writer(plan.writing), tally or Tally())
-    responses = iter([parts, again])
+    responses = chain([parts], repeat(parts if again is None else again))
     try:
-        for turn in reply.turns(config.upstreams["u"], Traits(plan.model), beliefs or Beliefs()):
-            for part in next(responses):
+        for turn in reply.turns(config.upstreams["u"], Traits(plan.model, **traits or {}), beliefs or Beliefs()):
+            if asked is not None:
+                asked.append(json.loads(turn.ask.take_body()))
+            turn.is_from_llama_server = (traits or {}).get("is_llama_server", False)
+            try:
+                for part in next(responses):
+                    if not turn.outcome:
+                        reply.feed(turn, part)
                 if not turn.outcome:
-                    reply.feed(turn, part)
-            if not turn.outcome:
-                reply.end(turn, body_complete=body_complete)
+                    reply.end(turn, body_complete=body_complete)
+            except Failure as failure:
+                turn.fail(failure)
     except Failure as failure:
         if not (reply.started and plan.writing.stream):
             raise

@@ -1,4 +1,4 @@
-"""Runs the example that opens each section of docs/behaviour.md, and follows the manual's links."""
+"""Runs the example that opens each section of the rules, and follows the manual's links."""
 
 import json
 import re
@@ -10,7 +10,8 @@ from aiohttp import web
 
 from tests.support import CHAT, DONE, HI, ROOT, event, events_of, read, stream
 
-SECTIONS = dict(re.findall(r"^## (.*)\n\n((?s:.*?))(?=^## |\Z)", (ROOT / "docs/behaviour.md").read_text("utf-8"), re.M))
+RULES = "".join((ROOT / "docs" / name).read_text("utf-8") for name in ("behaviour.md", "tool-calls.md"))
+SECTIONS = dict(re.findall(r"^## (.*)\n\n((?s:.*?))(?=^## |\Z)", RULES, re.M))
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

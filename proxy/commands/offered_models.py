@@ -31,4 +31,5 @@ def chat_models(offer: Offer, chosen: str | None) -> list[Traits]:
 
 def _is_poor_default(model: Traits) -> tuple[bool, ...]:
     """The gravest reason first."""
-    return "embed" in model.name.lower() or "rerank" in model.name.lower(), model.may_be_uninstalled, not model.tools
+    is_no_chat_model = "embed" in model.name.lower() or "rerank" in model.name.lower()
+    return is_no_chat_model, model.may_be_uninstalled, not model.tools, model.hides_tools

@@ -17,6 +17,7 @@ from proxy.text.think import Labeller
 from proxy.upstream.headers import OWN_CREDENTIALS
 from proxy.upstream.masking import key_mask
 from proxy.upstream.transport import Transport, read_up_to, refusal
+from proxy.wire.body import Body
 from proxy.wire.delta import Delta, Token
 from proxy.wire.dialects import CHAT_PATH
 from proxy.wire.models import Traits
@@ -56,11 +57,11 @@ async def probe(
 ) -> Finding:
     """It hangs up as soon as it knows."""
     asks = flow(plan, Traits(upstream.name_for(plan.model)))
-    tags, ask = plan.text.tags or DEFAULT_TAGS, next(asks)
+    tags, sent = plan.text.tags or DEFAULT_TAGS, Body(next(asks).take_body())
     headers = {**OWN_CREDENTIALS.headers_for(upstream), "Content-Type": "application/json"}
 
     async def post(path: str) -> aiohttp.ClientResponse:
-        body = dumps(ask.body.without("reasoning_format", "stop"))
+        body = dumps(sent.without("reasoning_format", "stop"))
         return await transport.send(upstream, "POST", path, headers, body, connect=timeouts.connect)
 
     reader, observer = plan.new_reader(), _Observer(tags, plan.limits.reply_bytes)
@@ -68,7 +69,7 @@ async def probe(
         async with asyncio.timeout(timeouts.idle):
             while (response := await post(CHAT_PATH)).status != 200:
                 async with response:
-                    ask = asks.send(Refused(await refusal(response)))
+                    sent = Body(asks.send(Refused(await refusal(response))).take_body())
             async with response:
                 while not observer.finding:
                     data = await response.content.readany()

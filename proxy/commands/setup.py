@@ -49,7 +49,7 @@ async def setup(source: Source, client: str, chosen: str | None) -> int:
                 f"{model.name!r} reports no context size, so {ASSUMED_CONTEXT} is assumed; state it in the config."
             )
         if not model.tools:
-            notes.append(f"The chat template of {model.name!r} has no tool support, which agents need.")
+            notes.append(f"{model.name!r} has no tool support, which agents need. `tools_as_text` can give it.")
     print(*(f"# {note}" for note in notes), sep="\n", file=sys.stderr)
     print(settings)
     return 0

@@ -15,7 +15,7 @@ from proxy.config.schema import ClientRules, Config, Route, Rules
 from proxy.failure import Failure
 from proxy.jsonio import merged
 
-_MODEL_FACTS = ("think", "recover_tool_calls", "mend_requests")
+_MODEL_FACTS = ("think", "recover_tool_calls", "mend_requests", "tools_as_text", "check_calls")
 
 
 class Routing(msgspec.Struct, frozen=True):

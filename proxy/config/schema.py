@@ -143,6 +143,8 @@ class ClientRules(Section):
     reasoning: Literal["auto", "on", "off"] = "auto"
     reasoning_budget: Count | None = None
     cut_loops: bool = True
+    ask_again: Annotated[int, Field(ge=0, le=5), BeforeValidator(_no_switch)] = 2
+    ask_after_colon: bool = False
     system_prompt: str | None = None
     request: RequestEdits = RequestEdits()
 
@@ -181,6 +183,13 @@ class Rules(ClientRules):
     think: Think | None = Think()  # None is `think: false`
     recover_tool_calls: bool = True
     mend_requests: bool = True
+    tools_as_text: Literal["auto", "always", "never"] = "auto"
+    check_calls: Literal["auto", "always", "never"] = "auto"
+
+    @property
+    def allows_tools_as_text(self) -> bool:
+        """Calls then come as text, so they must be recovered."""
+        return self.tools_as_text == "always" or (self.tools_as_text == "auto" and self.recover_tool_calls)
 
     @field_validator("think", mode="before")
     @classmethod

@@ -34,6 +34,8 @@ class Metrics:
         self._recovered = counter("recovered_calls", "Tool calls recovered from text")
         self._cut = counter("cut_thoughts", "Thoughts that the proxy cut short", "reason")
         self._mends = counter("mends", "Requests that were asked again with this mend", "mend")
+        self._repairs = counter("repairs", "Replies in which a tool call got this repair", "repair")
+        self._asked_again = counter("asked_again", "Further tries after a turn that no agent could act on", "reason")
         self._first_token = histogram("time_to_first_token_seconds", "From the request to the upstream's first token")
         self._first_answer = histogram("time_to_first_answer_seconds", "From the request to its answer or tool call")
         self.failovers = counter("failovers", "Requests that went on from this upstream to the next", "upstream")
@@ -52,8 +54,13 @@ class Metrics:
         self._requests(record.api, record.profile or "", upstream, record.status).inc()
         if record.error and record.status == 200:
             self._broken.labels(upstream).inc()
-        for mend in tally.mends:
-            self._mends.labels(mend).inc()
+        for by_name, names in (
+            (self._mends, tally.mends),
+            (self._repairs, tally.repairs),
+            (self._asked_again, tally.asked_again),
+        ):
+            for name in names:
+                by_name.labels(name).inc()
         if not tally.has_token:
             return
         for kind, characters in tally.characters.items():

@@ -21,6 +21,7 @@ class Transcripts:
         self.received, self.sent = Held(), Held()
         self.upstream_errors: list[str] = []  # also those that a mend or a failover got past
         self.client_error: str | None = None
+        self.tries: list[tuple[str, Held]] = []  # why each further try was asked for, and what it brought
 
     def note_upstream_error(self, words: str | None) -> None:
         if words is not None:
@@ -29,8 +30,11 @@ class Transcripts:
     def note_client_error(self, message: str) -> None:
         self.client_error = message[:ERROR_CHARACTERS]
 
+    def note_try(self, why: str) -> None:
+        self.tries.append((why[:ERROR_CHARACTERS], Held()))
+
     def note_received(self, piece: Piece) -> None:
-        _add(self.received, piece.kind, piece.text or _call_text(piece))
+        _add(self.tries[-1][1] if self.tries else self.received, piece.kind, piece.text or _call_text(piece))
 
     def note_sent(self, piece: Piece) -> None:
         _add(self.sent, piece.kind, _call_text(piece) or piece.text)
@@ -75,6 +79,9 @@ class Tally(Struct, gc=False):
     belief_is_fixed: bool = False  # by the config
     belief_changes: list[Change] = []
     mends: list[str] = []  # in the latest request to an upstream
+    tools_as_text: bool = False
+    repairs: list[str] = []  # of the calls that were sent
+    asked_again: list[str] = []  # the reason for each further try
     thought_cut: Runaway | None = None
     finish: str | None = None
     transcripts: Transcripts | None = None

@@ -21,6 +21,7 @@ import msgspec
 from proxy.config.schema import Upstream
 from proxy.jsonio import decoded, dumps
 from proxy.observe.tally import Change, Situation
+from proxy.request.asker import Ask
 from proxy.request.plan import Plan
 from proxy.text.think import Belief, Labeller, Opening
 from proxy.wire.dialects import CHAT
@@ -39,6 +40,7 @@ class Learned(msgspec.Struct):
     opens_blocks: bool = False
     splits_reasoning: bool = False
     reasoning_field: str | None = None  # in which it came, if it was split
+    refuses_tools: bool = False
     beliefs: dict[Situation, Belief] = {}
 
 
@@ -55,7 +57,11 @@ class Beliefs:
 
     def added_to(self, traits: Traits, upstream: Upstream) -> Traits:
         learned = self.recall((upstream.url, traits.name))
-        return msgspec.structs.replace(traits, reasoning_field=learned.reasoning_field) if learned else traits
+        if learned is None:
+            return traits
+        return msgspec.structs.replace(
+            traits, reasoning_field=learned.reasoning_field, refuses_tools=learned.refuses_tools
+        )
 
     def keep(self, key: tuple[str, str], learned: Learned) -> Learned:
         kept = self.models.setdefault(key, learned)
@@ -67,15 +73,18 @@ class Beliefs:
 class Expectation:
     """What is believed about the reply to one upstream request, and what is learned from it."""
 
-    def __init__(self, beliefs: Beliefs, plan: Plan, upstream: Upstream, *, after_cut: bool = False) -> None:
+    def __init__(self, beliefs: Beliefs, plan: Plan, upstream: Upstream, ask: Ask) -> None:
         self._beliefs = beliefs
         self._plan = plan
-        self._after_cut = after_cut  # the proxy has cut a thought, and asks again with thinking off
+        self._ask = ask
         self._tag_is_in_request: dict[str, bool] = {}
         self._key = (upstream.url, upstream.name_for(plan.model))
         self._configured = plan.rules.think.opened if plan.rules.think else False
         self.is_fixed = plan.dialect is not CHAT or self._configured is False or upstream.splits_reasoning
         self.learned = beliefs.recall(self._key) or Learned(plan.model)
+        if ask.tools_were_refused:
+            self.learned = beliefs.keep(self._key, self.learned)
+            self.learned.refuses_tools = True
         self.belief = self._believe(self.learned)
 
     @property
@@ -87,15 +96,17 @@ class Expectation:
         plan, text, belief = self._plan, self._plan.text, self.belief
         if plan.dialect is not CHAT:
             return Opening("opened" if plan.prompt_opens_block(choice) else "plain")
-        waiting_is_free = not (plan.writing.stream or text.stops)
+        waiting_is_free = (bool(self._ask.faults) or not plan.writing.stream) and not text.stops
         if belief == "plain" and waiting_is_free and not (self.is_fixed or self.learned.splits_reasoning):
             belief = "unsure"
         if belief == "unsure" and plan.reasoning_format == "none" and not (text.starts or text.stops or text.tools):
             belief = "plain"  # all is sent as content, whatever it turns out to be
-        thought_is_due = belief == "unsure" and self._is_known_to_open and (self._after_cut or self._should_think)
-        return Opening(belief, thought_is_due, self._may_be_echo)
+        thought_is_due = belief == "unsure" and self._is_known_to_open and (self._ask.follows_cut or self._should_think)
+        return Opening(belief, thought_is_due, self._may_be_echo, lambda: self._situation.switch == "off")
 
     def learn_from(self, labeller: Labeller, ended_normally: bool) -> Change | None:
+        if self._ask.faults or self._ask.is_constrained:  # the proxy has shaped this reply
+            return None
         if labeller.watch.evidence:
             return self._learn("evidence")
         if labeller.saw_split_reasoning:
@@ -154,8 +165,10 @@ class Expectation:
         roles = [decoded(message.get("role")) for message in messages]
         last_user = max((at for at, role in enumerate(roles) if role == "user"), default=None)
         instructions = (m for at, m in enumerate(messages) if at == last_user or roles[at] in ("system", "developer"))
-        is_off = self._after_cut or self._plan.switch is False or any(_holds(m, "/no_think") for m in instructions)
-        last_role = roles[-1] if roles and roles[-1] in _ROLES else "other"
+        is_off = (
+            self._ask.thinking_is_off or self._plan.switch is False or any(_holds(m, "/no_think") for m in instructions)
+        )
+        last_role = "user" if self._ask.faults else roles[-1] if roles and roles[-1] in _ROLES else "other"
         return Situation("off" if is_off else "on" if self._plan.switch else "unsaid", last_role)
 
     def _may_be_echo(self, tag: str) -> bool:

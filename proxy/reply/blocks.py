@@ -5,7 +5,6 @@ else arrives before the call's arguments are whole JSON, the upstream is interle
 all else waits, in order, for the reply's end. Arguments that may need repair wait for their block's end.
 """
 
-from collections.abc import Callable, Container
 from io import StringIO
 
 import msgspec
@@ -14,8 +13,9 @@ from msgspec.structs import replace
 from proxy.config.schema import ReasoningFormat
 from proxy.failure import Failure
 from proxy.jsonio import json_object
+from proxy.reply.call_check import whole_arguments, without_marker
 from proxy.reply.call_numbering import CallNumbering, GrowingCall
-from proxy.reply.call_repairs import repaired_arguments, repaired_name
+from proxy.text.calls.tools import DeclaredTools
 from proxy.text.pieces import Call, End, Kind
 from proxy.wire.delta import Extras
 from proxy.wire.events import BlockEnd, BlockKind, BlockStart, Event, Text
@@ -46,7 +46,7 @@ class Blocks(msgspec.Struct):
     choice: int
     events: list[Event]  # where they are put
     _limit: int
-    _tools: Callable[[], Container[str]]
+    _tools: DeclaredTools
     has_begun: bool = False  # something of this choice has been read
     numbering: CallNumbering = msgspec.field(default_factory=CallNumbering)
     _held_characters: int = 0
@@ -72,7 +72,13 @@ class Blocks(msgspec.Struct):
             return
         self.events.append(Text(self.choice, kind, text, extras))
 
-    def add_fragment(self, call: GrowingCall, fragment: Call, extras: Extras) -> None:
+    def add_call(
+        self, fragment: Call, extras: Extras, *, is_whole: bool = False, has_other_fields: bool = False
+    ) -> None:
+        if call := self.numbering.assign(fragment, is_whole, has_other_fields):
+            self._add_fragment(call, fragment, extras)
+
+    def _add_fragment(self, call: GrowingCall, fragment: Call, extras: Extras) -> None:
         if call is self._open_call and call.needs_repair:
             self._hold(call.arguments, fragment.arguments)
         elif call is self._open_call:
@@ -120,7 +126,7 @@ class Blocks(msgspec.Struct):
         header = None
         if call:
             self._started_calls += 1
-            name = repaired_name(call.name, self._tools)
+            name = without_marker(call.name, self._tools)
             header = replace(call.first_fragment, name=name, arguments="", index=call.index, id=call.id)
         self.events.append(BlockStart(self.choice, kind, header))
 
@@ -128,7 +134,7 @@ class Blocks(msgspec.Struct):
         if self._open_call and self._open_call.needs_repair:
             held = self._open_call.arguments.getvalue()
             self._held_characters -= len(held)
-            if arguments := repaired_arguments(held, was_cut_short=self._end != "finished"):
+            if arguments := whole_arguments(held, self._end):
                 self.events.append(Text(self.choice, "call", arguments, extras))
         if self._open_kind:
             self.events.append(BlockEnd(self.choice, self._open_kind, self._end != "broken_off"))

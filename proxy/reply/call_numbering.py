@@ -1,14 +1,18 @@
 """Finds the tool call that each fragment belongs to, however the upstream marked it, and numbers the calls from 0."""
 
+import zlib
 from io import StringIO
 
 from msgspec import Struct, field
 
 from proxy.failure import Failure
 from proxy.jsonio import new_id
+from proxy.text.calls.runs import LOOP_LENGTH, MOST_CALLS
 from proxy.text.pieces import Call
 
-_MAX_CALLS = 4096
+
+def too_many_calls() -> Failure:
+    return Failure(502, f"The reply has more than {MOST_CALLS:,} tool calls, which is the most that one may have")
 
 
 class GrowingCall(Struct, eq=False, gc=False):
@@ -20,6 +24,7 @@ class GrowingCall(Struct, eq=False, gc=False):
     arguments: StringIO = field(default_factory=StringIO)  # until its block ends
     argument_fragments: int = 0  # those that are not blank
     ends_in_brace: bool = False
+    checksum: int = 0  # of the arguments so far
     needs_repair: bool = True  # its arguments are blank so far, or begin as a JSON string
 
     def is_continued_by(self, fragment: Call) -> bool:
@@ -39,6 +44,7 @@ class CallNumbering(Struct):
     calls: list[GrowingCall] = []
     _by_upstream_index: dict[int | str, GrowingCall] = {}
     _by_id: dict[str, GrowingCall] = {}
+    is_looping: bool = False  # the latest calls are all the same (rule V4)
 
     def assign(self, fragment: Call, recovered: bool, has_other_fields: bool) -> GrowingCall | None:
         """None for an empty fragment. A call that was recovered from text continues no other.
@@ -62,6 +68,9 @@ class CallNumbering(Struct):
             call.ends_in_brace = arguments[-1] == "}"
         if not call.name_is_whole and call.name and (call.argument_fragments or has_other_fields):
             call.name_is_whole = True
+        call.checksum = zlib.crc32(fragment.arguments.encode(errors="replace"), call.checksum)
+        if call.ends_in_brace and len(self.calls) >= LOOP_LENGTH:
+            self.is_looping = len({(one.name, one.checksum) for one in self.calls[-LOOP_LENGTH:]}) == 1
         return call
 
     def _continued_call(self, fragment: Call, same_index: GrowingCall | None) -> GrowingCall | None:
@@ -73,8 +82,8 @@ class CallNumbering(Struct):
         return self.calls[-1] if self.calls else None
 
     def _new_call(self, fragment: Call) -> GrowingCall:
-        if len(self.calls) == _MAX_CALLS:
-            raise Failure.unreadable(f"it has more than {_MAX_CALLS} tool calls")
+        if len(self.calls) == MOST_CALLS:
+            raise too_many_calls()
         id_is_usable = fragment.id and isinstance(fragment.id, str) and fragment.id not in self._by_id
         call = GrowingCall(len(self.calls), fragment.id if id_is_usable else new_id("call_"), fragment)
         self.calls.append(call)

@@ -7,6 +7,7 @@ last even where the upstream sent text or an error after them.
 
 import time
 from collections.abc import Iterator
+from functools import partial
 
 from proxy.config.schema import Upstream
 from proxy.failure import Failure
@@ -14,8 +15,10 @@ from proxy.jsonio import new_id
 from proxy.observe.tally import Tally
 from proxy.reply.beliefs import Beliefs, Expectation
 from proxy.reply.blocks import Blocks
+from proxy.reply.choice_end import end_choice
 from proxy.reply.turn import Turn
-from proxy.request.flow import flow
+from proxy.request.asker import Ask
+from proxy.request.flow import Done, Unusable, flow
 from proxy.request.plan import Plan
 from proxy.text.pieces import Piece
 from proxy.wire.delta import NO_EXTRAS
@@ -29,9 +32,10 @@ class Reply:
         self._plan = plan
         self._writer = writer
         self._tally = tally
-        self._turn: Turn | None = None  # the latest
+        self._turn: Turn | None = None  # the latest that is no further try
         self._blocks: dict[int, Blocks] = {}  # by choice
         self._events: list[Event] = []  # not yet written
+        self._unsent_events: list[Event] = []  # those of a further try
         self._output: list[bytes] = []
         self._has_last_event = self._writer_has_ended = False
         self.started = False
@@ -41,21 +45,42 @@ class Reply:
 
         After the last, the reply is complete. If a Failure is raised, the caller may try another upstream, or `fail`.
         """
-        plan, tally = self._plan, self._tally
-        asks = flow(plan, beliefs.added_to(traits, upstream))
+        asks = flow(self._plan, beliefs.added_to(traits, upstream))
         ask = next(asks)
         while True:
-            expectation = Expectation(beliefs, plan, upstream, after_cut=ask.follows_cut)
-            tally.mends = ask.mends
-            if plan.dialect is CHAT and not ask.follows_cut:
-                tally.belief, tally.belief_is_fixed = expectation.belief, expectation.is_fixed
-            turn = self._turn = Turn(plan, ask, expectation, tally, self._blocks_of)
+            turn = self._new_turn(ask, Expectation(beliefs, self._plan, upstream, ask))
             yield turn
             assert turn.outcome
             try:
                 ask = asks.send(turn.outcome)
             except StopIteration:
-                return self._close(None)
+                return self.close(turn if ask.faults and isinstance(turn.outcome, Done) else None)
+
+    def _new_turn(self, ask: Ask, expectation: Expectation) -> Turn:
+        plan, tally = self._plan, self._tally
+        tally.mends, tally.tools_as_text = ask.mends, ask.tools_are_text
+        for fault in ask.faults[len(tally.asked_again) :]:
+            tally.asked_again.append(fault.reason)
+            if tally.transcripts:
+                tally.transcripts.note_try(fault.note(tools_are_text=False))
+        if ask.faults:  # its text goes into blocks that nobody gets
+            unsent, unsent_events = Tally(transcripts=tally.transcripts), self._unsent_events
+            return Turn(plan, ask, expectation, unsent, lambda choice: Blocks(choice, unsent_events, 0, plan.tools))
+        if plan.dialect is CHAT and not ask.follows_cut:
+            tally.belief, tally.belief_is_fixed = expectation.belief, expectation.is_fixed
+        self._turn = Turn(plan, ask, expectation, tally, self._blocks_of)
+        return self._turn
+
+    @property
+    def is_asking_again(self) -> bool:
+        """If so, whatever goes wrong now, the client gets the first reply: `close` it."""
+        return self._turn is not None and isinstance(self._turn.outcome, Unusable)
+
+    def close(self, further: Turn | None = None) -> None:
+        """`further` is the try that succeeded. Without one, it raises the failure that the first turn ended in."""
+        if not further and self._turn and self._turn.failure:
+            raise self._turn.failure
+        self._close(None, further)
 
     def feed(self, turn: Turn, data: bytes) -> None:
         try:
@@ -85,9 +110,7 @@ class Reply:
     def _blocks_of(self, choice: int) -> Blocks:
         if choice not in self._blocks:
             self._start()
-            self._blocks[choice] = Blocks(
-                choice, self._events, self._plan.limits.reply_bytes, self._plan.declared_tools
-            )
+            self._blocks[choice] = Blocks(choice, self._events, self._plan.limits.reply_bytes, self._plan.tools)
         return self._blocks[choice]
 
     def _write_events(self) -> None:
@@ -97,6 +120,7 @@ class Reply:
             self._output += map(self._writer.write, self._events)
         finally:
             self._events.clear()
+            self._unsent_events.clear()
 
     def _start(self) -> None:
         if not self.started:
@@ -105,15 +129,20 @@ class Reply:
             created = head.get("created") or int(time.time())
             self._events.append(Start(str(head.get("id") or new_id("chatcmpl-")), created, name))
 
-    def _close(self, failure: Failure | None) -> None:
+    def _close(self, failure: Failure | None, further: Turn | None = None) -> None:
+        plan, turn = self._plan, self._turn
         self._start()
-        if self._turn and self._blocks:
-            self._events += [self._turn.choice(index).end_reply(complete=not failure) for index in sorted(self._blocks)]
+        if not self._blocks and plan.dialect is CHAT:
+            self._events.append(Aside(0, NO_EXTRAS))  # for the role
+        if turn and (self._blocks or further):
+            only_one_call = turn.ask.tools_are_text and plan.body.get("parallel_tool_calls") is False
+            rescue = further.choice(0) if further else None
+            end = partial(end_choice, tally=self._tally, complete=not failure, only_one_call=only_one_call)
+            self._events += [end(turn.choice(n), rescue) for n in sorted(self._blocks) or [0]]
         else:
-            reason = self._tally.finish = "error" if failure else "stop"
-            role = [Aside(0, NO_EXTRAS)] if self._plan.dialect is CHAT else []
-            self._events += [*role, Finish(0, reason, None, NO_EXTRAS)]
-        self._events.append(self._turn.usage() if self._turn else NO_USAGE)
+            self._tally.finish = "error" if failure else "stop"
+            self._events.append(Finish(0, self._tally.finish, None, NO_EXTRAS))
+        self._events.append(last.usage() if (last := further or turn) else NO_USAGE)
         self._write_events()
         self._has_last_event, self._turn = True, None  # which frees the turn at once, as it refers to this reply
         self._output.append(self._writer.end(failure))

@@ -8,7 +8,9 @@ from proxy.observe.tally import Tally
 from proxy.reply.beliefs import Expectation
 from proxy.reply.blocks import Blocks
 from proxy.reply.choice_turn import ChoiceTurn
-from proxy.request.flow import Ask, Done, Outcome, Refused, ThoughtCut
+from proxy.reply.verdict import Written, fault_of
+from proxy.request.asker import Ask
+from proxy.request.flow import Done, Outcome, Refused, ThoughtCut, TryFailed, Unusable
 from proxy.request.plan import Plan
 from proxy.text.runaway import Runaway
 from proxy.wire.delta import Delta, Token
@@ -31,7 +33,9 @@ class Turn:
         self.choices: dict[int, ChoiceTurn] = {}
         self._ended_choices: set[int] = set()
         self.choices_ended = False  # usage or an error may still come
+        self.is_from_llama_server = False  # the caller says so before it feeds
         self.outcome: Outcome | None = None
+        self.failure: Failure | None = None  # what the client gets, unless a further try succeeds
 
     def feed(self, data: bytes) -> None:
         self._rewrite(self.reader.feed(data))
@@ -46,16 +50,38 @@ class Turn:
         self._finish()
 
     def fail(self, failure: Failure) -> None:
-        """Before the first event, a failure is a refusal. After it, it is raised again, and ends the client's reply."""
-        if self.reader.head is not None:
+        """Raises it again if it can only end the client's reply."""
+        if failure.is_about_output and self._may_be_judged:
+            if self.choices:
+                self.choices[0].end(complete=False)
+            self.failure, self.outcome = failure, self._judged(server_could_not_parse=True)
+        elif self.reader.head is None:
+            self.outcome = Refused(failure)
+        elif self.ask.faults:
+            self.outcome = TryFailed()
+        else:
             raise failure
-        self.outcome = Refused(failure)
 
     def choice(self, index: int) -> ChoiceTurn:
         if index not in self.choices:
-            blocks = self._blocks_of(index)
-            self.choices[index] = ChoiceTurn(self._plan, self.ask, self._expectation, self._tally, blocks)
+            blocks, holds = self._blocks_of(index), self._holds_parsed_calls
+            self.choices[index] = ChoiceTurn(
+                self._plan, self.ask, self._expectation, self._tally, blocks, holds_parsed_calls=holds
+            )
         return self.choices[index]
+
+    @property
+    def _holds_parsed_calls(self) -> bool:
+        """Rule V1. llama-server's grammar holds its calls to names and types. A held call would lose its logprobs."""
+        plan, rule = self._plan, self._plan.rules.check_calls
+        if self.ask.faults or not plan.may_call:
+            return bool(self.ask.faults)
+        return rule == "always" or (rule == "auto" and not (self.is_from_llama_server or plan.body.get("logprobs")))
+
+    @property
+    def _may_be_judged(self) -> bool:
+        """Not once a part of a call has been sent."""
+        return self._plan.may_ask_again and not (self.choices and self.choices[0].blocks.numbering.calls)
 
     def usage(self) -> Usage:
         reader = self.reader
@@ -70,7 +96,7 @@ class Turn:
             else:
                 choice = self.choice(delta.choice)
                 choice.feed(delta)
-            if choice.finish or choice.stop_string:
+            if choice.finish or choice.is_over:
                 self._ended_choices.add(delta.choice)
                 self.choices_ended = len(self._ended_choices) == self._plan.choices
                 if self.choices_ended and not all(one.finish for one in self.choices.values()):
@@ -100,7 +126,16 @@ class Turn:
             raise Failure(502, f"The upstream ended the reply with finish_reason `{reason}`")
         for _, choice in sorted(self.choices.items()):
             choice.end(complete=True)
-        self.outcome = Done()
+        self.outcome = self._judged() if self._may_be_judged else Done()
+
+    def _judged(self, *, server_could_not_parse: bool = False) -> Outcome:
+        written = self.choices[0].written() if self.choices else Written("", "", [], is_cut=False)
+        written.server_could_not_parse = server_could_not_parse
+        if (fault := fault_of(written, self._plan, self.ask.faults)) is None:
+            return Done()
+        return (
+            TryFailed() if self.ask.faults and written.is_cut and fault.reason != "call_demanded" else Unusable(fault)
+        )
 
 
 def _with_total(usage: Json) -> Json:

@@ -17,6 +17,8 @@ TIMINGS = ("timings_per_token",)  # llama-server's counts on every token, for us
 
 def depends_on_traits(plan: Plan) -> bool:
     """If not, the upstream need not be asked about itself."""
+    if plan.may_send_tools_as_text and plan.rules.tools_as_text == "auto":
+        return True
     return plan.client.has_images or plan.reports_stop_string or bool(_in_llama_spelling(plan))
 
 
@@ -56,7 +58,8 @@ def _fit_translation(body: Body, plan: Plan, traits: Traits) -> None:
     if plan.client.has_images and traits.vision is False:
         body.replace("messages", images_as_notes(body.get("messages")))
     for key, value in _in_llama_spelling(plan).items() if traits.is_llama_server else ():
-        body.replace(key, value)
+        if not plan.removes((key,)) and (key != "json_schema" or key not in body):
+            body.replace(key, value)
 
 
 def _in_llama_spelling(plan: Plan) -> Json:
@@ -71,7 +74,7 @@ def _in_llama_spelling(plan: Plan) -> Json:
         schema = body.at(("response_format", "json_schema", "schema"))
         if plan.dialect is not CHAT:
             fields["json_schema"] = schema or {"type": "object"}
-        elif schema is None:
+        elif schema is None and not plan.removes(("response_format", "schema")):
             fields["response_format"] = {"type": "json_object", "schema": {"type": "object"}}
     return fields
 

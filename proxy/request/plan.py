@@ -3,7 +3,7 @@
 Where a request may set a rule itself, it beats the config; but not `reasoning`, and of two budgets the lower wins.
 """
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any, get_args
 
 import msgspec
@@ -13,7 +13,7 @@ from proxy.failure import Failure
 from proxy.jsonio import dig
 from proxy.request.edits import edited_by_config
 from proxy.request.switch import read_budget, read_switch
-from proxy.text.calls.cursor import Schemas
+from proxy.text.calls.tools import DeclaredTools, Schemas
 from proxy.text.chain import TextRules
 from proxy.text.endings import END_TOKENS
 from proxy.text.tags import Tags
@@ -34,7 +34,11 @@ class Plan(msgspec.Struct, frozen=True):
     rules: Rules
     limits: Limits
     text: TextRules
-    declared_tools: Callable[[], Schemas]
+    tools: DeclaredTools
+    tool_choice: Any
+    may_call: bool  # tools are declared, and not forbidden
+    may_ask_again: bool
+    may_send_tools_as_text: bool  # or earlier calls
     writing: WriterOptions
     reasoning_format: ReasoningFormat
     wants_raw_reasoning: bool  # the upstream is asked to leave it in the content
@@ -56,6 +60,23 @@ class Plan(msgspec.Struct, frozen=True):
             hide_timings=hide_timings,
             may_lack_text=bool(self.writing.selected_fields),
         )
+
+    @property
+    def named_tool(self) -> str | None:
+        """The declared one that `tool_choice` names."""
+        name = dig(self.tool_choice, "function", "name")
+        return name if isinstance(name, str) and name in self.tools.schemas else None
+
+    def demanded_tools(self) -> list[str]:
+        """One of which must be called; none if no call is demanded."""
+        if self.tool_choice == "required":
+            return list(self.tools.schemas)
+        return [self.named_tool] if self.named_tool else []
+
+    @property
+    def text_for_a_call(self) -> TextRules:
+        """For a reply that is constrained to be one."""
+        return TextRules(self.text.tags, self.text.limit, tools=self.tools, end_tokens=END_TOKENS, is_constrained=True)
 
     def prompt_opens_block(self, choice: int) -> bool:
         return self.prompts_opened[choice * len(self.prompts_opened) // self.choices]
@@ -82,8 +103,10 @@ def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, l
         raise Failure.bad_field("n", f"times the number of prompts is more than {_MOST_CHOICES} choices")
 
     may_cut = is_chat and choices == 1 and reasoning_format not in ("none", "deepseek-legacy")
-    declared_tools = _DeclaredTools(body)
-    may_call = is_chat and rules.recover_tool_calls and body.has_items("tools") and body.get("tool_choice") != "none"
+    has_tools = is_chat and body.has_items("tools")
+    tools, tool_choice = DeclaredTools(partial(_schemas, body)), body.get("tool_choice") if has_tools else None
+    may_call = has_tools and tool_choice != "none"
+    uses_tools = has_tools or (is_chat and body.mentions("messages", "tool_call_id"))
     return Plan(
         dialect=dialect,
         body=body,
@@ -95,11 +118,15 @@ def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, l
             limit=limits.held_bytes,
             starts=tuple(rules.start_strings if starts is None else starts),
             stops=tuple(stops),
-            tools=declared_tools if may_call else None,
+            tools=tools if may_call and (rules.recover_tool_calls or rules.allows_tools_as_text) else None,
             json_answer=is_chat and dig(body.get("response_format"), "type") not in (None, "text"),
             end_tokens=_end_tokens(stops) if is_chat and tags else (),
         ),
-        declared_tools=declared_tools,
+        tools=tools,
+        tool_choice=tool_choice,
+        may_call=may_call,
+        may_ask_again=may_call and choices == 1 and rules.ask_again > 0,
+        may_send_tools_as_text=uses_tools and rules.allows_tools_as_text,
         writing=WriterOptions(
             stream,
             include_usage,
@@ -173,16 +200,6 @@ def _selected_fields(body: Body) -> list[Any] | None:
     return fields if isinstance(fields := body.get("response_fields"), list) else None
 
 
-class _DeclaredTools:
-    """Decodes them when they are first asked for. Most replies never need them."""
-
-    def __init__(self, body: Body) -> None:
-        self._body = body
-        self._schemas: Schemas | None = None
-
-    def __call__(self) -> Schemas:
-        if self._schemas is None:
-            tools = self._body.get("tools") if self._body.has_items("tools") else []
-            functions = [dig(tool, "function") for tool in tools]
-            self._schemas = {f["name"]: f.get("parameters") for f in functions if isinstance(dig(f, "name"), str)}
-        return self._schemas
+def _schemas(body: Body) -> Schemas:
+    functions = [dig(tool, "function") for tool in body.get("tools")] if body.has_items("tools") else []
+    return {one["name"]: one.get("parameters") for one in functions if isinstance(dig(one, "name"), str)}

@@ -130,3 +130,4 @@ async def keep_alive(
             else:
                 await ping()
                 pinged = now()
+                await asyncio.sleep(interval)

@@ -42,9 +42,9 @@ class Dispatch:
         try:
             return await request.serve(self._routing, self._attempt)
         except Failure as failure:
-            if not (self._generation and self._generation.has_begun_to_stream):
+            if not self._generation:
                 raise
-            return await self._generation.end_stream_with(failure)
+            return await self._generation.after_failure(failure)
         finally:
             if self._generation:
                 self._generation.stop_pinging()

@@ -50,22 +50,31 @@ class Generation:
         traits = Traits(upstream.name_for(plan.model))
         if depends_on_traits(plan):
             traits = await request.upstreams.traits.for_request(upstream, plan.model, request.credentials)
+            attempt.last_activity = attempt.now()
         for turn in self._reply.turns(upstream, traits, self._beliefs):
+            attempt.may_fail_over &= not turn.ask.faults
             try:
                 await self._carry(turn, attempt)
             except Failure as failure:
                 self._record.note_upstream_error(failure.upstream_words)
                 turn.fail(failure)
-        if plan.writing.stream:
+        return await self._response()
+
+    async def _response(self) -> web.StreamResponse:
+        if self._plan.writing.stream:
             return await self._write()
         return web.Response(body=self._reply.take_output(), headers=self._response_headers())
 
-    @property
-    def has_begun_to_stream(self) -> bool:
-        """If so, a failure can no longer be an HTTP error."""
-        return self._pinging is not None and (self._reply.started or self._stream.response is not None)
-
-    async def end_stream_with(self, failure: Failure) -> web.StreamResponse:
+    async def after_failure(self, failure: Failure) -> web.StreamResponse:
+        """Raises it again if it can still be an HTTP error."""
+        if self._reply.is_asking_again:  # a further try has timed out, or the first turn's failure stands
+            try:
+                self._reply.close()
+                return await self._response()
+            except Failure as first_failure:
+                failure = first_failure
+        if not (self._pinging and (self._reply.started or self._stream.response is not None)):
+            raise failure
         self._record.note_failure(failure)
         self._reply.fail(failure)
         return await self._write()
@@ -77,10 +86,11 @@ class Generation:
 
     async def _carry(self, turn: Turn, attempt: Attempt) -> None:
         upstream, is_translated = attempt.upstream, self._plan.client.is_translated
-        sending = self._request.post_json(upstream, self._target, turn.ask.body.encode(), is_translated=is_translated)
+        sending = self._request.post_json(upstream, self._target, turn.ask.take_body(), is_translated=is_translated)
         async with await sending as response:
             if not 200 <= response.status < 300:
                 raise await refusal(response)
+            turn.is_from_llama_server = self._request.upstreams.catalog.was_llama_server(upstream)
             self._upstream_headers = end_to_end(response.headers, _NOT_RETURNED)
             if upstream.api_key:
                 headers = key_mask(upstream.api_key).in_headers(self._upstream_headers.items(), response.status)
@@ -105,7 +115,7 @@ class Generation:
             if not has_more:
                 self._reply.end(turn, body_complete=response.body_complete)
                 self._record.note_progress()
-            elif self.has_begun_to_stream and not isinstance(turn.outcome, Done):
+            elif self._pinging and self._reply.started and not isinstance(turn.outcome, Done):
                 await self._write()
                 with attempt.waiting_for_client():
                     await self._stream.drain()

@@ -36,7 +36,8 @@ class RequestServices:
         return await self._catalog.models(self._request.router, self._request.profile, self._request.credentials)
 
     async def traits(self, models: list[Model]) -> list[Traits]:
-        return await self._request.upstreams.traits.for_clients(self._request.config, models, self._request.credentials)
+        request = self._request
+        return await request.upstreams.traits.for_clients(request.router, request.profile, models, request.credentials)
 
     async def known_name(self, spellings: list[str], upstream_path: str) -> str | None:
         request, paths = self._request, [self.path, upstream_path]

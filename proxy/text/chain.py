@@ -1,15 +1,18 @@
 """The filters of one choice, in their order: labels, start strings, endings, tool calls, stop strings."""
 
-from collections.abc import Callable
+from functools import partial
 
 import msgspec
 
-from proxy.text.calls.cursor import Schemas
+from proxy.text.calls.reading import Setting
 from proxy.text.calls.recovery import CallRecovery
+from proxy.text.calls.runs import RESULT_TAG, Enders
+from proxy.text.calls.tools import DeclaredTools
 from proxy.text.channels import ANALYSIS_HEADER, ChannelReader
 from proxy.text.endings import Ending, JsonFence
 from proxy.text.pieces import End, Filter, Piece, piece_if_nonempty
 from proxy.text.runaway import ThoughtMeter
+from proxy.text.scanner import markers
 from proxy.text.start import StartGate
 from proxy.text.stop import StopCutter
 from proxy.text.tags import Tags
@@ -21,26 +24,26 @@ class TextRules(msgspec.Struct, frozen=True):
     limit: int  # on the bytes that a filter may hold
     starts: tuple[str, ...] = ()
     stops: tuple[str, ...] = ()
-    tools: Callable[[], Schemas] | None = None  # called only once something looks like a call
+    tools: DeclaredTools | None = None  # those whose calls are recovered
     json_answer: bool = False
     end_tokens: tuple[str, ...] = ()
+    is_constrained: bool = False  # the model can write nothing but one call, as JSON
 
 
 class Chain:
     def __init__(self, rules: TextRules, opening: Opening, meter: ThoughtMeter | None = None) -> None:
-        self.labeller = Labeller(rules.tags, rules.limit, opening, json_answer=rules.json_answer, meter=meter)
+        is_json, ends_in_call = rules.json_answer or rules.is_constrained, partial(_ends_in_call, rules, opening)
+        self.labeller = Labeller(
+            rules.tags, rules.limit, opening, json_answer=is_json, meter=meter, ends_in_call=ends_in_call
+        )
         self._channels = ChannelReader() if ANALYSIS_HEADER in self.labeller.tags.in_block_opened_by else None
         self.gate = StartGate(self.labeller, rules.starts, rules.limit) if rules.starts else None
         ending = Ending(rules.end_tokens, rules.limit) if rules.end_tokens else None
         fence = JsonFence(rules.limit) if rules.json_answer else None
-        self._recovery = (
-            CallRecovery(rules.tools, rules.limit, has_stops=bool(rules.stops), json_answer=rules.json_answer)
-            if rules.tools
-            else None
-        )
+        self.recovery = _recovery(rules, opening)
         self.cutter = StopCutter(rules.stops) if rules.stops else None
         self._first: Filter = self.gate or self.labeller
-        self._others: list[Filter] = list(filter(None, (ending, fence, self._recovery, self.cutter)))
+        self._others: list[Filter] = list(filter(None, (ending, fence, self.recovery, self.cutter)))
         self._half_character: Piece | None = None  # the first of a surrogate pair that came in two events
 
     def feed(self, piece: Piece) -> list[Piece]:
@@ -65,13 +68,18 @@ class Chain:
         return pieces
 
     @property
+    def has_ended_reply(self) -> bool:
+        """At a stop string, or after a call. Nothing more need be fed."""
+        return bool((self.cutter and self.cutter.match) or (self.recovery and self.recovery.has_ended_reply))
+
+    @property
     def holds_latest_text(self) -> bool:
         """If so, what just came out is earlier text, even where it equals what just went in."""
         return any(stage.holds for stage in (self.labeller, *self._others))
 
     def waiting(self) -> list[Piece]:
         """What a possible tool call, a start string or a possible thought holds right now."""
-        held = [piece for stage in (self._recovery, self.gate) if stage for piece in stage.held.pieces()]
+        held = [piece for stage in (self.recovery, self.gate) if stage for piece in stage.held.pieces()]
         return held + self.labeller.waiting_text()
 
     def _read_channels(self, pieces: list[Piece]) -> list[Piece]:
@@ -95,6 +103,31 @@ class Chain:
         if "\ud800" <= text[-1:] <= "\udbff":
             self._half_character, text = Piece(piece.kind, text[-1]), text[:-1]
         return [piece] if piece.kind == "call" else piece_if_nonempty(piece.kind, text)
+
+
+def _recovery(rules: TextRules, opening: Opening) -> CallRecovery | None:
+    """A stop string may have cut a call. And where the client asked for JSON, JSON is no call."""
+    if not rules.tools:
+        return None
+    is_uncut = not rules.stops
+    setting = Setting(
+        rules.tools,
+        is_answer=True,
+        allows_doubtful=is_uncut,
+        is_uncut=is_uncut,
+        is_constrained=rules.is_constrained,
+        may_be_whole_answer=is_uncut and not rules.json_answer,
+    )
+    tags = markers((RESULT_TAG, *(closer for _, closer in rules.tags)))
+    return CallRecovery(setting, Enders(tags, lambda tag: tag == RESULT_TAG or opening.thinking_is_off()), rules.limit)
+
+
+def _ends_in_call(rules: TextRules, opening: Opening, text: str) -> bool:
+    if not ((recovery := _recovery(rules, opening)) and opening.thinking_is_off()):
+        return False
+    recovery.feed(Piece("answer", text))
+    recovery.flush("finished")
+    return recovery.has_ended_reply
 
 
 def _through(stage: Filter, pieces: list[Piece]) -> list[Piece]:

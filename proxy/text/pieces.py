@@ -9,8 +9,9 @@ from proxy.jsonio import Json
 # "close" is the markup that ends a block. Its text is empty where a tool call ended the block.
 # "open" is the markup that starts one, and only passes from channels.py to the labeller.
 Kind = Literal["reasoning", "markup", "open", "close", "answer", "call", "discarded"]
-# How the text ended: by the model's choice, at a limit such as `max_tokens`, or in a failure.
-End = Literal["finished", "cut_short", "broken_off"]
+# How the text ended: by the model's choice, with no finish to say why, at a limit like `max_tokens`, or in a failure.
+End = Literal["finished", "unexplained", "cut_short", "broken_off"]
+UNFINISHED: tuple[End, ...] = ("cut_short", "broken_off")
 
 
 class Call(msgspec.Struct, frozen=True, gc=False):
@@ -22,6 +23,8 @@ class Call(msgspec.Struct, frozen=True, gc=False):
     id: Any = None
     extras: Json = {}  # the call's other fields
     function_extras: Json = {}
+    is_mended: bool = False  # this and the next are for a call that was written as text
+    is_unreadable: bool = False
 
 
 class Piece(msgspec.Struct, frozen=True, gc=False):

@@ -32,7 +32,7 @@ from typing import Literal
 import msgspec
 
 from proxy.text.evidence import EvidenceWatch
-from proxy.text.pieces import End, Held, Piece, piece_if_nonempty
+from proxy.text.pieces import UNFINISHED, End, Held, Piece, piece_if_nonempty
 from proxy.text.runaway import ThoughtMeter
 from proxy.text.scanner import Scanner, skip_space
 from proxy.text.tags import NO_BLOCK_TAGS, BlockTags, Tags, tag_set
@@ -48,6 +48,7 @@ class Opening(msgspec.Struct, frozen=True):
     belief: Belief = "plain"
     waiting_is_likely_thought: bool = False  # so it is reasoning if the reply is cut short
     may_be_echo: Callable[[str], bool] = lambda tag: False  # whether a closing tag may just repeat the request
+    thinking_is_off: Callable[[], bool] = lambda: False  # finding out may mean reading the messages
 
 
 class Labeller:
@@ -61,6 +62,7 @@ class Labeller:
         *,
         json_answer: bool = False,
         meter: ThoughtMeter | None = None,
+        ends_in_call: Callable[[str], bool] = lambda text: False,
     ) -> None:
         self.tags = tag_set(tags)
         self._limit = limit
@@ -68,6 +70,7 @@ class Labeller:
         self._waiting_is_likely_thought = opening.waiting_is_likely_thought
         self._json_answer = json_answer
         self._meter = meter
+        self._ends_in_call = ends_in_call  # whether a closing tag after this text only ends a call (rule C6)
         self._state: State = "reply_start"
         self._held = Held()  # whitespace; while waiting, all text
         self._partial_tag = ""
@@ -114,7 +117,7 @@ class Labeller:
             return []
         held, rest = self._held.take_text(), self._partial_tag + self._closer_scanner.flush()
         self._partial_tag = ""
-        if self._state == "waiting" and end != "finished" and self._waiting_is_likely_thought:
+        if self._state == "waiting" and end in UNFINISHED and self._waiting_is_likely_thought:
             start, self._state = skip_space(held), "in_block"
             return piece_if_nonempty("markup", held[:start]) + piece_if_nonempty("reasoning", held[start:])
         if self._state == "waiting" or (self._state == "reply_start" and self._belief != "opened"):
@@ -188,8 +191,9 @@ class Labeller:
         if not (self.watch.evidence or self._held.size > self._limit):
             return ""
         text = self._held.take_text()
-        up_to_evidence = text[: self.watch.characters_read].encode("utf-8", "surrogatepass")
-        if self.watch.evidence and len(up_to_evidence) <= self._limit:
+        up_to_evidence = text[: self.watch.characters_read]
+        is_within_limit = len(up_to_evidence.encode("utf-8", "surrogatepass")) <= self._limit
+        if self.watch.evidence and is_within_limit and not self._ends_in_call(up_to_evidence):
             self._open_block(self.tags.in_any_block)
             self._meter = None  # the thought is over, and would be counted a second time
         else:

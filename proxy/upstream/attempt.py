@@ -52,8 +52,9 @@ class Attempt:
             if not self._has_slot:
                 message = f"The upstream `{self.name}` is busy, and its queue of {self.upstream.max_queue} is full"
                 raise Failure(503, f"{message}. Try again shortly", headers=[("Retry-After", "5")])
+        self.last_activity = self.now()
         if not self.has_begun:
-            self.has_begun, self.last_activity = True, self.now()
+            self.has_begun = True
             self._check_idle()
 
     def interrupt(self, failure: Failure) -> None:

@@ -9,11 +9,12 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from proxy.config.routing import Router
-from proxy.config.schema import Config, StatedModel, Upstream
+from proxy.config.schema import StatedModel, Upstream
 from proxy.failure import Failure
 from proxy.upstream.catalog import Catalog
 from proxy.upstream.headers import OWN_CREDENTIALS, Credentials
 from proxy.upstream.listing import offered
+from proxy.wire.dialects import CHAT_PATH
 from proxy.wire.models import Model, Offer, Traits, find_model, traits_of
 
 MOST_MODELS = 256
@@ -44,13 +45,16 @@ class TraitsCache:
             listed = find_model(offered("", upstream, listing), model)  # a lone llama-server takes any name
             return (await self._ask(upstream, listed or unlisted, key, credentials))[0]
 
-        if known and time.monotonic() < known.stale_at:
-            return known.traits
-        asking = self._catalog.shared((*key, *credentials.headers_for(upstream).values()), ask)
-        await asyncio.wait([asking], timeout=_WAIT_SECONDS if known else None)
-        return known.traits if known and not asking.done() else asking.result()
+        if not known or time.monotonic() >= known.stale_at:
+            asking = self._catalog.shared((*key, *credentials.headers_for(upstream).values()), ask)
+            await asyncio.wait([asking], timeout=_WAIT_SECONDS if known else None)
+            if not known or asking.done():
+                return asking.result()
+        return replace(known.traits, is_llama_server=self._catalog.was_llama_server(upstream))
 
-    async def for_clients(self, config: Config, models: list[Model], credentials: Credentials) -> list[Traits]:
+    async def for_clients(
+        self, router: Router, profile: str | None, models: list[Model], credentials: Credentials
+    ) -> list[Traits]:
         """Under the names that clients know. The upstreams are asked anew."""
 
         async def ask(upstream: Upstream, model: Model) -> Traits:
@@ -59,13 +63,15 @@ class TraitsCache:
             )
             if failure and failure.status == 503:  # it is still loading
                 raise failure
-            return replace(traits, name=model.name)
+            rules = router.resolve(model.name, profile, CHAT_PATH).rules
+            has_tools_as_text = rules.allows_tools_as_text and model.stated.tools is not False  # rule X4
+            return replace(traits, name=model.name, tools=traits.tools or has_tools_as_text)
 
-        return await asyncio.gather(*(ask(config.servers[model.upstream], model) for model in models))
+        return await asyncio.gather(*(ask(router.config.servers[model.upstream], model) for model in models))
 
     async def offer(self, router: Router, credentials: Credentials = OWN_CREDENTIALS) -> Offer:
         models = list((await self._catalog.models(router, None, credentials)).values())
-        return Offer(await self.for_clients(router.config, models, credentials), bool(router.config.auth.api_keys))
+        return Offer(await self.for_clients(router, None, models, credentials), bool(router.config.auth.api_keys))
 
     async def _ask(
         self, upstream: Upstream, model: Model, key: _Key, credentials: Credentials

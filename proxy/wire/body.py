@@ -145,6 +145,13 @@ class Body:
             return bool(_FILLED_LIST.match(memoryview(value)))
         return isinstance(value, list) and bool(value)
 
+    def mentions(self, key: str, inner_key: str) -> bool:
+        """Whether an object in that list has the inner key. It decodes the list only if its text has that word."""
+        value = self._fields.get(key)
+        if isinstance(value, msgspec.Raw) and inner_key.encode() not in bytes(value):
+            return False
+        return any(inner_key in one for one in self.objects(key))
+
     def objects(self, key: str) -> list[Json]:
         """A list of objects whose values may be undecoded; empty if the field is anything else."""
         value = self._fields.get(key)

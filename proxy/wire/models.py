@@ -80,6 +80,11 @@ class Traits(Struct, frozen=True):
     template_keeps_calls: bool | None = None  # and its earlier calls
     is_llama_server: bool = False
     reasoning_field: str | None = None  # in which its replies have had their reasoning
+    refuses_tools: bool = False
+
+    @property
+    def hides_tools(self) -> bool:
+        return self.refuses_tools or self.template_keeps_tools is False or self.template_keeps_calls is False
 
 
 @dataclass(frozen=True)
@@ -101,13 +106,13 @@ def traits_of(model: Model, props: Any, *, is_llama_server: bool) -> Traits:
         *(entry.get(key) for key in ("context_length", "max_model_len", "max_context_window")),
     ]
     caps = [dig(props, "chat_template_caps", key) for key in ("supports_tools", "supports_tool_calls")]
-    keeps_tools, keeps_calls = (cap if isinstance(cap, bool) else None for cap in caps)
     inputs = dig(entry, "architecture", "input_modalities")
     signs = [dig(props, "modalities", "vision"), "image" in inputs if isinstance(inputs, list) else None]
     template = str(dig(props, "chat_template") or "think").lower()
     thinks = "think" in template or "reasoning" in template
     if (labels := model.labels) is not None:
-        caps, signs, thinks = ["tool-calling" in labels], ["vision" in labels], "reasoning" in labels
+        caps, signs, thinks = ["tool-calling" in labels] * 2, ["vision" in labels], "reasoning" in labels
+    keeps_tools, keeps_calls = (cap if isinstance(cap, bool) else None for cap in caps)
     sees = True if True in signs else False if False in signs else None
     return Traits(
         name=model.served_as,

@@ -70,7 +70,7 @@ async def test_what_the_server_does_not_report_is_unknown(check_agent, upstream)
 async def test_a_context_that_no_agent_fits_in_and_a_cache_that_misses(check_agent, upstream):
     upstream.script, upstream.pages["/props"] = with_timings(able_model, cached=3), props(8192)
     result = await check_agent()
-    assert result.returncode == 1 and "no agent's prompt fits its context" in result.stdout
+    assert result.returncode == 1 and "12 of 12 tasks, but its context is too small." in result.stdout
     assert "Second turn hit the cache no" in result.rows and "prompt cache" in result.stdout
 
 
@@ -89,8 +89,9 @@ async def test_an_unfit_model(check_agent, upstream, script, fault, reason):
     upstream.script = script
     result = await check_agent()
     assert result.returncode == 1 and reason in result.stdout and "\x1b" not in result.stdout
-    assert "m is not fit for agent work: it did 0 of 12 tasks" in result.stdout
-    assert {task["fault"] for task in json.loads((await check_agent("--json")).stdout)["tasks"]} == {fault}
+    assert "m is not fit for agent work" in result.stdout and "it did 0 of 12 tasks" in result.stdout
+    assert ("Try a larger model" in result.stdout) == (fault != "refused")
+    assert {task["fault"] for task in json.loads((await check_agent("--json")).stdout)["tasks"][:-1]} == {fault}
 
 
 @pytest.mark.parametrize(("rules", "done"), [({}, 12), ({"reasoning_format": "none"}, 0)])
@@ -145,12 +146,25 @@ def test_a_task_needs_its_work_and_its_answer_and_forbids_other_changes(task):
 
 
 @pytest.mark.parametrize(
+    ("name", "answer", "is_right"),
+    [
+        ("read two files", "Client v2.14.7, server v5.3.61.", True),
+        ("no tool needed", "**J**ava**S**cript **O**bject **N**otation", True),
+        ("follow a pointer", "370", False),
+    ],
+)
+def test_an_answer_may_be_worded_freely(name, answer, is_right):
+    (task,) = [task for task in TASKS if task.name == name]
+    assert (task.fault_in_outcome(task.new_workspace(), answer) is None) is is_right
+
+
+@pytest.mark.parametrize(
     ("answer", "is_call"),
     [
         ("7342\n{'name': 'read_file', 'arguments': {}}", True),
         ('7342 <tool_call>{"name": "other"}', True),
         ('read_file(path="app.ini") gives 7342', True),
-        ("I used read_file (and search) to find 7342.", False),
+        ('I used read_file (and search("port")) to find 7342.', False),
     ],
 )
 def test_a_call_in_the_answer_is_noticed(answer, is_call):

@@ -158,9 +158,8 @@ def test_without_think_handling_a_start_string_matches_anywhere():
 
 
 @pytest.mark.parametrize("head", ["<function=other>", "other<arg_key>"])
-def test_a_call_to_an_undeclared_tool_holds_nothing(head):
-    events = chat(stream("<tool_call>", head, "a", "b"), tools=[READ_TOOL]).events
-    assert events[-2]["choices"][0]["delta"] == {"content": "b"}
+def test_a_call_to_an_undeclared_tool_stays_text(head):
+    assert chat(stream("<tool_call>", head, "a", "b"), tools=[READ_TOOL]).content == f"<tool_call>{head}ab"
 
 
 def test_the_native_format():

@@ -7,7 +7,9 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from tests.support import HI, READ_TOOL, STREAM, chat, chunk, config_of, metric, stream, until
+from proxy.reply.beliefs import Beliefs
+from tests.rewriting import rewrite
+from tests.support import HI, READ_TOOL, STREAM, chat, chunk, config_of, metric, read, stream, until
 
 KWARGS = "chat_template_kwargs"
 ON = {KWARGS: {"enable_thinking": True, "thinking": True}, "enable_thinking": True, "think": True}
@@ -155,3 +157,15 @@ async def test_a_reload_forgets_what_was_learned(serve, upstream):
     assert [(await chat(client)).content for _ in range(2)] == ["a</think>b", "b"]
     client.proxy.configure(config_of({"upstreams": {"main": upstream.url}}))
     assert (await chat(client)).content == "a</think>b"
+
+
+@pytest.mark.parametrize("streams", [True, False])
+@pytest.mark.parametrize(
+    ("opening", "switch", "is_call"), [("", False, True), ("", True, False), ("<think>", False, False)]
+)
+def test_with_thinking_off_a_stray_closing_tag_ends_the_reply_after_a_call(opening, switch, is_call, streams):
+    text, beliefs = '<tool_call>{"name": "read", "arguments": {}}</tool_call>\n</think>\n\nMade up.', Beliefs()
+    options = {"tools": [READ_TOOL], "think": switch, "stream": streams, "rules": {"think": {"opened": True}}}
+    got = read(rewrite(stream(opening, *text), beliefs=beliefs, **options))
+    assert (bool(got.calls), got.content) == (is_call, "" if is_call else "Made up.")
+    assert not (is_call and beliefs.models)

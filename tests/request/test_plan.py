@@ -31,11 +31,11 @@ def sent(*arguments, **settings):
 
 
 def first_body(made):
-    return next(flow(made, Traits(made.model))).body.encode()
+    return next(flow(made, Traits(made.model))).take_body()
 
 
 def belief(made, **upstream):
-    return Expectation(Beliefs(), made, Upstream(url="u", **upstream)).belief
+    return Expectation(Beliefs(), made, Upstream(url="u", **upstream), next(flow(made, Traits("m")))).belief
 
 
 def test_precedence_is_key_by_key_and_mappings_merge():
@@ -115,7 +115,7 @@ def test_an_upstream_that_splits_cancels_opened():
 
 
 def test_calls_are_recovered_only_where_tools_may_be_called():
-    assert list(plan({"tools": [READ_TOOL, 5]}).text.tools()) == ["read"]
+    assert list(plan({"tools": [READ_TOOL, 5]}).text.tools.schemas) == ["read"]
     assert not plan({"tools": []}).text.tools
     assert not plan({"tools": [READ_TOOL], "tool_choice": "none"}).text.tools
     assert not plan({"tools": [READ_TOOL]}, defaults={"recover_tool_calls": False}).text.tools

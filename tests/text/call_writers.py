@@ -56,6 +56,20 @@ def named(template):
     return lambda name, arguments: template.replace("NAME", name).replace("JSON", json.dumps(arguments))
 
 
+def tagged(call, member):
+    def write(name, arguments):
+        values = [
+            member.replace("KEY", key)
+            .replace("TYPE", "string" if isinstance(v, str) else "other")
+            .replace("VALUE", plain(v))
+            for key, v in arguments.items()
+        ]
+        return call.replace("NAME", name).replace("VALUES", "".join(values))
+
+    return write
+
+
+M3 = "]<]minimax[>["
 DEEPSEEK = ("<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>")
 BARE = named('{"name": "NAME", "parameters": JSON}')
 AFTER_PROSE = {
@@ -87,11 +101,83 @@ AFTER_PROSE = {
         "<|tool_calls_section_end|>",
     ),
     "minimax": each(invoke, "<minimax:tool_call>\n", "</minimax:tool_call>"),
+    "json with no opening tag": each(named('{"name": "NAME", "arguments": JSON}\n</tool_call>\n')),
+    "python's quotes": each(lambda *call: f"<tool_call>{entry(*call)!r}</tool_call>"),
+    "openai's wrapper": each(
+        named('<tool_call>{"type": "function", "function": {"name": "NAME", "arguments": JSON}}</tool_call>')
+    ),
+    "llama 4": each(python, "<|python_start|>[", "]<|python_end|>", ", "),
+    "mistral, no marker": each(named("[TOOL_CALLS]NAMEJSON")),
+    "apriel": lambda calls: f"<tool_calls>{listed(calls)}</tool_calls>",
+    "minimax m1": each(BARE, "<tool_calls>\n", "\n</tool_calls>", "\n"),
+    "command r7b": each(
+        named('{"tool_call_id": "0", "tool_name": "NAME", "parameters": JSON}'),
+        "<|START_ACTION|>[",
+        "]<|END_ACTION|>",
+        ",",
+    ),
+    "gigachat 3": each(named('<|message_sep|>\n\nfunction call<|role_sep|>\n{"name": "NAME", "arguments": JSON}')),
+    "gigachat 3.1": each(named('<|function_call|>{"name": "NAME", "arguments": JSON}')),
+    "apertus": each(named('{"NAME": JSON}'), "<|tools_prefix|>[", "]<|tools_suffix|>", ", "),
+    "inkling": each(
+        named('<|message_model|>NAME<|content_invoke_tool_json|>{"name":"NAME","args":JSON}<|end_message|>')
+    ),
+    "functionary 3.1": each(named("<function=NAME>JSON</function>")),
+    "solar": each(
+        named("<|tool_call:begin|>id1<|tool_call:name|>NAME<|tool_call:args|>JSON<|tool_call:end|>"),
+        "<|tool_calls|>",
+        "<|calls|>",
+    ),
+    "deepseek v4.1": each(
+        lambda *call: dsml(*call).replace("｜DSML｜", "｜DSML｜ "), "<｜DSML｜ calls>\n", "</｜DSML｜ calls>"
+    ),
+    "kimi k3": each(
+        tagged(
+            '<|open|>call tool="NAME" index="1"<|sep|>VALUES<|close|>call<|sep|>',
+            '<|open|>argument key="KEY" type="TYPE"<|sep|>VALUE<|close|>argument<|sep|>',
+        ),
+        "<|close|>response<|sep|><|open|>tools<|sep|>",
+        "<|close|>tools<|sep|><|close|>message<|sep|>",
+    ),
+    "minimax m3": each(
+        tagged(f'{M3}<invoke name="NAME">VALUES{M3}</invoke>\n', f"{M3}<KEY>\nVALUE\n{M3}</KEY>"),
+        f"{M3}<tool_call>\n",
+        f"{M3}</tool_call>",
+    ),
+    "muse": each(
+        tagged(
+            '<atem:invoke name="NAME">\nVALUES</atem:invoke>\n',
+            '<atem:parameter name="KEY">\nVALUE\n</atem:parameter>\n',
+        ),
+        "<atem:function_calls>\n",
+        "</atem:function_calls>",
+    ),
+    "minicpm5": each(tagged('<function name="NAME">VALUES</function>', '<param name="KEY">\nVALUE\n</param>')),
+    "k2 horizon": each(
+        tagged(
+            "<ifm|tool_call>NAME\nVALUES</ifm|tool_call>\n",
+            "<ifm|arg_key>KEY</ifm|arg_key>\n<ifm|arg_value>\nVALUE\n</ifm|arg_value>\n",
+        ),
+        "<ifm|tool_calls>\n",
+        "</ifm|tool_calls>",
+    ),
+    "hy3": each(
+        tagged(
+            "<tool_call:opensource>NAME<tool_sep:opensource>\nVALUES</tool_call:opensource>\n",
+            "<arg_key:opensource>KEY</arg_key:opensource><arg_value:opensource>\nVALUE\n</arg_value:opensource>\n",
+        ),
+        "<tool_calls:opensource>\n",
+        "</tool_calls:opensource>",
+    ),
 }
 WHOLE_ANSWERS = {
     "llama": each(BARE, between="\n"),
     "llama, tagged": each(BARE, "<|python_tag|>", between="\n"),
     "fenced": each(BARE, "\n```json\n", "\n```\n", "\n"),
+    "list": listed,
+    "command r+": lambda calls: f"Action:\n```json\n{listed(calls).replace('name', 'tool_name')}```",
+    "llama 3.2": each(python, "[", "]", ", "),
+    "functionary 3.2": each(named(">>>NAME\nJSON")),
     "phi": lambda calls: f"functools{listed(calls)}",
 }
 WRITERS = AFTER_PROSE | WHOLE_ANSWERS

@@ -1,23 +1,26 @@
 """Every model's form of a call, and the text that only looks like one."""
 
 import json
+import re
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxy.config.schema import DEFAULT_TAGS
+from proxy.text.calls.tools import DeclaredTools
 from proxy.text.chain import Chain, TextRules
 from proxy.text.endings import END_TOKENS
 from proxy.text.pieces import Piece
 from proxy.text.think import Opening
 from tests.strategies import cut
 from tests.text.call_writers import AFTER_PROSE, WHOLE_ANSWERS, WRITERS
+from tests.text.test_calls import is_call
 from tests.text.test_properties import steps
 
 TYPES = {"city": "string", "n": "number", "on": "boolean", "more": "object"}
 TOOLS = {
-    "get": {"properties": {key: {"type": kind} for key, kind in TYPES.items()}, "required": ["city"]},
+    "get": {"type": "object", "properties": {key: {"type": kind} for key, kind in TYPES.items()}, "required": ["city"]},
     "my-now": None,
 }
 OSLO = [("get", {"city": "Oslo"})]
@@ -33,7 +36,9 @@ calls = st.lists(st.tuples(st.just("get"), arguments) | st.just(("my-now", {})),
 
 
 def new_chain(**rules):
-    return Chain(TextRules(DEFAULT_TAGS, 2**25, tools=lambda: TOOLS, end_tokens=END_TOKENS, **rules), Opening())
+    return Chain(
+        TextRules(DEFAULT_TAGS, 2**25, tools=DeclaredTools(lambda: TOOLS), end_tokens=END_TOKENS, **rules), Opening()
+    )
 
 
 def pieces_of(parts, cut_short=False, **rules):
@@ -46,8 +51,8 @@ def pieces_of(parts, cut_short=False, **rules):
 def recovered(parts, **options):
     pieces = pieces_of(parts, **options)
     assert sum(len(piece.text) for piece in pieces) == sum(map(len, parts))
-    found = [(piece.call.name, json.loads(piece.call.arguments)) for piece in pieces if piece.call]
-    return "".join(piece.text for piece in pieces if piece.kind == "answer"), found
+    found = [(piece.call.name, json.loads(piece.call.arguments)) for piece in pieces if is_call(piece)]
+    return "".join(piece.text for piece in pieces if piece.kind in ("answer", "call") and not is_call(piece)), found
 
 
 def calls_in(text, **options):
@@ -59,7 +64,7 @@ def calls_in(text, **options):
 @settings(max_examples=60)
 @given(calls, st.sampled_from(["", "<|im_end|>"]), st.data())
 def test_a_call_in_any_form_and_cut_anywhere_comes_back_equal(form, calls, ending, data):
-    before = "I will look. " if form in AFTER_PROSE else ""
+    before = "I will look.\n" if form in AFTER_PROSE else ""
     assert recovered(cut(data, f"<think>a</think>{before}{WRITERS[form](calls)}{ending}")) == (before, calls)
 
 
@@ -67,7 +72,11 @@ def test_a_call_in_any_form_and_cut_anywhere_comes_back_equal(form, calls, endin
 def test_examples_undeclared_tools_and_unfinished_calls_stay_text(form):
     text = WRITERS[form](OSLO)
     assert calls_in(text) == OSLO
-    for other in (f"{text} is how it looks.", f"Like so:\n```\n{text}\n```", WRITERS[form]([("rm", {"city": "a"})])):
+    for other in (
+        f"See {text} is how it looks.",
+        f"Like so:\n```\n{text}\n```",
+        WRITERS[form]([("rm", {"city": "a"})]),
+    ):
         assert calls_in(other) == []
     for end in range(text.index("Oslo") + 5):
         assert recovered([text[:end]])[1] == []
@@ -94,6 +103,74 @@ def test_a_doubtful_call_needs_its_arguments_and_an_ordinary_end(form, missing):
     assert calls_in(partial) == calls_in(text, cut_short=True) == calls_in(text, stops=("END",)) == []
 
 
+@pytest.mark.parametrize("form", [form for form in AFTER_PROSE if "opening tag" not in form])
+@pytest.mark.parametrize("gap", [" ", "\n\n"])
+def test_calls_that_begin_the_answer_count_before_prose(form, gap):
+    text = f"\n{WRITERS[form](OSLO * 2).rstrip()}{gap}I will report back."
+    assert recovered([text]) == recovered(text) == ("I will report back.", OSLO * 2)
+
+
+@pytest.mark.parametrize("form", WRITERS)
+def test_a_made_up_result_or_a_loop_ends_the_reply(form):
+    assert recovered(f"{WRITERS[form](OSLO)}\n<tool_response>It is cold.</tool_response> So") == ("", OSLO)
+    assert recovered(f"{WRITERS[form](OSLO) * 9} and so on") == ("", OSLO * 8)
+
+
+def test_a_made_up_result_in_code_ends_nothing():
+    text = f"Like so:\n```\n{WRITERS['hermes'](OSLO)}<tool_response>cold</tool_response>\n```"
+    assert recovered(text) == (text, [])
+
+
+@pytest.mark.parametrize(
+    ("inner", "city"),
+    [
+        ("""{'name': 'get', 'arguments': {'city': 'it\\'s "a"', 'on': True}}""", 'it\'s "a"'),
+        ('{"arguments": {"city": "a\\/b",}, "name": "get",}', "a/b"),
+        ('{"name": "get", "arguments": {"city": "it\\\'s\nhere"}}', "it's\nhere"),
+        ('{"type": "function", "function": {"name": "get", "arguments": "{\\"city\\": \\"a\\"}"}}', "a"),
+        ('{"name": "get", "arguments": {"city": "a"}\n', "a"),
+        ("<function=get>\n<parameter=city>\na\n</parameter>\n</parameter>\n</function>", "a"),
+        ("<function=get>\n<parameter=city>\na\n</parameter>\n</parameter>\n<parameter=n>1</parameter></function>", "a"),
+        ("<function=get>\n<parameter=city>\na\n<parameter=n>\n1\n</parameter>\n</function>", "a"),
+        ("<function=get>\n<parameter=city>\na\n</function>", "a"),
+        ('{"name": "get", "arguments": {"city": "C:\\new\\dir"}}', None),
+        ('{"name": "get", "arguments": {"city": "a"', None),
+        ('{"name": "get", "arguments": {"city": "a", "more": [1}}', None),
+        ('{"name": "get", "arguments": {city: "a"}}', None),
+        (json.dumps({"name": "get", "parameters": TOOLS["get"]}), None),
+    ],
+)
+def test_what_is_nearly_right_is_read_and_nothing_is_guessed(inner, city):
+    assert [arguments["city"] for _, arguments in calls_in(f"<tool_call>{inner}</tool_call>")] == [city] * bool(city)
+
+
+@pytest.mark.parametrize(
+    ("last", "cut_short", "count"), [('"a"', False, 1), ('"a"', True, 0), ('"a", "n": 3', False, 0)]
+)
+def test_a_last_brace_is_added_only_where_nothing_can_have_been_cut(last, cut_short, count):
+    assert len(calls_in(f'[TOOL_CALLS]get[ARGS]{{"city": {last}', cut_short=cut_short)) == count
+
+
+def in_the_text(value, text):
+    if isinstance(value, dict):
+        return all(in_the_text(one, text) for one in value.values())
+    return all(in_the_text(one, text) for one in value) if isinstance(value, list) else str(value) in text
+
+
+@settings(max_examples=1500)
+@given(st.sampled_from(sorted(WRITERS)), st.booleans(), st.data())
+def test_no_damage_to_a_call_gives_values_that_were_not_written(form, cut_short, data):
+    """A stretch is left out, or the text ends early. In the second case, a value must be whole."""
+    text = WRITERS[form]([("get", {"n": 365, "city": "New York"}), ("get", {"city": "Oslo", "n": 1207})])
+    start = data.draw(st.integers(0, len(text)))
+    end = data.draw(st.just(len(text)) | st.integers(start, start + 15))
+    damaged = text[:start] + text[end:]
+    found = calls_in(damaged, cut_short=cut_short)
+    assert all(in_the_text(arguments, damaged) for _, arguments in found)
+    if end >= len(text):
+        assert {value for _, arguments in found for value in arguments.values()} <= {365, 1207, "New York", "Oslo"}
+
+
 def test_a_bare_function_is_no_call_in_a_thought():
     assert calls_in("<think>" + WRITERS["no opening tag"](OSLO)) == []
 
@@ -112,7 +189,7 @@ def test_a_doubtful_call_in_open_code_stays_text(before, found):
 @pytest.mark.parametrize("form", ["qwen-coder", "glm", "minimax"])
 def test_neither_a_missing_end_tag_nor_later_prose_gets_into_a_value(form):
     text = WRITERS[form]([("get", {"city": "Oslo", "n": 1})])
-    assert calls_in(text.replace("</parameter>", "", 1).replace("</arg_value>", "", 1)) == []
+    assert calls_in(re.sub(r"\n</parameter>\n|\n</arg_value>", "", text, count=1)) == []
     assert calls_in(f"{text}\nIt ends in {text.rpartition('1')[2]}") == []
 
 
@@ -143,10 +220,12 @@ def test_mistrals_own_id_is_kept_since_its_template_takes_no_other():
         '{"name": "get", "born": 1815',
         "```python\nprint(1)",
         "functools.partial is",
-        "<tool_call><function=get><parameter=city>a</parameter></function></tool_call>\nThat is",
+        "So: <tool_call><function=get><parameter=city>a</parameter></function></tool_call>\nThat is",
         "a[0] < b[1] and <div>x",
         "[TOOL_CALLS] is a token",
-        "<|tool_call_start|>[get(city=oh no",
+        "<|tool_call_start|>[get(city=oh no)]<|tool_call_end|> is wrong",
+        'Some data:\n{"version": 2',
+        "[read this](https://example.org)",
         "<function=get><parameter=city>a</parameter></function> is the form",
     ],
 )
@@ -166,7 +245,7 @@ def test_any_jumble_of_markup_is_the_same_for_any_cutting(text, cut_short, data)
 @given(st.lists(st.sampled_from([part for part in FRAGMENTS if "get" not in part]) | words).map("".join), st.data())
 def test_text_that_names_no_tool_is_never_a_call_and_never_lost(text, data):
     pieces = pieces_of(cut(data, text))
-    assert "".join(piece.text for piece in pieces if not piece.call) == text
+    assert "".join(piece.text for piece in pieces if not is_call(piece)) == text
 
 
 @pytest.mark.parametrize("form", WRITERS)

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.config.schema import DEFAULT_TAGS
+from proxy.text.calls.tools import DeclaredTools
 from proxy.text.chain import Chain, TextRules
 from proxy.text.pieces import Piece
 from proxy.text.think import Opening
@@ -37,7 +38,11 @@ FORMS = [as_json, as_function, as_pairs]
 
 
 def new_chain(limit=10**6):
-    return Chain(TextRules(DEFAULT_TAGS, limit, tools=lambda: TOOLS), Opening())
+    return Chain(TextRules(DEFAULT_TAGS, limit, tools=DeclaredTools(lambda: TOOLS)), Opening())
+
+
+def is_call(piece):
+    return piece.call and not piece.call.is_unreadable
 
 
 def recover(text, **options):
@@ -46,9 +51,9 @@ def recover(text, **options):
     for parts in ([text], text):
         chain = new_chain(**options)
         out = [piece for part in parts for piece in chain.feed(Piece("answer", part))] + chain.flush()
-        functions = [piece.call for piece in out if piece.call]
+        functions = [piece.call for piece in out if is_call(piece)]
         calls = [(function.name, json.loads(function.arguments)) for function in functions]
-        results.append(("".join(piece.text for piece in out if not piece.call), calls))
+        results.append(("".join(piece.text for piece in out if not is_call(piece)), calls))
     assert results[0] == results[1]
     return results[0]
 
@@ -98,9 +103,9 @@ def test_json_slips_are_read():
 @pytest.mark.parametrize("form", FORMS)
 def test_only_the_calls_that_end_the_reply(form):
     one, other = form(text="a"), form("unknown", text="a")
-    for text in (f"{one} and so on", other, one + other, one + one[:-3], f"{one}<tool_", f"<think>{one}</think>No."):
+    for text in (f"So {one} and so on", other, f"So {one}<tool_", f"<think>{one}</think>No."):
         assert recover(text) == (text, [])
-    for before in (f"{one} or ", other, one[:25], "<tool_call> it is: ", f"<think>{one}</think>"):
+    for before in (f"So {one} or ", other, one[:25], "<tool_call> it is: ", f"<think>{one}</think>"):
         assert recover(before + one) == (before, [("f", {"text": "a"})])
 
 
@@ -112,7 +117,6 @@ def test_only_the_calls_that_end_the_reply(form):
         '{"name": ["f"]}',
         "<function=f>stray words</function>",
         "<function=f><parameter=a>1</parameter><parameter=a>2</parameter></function>",
-        "<function=f><parameter=a>1</function>",
         "",
     ],
 )
@@ -126,7 +130,8 @@ def test_from_the_reasoning_when_no_answer_follows(ending):
 
 
 @pytest.mark.parametrize(
-    "text", ["a < b", "<tool_call> is a tag", "<tool_call>{ opens it", f"{as_json()} Then", as_json("unknown")]
+    "text",
+    ["a < b", "<tool_call> is a tag", "<tool_call>{ opens it", f"So {as_json()} Then", f"{as_json('unknown')} Then"],
 )
 def test_what_cannot_be_a_call_is_not_held(text):
     chain = new_chain()

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.config.schema import DEFAULT_TAGS
+from proxy.text.calls.tools import DeclaredTools
 from proxy.text.chain import Chain, TextRules
 from proxy.text.endings import END_TOKENS
 from proxy.text.pieces import Piece
@@ -21,7 +22,13 @@ beliefs = st.sampled_from(["plain", "unsure", "opened"])
 def labelled(parts, belief="plain", limit=10**6, starts=(), stops=(), tools=False, json_answer=False):
     chain = Chain(
         TextRules(
-            DEFAULT_TAGS, limit, tuple(starts), tuple(stops), TOOLS.copy if tools else None, json_answer, END_TOKENS
+            DEFAULT_TAGS,
+            limit,
+            tuple(starts),
+            tuple(stops),
+            DeclaredTools(TOOLS.copy) if tools else None,
+            json_answer,
+            END_TOKENS,
         ),
         Opening(belief),
     )
@@ -83,7 +90,7 @@ def test_recovery_is_the_same_for_any_cutting_and_loses_nothing(text, limit, dat
         pieces == labelled(text, tools=True, limit=limit) == labelled([text] if text else [], tools=True, limit=limit)
     )
     assert "".join(part for *_, part in pieces) == text
-    assert all(call.name == "read" and "read" in part for _, call, part in pieces if call)
+    assert all(call.name == "read" and "read" in part for _, call, part in pieces if call and not call.is_unreadable)
 
 
 def steps(work):

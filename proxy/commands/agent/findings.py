@@ -16,9 +16,9 @@ _CACHED_SHARE_FOR_A_HIT = 0.9  # of the first turn's prompt, whose end a templat
 _SLOW_SECONDS = 60
 
 _ADVICE_FOR_FAULT: dict[FaultKind, str] = {
-    "refused": "The server refused requests, for the reason above. Start it with tool calling switched on.",
+    "refused": "The server refused requests. Its words above say what to change in how it is started.",
     "cut": "Replies hit the output limit. If they were thoughts, set `reasoning_budget: 1000` or `reasoning: off`.",
-    "thought_as_text": "Thoughts reach the answer. `think-proxy check --probe` names the setting against that.",
+    "thought_as_text": "Thoughts reach the answer. Unless `reasoning_format` puts them there, run `check --probe`.",
     "call_as_text": "Calls were left as text. `--json` shows them, and docs/troubleshooting.md gives the causes.",
 }
 
@@ -83,15 +83,24 @@ class Findings:
         hits = [cached >= first * _CACHED_SHARE_FOR_A_HIT for first, cached in pairs if first and cached is not None]
         return sum(hits) * 2 > len(hits) if hits else None
 
+    @property
+    def _server_is_to_blame(self) -> bool:
+        refused = [one for one in self.failed if one.fault and one.fault.kind in ("refused", "full_context")]
+        return self.does_the_tasks is False and len(refused) * 2 > len(self.failed)
+
     def verdict(self) -> str:
         if self.is_fit is None or not self.model:
             return "No verdict: too few tasks were run."
         name, score = self.model.name, f"it did {self.done} of {len(TASKS)} tasks"
+        if self.does_the_tasks is None:
+            return f"{name} is not fit for agent work as it is served: its context is too small for every agent."
+        if self._server_is_to_blame:
+            return f"{name} is not fit for agent work as it is served: {score}, and the server refused most others."
         if self.does_the_tasks is False:
             too_small = ", and its context is too small" if len(self.lacks_context_for) == len(AGENT_NEEDS) else ""
             return f"{name} is not fit for agent work: {score}, where {TASKS_TO_BE_FIT} are needed{too_small}."
         if not self.is_fit:
-            return f"{name} is not fit for agent work as it is served: {score}, but no agent's prompt fits its context."
+            return f"{name} is not fit for agent work as it is served: {score}, but its context is too small."
         if self.context is None:
             return f"{name} is fit for agent work, if its context is large enough: {score}."
         but = f", but its context is too small for {' and '.join(self.lacks_context_for)}"
@@ -112,11 +121,14 @@ class Findings:
                 "The server reports no context size. Look it up, and state it under `upstreams.NAME.models`.",
             ),
             (
-                False in (self.model.template_keeps_tools, self.model.template_keeps_calls),
-                "The chat template hides tools or earlier calls from the model. Give the server one that keeps them.",
+                self.model.hides_tools and self.does_the_tasks is False,
+                "The chat template hides tools or earlier calls. Unless `tools_as_text` is `never`, they went as text.",
             ),
             *((kind in kinds, advice) for kind, advice in _ADVICE_FOR_FAULT.items()),
-            (self.does_the_tasks is False, "Try a larger model, or one that was trained to call tools."),
+            (
+                self.does_the_tasks is False and not self._server_is_to_blame,
+                "Try a larger model, or one that was trained to call tools.",
+            ),
             (
                 self.hits_cache is False,
                 "Each turn's prompt is read from its start. Switch on the server's prompt cache.",

@@ -141,7 +141,9 @@ class Agent:
             return Fault("call_as_text", "a call shows as text in the answer")
         if not (reason := result.task.fault_in_outcome(workspace, answer)):
             return None
-        return Fault("wrong", reason) if result.turns[0].calls else Fault("no_call", f"it called no tool, and {reason}")
+        if result.task.needs_tools and not result.turns[0].calls:
+            return Fault("no_call", f"it called no tool, and {reason}")
+        return Fault("wrong", reason)
 
     async def _ask(self, messages: list[Json]) -> Turn:
         body = {"messages": messages, "tools": declarations(), "stream": True}

@@ -29,7 +29,7 @@ _PROJECT = {
 _TOOL_NAME = "|".join(TOOLS)
 _CALL_AS_TEXT = re.compile(
     rf"""{BEGINNINGS.pattern.pattern}|</tool_call>|<tool_response>"""
-    rf"""|["'](?:name|tool|function)["']\s*:\s*["'](?:{_TOOL_NAME})["']|\b(?:{_TOOL_NAME})\(\s*[\w{{"']"""
+    rf"""|["'](?:name|tool|function)["']\s*:\s*["'](?:{_TOOL_NAME})["']|\b(?:{_TOOL_NAME})\(\s*(?:\w+\s*=|{{)"""
 )
 
 
@@ -41,6 +41,7 @@ class Task:
     changed_files: dict[str, str] = field(default_factory=dict)  # all others must stay as they were
     tickets: list[Json] = field(default_factory=list)
     todos: list[Json] = field(default_factory=list)
+    needs_tools: bool = True
 
     def new_workspace(self) -> Workspace:
         return Workspace(dict(_PROJECT))
@@ -54,7 +55,8 @@ class Task:
             return "the tickets are not as asked"
         if _comparable(workspace.todos) != _comparable(self.todos):
             return "the to-do list is not as asked"
-        missing = [text for text in self.answer_has if not re.search(rf"\b{re.escape(text)}\b", answer, re.IGNORECASE)]
+        plain = answer.replace("*", "")  # Markdown may stress single letters
+        missing = [text for text in self.answer_has if not re.search(rf"(?i)(?<!\d){re.escape(text)}(?!\d)", plain)]
         return f"the answer lacks {missing[0]}" if missing else None
 
 
@@ -118,5 +120,10 @@ TASKS = (
         f"Create the file greet.py with exactly this code:\n\n```python\n{_GREET}```",
         changed_files={"greet.py": _GREET},
     ),
-    Task("no tool needed", "What does the abbreviation JSON stand for?", answer_has=("JavaScript Object Notation",)),
+    Task(
+        "no tool needed",
+        "What does the abbreviation JSON stand for?",
+        answer_has=("JavaScript Object Notation",),
+        needs_tools=False,
+    ),
 )

@@ -1,22 +1,24 @@
 """Mends of single messages (rule M2)."""
 
+import hashlib
 import json
 from itertools import takewhile
 from typing import Any
 
 from proxy.jsonio import Json, dig, is_strict_json, json_object
 from proxy.request.mends.content import as_content, joined_content
+from proxy.text.calls.recovery import MISTRAL_ID
 
 _IMAGE_NOTE = "[An image was left out here, because this model cannot see images.]"
 
 
 def one_leading_system_message(messages: list[Json]) -> list[Json]:
     """The leading ones are joined, and later ones become user text where they stand."""
-    leading = list(takewhile(_is_system, messages))
+    leading = list(takewhile(is_system, messages))
     first = [message | {"role": "system"} for message in leading[:1]]
     if len(leading) > 1:
         first[0]["content"] = joined_content([message.get("content") for message in leading])
-    return first + [one | {"role": "user"} if _is_system(one) else one for one in messages[len(leading) :]]
+    return first + [one | {"role": "user"} if is_system(one) else one for one in messages[len(leading) :]]
 
 
 def object_arguments(messages: list[Json]) -> list[Json]:
@@ -35,7 +37,24 @@ def plain_assistant_content(messages: list[Json]) -> list[Json]:
     ]
 
 
-def _is_system(message: Json) -> bool:
+def nine_character_ids(messages: list[Json]) -> list[Json]:
+    """A call and its result get the same one, on every turn."""
+
+    def with_id(holder: Any, key: str) -> Any:
+        old = dig(holder, key)
+        if not isinstance(old, str) or MISTRAL_ID.fullmatch(old):
+            return holder
+        return holder | {key: hashlib.sha256(old.encode(errors="replace")).hexdigest()[:9]}
+
+    return [
+        message | {"tool_calls": [with_id(call, "id") for call in message["tool_calls"]]}
+        if isinstance(message.get("tool_calls"), list)
+        else with_id(message, "tool_call_id")
+        for message in messages
+    ]
+
+
+def is_system(message: Json) -> bool:
     return message.get("role") in ("system", "developer")
 
 

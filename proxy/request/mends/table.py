@@ -43,6 +43,7 @@ MENDS = (
     Mend("assistant_content", _of("messages", messages.plain_assistant_content)),
     Mend("tool_schemas", _of("tools", schemas.schemas_for_a_grammar)),
     Mend("reasoning_effort", _without_effort, named_by=r"reasoning[_ .]effort"),
+    Mend("call_ids", _of("messages", messages.nine_character_ids), named_by="length (of )?9"),  # Mistral's
     Mend("images", _of("messages", messages.images_as_notes), named_by=r"image|\bvision|multi-?modal|mmproj"),
     Mend("joined_turns", _of("messages", turns.joined_neighbours), step=2),
     Mend("alternating_turns", _of("messages", turns.alternating), step=2),

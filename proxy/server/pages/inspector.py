@@ -13,6 +13,7 @@ from proxy.observe.record import Record
 from proxy.observe.tally import TRANSCRIPT_BYTES, Transcripts, shortened
 from proxy.server.access import admit, is_same_origin, require_known_host
 from proxy.server.pages.frame import PRIVATE, asset, page
+from proxy.text.pieces import Held
 
 PAGE, DATA = "/_proxy/inspect", "/_proxy/inspect/requests"
 _KEPT = 50
@@ -44,7 +45,9 @@ class _Entry:
 
     def texts(self) -> Json:
         both = self.transcripts
-        received, sent = ([(piece.kind, piece.text) for piece in side.pieces()] for side in (both.received, both.sent))
+        received, sent = _labelled(both.received), _labelled(both.sent)
+        for number, (why, text) in enumerate(both.tries, 2):
+            received += [("retry", f"\nTry {number}, after this note: {why}\n"), *_labelled(text)]
         held = "".join([piece.text for piece in shortened(self.record.held_text())])
         return {
             "id": self.record.id,
@@ -57,6 +60,10 @@ class _Entry:
     def note_id(self, request_id: str | None) -> None:
         if request_id and request_id[:200] not in (self.record.id, *self.other_ids):
             self.other_ids.append(request_id[:200])
+
+
+def _labelled(text: Held) -> list[tuple[str, str]]:
+    return [(piece.kind, piece.text) for piece in text.pieces()]
 
 
 class Inspector:

@@ -120,6 +120,8 @@ def _learned_rows(router: Router, beliefs: Beliefs) -> Iterator[list[str]]:
 
 
 def _finding(learned: Learned) -> str:
+    if not (learned.splits_reasoning or learned.reasoning_field or learned.beliefs):
+        return "Nothing yet. The server refuses tools, so they go as text"
     if learned.splits_reasoning or (learned.reasoning_field and not learned.opens_blocks):
         return "The server splits it out"
     beliefs = [

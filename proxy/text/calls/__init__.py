@@ -1,5 +1,6 @@
-"""Recovers the tool calls that a model wrote as text (rules C1 to C3 in docs/behaviour.md).
+"""Recovers the tool calls that a model wrote as text (the rules C in docs/tool-calls.md).
 
-`forms.py` is the table of each model's form. `reading.py` finds calls of those forms in a text, with the argument
-parsers of `json_syntax.py`, `literal_syntax.py` and `tagged_syntax.py`. `recovery.py` is the filter that holds them.
+`forms.py` is the table of each model's form. `reading.py` reads one of them at a place, with the argument parsers of
+`json_syntax.py`, `literal_syntax.py` and `tagged_syntax.py`. `runs.py` decides which calls count, and `recovery.py` is
+the filter that holds text meanwhile.
 """

@@ -9,9 +9,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
+from proxy.text.calls.tools import DeclaredTools
 from proxy.text.scanner import skip_space
-
-Schemas = dict[str, Any]  # each declared tool's `parameters`, by the tool's name
 
 _NAME = re.compile(r"""[^\s<>\[\]{}()"'`=,]{0,256}""")
 _PLACEHOLDERS = {"NAME": _NAME, "NAME:N": _NAME, "ID": _NAME, "WORD": _NAME, "KEY": re.compile(r'[^<>"]{0,1024}')}
@@ -22,11 +21,16 @@ class Mismatch(Exception):
 
 
 class Cursor:
-    def __init__(self, text: str, at: int, tools: Callable[[], Schemas]) -> None:
+    def __init__(self, text: str, at: int, tools: DeclaredTools, *, is_uncut: bool = False) -> None:
         self.text = text
         self.at = at
-        self.tools = tools  # called only once something looks like a call
+        self.tools = tools
+        self.is_uncut = is_uncut  # the model ended the text itself
         self.ran_out = False  # something looked at the end of the text, so more text could change the outcome
+        self.begins_answer = self.has_opening_tag = False
+        self.call_name: str | None = None  # set once the text is clearly meant as a call; empty until it has a name
+        self.is_mended = False  # it was only nearly right
+        self.lacks_brace = False
 
     def at_end(self) -> bool:
         """After any whitespace, which it skips."""
@@ -83,10 +87,15 @@ class Cursor:
         self.at = start
         return is_there
 
-    def declared(self, name: Any) -> str:
-        if not (isinstance(name, str) and name in self.tools()):
+    def called(self, name: Any) -> str:
+        """For the name in what is clearly meant as a call. It must be a declared tool's."""
+        self.call_name = name if isinstance(name, str) else ""
+        if not self.tools.find(self.call_name):
             raise Mismatch
-        return name
+        return self.call_name
+
+    def schema_of(self, name: str) -> Any:
+        return self.tools.schemas.get(self.tools.find(name) or "")
 
 
 class WrittenCall(NamedTuple):
@@ -96,6 +105,8 @@ class WrittenCall(NamedTuple):
     end: int  # a place in the text
     id: Any = None
     is_doubtful: bool = False
+    is_mended: bool = False
+    is_unreadable: bool = False  # or it names no declared tool
 
 
 class Form(NamedTuple):

@@ -1,19 +1,26 @@
-"""Arguments written as JSON. They are passed on to the letter, unless they have to be mended to be JSON."""
+"""Arguments written as JSON. They are passed on to the letter, unless they are only nearly right (rule C5)."""
 
+import contextlib
 import re
 from typing import Any
 
 import msgspec
 
-from proxy.jsonio import dumps, loads
+from proxy.jsonio import dumps, is_strict_json, loads
 from proxy.text.calls.cursor import Cursor, Form, Mismatch, WrittenCall
+from proxy.text.calls.literal_syntax import UNFINISHED_STRING, nearly_json, quoted_string
+from proxy.text.calls.tools import DeclaredTools
 
-_STRING = r'"(?:[^"\\]++|\\.)*+"'
-_UNFINISHED_STRING = re.compile(r'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)
-_UP_TO_A_BRACKET = re.compile(rf"(?:[\s\d:,.+\-Eaeflnrstu]++|{_STRING})*+", re.DOTALL)
-_SCALAR = re.compile(r"[\w.+-]{1,32}")
+_UP_TO_A_BRACKET = re.compile(r'(?:[\s\d:,.+\-Eaeflnrstu]++|"(?:[^"\\]++|\\.)*+")*+', re.DOTALL)
 _DEEPEST = 500
-_KEYS = ("name", "arguments", "parameters", "id", "type")
+_ENDS_OF_WHOLE_VALUES = tuple("\"'}]el")  # the letters end true, false and null. A number may have been cut
+# What each key of a call stands for.
+_ROLES = {
+    **dict.fromkeys(["name", "tool_name"], "name"),
+    **dict.fromkeys(["arguments", "parameters", "args"], "arguments"),
+    **dict.fromkeys(["id", "tool_call_id"], "id"),
+    **{key: key for key in ("type", "function")},
+}
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -21,28 +28,35 @@ def json_arguments(cursor: Cursor, form: Form, name: str) -> list[WrittenCall]:
     """{"city": "Oslo"}"""
     if not cursor.sees("{"):
         raise Mismatch
-    return [WrittenCall(name, *_arguments(_value(cursor)), cursor.at)]
+    name = cursor.called(name)
+    return [WrittenCall(name, *_arguments(_value(cursor, may_lack_brace=True)), cursor.at)]
 
 
-def json_call(cursor: Cursor, form: Form, name: str) -> list[WrittenCall]:
-    """{"name": "get", "arguments": {"city": "Oslo"}}"""
+def json_call(cursor: Cursor, form: Form, name: str, *, is_wrapped: bool = False) -> list[WrittenCall]:
+    """{"name": "get", "arguments": {"city": "Oslo"}}, alone or as the `function` of OpenAI's wrapper"""
     cursor.expect("{")
-    if form.is_whole_answer and not cursor.sees('"name"'):
-        raise Mismatch
-    fields: dict[str, str] = {}
-    while not fields or cursor.take(","):
-        key = next((key for key in _KEYS if key not in fields and cursor.take(f'"{key}"')), None)
-        if key is None:
+    fields: dict[str, Any] = {}
+    while not fields or (cursor.take(",") and not cursor.sees("}")):
+        role = _ROLES.get(_key(cursor))
+        if role is None or role in fields or (is_wrapped and role == "function"):
             raise Mismatch
-        cursor.expect(":")
-        fields[key] = _value(cursor)
-        if key == "name":
-            name = cursor.declared(_parsed(fields[key]))
-    cursor.expect("}")
-    written = [fields[key] for key in ("arguments", "parameters") if key in fields]
-    if not name or len(written) > 1 or (form.is_whole_answer and not written):
+        fields[role] = json_call(cursor, form, name, is_wrapped=True) if role == "function" else _value(cursor)
+        if role == "name":
+            name = cursor.called(_parsed(fields[role]))
+        elif role == "type" and fields[role] != '"function"' and not cursor.has_opening_tag:
+            raise Mismatch
+    if not cursor.take("}"):
+        if fields.keys().isdisjoint(("arguments", "function")):
+            raise Mismatch
+        _add_missing_brace(cursor)
+    if "function" in fields and fields.keys().isdisjoint(("name", "arguments")):
+        return [call._replace(end=cursor.at) for call in fields["function"]]
+    if "name" not in fields or "function" in fields or not ("arguments" in fields or cursor.has_opening_tag):
         raise Mismatch
-    return [WrittenCall(name, *_arguments(written[0] if written else "{}"), cursor.at, _parsed(fields.get("id", "0")))]
+    arguments, keys = _arguments(fields.get("arguments", "{}"))
+    if {"type", "properties"} <= keys and _parsed(arguments) == cursor.schema_of(name):
+        raise Mismatch  # it only repeats the tool's declaration
+    return [WrittenCall(name, arguments, keys, cursor.at, _parsed(fields.get("id", "0")))]
 
 
 def json_calls(cursor: Cursor, form: Form, name: str) -> list[WrittenCall]:
@@ -50,32 +64,89 @@ def json_calls(cursor: Cursor, form: Form, name: str) -> list[WrittenCall]:
     if not cursor.take("["):
         return json_call(cursor, form, name)
     calls = json_call(cursor, form, name)
-    while cursor.take(","):
+    while cursor.take(",") and not cursor.sees("]"):
         calls += json_call(cursor, form, name)
     cursor.expect("]")
     return calls
 
 
-def _value(cursor: Cursor) -> str:
-    """The text of the next value. It gives up at the first character that JSON does not have outside a string."""
+def json_calls_by_key(cursor: Cursor, form: Form, name: str) -> list[WrittenCall]:
+    """[{"get": {"city": "Oslo"}}]"""
+    calls: list[WrittenCall] = []
+    while cursor.take("," if calls else "["):
+        cursor.expect("{")
+        calls += json_arguments(cursor, form, _key(cursor))
+        cursor.expect("}")
+    if not (calls and cursor.take("]")):
+        raise Mismatch
+    return calls
+
+
+def parsed_arguments(text: str, tools: DeclaredTools, *, is_uncut: bool) -> list[str]:
+    """For a call that the server parsed: its arguments as valid JSON, or nothing. Glued objects give several."""
+    may_lack_brace = is_uncut and text.rstrip().endswith(_ENDS_OF_WHOLE_VALUES)
+    for cursor in [Cursor(text + ending, 0, tools) for ending in ["", "}"][: 1 + may_lack_brace]]:
+        with contextlib.suppress(Mismatch):
+            found = []
+            while not cursor.at_end():
+                found.append(_arguments(_value(cursor))[0])
+            return found
+    return []
+
+
+def _key(cursor: Cursor) -> str:
+    """It reads the colon too. Where no tag announces a call, it gives up at the first letter that no key has."""
+    is_known = cursor.has_opening_tag or any(cursor.sees(f"{quote}{key}{quote}") for key in _ROLES for quote in "\"'")
+    key = quoted_string(cursor, is_json=True) if is_known else None
+    if key is None or not cursor.take(":"):
+        raise Mismatch
+    cursor.call_name = cursor.call_name or ""
+    return key
+
+
+def _value(cursor: Cursor, *, may_lack_brace: bool = False) -> str:
+    """The next value, as valid JSON."""
     if not (cursor.sees("{") or cursor.sees("[")):
-        return cursor.match(_UNFINISHED_STRING) or cursor.match(_SCALAR)
-    text, start, depth = cursor.text, cursor.at, 0
+        return nearly_json(cursor)
+    start, depth = cursor.at, _skip_brackets(cursor)
+    text = cursor.text[start : cursor.at].strip()
+    if depth == 1 and may_lack_brace and text.endswith(_ENDS_OF_WHOLE_VALUES) and is_strict_json(f"{text}}}"):
+        _add_missing_brace(cursor)
+        return f"{text}}}"
+    if not depth and is_strict_json(text):
+        return text
+    if depth and cursor.at == len(cursor.text):  # it is JSON so far, and only unfinished
+        raise Mismatch
+    cursor.at, cursor.is_mended = start, True
+    return nearly_json(cursor)
+
+
+def _skip_brackets(cursor: Cursor) -> int:
+    """Returns how many stay open. It stops at the first character that JSON does not have outside a string."""
+    depth = 0
     while depth <= _DEEPEST:
         cursor.match(_UP_TO_A_BRACKET)
-        bracket = text[cursor.at : cursor.at + 1]
+        bracket = cursor.text[cursor.at : cursor.at + 1]
         if not bracket or bracket not in "{[]}":
-            cursor.match(_UNFINISHED_STRING)
+            cursor.match(UNFINISHED_STRING)
             break
         cursor.at += 1
         depth += 1 if bracket in "{[" else -1
         if not depth:
-            return text[start : cursor.at].lstrip()
-    raise Mismatch
+            break
+    return depth
+
+
+def _add_missing_brace(cursor: Cursor) -> None:
+    """Only one, only at the very end, and only after a value that cannot have been cut."""
+    ends_well = cursor.text[max(0, cursor.at - 64) : cursor.at].rstrip().endswith(_ENDS_OF_WHOLE_VALUES)
+    if cursor.lacks_brace or not (cursor.is_uncut and ends_well and (cursor.at_end() or cursor.sees("<"))):
+        raise Mismatch
+    cursor.lacks_brace = cursor.is_mended = True
 
 
 def _arguments(text: str) -> tuple[str, frozenset[str]]:
-    """As valid JSON, and their keys. They may be encoded twice, or have a raw line break in a string."""
+    """As a JSON object, and its keys. They may be encoded twice, and then have a raw line break in a string."""
     if text.startswith('"'):
         text = _parsed(text)
     try:

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from proxy.jsonio import dumps
+from proxy.jsonio import dumps, loads
 from proxy.text.calls.cursor import Cursor, Form, Mismatch, WrittenCall
 
 WORDS = {"True": "true", "False": "false", "None": "null"} | {word: word for word in ("true", "false", "null")}
+UNFINISHED_STRING = re.compile(r'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)  # JSON's, or the beginning of one
 _GEMMA_QUOTE = '<|"|>'
 _GEMMA_STRING_END = re.compile(re.escape(_GEMMA_QUOTE))
 _STRING_ENDS = {quote: re.compile(rf"\\.|{quote}", re.DOTALL) for quote in ('"""', "'''", '"', "'")}
@@ -21,7 +22,7 @@ _DEEPEST = 100
 def gemma_arguments(cursor: Cursor, form: Form, name: str) -> list[WrittenCall]:
     """{city:<|"|>Oslo<|"|>,n:2}"""
     cursor.expect("{")
-    members = _members(cursor, ":", "}", 0)
+    name, members = cursor.called(name), _members(cursor, ":", "}", 0)
     return [WrittenCall(name, json_object_text(members), frozenset(members), cursor.at)]
 
 
@@ -30,12 +31,18 @@ def python_calls(cursor: Cursor, form: Form, name: str) -> list[WrittenCall]:
     cursor.expect("[")
     calls = []
     for _ in _items(cursor, "]"):
-        name = cursor.declared((cursor.follow("NAME (") or {}).get("NAME"))
-        members = _members(cursor, "=", ")", 0)
+        if not (head := cursor.follow("NAME (")):
+            raise Mismatch
+        name, members = cursor.called(head["NAME"]), _members(cursor, "=", ")", 0)
         calls.append(WrittenCall(name, json_object_text(members), frozenset(members), cursor.at))
     if not calls:
         raise Mismatch
     return calls
+
+
+def nearly_json(cursor: Cursor) -> str:
+    """JSON that may have Python's quotes and constants, a last comma, or a raw line break in a string."""
+    return _value(cursor, 0, is_json=True)
 
 
 def json_object_text(members: dict[str, str]) -> str:
@@ -52,19 +59,20 @@ def _items(cursor: Cursor, closer: str) -> Iterator[None]:
             return
 
 
-def _members(cursor: Cursor, separator: str, closer: str, depth: int) -> dict[str, str]:
+def _members(cursor: Cursor, separator: str, closer: str, depth: int, *, is_json: bool = False) -> dict[str, str]:
     members = {}
     for _ in _items(cursor, closer):
-        key = _string(cursor)
-        key = cursor.match(_BARE_KEY).rstrip() or None if key is None else key
+        key = quoted_string(cursor, is_json=is_json)
+        if key is None and not is_json:
+            key = cursor.match(_BARE_KEY).rstrip() or None
         cursor.expect(separator)
         if key is None or key in members:
             raise Mismatch
-        members[key] = _value(cursor, depth + 1)
+        members[key] = _value(cursor, depth + 1, is_json=is_json)
     return members
 
 
-def _value(cursor: Cursor, depth: int) -> str:
+def _value(cursor: Cursor, depth: int, *, is_json: bool) -> str:
     if depth > _DEEPEST:
         raise Mismatch
     if word := cursor.match(_BARE_WORD):
@@ -72,15 +80,24 @@ def _value(cursor: Cursor, depth: int) -> str:
             raise Mismatch
         return WORDS.get(word, word)
     if cursor.take("{"):
-        return json_object_text(_members(cursor, ":", "}", depth))
+        return json_object_text(_members(cursor, ":", "}", depth, is_json=is_json))
     if cursor.take("["):
-        return "[" + ",".join([_value(cursor, depth + 1) for _ in _items(cursor, "]")]) + "]"
-    if (string := _string(cursor)) is None:
+        return "[" + ",".join([_value(cursor, depth + 1, is_json=is_json) for _ in _items(cursor, "]")]) + "]"
+    if (string := quoted_string(cursor, is_json=is_json)) is None:
         raise Mismatch
     return dumps(string).decode()
 
 
-def _string(cursor: Cursor) -> str | None:
+def quoted_string(cursor: Cursor, *, is_json: bool) -> str | None:
+    """In JSON, an escape that JSON lacks is not guessed at, except for `\\'`."""
+    if is_json and cursor.sees('"'):
+        written = cursor.match(UNFINISHED_STRING)
+        if "\\'" in written:
+            written = _ESCAPE.sub(lambda escape: "'" if escape[1] == "'" else escape[0], written)
+        try:
+            return str(loads(written))
+        except ValueError:
+            raise Mismatch from None
     if cursor.take(_GEMMA_QUOTE):
         start = cursor.at
         return cursor.text[start : cursor.seek(_GEMMA_STRING_END).start()]

@@ -1,32 +1,33 @@
-"""The filter that holds text for as long as it may be tool calls with nothing after them."""
+"""The filter that holds text for as long as it may be tool calls."""
 
 import re
-from collections.abc import Callable
 
-from proxy.text.calls.cursor import Schemas
-from proxy.text.calls.reading import BEGINNINGS, Setting, final_run, may_begin_whole_answer, undecided_from
+from proxy.text.calls.reading import WHOLE_ANSWER_INITIALS, Setting
+from proxy.text.calls.runs import STARTS, Enders, Run, find_run
 from proxy.text.pieces import Call, End, Held, Kind, Piece, piece_if_nonempty
-from proxy.text.scanner import Markers
+from proxy.text.scanner import Markers, skip_space
 
 _CHECK_ALWAYS_BELOW = 1024  # bytes; longer held text is checked only when it has grown by half
-_is_ordinary = Markers((*BEGINNINGS.strings, "`")).none_begins_in
-_MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")  # its templates refuse a history with any other kind
+_is_ordinary = Markers((*STARTS.strings, "`")).none_begins_in
+MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")  # its templates refuse a history with any other kind
 
 
 class CallRecovery:
-    """`has_stops`: a stop string may have cut a call. `json_answer`: the client asked for JSON, so JSON is no call."""
+    """`setting` is the one at the start of the answer."""
 
-    def __init__(self, tools: Callable[[], Schemas], limit: int, *, has_stops: bool, json_answer: bool) -> None:
-        self._tools = tools
+    def __init__(self, setting: Setting, enders: Enders, limit: int) -> None:
+        self._first_setting = setting
+        self._enders = enders
         self._limit = limit
-        self._has_stops = has_stops
-        self._may_be_whole_answer = not (has_stops or json_answer)  # until some of the answer has gone out
+        self._is_at_answer_start = True  # nothing of the answer has gone out
+        self._latest_text = ""  # that went out
         self._kind: Kind = "answer"
         self.held = Held()
         self._markup = Held()  # what followed the held text: the end of its block
-        self._backticks = 0  # in the answer that has gone out; after an odd number, code follows
+        self._backticks = 0  # in the answer that has gone out
         self._next_check_size = 0
         self._given_up = False
+        self.has_ended_reply = False  # all that follows its last call is discarded
 
     @property
     def holds(self) -> bool:
@@ -34,22 +35,24 @@ class CallRecovery:
 
     def feed(self, piece: Piece) -> list[Piece]:
         if self._given_up:
-            return [piece]
+            return piece_if_nonempty("discarded", piece.text) if self.has_ended_reply else [piece]
         if piece.kind == "call":
-            self._given_up = True  # the upstream parses calls itself
-            return [*self._release_all(), piece]
-        is_first_answer = self._may_be_whole_answer and piece.kind == "answer"
-        if is_first_answer and not (self.held.size or may_begin_whole_answer(piece.text)):
-            is_first_answer = self._may_be_whole_answer = False
+            return self._before_parsed_call(piece)
+        is_first_answer = self._is_at_answer_start and piece.kind == "answer"
+        if is_first_answer and not self.held.size and not _may_begin_with_call(piece.text):
+            is_first_answer = self._is_at_answer_start = False
         if not (self.held.size or is_first_answer) and _is_ordinary(piece.text):
+            self._latest_text = piece.text
             return [piece]
         if piece.kind not in ("reasoning", "answer"):
             if not self.held.size:
+                self._latest_text = piece.text
                 return [piece]
             self._markup.add(piece.kind, piece.text)
             return self._release_all() if self._markup.size > self._limit else []
         out = self._release_all() if piece.kind != self._kind or self._markup.size else []
-        self._kind = piece.kind
+        if not self._given_up:
+            self._kind = piece.kind
         at = 0
         while at < len(piece.text) and not self._given_up:
             # In steps that cannot jump the limit, so that it is passed at the same place in any cutting.
@@ -58,45 +61,83 @@ class CallRecovery:
             at += step
             if self.held.size >= self._next_check_size or self.held.size > self._limit:
                 out += self._release_decided()
-        return out + piece_if_nonempty(piece.kind, piece.text[at:])
+        return out + piece_if_nonempty("discarded" if self.has_ended_reply else piece.kind, piece.text[at:])
 
     def flush(self, end: End) -> list[Piece]:
         if not self.held.size:
             return []
-        if end == "broken_off":
-            return self._release_all()
-        out = self._release_decided()
-        setting, text = self._setting(), self.held.take_text()
-        if end == "cut_short":
-            setting = setting._replace(allows_doubtful=False)
-        start, calls = final_run(text, setting, starts_in_code=self._backticks % 2 == 1 and setting.is_answer)
-        out += piece_if_nonempty(self._kind, text[:start]) + self._markup.take()
-        for call in calls:
-            call_end = len(text) if call is calls[-1] else call.end
-            call_id = call.id if isinstance(call.id, str) and _MISTRAL_ID.fullmatch(call.id) else None
-            out.append(Piece("call", text[start:call_end], Call(call.name, call.arguments, id=call_id)))
-            start = call_end
-        return out
+        out = [] if end == "broken_off" else self._release_decided() + self._release_decided(end)
+        return out + self._release_all(checked=True)
 
-    def _setting(self) -> Setting:
-        is_answer = self._kind == "answer"
-        return Setting(self._tools, not self._has_stops, is_answer, is_answer and self._may_be_whole_answer)
+    def _before_parsed_call(self, call: Piece) -> list[Piece]:
+        is_blank = self._is_at_answer_start and self._kind == "answer" and not self.held.text().strip()
+        out = (piece_if_nonempty("markup", self.held.take_text()) if is_blank else []) + self._release_all()
+        self._given_up = True  # the upstream parses calls itself
+        return out if self.has_ended_reply else [*out, call]
 
-    def _release_all(self) -> list[Piece]:
+    def _setting(self, end: End | None) -> Setting:
+        first, is_answer = self._first_setting, self._kind == "answer"
+        is_at_start = is_answer and self._is_at_answer_start
+        return first._replace(
+            is_answer=is_answer,
+            allows_doubtful=first.allows_doubtful and end != "cut_short",
+            is_uncut=first.is_uncut and end in (None, "finished"),
+            is_cut_short=end == "cut_short",
+            is_at_answer_start=is_at_start,
+            is_at_line_start=self._latest_text.endswith("\n"),
+            is_in_code=is_answer and self._backticks % 2 == 1,
+            may_be_whole_answer=first.may_be_whole_answer and is_at_start,
+        )
+
+    def _release_all(self, *, checked: bool = False) -> list[Piece]:
+        """What is decided goes first, since long text is not checked after every token."""
+        out = [] if checked or not self.held.size else self._release_decided()
         self._next_check_size = 0
-        return self._released(self.held.take_text()) + self._markup.take()
+        return out + self._released(self.held.take_text()) + self._markup.take()
 
-    def _release_decided(self) -> list[Piece]:
-        """Lets go of the text that can no longer be part of a call."""
-        text = self.held.take_text()
-        start = undecided_from(text, self._setting())
-        self.held.add(self._kind, text[start:])
+    def _release_decided(self, end: End | None = None) -> list[Piece]:
+        """Lets go of the text that can no longer be part of a call, and of the calls that are sure to count."""
+        text, out = self.held.take_text(), []
+        while text:
+            run = find_run(text, self._setting(end), self._enders, is_final=end is not None)
+            out += self._released(text[: run.start])
+            if not run.calls:
+                self.held.add(self._kind, text[run.start :])
+                break
+            calls_end = skip_space(text, run.calls[-1].end)
+            out += self._markup.take() if calls_end == len(text) else []
+            out += _call_pieces(text[:calls_end], run)
+            self._is_at_answer_start, self._latest_text, text = False, text[calls_end - 1], text[calls_end:]
+            if run.followed_by == "excess":
+                self._given_up = self.has_ended_reply = True
+                return out + piece_if_nonempty("discarded", text + self._markup.take_text())
         self._next_check_size = 0 if self.held.size < _CHECK_ALWAYS_BELOW else self.held.size * 3 // 2
-        self._given_up = self.held.size > self._limit
-        return self._released(text[:start]) + (self._release_all() if self._given_up else [])
+        self._given_up |= self.held.size > self._limit
+        return out + (self._release_all(checked=True) if self._given_up else [])
 
     def _released(self, text: str) -> list[Piece]:
+        self._latest_text = text or self._latest_text
         if text and self._kind == "answer":
-            self._may_be_whole_answer = False
+            self._is_at_answer_start = False
             self._backticks += text.count("`")
         return piece_if_nonempty(self._kind, text)
+
+
+def _may_begin_with_call(text: str) -> bool:
+    """A quick test for the answer's first token."""
+    first = text[(at := skip_space(text)) : at + 1]
+    return not first or first in WHOLE_ANSWER_INITIALS or not _is_ordinary(first)
+
+
+def _call_pieces(text: str, run: Run) -> list[Piece]:
+    """Together they have all the text from the run's start."""
+    pieces, start = [], run.start
+    for call in run.calls:
+        end = len(text) if call is run.calls[-1] else call.end
+        call_id = call.id if isinstance(call.id, str) and MISTRAL_ID.fullmatch(call.id) else None
+        written = Call(
+            call.name, call.arguments, id=call_id, is_mended=call.is_mended, is_unreadable=call.is_unreadable
+        )
+        pieces.append(Piece("call", text[start:end], written))
+        start = end
+    return pieces

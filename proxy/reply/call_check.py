@@ -1,0 +1,85 @@
+"""The one check for a tool call, recovered or parsed by the server. It gives a call, or a named problem.
+
+No value is guessed at (rules C4, C5, V2 and V3).
+"""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from proxy.jsonio import is_strict_json, json_object, loads
+from proxy.reply.schema_check import Misfit, SchemaCheck
+from proxy.text.calls.json_syntax import parsed_arguments
+from proxy.text.calls.tools import DeclaredTools
+from proxy.text.pieces import Call, End
+
+_MOST_NAMES_CHARACTERS = 2000
+
+
+class CheckedCall(Struct, frozen=True):
+    call: Call  # with its repairs
+    written: str  # the text that it was recovered from, if any
+    repairs: list[str] = []  # by their names in the log
+    problem: str | None = None  # in words for the model
+    tool: str | None = None  # the one that the model should have called, if that is clear
+
+
+class CallCheck:
+    def __init__(self, tools: DeclaredTools, demanded: str | None, end: End) -> None:
+        self._tools = tools
+        self._demanded = demanded
+        self._end = end
+        self._schemas = SchemaCheck(tools)
+
+    def check(self, call: Call, written: str) -> list[CheckedCall]:
+        """Objects that are glued into one call's arguments give several."""
+        if call.extras.get("type") not in (None, "function"):  # only functions have a schema
+            return [CheckedCall(call, written)]
+        tool = self._tools.find(without_marker(call.name, self._tools))
+        if tool is None and (call.name or not call.is_unreadable):
+            names = self._demanded or ", ".join(self._tools.schemas)[:_MOST_NAMES_CHARACTERS]
+            problem = f"There is no tool `{call.name[:200]}`. You can call: {names}."
+            return [CheckedCall(call, written, [], problem, self._demanded)]
+        repairs = ["name"] * (tool not in (None, call.name)) + ["syntax"] * call.is_mended
+        call = replace(call, name=tool or "")
+        if tool and self._demanded not in (None, tool):
+            return [CheckedCall(call, written, repairs, f"Only `{self._demanded}` may be called now.", self._demanded)]
+        if not tool or not (objects := [] if call.is_unreadable else self._objects_in(call.arguments)):
+            problem = (
+                f"Your call{f' to `{tool}`' if tool else ''} cannot be read: it is not complete, or not well formed."
+            )
+            return [CheckedCall(call, written, repairs, problem, self._demanded or tool)]
+        repairs += ["glued_calls"] if objects[1:] else ["syntax"] * (objects[0] != call.arguments)
+        calls = [replace(call, arguments=one, id=None if n else call.id) for n, one in enumerate(objects)]
+        return [self._held_to_schema(one, written, repairs) for one in calls]
+
+    def _objects_in(self, arguments: str) -> list[str]:
+        """Each as valid JSON; none if they cannot be read."""
+        if arguments.lstrip().startswith("{") and is_strict_json(arguments):
+            return [arguments]
+        return parsed_arguments(whole_arguments(arguments, self._end), self._tools, is_uncut=self._end == "finished")
+
+    def _held_to_schema(self, call: Call, written: str, repairs: list[str]) -> CheckedCall:
+        try:
+            arguments, more = self._schemas.checked(call.name, call.arguments)
+        except Misfit as misfit:
+            return CheckedCall(call, written, repairs, f"In your call to `{call.name}`, {misfit}.", call.name)
+        except ValueError:  # nested too deeply to be judged
+            return CheckedCall(call, written, repairs)
+        return CheckedCall(replace(call, arguments=arguments), written, repairs + more)
+
+
+def without_marker(name: str, tools: DeclaredTools) -> str:
+    """A server's parser may leave one of the model's markers on a name, as in `read<|channel|>commentary`."""
+    bare, marker, _ = name.partition("<|")
+    return bare.rstrip() if marker and name not in tools.schemas and bare.rstrip() in tools.schemas else name
+
+
+def whole_arguments(arguments: str, end: End) -> str:
+    """Blank ones become `{}`, unless they were cut off. Those that were encoded twice are decoded once."""
+    if not arguments.strip():
+        return "{}" if end in ("finished", "unexplained") else ""
+    try:
+        decoded_once = loads(arguments)
+    except ValueError:
+        return arguments
+    return decoded_once if isinstance(decoded_once, str) and json_object(decoded_once) is not None else arguments

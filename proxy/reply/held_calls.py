@@ -1,0 +1,47 @@
+"""The calls of one choice that wait for the turn's end, to be checked (rules V1 and V4)."""
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from proxy.failure import Failure
+from proxy.reply.call_check import CallCheck, CheckedCall
+from proxy.reply.call_numbering import CallNumbering, too_many_calls
+from proxy.text.calls.runs import LOOP_LENGTH, MOST_CALLS
+from proxy.text.pieces import Call, Piece
+
+
+class HeldCalls(Struct):
+    _limit: int
+    numbering: CallNumbering = field(default_factory=CallNumbering)
+    _written: dict[int, str] = {}  # the text of those that were recovered, by their index
+    _characters: int = 0
+
+    def add(self, piece: Piece, fragment: Call) -> None:
+        self._characters += len(fragment.arguments)
+        if self._characters > self._limit:
+            self.numbering.calls.clear()
+            raise Failure.reply_too_large(self._limit)
+        try:
+            call = self.numbering.assign(fragment, piece.text != "", False)
+        except Failure:
+            self.numbering.calls.clear()  # a client must not run a thousand calls of a reply that failed
+            raise
+        if call:
+            call.arguments.write(fragment.arguments)
+            if call.first_fragment is not fragment and fragment.extras:
+                call.first_fragment = replace(call.first_fragment, extras=fragment.extras | call.first_fragment.extras)
+            if piece.text:
+                self._written[call.index] = piece.text
+
+    def checked(self, check: CallCheck) -> list[CheckedCall]:
+        """Of a call that went round in a loop, one is left."""
+        calls, is_looping = self.numbering.calls, self.numbering.is_looping
+        checked: list[CheckedCall] = []
+        for one in calls[: len(calls) - (LOOP_LENGTH - 1) * is_looping]:
+            call = replace(one.first_fragment, name=one.name, arguments=one.arguments.getvalue(), id=one.id, index=None)
+            checked += check.check(call, self._written.get(one.index, ""))
+            if len(checked) > MOST_CALLS:
+                raise too_many_calls()
+        if is_looping:
+            checked[-1] = replace(checked[-1], repairs=[*checked[-1].repairs, "repeated_call"])
+        return checked

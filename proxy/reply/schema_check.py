@@ -1,0 +1,134 @@
+"""Holds a call's arguments to their schema's types, required keys and enums (rules V2 and V3).
+
+Nothing else is judged, and a part of a schema that cannot be read passes everything.
+"""
+
+import contextlib
+from typing import Any
+
+from proxy.jsonio import Json, dumps, is_strict_json, loads
+from proxy.text.calls.tools import DEEPEST_SCHEMA, JSON_TYPES, DeclaredTools, choices, listed, own_types, referenced
+
+_STEPS_FOR_A_REPLY, _STEPS_FOR_A_CHARACTER = 50_000, 2
+_MOST_SHOWN_CHARACTERS = 600
+
+Place = tuple[str | int, ...]  # the keys and indexes that lead to a value
+
+
+class Misfit(Exception):
+    def __init__(self, place: Place, demand: str, options: Any = None) -> None:
+        self.place, self._demand, self._options = place, demand, options
+
+    def __str__(self) -> str:
+        """In words for the model."""
+        path = "".join([f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.place]).removeprefix(".")
+        options = "" if self._options is None else f" {dumps(self._options).decode()[:_MOST_SHOWN_CHARACTERS]}"
+        return f"{f'the argument `{path[:200]}`' if path else 'the arguments'} {self._demand}{options}"
+
+
+class _OutOfSteps(Exception):
+    pass
+
+
+class SchemaCheck:
+    """One serves all calls of a reply. Its work has a budget, since alternatives within alternatives multiply."""
+
+    def __init__(self, tools: DeclaredTools) -> None:
+        self._tools = tools
+        self._steps_left = _STEPS_FOR_A_REPLY
+        self._root: Any = None
+        self._repairs: list[str] | None = None  # those made so far; None while none may be made
+
+    def checked(self, name: str, arguments: str) -> tuple[str, list[str]]:
+        """The arguments, which keep their spelling unless they are repaired, and the repairs. Raises Misfit."""
+        self._root, self._repairs, value = self._tools.schemas[name], None, loads(arguments)
+        self._steps_left += _STEPS_FOR_A_CHARACTER * len(arguments)
+        with contextlib.suppress(_OutOfSteps):
+            try:
+                self._fitted(value, self._root, (), 0)
+            except Misfit:
+                self._repairs = []
+                return dumps(self._fitted(value, self._root, (), 0)).decode(), self._repairs
+        return arguments, []
+
+    def _spend(self, steps: int) -> None:
+        self._steps_left -= steps
+        if self._steps_left < 0:
+            raise _OutOfSteps
+
+    def _fitted(self, value: Any, schema: Any, place: Place, depth: int) -> Any:
+        self._spend(1)
+        if not isinstance(schema, dict) or depth > DEEPEST_SCHEMA:
+            return value
+        if self._repairs is not None and isinstance(value, str):
+            value = self._unquoted(value, self._tools.types(schema, self._root), self._repairs)
+        self._spend((len(listed(schema, "type")) + len(choices(schema)) + len(listed(schema, "required"))) // 8)
+        if (types := own_types(schema)) and not _has_type(value, types):
+            raise Misfit(place, f"must be of type {' or '.join(sorted(types))}")
+        if (options := choices(schema)) and not any(_is_same(value, option) for option in options):
+            raise Misfit(place, "must be one of", options)
+        for part in [referenced(schema, self._root), *listed(schema, "allOf")]:
+            value = value if part is None else self._fitted(value, part, place, depth + 1)
+        for key in ("anyOf", "oneOf"):
+            value = self._fitted_to_one(value, listed(schema, key), place, depth + 1)
+        if isinstance(value, dict):
+            return self._fitted_object(value, schema, place, depth + 1)
+        if isinstance(value, list) and isinstance(schema.get("items"), dict) and "prefixItems" not in schema:
+            return [self._fitted(item, schema["items"], (*place, n), depth + 1) for n, item in enumerate(value)]
+        return value
+
+    def _fitted_to_one(self, value: Any, alternatives: list[Any], place: Place, depth: int) -> Any:
+        """A value that fits one of them as it is, is not repaired for another."""
+        repairs, misfits = self._repairs, []
+        try:
+            for may_repair in (False,) if repairs is None else (False, True):
+                for alternative in alternatives:
+                    made: list[str] = []
+                    self._repairs = made if may_repair else None
+                    try:
+                        fitted = self._fitted(value, alternative, place, depth)
+                    except Misfit as misfit:
+                        misfits.append(misfit)
+                    else:
+                        if repairs is not None:
+                            repairs += made
+                        return fitted
+        finally:
+            self._repairs = repairs
+        if misfits:
+            raise max(misfits[-len(alternatives) :], key=lambda misfit: len(misfit.place))  # the one that came nearest
+        return value
+
+    def _fitted_object(self, value: Json, schema: Json, place: Place, depth: int) -> Json:
+        properties = schema["properties"] if isinstance(schema.get("properties"), dict) else {}
+        others = None if "patternProperties" in schema else schema.get("additionalProperties")
+        required = {key: None for key in listed(schema, "required") if isinstance(key, str)}
+        if missing := [key for key in required if key not in value]:
+            raise Misfit((*place, missing[0]), "is missing. Required are", list(required))
+        fitted = {}
+        for key, member in value.items():
+            try:
+                fitted[key] = self._fitted(member, properties.get(key, others), (*place, key), depth)
+            except Misfit:
+                if self._repairs is None or member is not None or key in required:
+                    raise
+                self._repairs.append("null_argument")
+        return fitted
+
+    def _unquoted(self, text: str, types: frozenset[str], repairs: list[str]) -> Any:
+        if "string" in types or not types:
+            return text
+        self._spend(len(text) // 64)
+        if not (is_strict_json(text) and _has_type(value := loads(text), types)):
+            return text
+        repairs.append("quoted_value")
+        return value
+
+
+def _has_type(value: Any, types: set[str] | frozenset[str]) -> bool:
+    kind = "integer" if isinstance(value, float) and value.is_integer() else JSON_TYPES[type(value)]
+    return kind in types or (kind == "integer" and "number" in types)
+
+
+def _is_same(value: Any, option: Any) -> bool:
+    return bool(value == option) and isinstance(value, bool) == isinstance(option, bool)

@@ -1,0 +1,148 @@
+"""Makes each request to one upstream, and keeps what that upstream's refusals have changed in it."""
+
+import contextlib
+import re
+
+from msgspec import Struct
+
+from proxy.failure import Failure
+from proxy.jsonio import dumps
+from proxy.request.fit import TIMINGS, fit
+from proxy.request.further_try import Fault, constrained, tools_to_force, with_faults
+from proxy.request.mends.table import LAST_STEP, Mend, mended, mends_for_step
+from proxy.request.plan import Plan
+from proxy.request.text_tools import with_tools_as_text
+from proxy.wire.body import Body, FieldPath
+from proxy.wire.dialects import CHAT
+from proxy.wire.models import Traits
+
+_REFUSALS = (400, 422, 500)
+# All of a refusal's message, so that one which quotes a client's schema does not count.
+_TAKES_NO_TOOLS = re.compile(
+    r"[^\n{]{0,200} does not support tools\.?"  # Ollama
+    r"|[^\n{]{0,60} requires --(?:enable-auto-tool-choice|tool-call-parser)[^\n{]{0,60}"  # vLLM
+    r"|(?:tools|tool_choice) param requires --jinja flag"  # llama-server
+)
+
+
+class Ask(Struct):
+    """One request to the upstream."""
+
+    _body: Body | None
+    mends: list[str]  # the names of those that changed it
+    hides_timings: bool  # only the proxy asked for them
+    follows_cut: bool  # a thought was cut
+    thinking_is_off: bool  # by the proxy's own choice
+    tools_are_text: bool
+    tools_were_refused: bool
+    is_constrained: bool  # the reply can only be one call, as JSON
+    faults: tuple[Fault, ...]  # of the turns before, if this is a further try
+
+    def take_body(self) -> bytes:
+        """Only once, so that an edited body is freed while the reply streams."""
+        body, self._body = self._body, None
+        assert body
+        return body.encode()
+
+
+class Asker(Struct):
+    _plan: Plan
+    _traits: Traits
+    _follows_cut: bool = False  # this and the next four are about the latest request
+    _faults: tuple[Fault, ...] = ()
+    _added_fields: list[FieldPath] = []
+    _mends_made: list[str] = []
+    _was_constrained: bool = False
+    _refused_fields: list[FieldPath] = []
+    _tools_were_refused: bool = False
+    _schema_was_refused: bool = False
+    _first_refusal: Failure | None = None  # of those that only a mend could answer
+    _refusal_words: str = ""
+    _step: int = 0
+    _mends: list[Mend] = []
+
+    def ask(self, *, follows_cut: bool, faults: tuple[Fault, ...]) -> Ask:
+        self._follows_cut, self._faults = follows_cut, faults
+        body, self._mends_made = mended(self._unmended_body(), self._mends)
+        forced = tools_to_force(self._plan, faults, tools_are_text=self._tools_are_text)
+        self._was_constrained = bool(forced) and not self._schema_was_refused
+        if self._was_constrained:
+            body = constrained(body, {name: self._plan.tools.schemas[name] for name in forced})
+        return Ask(
+            body,
+            mends=self._mends_made,
+            hides_timings=TIMINGS in self._added_fields,
+            follows_cut=follows_cut,
+            thinking_is_off=self._switches_thinking_off,
+            tools_are_text=self._tools_are_text,
+            tools_were_refused=self._tools_were_refused,
+            is_constrained=self._was_constrained,
+            faults=faults,
+        )
+
+    def gives_in_to(self, refusal: Failure) -> bool:
+        """Whether there is something else to try."""
+        if not _may_be_answered(refusal):
+            return False
+        words = refusal.message + dumps(refusal.fields).decode()
+        if (
+            self._plan.may_send_tools_as_text
+            and not self._tools_are_text
+            and _TAKES_NO_TOOLS.fullmatch(refusal.message)
+        ):
+            self._tools_were_refused = True
+        elif not self._gives_up_named_fields(words):
+            if self._was_constrained:
+                self._schema_was_refused = True
+            else:
+                return self._finds_more_mends(refusal, words)
+        return True
+
+    def refusal_for_client(self, last: Failure) -> Failure:
+        return self._first_refusal if self._first_refusal and _may_be_answered(last) and not self._follows_cut else last
+
+    @property
+    def _tools_are_text(self) -> bool:
+        is_needed = self._plan.rules.tools_as_text == "always" or self._traits.hides_tools or self._tools_were_refused
+        return is_needed and self._plan.may_send_tools_as_text
+
+    @property
+    def _switches_thinking_off(self) -> bool:
+        return self._follows_cut or any(fault.only_thought for fault in self._faults)
+
+    def _unmended_body(self) -> Body:
+        plan, switch = self._plan, False if self._switches_thinking_off else self._plan.switch
+        body, self._added_fields = fit(plan, self._traits, switch, self._refused_fields)
+        if self._tools_are_text:
+            body = with_tools_as_text(body)
+        return with_faults(body, self._faults, tools_are_text=self._tools_are_text) if self._faults else body
+
+    def _gives_up_named_fields(self, words: str) -> bool:
+        named = [path for path in self._added_fields if any(re.search(rf"\b{key}\b", words) for key in path)]
+        self._refused_fields += [path for path in named if len(path) == 1] or named
+        if ("stream",) in self._refused_fields:  # these are valid only in a stream
+            self._refused_fields.append(("stream_options", "include_usage"))
+        return bool(named)
+
+    def _finds_more_mends(self, refusal: Failure, words: str) -> bool:
+        """A step that changes nothing is skipped. The last is repeated only if a refusal has named something new."""
+        self._first_refusal = self._first_refusal or refusal
+        self._refusal_words += words
+        if (
+            self._plan.dialect is not CHAT
+            or not self._plan.rules.mend_requests
+            or (self._follows_cut and not self._faults)
+        ):
+            return False
+        for step in range(min(self._step + 1, LAST_STEP), LAST_STEP + 1):
+            mends = mends_for_step(step, self._refusal_words)
+            with contextlib.suppress(RecursionError, ValueError, Failure):
+                if set(mended(self._unmended_body(), mends)[1]).difference(self._mends_made):
+                    self._step, self._mends = step, mends
+                    self._schema_was_refused = False  # this may have been the cause, and not the schema
+                    return True
+        return False
+
+
+def _may_be_answered(refusal: Failure) -> bool:
+    return refusal.status in _REFUSALS and not (refusal.is_full_context or refusal.is_about_output)

@@ -1,0 +1,103 @@
+"""Writes tools, earlier calls and their results into the messages, for a model that would not see them (rule X2).
+
+The text for a message depends on no later one, so a conversation's request begins with its previous request.
+"""
+
+import json
+from itertools import groupby, takewhile
+from typing import Any
+
+from proxy.jsonio import Json, dig, json_object
+from proxy.request.mends.content import as_content, joined_content, parts_of
+from proxy.request.mends.messages import is_system
+from proxy.text.calls.tools import listed
+from proxy.wire.body import Body
+
+CALL_FORM = '<tool_call>\n{"name": "TOOL_NAME", "arguments": {"ARGUMENT_NAME": VALUE}}\n</tool_call>'
+_INSTRUCTION = """# Tools
+
+You have these tools:
+<tools>
+TOOL_LINES
+</tools>
+
+To call a tool, write exactly this form, and then stop:
+CALL_FORM
+The result comes back to you in <tool_response> tags. If it is an error, correct your call and try again.
+Go on with further calls until the task is done. Then answer in plain words, with no call."""
+
+
+def with_tools_as_text(body: Body) -> Body:
+    messages = body.fully_decoded("messages")
+    if not (isinstance(messages, list) and all(type(message) is dict for message in messages)):
+        return body  # it is left to be refused
+    messages = _with_calls_as_text(messages)
+    if body.has_items("tools") and body.get("tool_choice") != "none":
+        messages = _with_instruction(messages, body.fully_decoded("tools"))
+    body = body.with_field("messages", messages)
+    for field in ("tools", "tool_choice", "parallel_tool_calls"):
+        body.remove(field)
+    return body
+
+
+def call_as_text(name: Any, arguments: Any) -> str:
+    """Arguments that are no JSON object stay as the model wrote them."""
+    value = json_object(arguments or "{}") if isinstance(arguments, str) else arguments or {}
+    written = arguments if value is None else _json(value)
+    return f'<tool_call>\n{{"name": {_json(name)}, "arguments": {written}}}\n</tool_call>'
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _with_instruction(messages: list[Json], tools: list[Any]) -> list[Json]:
+    lines = "\n".join([_json(dig(tool, "function") or tool) for tool in tools])
+    instruction = _INSTRUCTION.replace("CALL_FORM", CALL_FORM).replace("TOOL_LINES", lines)
+    leading = list(takewhile(is_system, messages))
+    *earlier, last = leading or [{"role": "system"}]
+    instructed = last | {"content": joined_content([last.get("content"), instruction])}
+    return [*earlier, instructed, *messages[len(leading) :]]
+
+
+def _with_calls_as_text(messages: list[Json]) -> list[Json]:
+    """Results become one user turn, together with what the user says straight after them."""
+    written: list[Json] = []
+    calls: list[Any] = []  # the latest
+    follows_results = False
+    for role, group in groupby(messages, lambda message: message.get("role")):
+        run = list(group)
+        if role == "tool":
+            written.append({"role": "user", "content": _results(run, calls)})
+        else:
+            if role == "user" and follows_results:
+                written[-1]["content"] = joined_content([written[-1]["content"], run.pop(0).get("content")])
+            calls = [call for message in run for call in listed(message, "tool_calls")]
+            written += map(_with_own_calls_as_text, run)
+        follows_results = role == "tool"
+    return written
+
+
+def _with_own_calls_as_text(message: Json) -> Json:
+    if "tool_calls" not in message:
+        return message
+    functions = [dig(call, "function") for call in listed(message, "tool_calls")]
+    calls = "\n".join([call_as_text(dig(one, "name"), dig(one, "arguments")) for one in functions])
+    others = {key: value for key, value in message.items() if key != "tool_calls"}
+    return others | {"content": joined_content([message.get("content"), calls])}
+
+
+def _results(results: list[Json], calls: list[Any]) -> str | list[Any]:
+    """One that is not in its call's place says which call it answers."""
+    places = {str(dig(call, "id")): place for place, call in enumerate(calls)}
+    parts: list[Any] = []
+    for place, result in enumerate(results):
+        own_id = str(result.get("tool_call_id"))
+        is_in_place = own_id not in places or (place < len(calls) and str(dig(calls[place], "id")) == own_id)
+        opening = "<tool_response>" + ("" if is_in_place else f"\n(The result of call number {places[own_id] + 1})")
+        content = as_content(parts_of(result.get("content")))
+        if isinstance(content, str):
+            parts += parts_of(f"{opening}\n{content}\n</tool_response>")
+        else:
+            parts += [*parts_of(opening), *content, *parts_of("</tool_response>")]
+    return as_content(parts)

@@ -1,0 +1,84 @@
+"""The tools that a request declares: their names, and the JSON types that their schemas allow."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from proxy.jsonio import dig
+
+Schemas = dict[str, Any]  # each declared tool's `parameters`, by the tool's name
+
+JSON_TYPES = {
+    str: "string",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    list: "array",
+    dict: "object",
+    type(None): "null",
+}
+DEEPEST_SCHEMA = 48  # what lies deeper cannot be read
+
+
+class DeclaredTools:
+    """They are decoded only when something asks for them. Most replies never do."""
+
+    def __init__(self, decode: Callable[[], Schemas]) -> None:
+        self._decode = decode
+        self._types: dict[int, frozenset[str]] = {}  # by the id of a part of a schema
+
+    @cached_property
+    def schemas(self) -> Schemas:
+        return self._decode()
+
+    @cached_property
+    def _by_lower_name(self) -> dict[str, list[str]]:
+        names = defaultdict(list)
+        for name in self.schemas:
+            names[name.lower()].append(name)
+        return names
+
+    def find(self, name: str) -> str | None:
+        """The one tool that has this name, but for case or a `functions.` prefix (rule V2)."""
+        for spelling in (name, name.removeprefix("functions.")):
+            matches = [spelling] if spelling in self.schemas else self._by_lower_name.get(spelling.lower(), [])
+            if len(matches) == 1:
+                return matches[0]
+        return None
+
+    def types(self, schema: Any, root: Any, depth: int = 0) -> frozenset[str]:
+        """Those that a part of the schema `root` names; none if it does not say. Each part is read only once."""
+        if not isinstance(schema, dict) or depth > DEEPEST_SCHEMA:
+            return frozenset()
+        if id(schema) not in self._types:
+            self._types[id(schema)] = frozenset()  # for a reference that leads back here
+            types = own_types(schema) or {JSON_TYPES[type(choice)] for choice in choices(schema)}
+            parts = [part for key in ("anyOf", "oneOf", "allOf") for part in listed(schema, key)]
+            inner = [self.types(part, root, depth + 1) for part in [*parts, referenced(schema, root)]]
+            self._types[id(schema)] = frozenset(types.union(*inner))
+        return self._types[id(schema)]
+
+
+def own_types(schema: dict[str, Any]) -> set[str]:
+    """None at all if one of them is unknown."""
+    named = listed(schema, "type") or [schema.get("type")]
+    if not all(name in JSON_TYPES.values() for name in named):
+        return set()
+    return {*named, "null"} if schema.get("nullable") is True else set(named)
+
+
+def choices(schema: dict[str, Any]) -> list[Any]:
+    return [schema["const"]] if "const" in schema else listed(schema, "enum")
+
+
+def listed(schema: Any, key: str) -> list[Any]:
+    return value if isinstance(value := dig(schema, key), list) else []
+
+
+def referenced(schema: dict[str, Any], root: Any) -> Any:
+    """Only a reference into the same schema is followed."""
+    reference = schema.get("$ref")
+    if not (isinstance(reference, str) and (reference == "#" or reference.startswith("#/"))):
+        return None
+    return dig(root, *[step.replace("~1", "/").replace("~0", "~") for step in reference.split("/")[1:]])

@@ -1,0 +1,199 @@
+"""Turns that an agent cannot act on."""
+
+import asyncio
+import json
+
+import pytest
+from aiohttp import web
+
+from proxy.observe.tally import Tally
+from tests.apis.reading import QUESTIONS, TOOLS, essence
+from tests.rewriting import rewrite
+from tests.support import CHAT, DONE, HI, STREAM, call, chat, chunk, event, metric, read, stream, until
+
+SCHEMA = {"type": "object", "required": ["path"], "properties": {"path": {"type": "string"}}}
+READ, RUN = ({"type": "function", "function": {"name": name, "parameters": SCHEMA}} for name in ("read", "run"))
+WITH_TOOLS = {"tools": [READ, RUN]}
+GOOD, INVALID = ["read", '{"path": "a"}'], call(arguments="{}")
+UNPARSED = {"error": {"code": 500, "message": "Failed to parse input at pos 3"}}
+
+
+def written(name="read", arguments='{"path": "a"}'):
+    return f'<tool_call>{{"name": "{name}", "arguments": {arguments}}}</tool_call>'
+
+
+def exchange(first, again=None, **options):
+    asked, tally = [], Tally()
+    got = read(
+        rewrite(first, again=again or stream("So. ", written()), asked=asked, tally=tally, **WITH_TOOLS | options)
+    )
+    got.asked, got.reasons = asked, tally.asked_again
+    return got
+
+
+def forced_tools(body):
+    schema = body.get("response_format", {}).get("json_schema", {}).get("schema")
+    return schema and [one["properties"]["name"]["enum"][0] for one in schema.get("anyOf", [schema])]
+
+
+@pytest.mark.parametrize("streams", [True, False])
+@pytest.mark.parametrize(
+    ("first", "options", "reason", "content", "named"),
+    [
+        (stream("Look.", INVALID), {}, "invalid_call", "Look.", "`path` is missing"),
+        (stream("Look.", written("open")), {}, "invalid_call", "Look.", "no tool `open`. You can call: read, run."),
+        (stream(written(arguments='{"path": "a "b""}')), {}, "invalid_call", "", "`read` cannot be read"),
+        (stream('<tool_call>{"name": "read", "argu'), {}, "invalid_call", "", "cannot be read"),
+        ([chunk("Look."), event(UNPARSED)], {}, "invalid_call", "Look.", "could not read your reply"),
+        ([event(UNPARSED)], {}, "invalid_call", "", "could not read your reply"),
+        (stream("<think>Hm.</think>\n"), {}, "no_answer", "So. ", "not answered"),
+        (stream("No."), {"tool_choice": "required"}, "call_demanded", "No.", "required"),
+        (stream("No", finish="length"), {"tool_choice": "required"}, "call_demanded", "No", "required"),
+        (stream(bare := 'So\n{"name": "run", "arguments": {}}'), {}, "call_as_text", bare, "If you meant it"),
+        (stream("So:"), {"rules": {"ask_after_colon": True}}, "colon", "So:", "If you meant"),
+    ],
+)
+def test_each_reason(first, options, reason, content, named, streams):
+    got = exchange(first, stream=streams, **options)
+    assert (got.content, got.calls, got.finish, got.reasons) == (content, [GOOD], "tool_calls", [reason])
+    *conversation, failed, note = got.asked[1]["messages"]
+    assert conversation == HI["messages"] and failed["role"] == "assistant" and named in note["content"]
+    assert (got.asked[1].get("think") is False) == (reason == "no_answer")
+
+
+@pytest.mark.parametrize(
+    ("first", "options"),
+    [
+        (stream("It is fine."), {}),
+        (stream(written()), {"tool_choice": "required"}),
+        (stream("So:"), {}),
+        (stream('So\n```\n{"name": "run", "arguments": {}}'), {}),
+        (stream(f"A call is {written('open')} and no more."), {}),
+        (stream('It starts as <tool_call>{"name": NAME\n\nand goes on.'), {}),
+        (stream(INVALID, finish="length"), {}),
+        (stream("<think>Hm.</think>END"), {"stop": "END"}),
+        (stream("Hm."), {"rules": {"think": {"opened": True}}}),
+        (stream(INVALID), {"traits": {"is_llama_server": True}}),
+        (stream(INVALID), {"rules": {"ask_again": 0}}),
+        (stream(INVALID), {"tool_choice": "none"}),
+        (stream("<think>Hm.</think>"), {"tools": []}),
+    ],
+)
+def test_what_costs_no_further_request(first, options):
+    assert len(exchange(first, **options).asked) == 1
+
+
+@pytest.mark.parametrize(
+    "again",
+    [
+        stream("Nonsense."),
+        stream(written(), written("open")),
+        [chunk(written()), event({"error": "crashed"})],
+        [event({"error": {"code": 400, "message": "No"}})],
+        stream("<think>Hm", finish="length"),
+    ],
+)
+@pytest.mark.parametrize(
+    "first", [stream("Look.", INVALID), stream(written(), written("open")), [chunk("Look."), event(UNPARSED)]]
+)
+def test_if_no_try_succeeds_the_client_gets_what_it_would_have_got(first, again):
+    asked, unasked = exchange(first, again), exchange(first, rules={"ask_again": 0})
+    assert asked.reasons and len(asked.asked) <= 4
+    assert [getattr(asked, key) for key in ("content", "calls", "finish", "error")] == [
+        getattr(unasked, key) for key in ("content", "calls", "finish", "error")
+    ]
+
+
+def test_a_valid_call_is_kept_and_not_repeated_and_usage_is_the_last_used():
+    again = [
+        *stream(written(arguments='{"path":"a"}'), written("run"))[:-1],
+        event({"usage": {"total_tokens": 9}}),
+        DONE,
+    ]
+    got = exchange(stream(written(), written("run", "{}")), again)
+    assert got.calls == [GOOD, ["run", GOOD[1]]] and got.usage == {"total_tokens": 9}
+
+
+def test_an_answer_after_a_thought_beats_promoting_the_thought():
+    got = exchange(stream("<think>Hm.</think>"), stream("Paris"), rules={"promote_reasoning": True})
+    assert (got.reasoning, got.content, got.finish) == ("Hm.", "Paris", "stop")
+
+
+@pytest.mark.parametrize(
+    ("first", "options", "forced"),
+    [
+        (stream(INVALID), {"rules": {"ask_again": 3}}, [None, None, None, ["read"]]),
+        (stream(written("delete")), {}, [None] * 3),
+        (stream(written("delete")), {"tool_choice": "required"}, [None] * 3),
+        (stream("No."), {"tool_choice": "required"}, [None, ["read", "run"], ["read", "run"]]),
+        (stream(written()), {"tool_choice": RUN}, [None, None, ["run"]]),
+        (stream("No."), {"tool_choice": RUN, "rules": {"tools_as_text": "always"}}, [["run"]] * 3),
+        (stream("So:"), {"rules": {"ask_after_colon": True}}, [None] * 2),
+    ],
+)
+def test_how_often_it_is_asked_and_which_tries_are_constrained(first, options, forced):
+    assert list(map(forced_tools, exchange(first, first, **options).asked)) == forced
+
+
+def test_a_constrained_reply_is_never_doubtful_and_its_references_lead_somewhere():
+    schema = {"properties": {"path": {"$ref": "#/definitions/p"}, "more": {"$ref": "#"}}, "definitions": {"p": {}}}
+    tools = [{"type": "function", "function": {"name": "read", "parameters": schema}}]
+    options = {"tools": tools, "tool_choice": "required", "stop": "a", "rules": {"think": {"opened": True}}}
+    got = exchange(stream("</think>No."), stream('{"name": "read", "arguments": {"path": "a"}}'), **options)
+    root = got.asked[1]["response_format"]["json_schema"]["schema"]
+    references = [one["$ref"] for one in root["properties"]["arguments"]["properties"].values()]
+    assert got.calls == [GOOD] and "stop" not in got.asked[1]
+    assert references == [f"#/$defs/{name}" for name in root["$defs"]]
+
+
+@pytest.mark.parametrize("path", QUESTIONS)
+def test_every_api_gets_the_corrected_call(path):
+    data = rewrite(stream("Look.", written("open")), path, again=stream(written()), tools=TOOLS[path])
+    assert essence(path, data)[1:3] == ("Look.", [["read", {"path": "a"}]])
+
+
+def scripted(upstream, *answers):
+    remaining = list(answers)
+    upstream.script = lambda body: remaining.pop(0)
+
+
+async def test_a_refused_schema_is_left_out(serve, upstream):
+    scripted(upstream, stream("No."), web.Response(status=400, text="Odd"), stream(written()))
+    got = await chat(await serve(), STREAM | WITH_TOOLS | {"tool_choice": "required"})
+    assert got.calls == [GOOD] and [bool(forced_tools(body)) for body in upstream.bodies] == [False, True, False]
+
+
+@pytest.mark.parametrize("body", [HI, STREAM])
+@pytest.mark.parametrize("again", [[asyncio.Event()], ["cut"], web.Response(status=503)])
+async def test_a_try_that_stalls_or_fails_is_no_error_and_no_failover(serve, upstream, new_upstream, body, again):
+    second = await new_upstream()
+    upstream.script = lambda body: stream("Look.", INVALID) if len(body["messages"]) == 1 else again
+    routed = {"upstreams": {"a": upstream.url, "b": second.url}, "routes": [{"upstream": ["a", "b"]}]}
+    got = await chat(await serve(**routed, timeouts={"idle": 0.5}), body | WITH_TOOLS)
+    assert (got.content, got.calls, got.error) == ("Look.", [["read", "{}"]], None) and not second.bodies
+
+
+async def test_it_keeps_its_slot_and_pings_and_ends_when_the_client_leaves(serve, upstream):
+    scripted(upstream, stream("Look.", INVALID), [chunk("Hidden"), asyncio.Event()], stream("Next"))
+    client = await serve(upstreams={"u": {"url": upstream.url, "max_concurrent": 1}}, timeouts={"keepalive": 0.05})
+    response = await client.post(CHAT, json=STREAM | WITH_TOOLS)
+    waiting = asyncio.create_task(chat(client))
+    await until(lambda: len(upstream.bodies) == 2)
+    seen = b"".join([await response.content.readuntil(b": ping\n\n") for _ in range(3)])
+    assert b"Look." in seen and b"Hidden" not in seen and len(upstream.bodies) == 2
+    response.close()
+    assert (await waiting).content == "Next"
+    await until(lambda: upstream.open == 0)
+
+
+async def test_the_log_the_metrics_and_the_inspector_tell_of_it(serve, upstream):
+    scripted(upstream, stream(INVALID), stream("Sorry. ", written("READ")))
+    client = await serve(inspector=True)
+    await chat(client, STREAM | WITH_TOOLS)
+    assert await metric(client, 'asked_again_total{reason="invalid_call"}') == 1
+    assert await metric(client, 'repairs_total{repair="name"}') == 1
+    shown = await (await client.get("/_proxy/inspect/requests")).json()
+    (row,), texts = shown["requests"], shown["chosen"]
+    assert (row["asked_again"], row["repairs"]) == (["invalid_call"], ["name"])
+    assert [kind for kind, _ in texts["upstream"]] == ["call", "retry", "answer", "call"]
+    assert "`path` is missing" in texts["upstream"][1][1] and "Sorry" not in json.dumps(texts["client"])

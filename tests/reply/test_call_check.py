@@ -1,0 +1,138 @@
+"""What is repaired in a call, and what makes it invalid."""
+
+import json
+
+import pytest
+
+from proxy.reply.call_check import CallCheck
+from proxy.text.calls.tools import DeclaredTools
+from proxy.text.pieces import Call
+from tests.rewriting import chat, rewrite
+from tests.support import READ_TOOL, call, read, stream
+from tests.text.test_properties import steps
+
+TODO = {"type": "object", "required": ["done"], "properties": {"done": {"type": "boolean"}}}
+PROPERTIES = {
+    "s": {"type": "string", "pattern": "^never$"},
+    "n": {"type": "integer"},
+    "either": {"anyOf": [{"type": "integer"}, {"type": "string"}]},
+    "maybe": {"anyOf": [{"$ref": "#/$defs/todo"}, {"type": "null"}]},
+    "mode": {"enum": ["a", 1]},
+    "todos": {"type": "array", "items": {"$ref": "#/$defs/todo"}},
+    "far": {"$ref": "http://127.0.0.1:1/schema"},
+    "odd": {"type": "money", "enum": 5, "items": 3},
+    "round": {"$ref": "#/properties/round"},
+}
+SCHEMAS = {"f": {"properties": PROPERTIES, "$defs": {"todo": TODO}}, "Twin": None, "twin": None}
+
+
+def checked(arguments, name="f", end="finished", schemas=SCHEMAS):
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    return CallCheck(DeclaredTools(lambda: schemas), None, end).check(Call(name, text), "")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ['{"s": "5",  "n": 3.0, "x": 1.10}', '{"either": "5", "maybe": null}', '{"far": 1, "odd": [2], "round": {}}'],
+)
+def test_a_valid_call_keeps_its_spelling(arguments):
+    (one,) = checked(arguments)
+    assert (one.call.arguments, one.problem, one.repairs) == (arguments, None, [])
+
+
+@pytest.mark.parametrize(
+    ("written", "meant", "repair"),
+    [
+        ({"n": "5", "s": "5", "either": "5"}, [{"n": 5, "s": "5", "either": "5"}], "quoted_value"),
+        ({"todos": '[{"done": "true"}]'}, [{"todos": [{"done": True}]}], "quoted_value"),
+        ({"maybe": {"done": "false"}}, [{"maybe": {"done": False}}], "quoted_value"),
+        ({"n": None, "maybe": None}, [{"maybe": None}], "null_argument"),
+        ('{"n": 1}\n{"n": 2}', [{"n": 1}, {"n": 2}], "glued_calls"),
+        ("{'s': 'a', 'maybe': None,}", [{"s": "a", "maybe": None}], "syntax"),
+        ('{"s": "a\nb"', [{"s": "a\nb"}], "syntax"),
+        ("{'s': 'a'", [{"s": "a"}], "syntax"),
+    ],
+)
+def test_what_is_repaired(written, meant, repair):
+    calls = checked(written)
+    assert [json.loads(one.call.arguments) for one in calls] == meant
+    assert all(one.problem is None and set(one.repairs) == {repair} for one in calls)
+
+
+@pytest.mark.parametrize(("name", "found"), [("F", "f"), ("functions.f", "f"), ("twin", "twin"), ("TWIN", None)])
+def test_a_name_is_repaired_only_if_one_tool_fits(name, found):
+    (one,) = checked({}, name)
+    assert (None if one.problem else one.call.name) == found
+
+
+@pytest.mark.parametrize(
+    ("written", "words"),
+    [
+        ({"n": "five"}, "`n` must be of type integer"),
+        ({"n": True}, "`n` must be of type integer"),
+        ({"n": "1.5"}, "`n` must be of type integer"),
+        ({"s": 5}, "`s` must be of type string"),
+        ({"mode": True}, '`mode` must be one of ["a",1]'),
+        ({"todos": [{"done": True}, {}]}, "`todos[1].done` is missing"),
+        ({"maybe": {"done": None}}, "`maybe.done` must be of type boolean"),
+        *((text, "cannot be read") for text in ('{"n": 3', '{"s": "a', '{"s": "a",', '{"todos": [', "[1]", "{} and")),
+    ],
+)
+def test_a_problem_is_named(written, words):
+    (one,) = checked(written)
+    assert words in one.problem and one.tool == "f"
+
+
+@pytest.mark.parametrize("end", ["cut_short", "unexplained", "broken_off"])
+def test_no_brace_is_added_without_a_proper_finish(end):
+    assert checked('{"s": "a"', end=end)[0].problem
+
+
+def wide_schema(count):
+    references = {"anyOf": [{"$ref": "#/$defs/all"}] * count}
+    objects = {"anyOf": [{"type": "object", "required": [f"k{n}"]} for n in range(count)]}
+    return {"properties": {"a": references, "b": {"items": objects}}, "$defs": {"all": references | {"type": "array"}}}
+
+
+def test_hostile_schemas_take_linear_work():
+    def work(count):
+        tool = {"type": "function", "function": {"name": "f", "parameters": wide_schema(count)}}
+        items = json.dumps([{f"k{count - 1}": 1}] * count)
+        text = (
+            f"<tool_call><function=f><parameter=b>{items}</parameter><parameter=a>[]</parameter></function></tool_call>"
+        )
+        assert read(rewrite(stream(text), tools=[tool])).calls
+
+    assert steps(lambda: work(1000)) < 12 * steps(lambda: work(100))
+
+
+@pytest.mark.parametrize("as_text", [True, False])
+def test_more_calls_than_the_limit_are_refused_early_and_none_is_sent(as_text):
+    def reply(count):
+        arguments = [json.dumps({"path": str(n)}) for n in range(count)]
+        if as_text:
+            deltas = [f'<tool_call>{{"name": "read", "arguments": {one}}}</tool_call>' for one in arguments]
+        else:
+            deltas = [call(arguments=one, index=n, id=f"c{n}") for n, one in enumerate(arguments)]
+        taken = iter(stream(*deltas))
+        return read(rewrite(taken, tools=[READ_TOOL])), len(list(taken))
+
+    assert len(reply(1024)[0].calls) == 1024
+    got, unread = reply(10_000)
+    assert "more than 1,024 tool calls" in got.error and not got.calls and unread > 8000
+
+
+@pytest.mark.parametrize(("traits", "sent"), [({}, 1), ({"is_llama_server": True}, 8)])
+def test_a_parsed_call_that_loops_is_hung_up_on(traits, sent):
+    parts = stream(*(call(index=n, id=f"c{n}") for n in range(241)))
+    got = chat(parts, tools=[READ_TOOL], traits=traits)
+    assert (len(got.calls), got.finish) == (sent, "tool_calls")
+
+
+@pytest.mark.parametrize(
+    ("rule", "is_llama_server", "name"),
+    [("auto", False, "read"), ("auto", True, "READ"), ("always", True, "read"), ("never", False, "READ")],
+)
+def test_which_parsed_calls_are_checked(rule, is_llama_server, name):
+    options = {"rules": {"check_calls": rule}, "traits": {"is_llama_server": is_llama_server}}
+    assert chat(stream(call("READ")), tools=[READ_TOOL], **options).calls[0][0] == name
