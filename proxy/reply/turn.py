@@ -131,7 +131,7 @@ class Turn:
     def _judged(self, *, server_could_not_parse: bool = False) -> Outcome:
         written = self.choices[0].written() if self.choices else Written("", "", [], is_cut=False)
         written.server_could_not_parse = server_could_not_parse
-        if (fault := fault_of(written, self._plan, self.ask.faults)) is None:
+        if (fault := fault_of(written, self._plan, self.ask)) is None:
             return Done()
         return (
             TryFailed() if self.ask.faults and written.is_cut and fault.reason != "call_demanded" else Unusable(fault)

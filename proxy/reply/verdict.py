@@ -4,10 +4,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from proxy.reply.call_check import CheckedCall
+from proxy.request.asker import Ask
 from proxy.request.further_try import Fault
 from proxy.request.plan import Plan
 from proxy.request.text_tools import call_as_text
-from proxy.text.calls.runs import ends_in_json_call
+from proxy.text.calls.runs import has_json_call
 
 _UNPARSED = "The server could not read your reply, probably because a tool call in it is not well formed."
 
@@ -30,8 +31,8 @@ class Written(Struct):
         return "\n".join(filter(None, map(str.strip, [self.answer, *calls]))) or self.thought.strip() or "…"
 
 
-def fault_of(turn: Written, plan: Plan, earlier: tuple[Fault, ...]) -> Fault | None:
-    """`earlier`: the faults of the turns before, if this one is a further try."""
+def fault_of(turn: Written, plan: Plan, ask: Ask) -> Fault | None:
+    earlier = ask.faults  # of the turns before, if this one is a further try
     invalid = [one for one in turn.calls if one.problem]
     has_valid_call = len(invalid) < len(turn.calls)
     if (invalid or turn.server_could_not_parse) and (earlier or not turn.is_cut):
@@ -50,6 +51,7 @@ def fault_of(turn: Written, plan: Plan, earlier: tuple[Fault, ...]) -> Fault | N
         return None
     if not turn.has_answer:
         return Fault("no_answer", turn.as_text(), only_thought=True)
-    if plan.text.tools and not plan.text.json_answer and ends_in_json_call(turn.answer, plan.tools):
+    may_be_call = plan.text.tools and not plan.text.json_answer
+    if may_be_call and has_json_call(turn.answer, plan.tools, anywhere=ask.tools_are_text):
         return Fault("call_as_text", turn.as_text())
     return Fault("colon", turn.as_text()) if plan.rules.ask_after_colon and turn.answer.rstrip().endswith(":") else None

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from proxy.jsonio import Json
 from proxy.request.plan import Plan
-from proxy.request.text_tools import CALL_FORM
+from proxy.request.text_tools import HOW_TO_CALL
 from proxy.wire.body import Body
 
 Reason = Literal["invalid_call", "no_answer", "call_demanded", "call_as_text", "colon"]
@@ -16,9 +16,8 @@ _NOTES: dict[Reason, str] = {
     "invalid_call": "PROBLEM Nothing of that was run. Write the corrected call now.",
     "no_answer": "You have not answered yet. Call a tool now, or give your answer.",
     "call_demanded": "A tool call is required now. Call PROBLEM.",
-    "call_as_text": "Your reply ends in what looks like a tool call, but it was not run. "
-    "If you meant it, make the call now. If not, reply only: No call.",
-    "colon": "You stopped after a colon. If you meant to call a tool, call it now. If not, reply only: No call.",
+    "call_as_text": "That call was only text, so it was not run. Unless it was just an example, make it now.",
+    "colon": "You stopped after a colon. Unless you are waiting for me, make your call now.",
 }
 _ASKED_ONCE: tuple[Reason, ...] = ("call_as_text", "colon")  # the model may have meant no call
 _DEFINITIONS = ("$defs", "definitions")
@@ -36,7 +35,7 @@ class Fault(Struct, frozen=True):
 
     def note(self, *, tools_are_text: bool) -> str:
         kept = " Your other calls are fine, so do not repeat them." if self.has_kept_calls else ""
-        form = f" A call has this form:\n{CALL_FORM}" if tools_are_text and self.reason != "no_answer" else ""
+        form = f"\n{HOW_TO_CALL}" if tools_are_text and self.reason != "no_answer" else ""
         return _NOTES[self.reason].replace("PROBLEM", self.problem) + kept + form
 
 

@@ -13,18 +13,19 @@ from proxy.request.mends.messages import is_system
 from proxy.text.calls.tools import listed
 from proxy.wire.body import Body
 
-CALL_FORM = '<tool_call>\n{"name": "TOOL_NAME", "arguments": {"ARGUMENT_NAME": VALUE}}\n</tool_call>'
-_INSTRUCTION = """# Tools
+# Small models are sensitive to these words. Before changing them, run the task benchmark.
+HOW_TO_CALL = """To call a function, reply with a JSON object that has its name and arguments, inside \
+<tool_call></tool_call> XML tags:
+<tool_call>
+{"name": <function-name>, "arguments": <arguments-as-json-object>}
+</tool_call>"""
+_BEFORE_TOOLS = """### Tools
 
-You have these tools:
-<tools>
-TOOL_LINES
-</tools>
+You can call functions to do what the user asks. Their signatures are inside the <tools></tools> XML tags:"""
+_AFTER_TOOLS = f"""{HOW_TO_CALL}
 
-To call a tool, write exactly this form, and then stop:
-CALL_FORM
-The result comes back to you in <tool_response> tags. If it is an error, correct your call and try again.
-Go on with further calls until the task is done. Then answer in plain words, with no call."""
+You cannot see or change anything except through these functions. When one is needed, start your reply with \
+<tool_call>, with no words before it. Its result then comes in <tool_response> tags."""
 
 
 def with_tools_as_text(body: Body) -> Body:
@@ -53,7 +54,7 @@ def _json(value: Any) -> str:
 
 def _with_instruction(messages: list[Json], tools: list[Any]) -> list[Json]:
     lines = "\n".join([_json(dig(tool, "function") or tool) for tool in tools])
-    instruction = _INSTRUCTION.replace("CALL_FORM", CALL_FORM).replace("TOOL_LINES", lines)
+    instruction = f"{_BEFORE_TOOLS}\n\n<tools>\n{lines}\n</tools>\n\n{_AFTER_TOOLS}"
     leading = list(takewhile(is_system, messages))
     *earlier, last = leading or [{"role": "system"}]
     instructed = last | {"content": joined_content([last.get("content"), instruction])}

@@ -49,8 +49,8 @@ def forced_tools(body):
         (stream("<think>Hm.</think>\n"), {}, "no_answer", "So. ", "not answered"),
         (stream("No."), {"tool_choice": "required"}, "call_demanded", "No.", "required"),
         (stream("No", finish="length"), {"tool_choice": "required"}, "call_demanded", "No", "required"),
-        (stream(bare := 'So\n{"name": "run", "arguments": {}}'), {}, "call_as_text", bare, "If you meant it"),
-        (stream("So:"), {"rules": {"ask_after_colon": True}}, "colon", "So:", "If you meant"),
+        (stream(bare := 'So\n{"name": "run", "arguments": {}}'), {}, "call_as_text", bare, "only text"),
+        (stream("So:"), {"rules": {"ask_after_colon": True}}, "colon", "So:", "a colon"),
     ],
 )
 def test_each_reason(first, options, reason, content, named, streams):
@@ -102,6 +102,19 @@ def test_if_no_try_succeeds_the_client_gets_what_it_would_have_got(first, again)
     assert [getattr(asked, key) for key in ("content", "calls", "finish", "error")] == [
         getattr(unasked, key) for key in ("content", "calls", "finish", "error")
     ]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        'Let me read it:\n\n```json\n{"name": "read", "arguments": {"path": "a"}}\n```',
+        "\n{'name': 'read', 'arguments': {'path': 'a'}}\nThe file holds this.",
+    ],
+)
+@pytest.mark.parametrize("rule", ["always", "never"])
+def test_a_model_that_has_its_tools_as_text_is_asked_about_a_json_call_anywhere(answer, rule):
+    got = exchange(stream(answer), rules={"tools_as_text": rule})
+    assert (got.content, got.calls) == (answer, [GOOD] if rule == "always" else [])
 
 
 def test_a_valid_call_is_kept_and_not_repeated_and_usage_is_the_last_used():

@@ -77,9 +77,9 @@ def find_run(text: str, setting: Setting, enders: Enders, *, is_final: bool) -> 
     return Run(start, calls if is_final and not is_quoted_as_code else [])
 
 
-def ends_in_json_call(answer: str, tools: DeclaredTools) -> bool:
-    """Outside code, whatever comes before it, and whether or not it has the required arguments."""
-    if not answer.rstrip().endswith(("}", "]", ">")):
+def has_json_call(answer: str, tools: DeclaredTools, *, anywhere: bool) -> bool:
+    """With or without the required arguments. If not `anywhere`, it must end the answer, outside code."""
+    if not (anywhere or answer.rstrip().endswith(("}", "]", ">"))):
         return False
     for found in list(_JSON_CALL_START.finditer(answer))[-_MOST_READINGS:]:
         cursor = Cursor(answer, found.start(), tools)
@@ -88,8 +88,8 @@ def ends_in_json_call(answer: str, tools: DeclaredTools) -> bool:
         except Mismatch:
             continue
         cursor.follow(UNOPENED_JSON.tail)
-        if cursor.at_end():
-            return not _CodeWatch(answer, False).is_open_at(found.start())
+        if anywhere or cursor.at_end():
+            return anywhere or not _CodeWatch(answer, False).is_open_at(found.start())
     return False
 
 
