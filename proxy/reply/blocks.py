@@ -47,8 +47,8 @@ class Blocks(msgspec.Struct):
     events: list[Event]  # where they are put
     _limit: int
     _tools: DeclaredTools
-    has_begun: bool = False  # something of this choice has been read
     numbering: CallNumbering = msgspec.field(default_factory=CallNumbering)
+    has_begun: bool = False  # something of this choice has been read
     _held_characters: int = 0
     _open_kind: BlockKind | None = None
     _open_call: GrowingCall | None = None

@@ -3,6 +3,8 @@
 No value is guessed at (rules C4, C5, V2 and V3).
 """
 
+import json
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -32,7 +34,7 @@ class CallCheck:
 
     def check(self, call: Call, written: str) -> list[CheckedCall]:
         """Objects that are glued into one call's arguments give several."""
-        if call.extras.get("type") not in (None, "function"):  # only functions have a schema
+        if call.extras.get("type") not in (None, "function") or not self._tools.schemas:  # there is nothing to go by
             return [CheckedCall(call, written)]
         tool = self._tools.find(without_marker(call.name, self._tools))
         if tool is None and (call.name or not call.is_unreadable):
@@ -66,6 +68,12 @@ class CallCheck:
         except ValueError:  # nested too deeply to be judged
             return CheckedCall(call, written, repairs)
         return CheckedCall(replace(call, arguments=arguments), written, repairs + more)
+
+
+def meaning(name: str, arguments: str) -> tuple[str, str]:
+    """The same for two calls that differ only in how their JSON is laid out."""
+    value = json_object(arguments)
+    return name, arguments if value is None else json.dumps(value, sort_keys=True)
 
 
 def without_marker(name: str, tools: DeclaredTools) -> str:

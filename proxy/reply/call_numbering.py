@@ -41,6 +41,7 @@ class GrowingCall(Struct, eq=False, gc=False):
 
 
 class CallNumbering(Struct):
+    watches_for_loops: bool = True
     calls: list[GrowingCall] = []
     _by_upstream_index: dict[int | str, GrowingCall] = {}
     _by_id: dict[str, GrowingCall] = {}
@@ -58,6 +59,8 @@ class CallNumbering(Struct):
         if call is None:
             if not (fragment.name or fragment.arguments or fragment.id):
                 return None
+            if self.watches_for_loops and self._ends_in_a_loop():  # of calls whose end could not be seen before
+                return None
             call = self._by_upstream_index[index] = self._new_call(fragment)
         if fragment.name and fragment.name != call.name:
             call.name += fragment.name
@@ -69,9 +72,14 @@ class CallNumbering(Struct):
         if not call.name_is_whole and call.name and (call.argument_fragments or has_other_fields):
             call.name_is_whole = True
         call.checksum = zlib.crc32(fragment.arguments.encode(errors="replace"), call.checksum)
-        if call.ends_in_brace and len(self.calls) >= LOOP_LENGTH:
-            self.is_looping = len({(one.name, one.checksum) for one in self.calls[-LOOP_LENGTH:]}) == 1
+        if call.ends_in_brace and self.watches_for_loops:
+            self._ends_in_a_loop()
         return call
+
+    def _ends_in_a_loop(self) -> bool:
+        latest = self.calls[-LOOP_LENGTH:]
+        self.is_looping = len(latest) == LOOP_LENGTH and len({(one.name, one.checksum) for one in latest}) == 1
+        return self.is_looping
 
     def _continued_call(self, fragment: Call, same_index: GrowingCall | None) -> GrowingCall | None:
         """Where the index alone does not say: the call with the fragment's id, else the latest."""

@@ -1,27 +1,23 @@
 """The last that a client gets of one choice: the calls that were held, what a further try brought, and the finish."""
 
-from proxy.jsonio import json_object
 from proxy.observe.tally import Tally
-from proxy.reply.call_check import CheckedCall
+from proxy.reply.call_check import CheckedCall, meaning
 from proxy.reply.choice_turn import ChoiceTurn
+from proxy.text.calls.runs import MOST_CALLS
 from proxy.text.pieces import Piece
 from proxy.wire.events import Finish
 
 
-def end_choice(
-    first: ChoiceTurn, further: ChoiceTurn | None, *, tally: Tally, complete: bool, only_one_call: bool
-) -> Finish:
+def end_choice(first: ChoiceTurn, further: ChoiceTurn | None, *, tally: Tally, complete: bool) -> Finish:
     """`further` is the try that succeeded, if one did (rule N4). `complete` is false if the reply failed."""
     first.end(complete=complete)
     blocks, extras, calls, last = first.blocks, first.latest_extras, first.calls, first
     pieces = []
     if further:
-        kept = [one for one in calls if not one.problem]
-        meanings = [_meaning(one) for one in kept]
-        calls = kept + [one for one in further.calls if _meaning(one) not in meanings]
+        calls = _corrected(calls, further.calls)[: 1 if first.sends_one_call_only else MOST_CALLS]
         pieces.append(Piece("answer", further.answer_for_client()))
         last = further
-    pieces += map(_as_piece, calls[:1] if only_one_call else calls)
+    pieces += map(_as_piece, calls)
     if complete and last.reason == "stop" and not (pieces or blocks.numbering.calls):
         pieces.append(Piece("answer", first.thought_as_answer()))
     tally.repairs = list(dict.fromkeys([*tally.repairs, *(repair for one in calls for repair in one.repairs)]))
@@ -43,6 +39,14 @@ def end_choice(
     return Finish(blocks.choice, tally.finish, last.stop_string, extras)
 
 
+def _corrected(first: list[CheckedCall], further: list[CheckedCall]) -> list[CheckedCall]:
+    """The new calls take the place of the first invalid one, since a client may run them in order."""
+    kept = [one for one in first if not one.problem]
+    place = next((place for place, one in enumerate(first) if one.problem), len(kept))
+    meanings = set(map(_meaning, kept))
+    return [*kept[:place], *(one for one in further if _meaning(one) not in meanings), *kept[place:]]
+
+
 def _as_piece(checked: CheckedCall) -> Piece:
     """A call that is not valid is sent all the same, for the client to refuse. One that cannot be read stays text."""
     return (
@@ -50,5 +54,5 @@ def _as_piece(checked: CheckedCall) -> Piece:
     )
 
 
-def _meaning(checked: CheckedCall) -> object:
-    return checked.call.name, json_object(checked.call.arguments)
+def _meaning(checked: CheckedCall) -> tuple[str, str]:
+    return meaning(checked.call.name, checked.call.arguments)

@@ -6,11 +6,13 @@ from proxy.observe.tally import Tally
 from proxy.reply.beliefs import Expectation
 from proxy.reply.blocks import Blocks, destinations
 from proxy.reply.call_check import CallCheck, CheckedCall
+from proxy.reply.call_numbering import too_many_calls
 from proxy.reply.extras import TokenData, without_reasoning
 from proxy.reply.held_calls import HeldCalls
 from proxy.reply.verdict import Written
 from proxy.request.asker import Ask
 from proxy.request.plan import Plan
+from proxy.text.calls.runs import MOST_CALLS
 from proxy.text.chain import Chain
 from proxy.text.endings import without_fence
 from proxy.text.pieces import Call, End, Held, Piece
@@ -21,6 +23,7 @@ from proxy.wire.events import Aside, Text
 from proxy.wire.reader import FAILED_FINISHES
 
 _KNOWN_FINISHES = ("stop", "length", "tool_calls", "content_filter")
+_OTHER_ANSWERS = ("refusal", "function_call", "audio", "images")
 _CUT_SHORT = (*FAILED_FINISHES, "length", "content_filter")
 
 
@@ -34,6 +37,7 @@ class ChoiceTurn:
         self._expectation = expectation
         self._tally = tally
         self.blocks = blocks
+        blocks.numbering.watches_for_loops = plan.may_call
         self._transcripts = tally.transcripts if blocks.choice == 0 else None
         self._faults = ask.faults  # with any, it is a further try, and nothing of it is sent as it comes
         self._destinations = destinations(plan.reasoning_format, plan.rules.reasoning_fields)
@@ -46,6 +50,8 @@ class ChoiceTurn:
         # The answer, or until there is one the thought, for as long as it may be needed and stays within its limit.
         self._kept = Held() if self._may_promote or plan.may_ask_again else None
         self._has_answer = self._has_parsed_call = self._has_ended = False
+        self.sends_one_call_only = ask.tools_are_text and plan.body.get("parallel_tool_calls") is False  # rule X3
+        self._has_answer_in_other_field = False
         self._holds_parsed_calls = holds_parsed_calls
         self._held_calls: HeldCalls | None = None  # until one comes
         self._token_data: TokenData | None = None  # likewise
@@ -81,6 +87,7 @@ class ChoiceTurn:
         if needs_role or (sends_nothing and not self.is_over and _is_news(extras)):
             blocks.events.append(Aside(blocks.choice, extras))
         has_other_fields = bool(delta.token_data or extras.message)
+        self._has_answer_in_other_field |= any(map(extras.message.get, _OTHER_ANSWERS))
         for piece in delta.pieces:
             self.feed_piece(piece, for_every_text, has_other_fields)
         if delta.finish:
@@ -105,6 +112,11 @@ class ChoiceTurn:
             self._token_data.attach_waiting(last)
         if self._held_calls:
             self.calls = self._held_calls.checked(CallCheck(self._plan.tools, self._plan.named_tool, end))
+            if len(self.calls) > MOST_CALLS:
+                self.calls = []
+                if complete:
+                    raise too_many_calls()
+            del self.calls[1 if self.sends_one_call_only else len(self.calls) :]
         if not (self.chain.recovery and self.chain.recovery.has_ended_reply):  # a discarded tag says nothing
             self._tally.unopened_tag = self._tally.unopened_tag or self.chain.labeller.watch.evidence
             ended_normally = complete and self.reason == "stop" and not (self.calls or self._has_parsed_call)
@@ -126,6 +138,8 @@ class ChoiceTurn:
         text = self._kept.text() if self._kept else "…"
         is_answer = self._has_answer or (self._may_promote and self.chain.labeller.is_reasoning_by_belief)  # rule O6
         is_cut = self.way_of_ending == "cut_short" or self.stop_string is not None
+        if self._has_answer_in_other_field and not is_answer:
+            text, is_answer = "…", True
         return Written(text if is_answer else "", "" if is_answer else text, self.calls, is_cut)
 
     def answer_for_client(self) -> str:
@@ -181,7 +195,7 @@ class ChoiceTurn:
             self.is_over |= held.numbering.is_looping
             return
         self.blocks.add_call(fragment, extras, has_other_fields=has_other_fields)
-        self.is_over |= self.blocks.numbering.is_looping and self._plan.may_call
+        self.is_over |= self.blocks.numbering.is_looping
         if self._transcripts:
             self._transcripts.note_sent(piece)
 

@@ -1,12 +1,14 @@
 """The calls of one choice that wait for the turn's end, to be checked (rules V1 and V4)."""
 
+from itertools import groupby
+
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from proxy.failure import Failure
 from proxy.reply.call_check import CallCheck, CheckedCall
-from proxy.reply.call_numbering import CallNumbering, too_many_calls
-from proxy.text.calls.runs import LOOP_LENGTH, MOST_CALLS
+from proxy.reply.call_numbering import CallNumbering
+from proxy.text.calls.runs import LOOP_LENGTH
 from proxy.text.pieces import Call, Piece
 
 
@@ -34,14 +36,15 @@ class HeldCalls(Struct):
                 self._written[call.index] = piece.text
 
     def checked(self, check: CallCheck) -> list[CheckedCall]:
-        """Of a call that went round in a loop, one is left."""
-        calls, is_looping = self.numbering.calls, self.numbering.is_looping
+        """Of a call that went round in a loop, one is left, and nothing after it."""
         checked: list[CheckedCall] = []
-        for one in calls[: len(calls) - (LOOP_LENGTH - 1) * is_looping]:
+        for one in self.numbering.calls:
             call = replace(one.first_fragment, name=one.name, arguments=one.arguments.getvalue(), id=one.id, index=None)
             checked += check.check(call, self._written.get(one.index, ""))
-            if len(checked) > MOST_CALLS:
-                raise too_many_calls()
-        if is_looping:
-            checked[-1] = replace(checked[-1], repairs=[*checked[-1].repairs, "repeated_call"])
-        return checked
+        kept: list[CheckedCall] = []
+        for _, group in groupby(checked, lambda one: (one.call.name, one.call.arguments)):
+            first, *repeats = group
+            if len(repeats) >= LOOP_LENGTH - 1:
+                return [*kept, replace(first, repairs=[*first.repairs, "repeated_call"])]
+            kept += [first, *repeats]
+        return kept

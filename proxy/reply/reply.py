@@ -135,9 +135,8 @@ class Reply:
         if not self._blocks and plan.dialect is CHAT:
             self._events.append(Aside(0, NO_EXTRAS))  # for the role
         if turn and (self._blocks or further):
-            only_one_call = turn.ask.tools_are_text and plan.body.get("parallel_tool_calls") is False
             rescue = further.choice(0) if further else None
-            end = partial(end_choice, tally=self._tally, complete=not failure, only_one_call=only_one_call)
+            end = partial(end_choice, tally=self._tally, complete=not failure)
             self._events += [end(turn.choice(n), rescue) for n in sorted(self._blocks) or [0]]
         else:
             self._tally.finish = "error" if failure else "stop"

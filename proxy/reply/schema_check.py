@@ -7,7 +7,7 @@ import contextlib
 from typing import Any
 
 from proxy.jsonio import Json, dumps, is_strict_json, loads
-from proxy.text.calls.tools import DEEPEST_SCHEMA, JSON_TYPES, DeclaredTools, choices, listed, own_types, referenced
+from proxy.text.calls.tools import DEEPEST_SCHEMA, JSON_TYPES, DeclaredTools, choices, listed, own_types
 
 _STEPS_FOR_A_REPLY, _STEPS_FOR_A_CHARACTER = 50_000, 2
 _MOST_SHOWN_CHARACTERS = 600
@@ -41,7 +41,7 @@ class SchemaCheck:
 
     def checked(self, name: str, arguments: str) -> tuple[str, list[str]]:
         """The arguments, which keep their spelling unless they are repaired, and the repairs. Raises Misfit."""
-        self._root, self._repairs, value = self._tools.schemas[name], None, loads(arguments)
+        self._root, self._repairs, value = self._tools.schemas[name], None, loads(arguments, finite=True)
         self._steps_left += _STEPS_FOR_A_CHARACTER * len(arguments)
         with contextlib.suppress(_OutOfSteps):
             try:
@@ -67,7 +67,7 @@ class SchemaCheck:
             raise Misfit(place, f"must be of type {' or '.join(sorted(types))}")
         if (options := choices(schema)) and not any(_is_same(value, option) for option in options):
             raise Misfit(place, "must be one of", options)
-        for part in [referenced(schema, self._root), *listed(schema, "allOf")]:
+        for part in [self._tools.target(schema, self._root), *listed(schema, "allOf")]:
             value = value if part is None else self._fitted(value, part, place, depth + 1)
         for key in ("anyOf", "oneOf"):
             value = self._fitted_to_one(value, listed(schema, key), place, depth + 1)

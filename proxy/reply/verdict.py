@@ -3,12 +3,13 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from proxy.reply.call_check import CheckedCall
+from proxy.jsonio import decoded, dig
+from proxy.reply.call_check import CheckedCall, meaning
 from proxy.request.asker import Ask
 from proxy.request.further_try import Fault
 from proxy.request.plan import Plan
 from proxy.request.text_tools import call_as_text
-from proxy.text.calls.runs import has_json_call
+from proxy.text.calls.runs import json_calls_in
 
 _UNPARSED = "The server could not read your reply, probably because a tool call in it is not well formed."
 
@@ -51,7 +52,15 @@ def fault_of(turn: Written, plan: Plan, ask: Ask) -> Fault | None:
         return None
     if not turn.has_answer:
         return Fault("no_answer", turn.as_text(), only_thought=True)
-    may_be_call = plan.text.tools and not plan.text.json_answer
-    if may_be_call and has_json_call(turn.answer, plan.tools, anywhere=ask.tools_are_text):
+    if plan.text.tools and not plan.text.json_answer and _has_new_json_call(turn.answer, plan, ask):
         return Fault("call_as_text", turn.as_text())
     return Fault("colon", turn.as_text()) if plan.rules.ask_after_colon and turn.answer.rstrip().endswith(":") else None
+
+
+def _has_new_json_call(answer: str, plan: Plan, ask: Ask) -> bool:
+    """A model may quote the call that it has just made. Asked about it, it would make it a second time."""
+    quoted = {meaning(*call[:2]) for call in json_calls_in(answer, plan.tools, anywhere=ask.tools_are_text)}
+    messages = plan.body.objects("messages") if quoted else []
+    latest = next(filter(None, (decoded(message.get("tool_calls")) for message in reversed(messages))), None)
+    functions = [dig(call, "function") for call in latest] if isinstance(latest, list) else []
+    return bool(quoted - {meaning(str(dig(one, "name")), str(dig(one, "arguments"))) for one in functions})

@@ -65,9 +65,11 @@ class Asker(Struct):
         self._follows_cut, self._faults = follows_cut, faults
         body, self._mends_made = mended(self._unmended_body(), self._mends)
         forced = tools_to_force(self._plan, faults, tools_are_text=self._tools_are_text)
-        self._was_constrained = bool(forced) and not self._schema_was_refused
-        if self._was_constrained:
-            body = constrained(body, {name: self._plan.tools.schemas[name] for name in forced})
+        self._was_constrained = False
+        if forced and not self._schema_was_refused:
+            with contextlib.suppress(RecursionError):
+                body = constrained(body, {name: self._plan.tools.schemas[name] for name in forced})
+                self._was_constrained = True
         return Ask(
             body,
             mends=self._mends_made,

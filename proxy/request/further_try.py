@@ -58,7 +58,7 @@ def tools_to_force(plan: Plan, faults: Sequence[Fault], *, tools_are_text: bool)
     """Those that the next reply is held to; usually none. A model is not forced to swap its tool for another."""
     if not faults:
         return plan.demanded_tools() if tools_are_text else []
-    if faults[-1].reason == "call_demanded":
+    if faults[0].reason == "call_demanded":
         return plan.demanded_tools()
     is_last_try = len(faults) == plan.rules.ask_again
     return [faults[-1].tool] if faults[-1].tool and is_last_try else []

@@ -116,6 +116,7 @@ def _recovery(rules: TextRules, opening: Opening) -> CallRecovery | None:
         allows_doubtful=is_uncut,
         is_uncut=is_uncut,
         is_constrained=rules.is_constrained,
+        stops=rules.stops,
         may_be_whole_answer=is_uncut and not rules.json_answer,
     )
     tags = markers((RESULT_TAG, *(closer for _, closer in rules.tags)))

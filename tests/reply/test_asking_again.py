@@ -43,6 +43,7 @@ def forced_tools(body):
         (stream("Look.", INVALID), {}, "invalid_call", "Look.", "`path` is missing"),
         (stream("Look.", written("open")), {}, "invalid_call", "Look.", "no tool `open`. You can call: read, run."),
         (stream(written(arguments='{"path": "a "b""}')), {}, "invalid_call", "", "`read` cannot be read"),
+        (stream('Ok.<tool_call>{"tool": "read"}</tool_call>'), {}, "invalid_call", "Ok.", "cannot be read"),
         (stream('<tool_call>{"name": "read", "argu'), {}, "invalid_call", "", "cannot be read"),
         ([chunk("Look."), event(UNPARSED)], {}, "invalid_call", "Look.", "could not read your reply"),
         ([event(UNPARSED)], {}, "invalid_call", "", "could not read your reply"),
@@ -70,6 +71,17 @@ def test_each_reason(first, options, reason, content, named, streams):
         (stream('So\n```\n{"name": "run", "arguments": {}}'), {}),
         (stream(f"A call is {written('open')} and no more."), {}),
         (stream('It starts as <tool_call>{"name": NAME\n\nand goes on.'), {}),
+        (stream('Qwen writes <tool_call>{"name": "read", ...} for a call.'), {}),
+        (stream("It opens with <tool_call><function=read><parameter=path> and so on.\n\nSo it does."), {}),
+        (stream(f"Like so:\n{written('open')}\n<tool_response>a</tool_response>\nThat is all"), {}),
+        (stream('<tool_call>{"name": "read", oops END secret'), {"stop": "END"}),
+        (
+            stream('Done, with\n{"name": "read", "arguments": {"path": "a"}}'),
+            {"messages": [*HI["messages"], {"role": "assistant"} | call(), {"role": "tool", "content": "A"}]},
+        ),
+        (stream({"refusal": "I cannot."}), {"stream": False}),
+        (stream(call()), {"tools": [{"type": "function", "name": "read"}]}),
+        (stream(written(), written("open")), {"parallel_tool_calls": False, "rules": {"tools_as_text": "always"}}),
         (stream(INVALID, finish="length"), {}),
         (stream("<think>Hm.</think>END"), {"stop": "END"}),
         (stream("Hm."), {"rules": {"think": {"opened": True}}}),
@@ -125,6 +137,17 @@ def test_a_valid_call_is_kept_and_not_repeated_and_usage_is_the_last_used():
     ]
     got = exchange(stream(written(), written("run", "{}")), again)
     assert got.calls == [GOOD, ["run", GOOD[1]]] and got.usage == {"total_tokens": 9}
+
+
+def test_a_corrected_call_keeps_its_place():
+    assert [name for name, _ in exchange(stream(written(arguments="{}"), written("run"))).calls] == ["read", "run"]
+
+
+def test_every_try_for_a_demanded_call_is_constrained_and_its_reply_must_be_the_call():
+    options = {"tool_choice": "required", "rules": {"ask_again": 3}}
+    assert all(map(forced_tools, exchange(stream("No."), stream(INVALID), **options).asked[1:]))
+    quoted = 'Never this:\n```\n{"name": "run", "arguments": {"path": "a"}}\n</tool_call>'
+    assert exchange(stream("No."), stream(quoted), **options).calls == []
 
 
 def test_an_answer_after_a_thought_beats_promoting_the_thought():

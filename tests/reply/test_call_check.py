@@ -16,6 +16,7 @@ PROPERTIES = {
     "s": {"type": "string", "pattern": "^never$"},
     "n": {"type": "integer"},
     "either": {"anyOf": [{"type": "integer"}, {"type": "string"}]},
+    "open": {"anyOf": [{"type": "integer"}, {}]},
     "maybe": {"anyOf": [{"$ref": "#/$defs/todo"}, {"type": "null"}]},
     "mode": {"enum": ["a", 1]},
     "todos": {"type": "array", "items": {"$ref": "#/$defs/todo"}},
@@ -43,7 +44,7 @@ def test_a_valid_call_keeps_its_spelling(arguments):
 @pytest.mark.parametrize(
     ("written", "meant", "repair"),
     [
-        ({"n": "5", "s": "5", "either": "5"}, [{"n": 5, "s": "5", "either": "5"}], "quoted_value"),
+        ({"n": "5", "either": "5", "open": "5"}, [{"n": 5, "either": "5", "open": "5"}], "quoted_value"),
         ({"todos": '[{"done": "true"}]'}, [{"todos": [{"done": True}]}], "quoted_value"),
         ({"maybe": {"done": "false"}}, [{"maybe": {"done": False}}], "quoted_value"),
         ({"n": None, "maybe": None}, [{"maybe": None}], "null_argument"),
@@ -120,6 +121,13 @@ def test_more_calls_than_the_limit_are_refused_early_and_none_is_sent(as_text):
     assert len(reply(1024)[0].calls) == 1024
     got, unread = reply(10_000)
     assert "more than 1,024 tool calls" in got.error and not got.calls and unread > 8000
+
+
+@pytest.mark.parametrize(
+    "deltas", [[call(arguments="", index=n, id=f"c{n}") for n in range(30)], [call(arguments="{}" * 30)]]
+)
+def test_a_loop_of_blank_or_glued_calls(deltas):
+    assert chat(stream(*deltas), tools=[READ_TOOL]).calls == [["read", "{}"]]
 
 
 @pytest.mark.parametrize(("traits", "sent"), [({}, 1), ({"is_llama_server": True}, 8)])

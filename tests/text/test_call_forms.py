@@ -137,6 +137,10 @@ def test_a_made_up_result_in_code_ends_nothing():
         ('{"name": "get", "arguments": {"city": "a"', None),
         ('{"name": "get", "arguments": {"city": "a", "more": [1}}', None),
         ('{"name": "get", "arguments": {city: "a"}}', None),
+        *(
+            (f"<function=get>\n<parameter=city>\na\n{ending}\n</function>", None)
+            for ending in ("</city>", "</parameter>\n</city>", "</parameter>\n" * 3, "<parameter=x>\n1\n</parameter>")
+        ),
         (json.dumps({"name": "get", "parameters": TOOLS["get"]}), None),
     ],
 )

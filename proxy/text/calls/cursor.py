@@ -100,7 +100,7 @@ class Cursor:
 
 class WrittenCall(NamedTuple):
     name: str
-    arguments: str  # a JSON object
+    arguments: str  # a JSON object; of an unreadable call, all its text
     keys: frozenset[str]  # of the arguments
     end: int  # a place in the text
     id: Any = None

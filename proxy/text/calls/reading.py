@@ -29,7 +29,8 @@ class Setting(NamedTuple):
     is_answer: bool
     allows_doubtful: bool = True  # a call that lacks a tag, or that has none by its form
     is_uncut: bool = True  # the model ended the text itself
-    is_constrained: bool = False  # the model could write nothing but a call, so none is doubtful
+    is_constrained: bool = False  # the model could write nothing but a call, so a whole answer is not doubtful
+    stops: tuple[str, ...] = ()  # text that may have to be cut at one of these stays text
     is_cut_short: bool = False
     is_at_answer_start: bool = False  # this and the next two are about the text's first character
     is_at_line_start: bool = False
@@ -59,7 +60,8 @@ def read_at(text: str, at: int, setting: Setting, *, leads: bool, as_whole_answe
             begun = cursor, form
         is_unfinished, characters_read = is_unfinished or cursor.ran_out, characters_read + cursor.at - at
     if begun and not calls and setting.is_answer and not setting.is_cut_short:
-        calls = _unreadable_call(*begun, opening)
+        calls = _unreadable_call(*begun, at, opening)
+        calls = [call for call in calls if not any(stop in call.arguments for stop in setting.stops)]
         is_unfinished |= begun[0].ran_out
     return Reading(calls, is_whole_answer, is_unfinished, characters_read)
 
@@ -69,7 +71,7 @@ def _try_form(cursor: Cursor, form: Form, setting: Setting) -> list[WrittenCall]
         calls, is_doubtful = _read_section(cursor, form, setting)
     except Mismatch:
         return []
-    is_doubtful = (is_doubtful or cursor.lacks_brace) and not setting.is_constrained
+    is_doubtful = (is_doubtful or cursor.lacks_brace) and not (setting.is_constrained and form.is_whole_answer)
     if is_doubtful and not (setting.allows_doubtful and all(_is_filled_in(call, cursor) for call in calls)):
         return []
     calls[-1] = calls[-1]._replace(end=cursor.at)
@@ -101,14 +103,18 @@ def _is_filled_in(call: WrittenCall, cursor: Cursor) -> bool:
     return all(isinstance(key, str) and key in call.keys for key in listed(cursor.schema_of(call.name), "required"))
 
 
-def _unreadable_call(cursor: Cursor, form: Form, opening: str) -> list[WrittenCall]:
-    """It reaches to its closing tag. Without one it reaches to the end, unless a new call or paragraph begins."""
-    text, end = cursor.text, len(cursor.text)
+def _unreadable_call(cursor: Cursor, form: Form, start: int, opening: str) -> list[WrittenCall]:
+    """It reaches to its closing tag. Without one it reaches to the end, unless a new call or prose follows."""
+    text, found = cursor.text, None
+    has_paragraphs = False
     if not cursor.ran_out:
         closing = (form.section[1] or form.tail).split()[-1:]
         found = markers((opening, *(word.removesuffix("?") for word in closing))).pattern.search(text, cursor.at)
         cursor.ran_out = found is None
-        if found[0] == opening if found else "\n\n" in text[cursor.at :].strip():
-            return []
-        end = found.end() if found else end
-    return [WrittenCall(cursor.call_name or "", "", frozenset(), end, is_doubtful=True, is_unreadable=True)]
+        has_paragraphs = found is None and "\n\n" in text[cursor.at :].strip()
+    if found[0] == opening if found else has_paragraphs or text.rstrip().endswith((".", "!", "?")):
+        return []
+    end = found.end() if found else len(text)
+    return [
+        WrittenCall(cursor.call_name or "", text[start:end], frozenset(), end, is_doubtful=True, is_unreadable=True)
+    ]

@@ -66,7 +66,7 @@ class CallRecovery:
     def flush(self, end: End) -> list[Piece]:
         if not self.held.size:
             return []
-        out = [] if end == "broken_off" else self._release_decided() + self._release_decided(end)
+        out = self._release_decided() + ([] if end == "broken_off" else self._release_decided(end))
         return out + self._release_all(checked=True)
 
     def _before_parsed_call(self, call: Piece) -> list[Piece]:

@@ -1,7 +1,8 @@
 """Finds the run of tool calls that counts in a text: one that begins the answer, or one that ends the reply."""
 
+import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
@@ -46,7 +47,9 @@ def find_run(text: str, setting: Setting, enders: Enders, *, is_final: bool) -> 
             if (found := STARTS.pattern.search(text, at)) is None:
                 return Run(max(at, STARTS.tail(text)), [])
             start = at = found.start()
-        ender = enders.tags.at(text, at) if calls and setting.is_answer else None
+        ender = (
+            enders.tags.at(text, at) if setting.is_answer and calls and (leads or not calls[-1].is_unreadable) else None
+        )
         if ender and enders.counts(ender) and not code.is_open_at(start):
             return Run(start, calls, "excess")
         starts_line = bool(calls) or leads or (text[at - 1] == "\n" if at else setting.is_at_line_start)
@@ -77,20 +80,17 @@ def find_run(text: str, setting: Setting, enders: Enders, *, is_final: bool) -> 
     return Run(start, calls if is_final and not is_quoted_as_code else [])
 
 
-def has_json_call(answer: str, tools: DeclaredTools, *, anywhere: bool) -> bool:
-    """With or without the required arguments. If not `anywhere`, it must end the answer, outside code."""
+def json_calls_in(answer: str, tools: DeclaredTools, *, anywhere: bool) -> Iterator[WrittenCall]:
+    """With or without their required arguments. If not `anywhere`, they must end the answer, outside code."""
     if not (anywhere or answer.rstrip().endswith(("}", "]", ">"))):
-        return False
+        return
     for found in list(_JSON_CALL_START.finditer(answer))[-_MOST_READINGS:]:
         cursor = Cursor(answer, found.start(), tools)
-        try:
-            json_calls(cursor, UNOPENED_JSON, "")
-        except Mismatch:
-            continue
-        cursor.follow(UNOPENED_JSON.tail)
-        if anywhere or cursor.at_end():
-            return anywhere or not _CodeWatch(answer, False).is_open_at(found.start())
-    return False
+        with contextlib.suppress(Mismatch):
+            calls = json_calls(cursor, UNOPENED_JSON, "")
+            cursor.follow(UNOPENED_JSON.tail)
+            if anywhere or (cursor.at_end() and not _CodeWatch(answer, False).is_open_at(found.start())):
+                yield from calls
 
 
 def _ends_in_a_loop(calls: list[WrittenCall]) -> bool:

@@ -63,6 +63,8 @@ class Tagged:
                 if quoted_calls:
                     quoted_calls -= _sees_ending(cursor, form)
                 elif self._ends_value(cursor, form, value_end, must_be_whole=passed_an_ending):
+                    if text[start:place].rstrip().endswith(f"\n{value_end}"):  # three of them
+                        raise Mismatch
                     return text[start:place]
                 elif _sees_ending(cursor, form):
                     if _is_followed_by_prose(cursor, form, value_end):
@@ -75,8 +77,9 @@ class Tagged:
                     raise Mismatch
                 quoted_calls += 1
             elif not quoted_calls and self._lacks_its_end(cursor, form, may_come_next):
-                if quotes_a_call or passed_an_ending:
-                    raise Mismatch
+                last_line = text[start:place].rstrip().rpartition("\n")[2]
+                if quotes_a_call or value_end in text[start:place] or last_line.lstrip().startswith("</"):
+                    raise Mismatch  # the end tag may be there after all, but misspelled
                 cursor.is_mended = True
                 return text[start:place]
             quotes_a_call |= cursor.sees(form.head)
@@ -102,6 +105,8 @@ class Tagged:
             if cursor.text[place - 1] != "\n":
                 raise Mismatch
             is_the_end = True
+        elif tag and cursor.text[place - 1] == "\n" and _LINE_END.match(cursor.text, cursor.at):
+            raise Mismatch  # it looks like the next key, but the tool has no such argument
         else:
             cursor.at = place
             is_the_end = cursor.follow(f"{form.tail} {form.section[1]}") is not None and cursor.at_end()

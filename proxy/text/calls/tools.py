@@ -26,7 +26,8 @@ class DeclaredTools:
 
     def __init__(self, decode: Callable[[], Schemas]) -> None:
         self._decode = decode
-        self._types: dict[int, frozenset[str]] = {}  # by the id of a part of a schema
+        self._types: dict[int, frozenset[str]] = {}  # both by the id of a part of a schema
+        self._targets: dict[int, Any] = {}
 
     @cached_property
     def schemas(self) -> Schemas:
@@ -47,6 +48,14 @@ class DeclaredTools:
                 return matches[0]
         return None
 
+    def target(self, schema: dict[str, Any], root: Any) -> Any:
+        """What its `$ref` leads to. Only a reference into the same schema is followed."""
+        reference = schema.get("$ref")
+        if isinstance(reference, str) and id(schema) not in self._targets:
+            start, *steps = (step.replace("~1", "/").replace("~0", "~") for step in reference.split("/"))
+            self._targets[id(schema)] = dig(root, *steps) if start == "#" else None
+        return self._targets.get(id(schema))
+
     def types(self, schema: Any, root: Any, depth: int = 0) -> frozenset[str]:
         """Those that a part of the schema `root` names; none if it does not say. Each part is read only once."""
         if not isinstance(schema, dict) or depth > DEEPEST_SCHEMA:
@@ -54,8 +63,12 @@ class DeclaredTools:
         if id(schema) not in self._types:
             self._types[id(schema)] = frozenset()  # for a reference that leads back here
             types = own_types(schema) or {JSON_TYPES[type(choice)] for choice in choices(schema)}
-            parts = [part for key in ("anyOf", "oneOf", "allOf") for part in listed(schema, key)]
-            inner = [self.types(part, root, depth + 1) for part in [*parts, referenced(schema, root)]]
+            alternatives = [*listed(schema, "anyOf"), *listed(schema, "oneOf")]
+            if_open = frozenset() if types else frozenset({"string"})  # for an alternative that names no type
+            inner = [self.types(part, root, depth + 1) or if_open for part in alternatives]
+            inner += [
+                self.types(part, root, depth + 1) for part in [*listed(schema, "allOf"), self.target(schema, root)]
+            ]
             self._types[id(schema)] = frozenset(types.union(*inner))
         return self._types[id(schema)]
 
@@ -74,11 +87,3 @@ def choices(schema: dict[str, Any]) -> list[Any]:
 
 def listed(schema: Any, key: str) -> list[Any]:
     return value if isinstance(value := dig(schema, key), list) else []
-
-
-def referenced(schema: dict[str, Any], root: Any) -> Any:
-    """Only a reference into the same schema is followed."""
-    reference = schema.get("$ref")
-    if not (isinstance(reference, str) and (reference == "#" or reference.startswith("#/"))):
-        return None
-    return dig(root, *[step.replace("~1", "/").replace("~0", "~") for step in reference.split("/")[1:]])
