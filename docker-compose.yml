@@ -4,8 +4,8 @@ services:
     image: ghcr.io/ggml-org/llama.cpp:server
     command: [--host, 0.0.0.0, --port, "8080"]
     environment:
-      LLAMA_ARG_HF_REPO: ${MODEL:-ggml-org/Qwen3-1.7B-GGUF:Q4_K_M}
-      LLAMA_ARG_CTX_SIZE: ${CONTEXT:-32768}
+      LLAMA_ARG_HF_REPO: ${MODEL:-unsloth/Qwen3.5-4B-GGUF:Q4_K_M}
+      LLAMA_ARG_CTX_SIZE: ${CONTEXT:-65536}   # what Claude Code needs; a model that was trained for less caps it
       LLAMA_CACHE: /models
     volumes: [models:/models]
     healthcheck:

@@ -13,7 +13,7 @@ from statistics import median
 
 import uvloop
 
-from benchmarks import tasks
+from benchmarks import prompts, tasks
 from benchmarks.chart import chart
 from benchmarks.load import MESSAGES, RESPONSES, Load, agent_request, cpu, latency, memory, tools
 from benchmarks.servers import Server, started
@@ -134,17 +134,22 @@ async def main() -> None:
     parts = ["cpu", "latency", "features", "growth", "memory"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", choices=[*parts, "tasks"], action="append", help="default: all but tasks")
+    parser.add_argument(
+        "--only", choices=[*parts, "tasks", "prompts"], action="append", help="default: all but the last two"
+    )
     parser.add_argument("--litellm", metavar="COMMAND", help="the path of LiteLLM's command, to measure its CPU too")
     parser.add_argument("--chart", metavar="FILE", type=Path, help="write the CPU ratios as an SVG")
-    parser.add_argument("--rows", metavar="REGEX", default="", help="only the CPU or task rows whose title matches")
+    parser.add_argument("--rows", metavar="REGEX", default="", help="only the rows whose title matches")
     parser.add_argument("--baseline", metavar="FOLDER", type=Path, help="another checkout, to measure side by side")
     parser.add_argument("--quick", action="store_true", help="leave out a bare aiohttp proxy")
     tasks.add_options(parser)
+    prompts.add_options(parser)
     options = parser.parse_args()
     chosen = options.only or parts
     if "tasks" in chosen:
         await tasks.run_tasks(options)
+    if "prompts" in chosen:
+        await prompts.run_prompts(options)
     if set(chosen) & set(parts):
         await measure_costs(chosen, options)
 

@@ -1,5 +1,6 @@
 """Starts the upstream and the proxies, and reads their CPU time and memory. Linux only."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -14,6 +15,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import aiohttp
 import psutil
 
 KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM does not start without one; the others pass it on
@@ -105,3 +107,13 @@ def started(
         server.process.cpu_affinity((cores[:-1] or cores) if name == "upstream" else cores[-1:])
         os.sched_setaffinity(0, cores[:-1] or cores)
         yield server
+
+
+async def until_healthy(url: str, tries: int) -> None:
+    for _ in range(tries):
+        try:
+            async with aiohttp.request("GET", f"{url}/health", raise_for_status=True):
+                return
+        except aiohttp.ClientError:
+            await asyncio.sleep(0.5)
+    raise SystemExit("llama-server does not answer.")

@@ -20,10 +20,8 @@ from pathlib import Path
 from statistics import mean
 from typing import Any, NamedTuple
 
-import aiohttp
-
 from benchmarks import prepare
-from benchmarks.servers import running
+from benchmarks.servers import running, until_healthy
 from benchmarks.tap import Cost, Tap, one_off_session, tapped
 from proxy.commands.agent.loop import Agent, Fault, Result
 from proxy.commands.agent.tasks import TASKS
@@ -103,21 +101,11 @@ async def _run_column(options: argparse.Namespace, row: Row, title: str, url: st
             try:
                 await Agent(session, fields).do(result)
             except Failure as failure:
-                await _until_healthy(server_url, tries=1)  # a proxy's failure is a result; a dead server is none
+                await until_healthy(server_url, tries=1)  # a proxy's failure is a result; a dead server is none
                 result.is_over, result.fault = True, Fault("refused", f"an error: {failure.message[:200]}")
             await asyncio.sleep(0.1)  # until the tap has seen the last reply's end
             place = {"model": options.gguf.name, "row": row.name, "seed": seed, "column": title}
             _keep(options.results, place | result.as_json() | asdict(tap.cost))
-
-
-async def _until_healthy(url: str, tries: int) -> None:
-    for _ in range(tries):
-        try:
-            async with aiohttp.request("GET", f"{url}/health", raise_for_status=True):
-                return
-        except aiohttp.ClientError:
-            await asyncio.sleep(0.5)
-    raise SystemExit("llama-server does not answer. The same command goes on from here.")
 
 
 async def run_tasks(options: argparse.Namespace) -> None:
@@ -131,7 +119,7 @@ async def run_tasks(options: argparse.Namespace) -> None:
         tempfile.TemporaryDirectory() as name,
         running("llama-server", lambda port: [*llama, "--port", str(port)], folder := Path(name)) as server,
     ):
-        await _until_healthy(server.url, tries=1200)
+        await until_healthy(server.url, tries=1200)
         columns = _columns(options, folder)
         async with tapped(server.url, options.results.with_name(f"replies-{options.gguf.stem}")) as (tap, tap_url):
             for row in ROWS:

@@ -37,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     shared = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
     add = shared.add_argument
     add("--config", metavar="FILE", help="a YAML config; none is needed")
-    add("--upstream", metavar="URL", help="the model server (default: 127.0.0.1, port 8080, then 9931)")
+    add("--upstream", metavar="URL", help="the model server (default: 127.0.0.1, port 8080, 9931 or 11434)")
     add("--host", help="where to listen (default: 127.0.0.1)")
     add("--port", help="default: 8081")
     add("--start-string", metavar="TEXT", action="append", help="drop all text up to the end of this; repeatable")
@@ -64,6 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     setting_up = commands.add_parser("setup", help="print a client's settings", **options)
     setting_up.add_argument("client", choices=CLIENTS)
     setting_up.add_argument("--model", metavar="NAME", help="default: the first chat model")
+    setting_up.add_argument("--small-model", metavar="NAME", help="for titles and other side requests")
     return parser
 
 
@@ -105,7 +106,7 @@ def main() -> int:
         if options.command == "check":
             return _run(check(source, probing=options.probe or bool(options.model), model=options.model))
         if options.command == "setup":
-            return _run(setup(source, options.client, options.model))
+            return _run(setup(source, options.client, options.model, options.small_model))
         _run(demo(source) if options.demo else serve(source))
     except ConfigError as error:
         print(error, file=sys.stderr)

@@ -10,8 +10,9 @@ from aiohttp import web
 
 from tests.support import CHAT, DONE, HI, ROOT, event, events_of, read, stream
 
-RULES = "".join((ROOT / "docs" / name).read_text("utf-8") for name in ("behaviour.md", "tool-calls.md"))
+RULES = "".join((ROOT / "docs" / name).read_text("utf-8") for name in ("behaviour.md", "tool-calls.md", "prompts.md"))
 SECTIONS = dict(re.findall(r"^## (.*)\n\n((?s:.*?))(?=^## |\Z)", RULES, re.M))
+WITHOUT_EXAMPLE = ("What it saves", "A context that is too small", "See it")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -39,7 +40,7 @@ def client_view(data):
     return choice | choice.get("message", {})
 
 
-@pytest.mark.parametrize("title", SECTIONS)
+@pytest.mark.parametrize("title", [title for title in SECTIONS if title not in WITHOUT_EXAMPLE])
 async def test_the_example_is_true(serve, upstream, title):
     example = re.match(r"```text\n(.*?)\n```", SECTIONS[title], re.DOTALL)[1]
     lines, by_label = [yaml.safe_load(line).popitem() for line in example.splitlines()], defaultdict(list)

@@ -8,8 +8,11 @@ from proxy.commands.terminal import print_table, printable
 from proxy.config.describe import profile_rows, rule_lines, setting_lines
 from proxy.config.load import Source
 from proxy.config.routing import Router
+from proxy.failure import Failure
+from proxy.observe.context_needs import AGENT_NEEDS, context_warnings
 from proxy.upstream.catalog import Catalog
 from proxy.upstream.listing import offered
+from proxy.upstream.traits import TraitsCache
 from proxy.upstream.transport import Transport
 from proxy.wire.models import with_aliases
 
@@ -38,7 +41,7 @@ async def check(source: Source, *, probing: bool, model: str | None) -> int:
             if not failure:
                 reachable[name] = models
         if reachable and config.uses_default_ports:
-            problems = 0  # one of the two default ports is enough
+            problems = 0  # one of the default ports is enough
             rows = [row if row[0] in reachable else [*row[:3], "not in use"] for row in rows]
         print_table(["UPSTREAM", "URL", "MODELS", "STATE"], rows)
         print_table(["ROUTE", "MATCH", "UPSTREAM", "RULES"], list(_routes(router)))
@@ -47,11 +50,22 @@ async def check(source: Source, *, probing: bool, model: str | None) -> int:
         listed = {name for models in reachable.values() for name in with_aliases(models)}
         for remark in remarks(router, listed):
             print(printable(remark))
+        for warning in await _context_warnings(catalog, router):
+            print(printable(warning))
         if probing:
             problems += await probe_all(transport, router, reachable, model)
     finally:
         await transport.close()
     return 1 if problems else 0
+
+
+async def _context_warnings(catalog: Catalog, router: Router) -> list[str]:
+    try:
+        offer = await TraitsCache(catalog).offer(router)
+    except Failure:  # the table has said why
+        return []
+    models = [model for model in offer.models if model.purpose == "chat" and not model.may_be_uninstalled]
+    return [f"Warning: {warning}" for model in models for warning in context_warnings(model, AGENT_NEEDS.values())]
 
 
 def _routes(router: Router) -> Iterator[list[str]]:

@@ -1,24 +1,36 @@
-"""Each client's settings, as advice and the text to paste. The first model is the one to use by default."""
+"""Each client's settings, as advice and the text to paste."""
 
 import json
 import shlex
 import sys
 from collections.abc import Callable
+from typing import NamedTuple
+from urllib.parse import quote
 
 from proxy.jsonio import Json
-from proxy.wire.models import ASSUMED_CONTEXT, Traits
+from proxy.server.sessions import SMALL_MODEL_HEADER
+from proxy.wire.models import Traits
 
 KEY_VARIABLE = "THINK_PROXY_KEY"
+LISTING_ALL_MODELS = ("vscode", "opencode")
+
+
+class Served(NamedTuple):
+    url: str
+    models: list[Traits]  # the first is the one to use by default
+    small: Traits | None  # for titles and other side requests
+    needs_key: bool
 
 
 def _limits(model: Traits) -> tuple[int, int]:
     """Input and output tokens. The output is generous, since reasoning counts against it."""
-    context = model.context or ASSUMED_CONTEXT
+    context = model.context_or_assumed
     output = min(context // 4, 32768)
     return context - output, output
 
 
-def _vscode(url: str, models: list[Traits], needs_key: bool) -> tuple[str, str]:
+def _vscode(served: Served) -> tuple[str, str]:
+    url, models, small, needs_key = served
     entries = [
         {
             "id": model.name,
@@ -33,10 +45,14 @@ def _vscode(url: str, models: list[Traits], needs_key: bool) -> tuple[str, str]:
     ]
     provider = {"name": "think-proxy", "vendor": "customendpoint", "apiType": "chat-completions", "models": entries}
     key = " Then give this provider the proxy's key in the model manager." if needs_key else ""
-    return f"Paste this into VS Code's chatLanguageModels.json.{key}", json.dumps([provider], indent=2)
+    utility = (
+        f" In the settings, choose {small.name!r} as chat.utilityModel and chat.utilitySmallModel." if small else ""
+    )
+    return f"Paste this into VS Code's chatLanguageModels.json.{key}{utility}", json.dumps([provider], indent=2)
 
 
-def _copilot_cli(url: str, models: list[Traits], needs_key: bool) -> tuple[str, str]:
+def _copilot_cli(served: Served) -> tuple[str, str]:
+    url, models, small, needs_key = served
     prompt, output = _limits(models[0])
     values = {
         "COPILOT_PROVIDER_BASE_URL": url,
@@ -45,15 +61,18 @@ def _copilot_cli(url: str, models: list[Traits], needs_key: bool) -> tuple[str, 
         "COPILOT_PROVIDER_MAX_OUTPUT_TOKENS": str(output),
     }
     advice = f"Paste this into your shell, then run `copilot`.{_other_models(models)}"
+    advice += " Copilot CLI has no setting for a small model, so --small-model does nothing." if small else ""
     return advice, _variables(values, "COPILOT_PROVIDER_API_KEY" if needs_key else None)
 
 
-def _claude_code(url: str, models: list[Traits], needs_key: bool) -> tuple[str, str]:
+def _claude_code(served: Served) -> tuple[str, str]:
+    url, models, small, needs_key = served
     prompt, output = _limits(models[0])
     tiers = [f"ANTHROPIC_DEFAULT_{tier}_MODEL" for tier in ("HAIKU", "SONNET", "OPUS", "FABLE")]
     values = {
         "ANTHROPIC_BASE_URL": url.removesuffix("/v1"),
         **dict.fromkeys(["ANTHROPIC_MODEL", *tiers], models[0].name),
+        "ANTHROPIC_DEFAULT_HAIKU_MODEL": (small or models[0]).name,
         "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(prompt + output),
         "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(output),
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
@@ -66,7 +85,8 @@ def _claude_code(url: str, models: list[Traits], needs_key: bool) -> tuple[str, 
     return advice, _variables(values, "ANTHROPIC_AUTH_TOKEN" if needs_key else None)
 
 
-def _codex(url: str, models: list[Traits], needs_key: bool) -> tuple[str, str]:
+def _codex(served: Served) -> tuple[str, str]:
+    url, models, small, needs_key = served
     lines = [
         f"model = {_toml_string(models[0].name)}",
         'model_provider = "think-proxy"',
@@ -78,6 +98,8 @@ def _codex(url: str, models: list[Traits], needs_key: bool) -> tuple[str, str]:
         f"base_url = {_toml_string(url)}",
         *([f'env_key = "{KEY_VARIABLE}"'] if needs_key else []),
     ]
+    if small:  # Codex has no setting for its titles' model, so it tells the proxy
+        lines.append(f"http_headers = {{ {SMALL_MODEL_HEADER} = {_toml_string(quote(small.name, errors='replace'))} }}")
     advice = "Save this as ~/.codex/config.toml. If you have one, put the first lines above its first [section]."
     return advice + _other_models(models), "\n".join(lines)
 
@@ -100,7 +122,8 @@ def _other_models(models: list[Traits]) -> str:
     return f" --model chooses another: {json.dumps([model.name for model in models[1:]])}." if models[1:] else ""
 
 
-def _opencode(url: str, models: list[Traits], needs_key: bool) -> tuple[str, str]:
+def _opencode(served: Served) -> tuple[str, str]:
+    url, models, small, needs_key = served
     entries = {
         model.name: {
             "name": model.name,
@@ -114,10 +137,11 @@ def _opencode(url: str, models: list[Traits], needs_key: bool) -> tuple[str, str
     options: Json = {"baseURL": url} | ({"apiKey": f"{{env:{KEY_VARIABLE}}}"} if needs_key else {})
     provider = {"npm": "@ai-sdk/openai-compatible", "name": "think-proxy", "options": options, "models": entries}
     settings = {"model": f"think-proxy/{models[0].name}", "provider": {"think-proxy": provider}}
+    settings |= {"small_model": f"think-proxy/{small.name}"} if small else {}
     return "Save this as opencode.json, or merge it into yours.", json.dumps(settings, indent=2)
 
 
-CLIENTS: dict[str, Callable[[str, list[Traits], bool], tuple[str, str]]] = {
+CLIENTS: dict[str, Callable[[Served], tuple[str, str]]] = {
     "vscode": _vscode,
     "copilot-cli": _copilot_cli,
     "claude-code": _claude_code,

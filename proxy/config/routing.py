@@ -11,7 +11,7 @@ from functools import cached_property, lru_cache, reduce
 import msgspec
 
 from proxy.config.load import suggestion
-from proxy.config.schema import ClientRules, Config, Route, Rules
+from proxy.config.schema import ClientRules, Config, Route, Rules, spellings
 from proxy.failure import Failure
 from proxy.jsonio import merged
 
@@ -61,7 +61,7 @@ class Router:
         for position, route in enumerate(self.config.routes):
             match = route.match
             if (
-                (not match.model or matches(match.model, model, re.IGNORECASE))
+                (not match.model or _names(match.model, model))
                 and (not match.path or any(matches(match.path, path) for path in paths))
                 and _is_for(route, profile)
             ):
@@ -119,6 +119,11 @@ class Router:
 
     def _routes(self, *positions: int | None) -> list[Route]:
         return [self.config.routes[position] for position in positions if position is not None]
+
+
+def _names(globs: list[str], model: str) -> bool:
+    """A name that is spelled out counts with or without `:latest`."""
+    return matches(globs, model, re.IGNORECASE) or spellings(model)[1] in globs
 
 
 def _is_for(route: Route, profile: str | None) -> bool:

@@ -28,6 +28,7 @@ BUILT_IN_PROFILES: dict[str, Json] = {
         "reasoning_id": True,
         "history_reasoning": "restore",
         "promote_reasoning": True,
+        "late_lines": ["Session folder: *"],
     },
     "answer-only": {"reasoning_format": "drop"},
 }
@@ -43,6 +44,11 @@ def checked_strings(strings: list[str]) -> list[str]:
     if any(len(string) > MAX_STRING_LENGTH for string in strings):
         raise ValueError(f"has a string of more than {MAX_STRING_LENGTH} characters")
     return strings
+
+
+def spellings(model: str) -> tuple[str, str]:
+    """To Ollama, a name without a tag means `:latest`."""
+    return model, model.removesuffix(":latest") if model.endswith(":latest") else f"{model}:latest"
 
 
 def _filled(text: str) -> str:
@@ -85,6 +91,7 @@ def _short_for(key: str) -> BeforeValidator:
 _OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 Name = Annotated[str, AfterValidator(_filled)]
 Names = Annotated[list[Name], _OneOrMore]
+Globs = Annotated[list[Annotated[str, Field(min_length=1)]], _OneOrMore]  # for whole lines, so spaces count
 Key = Annotated[str, AfterValidator(_key)]
 Keys = Annotated[list[Key], _OneOrMore]
 Strings = Annotated[list[str], _OneOrMore, AfterValidator(checked_strings)]
@@ -146,6 +153,10 @@ class ClientRules(Section):
     ask_again: Annotated[int, Field(ge=0, le=5), BeforeValidator(_no_switch)] = 2
     ask_after_colon: bool = False
     system_prompt: str | None = None
+    only_tools: Names = []
+    hide_tools: Names = []
+    tool_descriptions: dict[str, str] = {}
+    late_lines: Globs = []
     request: RequestEdits = RequestEdits()
 
     @model_validator(mode="before")
@@ -231,6 +242,9 @@ class StatedModel(Section):
     vision: bool | None = None
 
 
+_NOTHING_STATED = StatedModel.model_construct()
+
+
 class Upstream(Section):
     url: Annotated[str, AfterValidator(_url)]
     api_key: Key | None = None
@@ -257,7 +271,10 @@ class Upstream(Section):
         return "".join(self._base).removeprefix(self.origin)
 
     def name_for(self, model: str) -> str:
-        return (model in self.models and self.models[model].name) or model
+        return (self.models and self.stated(model).name) or model
+
+    def stated(self, model: str) -> StatedModel:
+        return next((self.models[name] for name in spellings(model) if name in self.models), _NOTHING_STATED)
 
     @cached_property
     def _base(self) -> tuple[str, str]:
@@ -319,9 +336,10 @@ class Config(Section):
 
     @cached_property
     def servers(self) -> dict[str, Upstream]:
-        """The upstreams, or with none named, llama-server's default ports."""
-        ports = [port for port in (8080, 9931) if port != self.listen.port]
-        return self.upstreams or {f"llama-{port}": Upstream(url=f"http://127.0.0.1:{port}") for port in ports}
+        """The upstreams, or with none named, llama-server's default ports and then Ollama's."""
+        ports = {"llama-8080": 8080, "llama-9931": 9931, "ollama-11434": 11434}
+        usual = {name: f"http://127.0.0.1:{port}" for name, port in ports.items() if port != self.listen.port}
+        return self.upstreams or {name: Upstream(url=url) for name, url in usual.items()}
 
     @cached_property
     def upstream_bases(self) -> tuple[str, ...]:

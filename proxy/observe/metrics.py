@@ -36,6 +36,7 @@ class Metrics:
         self._mends = counter("mends", "Requests that were asked again with this mend", "mend")
         self._repairs = counter("repairs", "Replies in which a tool call got this repair", "repair")
         self._asked_again = counter("asked_again", "Further tries after a turn that no agent could act on", "reason")
+        self._tokens = cache(counter("tokens", "Tokens, as the upstream reported them", "upstream", "kind").labels)
         self._first_token = histogram("time_to_first_token_seconds", "From the request to the upstream's first token")
         self._first_answer = histogram("time_to_first_answer_seconds", "From the request to its answer or tool call")
         self.failovers = counter("failovers", "Requests that went on from this upstream to the next", "upstream")
@@ -61,6 +62,9 @@ class Metrics:
         ):
             for name in names:
                 by_name.labels(name).inc()
+        for token_kind, count in zip(tally.tokens._fields, tally.tokens, strict=True):
+            if count:
+                self._tokens(upstream, token_kind).inc(count)
         if not tally.has_token:
             return
         for kind, characters in tally.characters.items():

@@ -16,6 +16,7 @@ class Record(Struct, eq=False):
 
     method: str
     path: str
+    session: str | None = None  # the client's id for its conversation
     id: str = field(default_factory=lambda: random.randbytes(6).hex())
     began: float = field(default_factory=time.monotonic)
     api: str = "refused"  # until it is admitted
@@ -64,6 +65,7 @@ class Record(Struct, eq=False):
             "path": self.path[:200],
             "api": self.api,
             "model": self.model[:200] or None,
+            "session": self.session,
             "profile": self.profile,
             "route": self.route,
             "upstream": self.upstream,
@@ -72,6 +74,9 @@ class Record(Struct, eq=False):
             "ttft_ms": _milliseconds(self.first_token),
             "first_answer_ms": _milliseconds(self.first_answer),
             "duration_ms": _milliseconds(self.duration),
+            "prompt_tokens": self.tally.tokens.prompt,
+            "cached_tokens": self.tally.tokens.cached,
+            "output_tokens": self.tally.tokens.output,
             "start_matched": self.tally.start_matched,
             "belief": self.tally.belief,
             "mends": self.tally.mends or None,

@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from proxy.text.pieces import Held, Kind, Piece
 from proxy.text.runaway import Runaway
 from proxy.text.think import Belief
+from proxy.wire.events import ReportedTokens
 
 TRANSCRIPT_BYTES = 64 * 1024  # for each side
 ERROR_CHARACTERS = 4096
@@ -84,4 +85,5 @@ class Tally(Struct, gc=False):
     asked_again: list[str] = []  # the reason for each further try
     thought_cut: Runaway | None = None
     finish: str | None = None
+    tokens: ReportedTokens = field(default_factory=ReportedTokens)
     transcripts: Transcripts | None = None

@@ -4,6 +4,8 @@ No value is guessed at (rules C4, C5, V2 and V3).
 """
 
 import json
+from collections.abc import Callable
+from functools import cache
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -26,10 +28,13 @@ class CheckedCall(Struct, frozen=True):
 
 
 class CallCheck:
-    def __init__(self, tools: DeclaredTools, demanded: str | None, end: End) -> None:
+    def __init__(
+        self, tools: DeclaredTools, demanded: str | None, end: End, shown: Callable[[], list[str]] | None = None
+    ) -> None:
         self._tools = tools
         self._demanded = demanded
         self._end = end
+        self._shown = cache(shown or (lambda: list(tools.schemas)))
         self._schemas = SchemaCheck(tools)
 
     def check(self, call: Call, written: str) -> list[CheckedCall]:
@@ -38,7 +43,7 @@ class CallCheck:
             return [CheckedCall(call, written)]
         tool = self._tools.find(without_marker(call.name, self._tools))
         if tool is None and (call.name or not call.is_unreadable):
-            names = self._demanded or ", ".join(self._tools.schemas)[:_MOST_NAMES_CHARACTERS]
+            names = self._demanded or ", ".join(self._shown())[:_MOST_NAMES_CHARACTERS]
             problem = f"There is no tool `{call.name[:200]}`. You can call: {names}."
             return [CheckedCall(call, written, [], problem, self._demanded)]
         repairs = ["name"] * (tool not in (None, call.name)) + ["syntax"] * call.is_mended

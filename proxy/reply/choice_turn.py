@@ -111,7 +111,8 @@ class ChoiceTurn:
         if self._token_data and events and isinstance(last := events[-1], Text) and last.extras is extras:
             self._token_data.attach_waiting(last)
         if self._held_calls:
-            self.calls = self._held_calls.checked(CallCheck(self._plan.tools, self._plan.named_tool, end))
+            check = CallCheck(self._plan.tools, self._plan.named_tool, end, self._plan.shown_tools)
+            self.calls = self._held_calls.checked(check)
             if len(self.calls) > MOST_CALLS:
                 self.calls = []
                 if complete:

@@ -23,7 +23,7 @@ from proxy.request.plan import Plan
 from proxy.text.pieces import Piece
 from proxy.wire.delta import NO_EXTRAS
 from proxy.wire.dialects import CHAT
-from proxy.wire.events import NO_USAGE, Aside, Event, Finish, Start, Writer
+from proxy.wire.events import NO_USAGE, Aside, Event, Finish, ReportedTokens, Start, Writer, reported_tokens
 from proxy.wire.models import Traits
 
 
@@ -39,6 +39,7 @@ class Reply:
         self._output: list[bytes] = []
         self._has_last_event = self._writer_has_ended = False
         self.started = False
+        self.tokens = ReportedTokens()  # once it is complete
 
     def turns(self, upstream: Upstream, traits: Traits, beliefs: Beliefs) -> Iterator[Turn]:
         """One for each request that the flow makes. The caller carries it to its outcome, and then takes the next.
@@ -141,7 +142,9 @@ class Reply:
         else:
             self._tally.finish = "error" if failure else "stop"
             self._events.append(Finish(0, self._tally.finish, None, NO_EXTRAS))
-        self._events.append(last.usage() if (last := further or turn) else NO_USAGE)
+        usage = last.usage() if (last := further or turn) else NO_USAGE
+        self._tally.tokens = self.tokens = reported_tokens(usage.tokens, usage.timings)
+        self._events.append(usage)
         self._write_events()
         self._has_last_event, self._turn = True, None  # which frees the turn at once, as it refers to this reply
         self._output.append(self._writer.end(failure))

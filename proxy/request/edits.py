@@ -1,8 +1,9 @@
-"""What the config changes in a request, whichever upstream gets it: `request`, `history_reasoning`, `system_prompt`."""
+"""What the config changes in a request, whichever upstream gets it."""
 
 from proxy.config.schema import Rules
 from proxy.jsonio import decoded, merged
 from proxy.request.history import edit_history
+from proxy.request.late_lines import move_late_lines
 from proxy.wire.body import Body
 
 
@@ -19,6 +20,8 @@ def edited_by_config(sent: Body, rules: Rules, *, is_chat: bool) -> Body:
         edit_history(body, rules.think.tags if rules.think else (), restore=rules.history_reasoning == "restore")
     if is_chat and rules.system_prompt:
         add_system_prompt(body, rules.system_prompt)
+    if is_chat and rules.late_lines:
+        move_late_lines(body, rules.late_lines)
     return body
 
 

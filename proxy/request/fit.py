@@ -17,7 +17,7 @@ TIMINGS = ("timings_per_token",)  # llama-server's counts on every token, for us
 
 def depends_on_traits(plan: Plan) -> bool:
     """If not, the upstream need not be asked about itself."""
-    if plan.may_send_tools_as_text and plan.rules.tools_as_text == "auto":
+    if plan.shows_tools or plan.may_send_tools_as_text:
         return True
     return plan.client.has_images or plan.reports_stop_string or bool(_in_llama_spelling(plan))
 
@@ -43,6 +43,8 @@ def fit(plan: Plan, traits: Traits, switch: bool | None, refused: Container[Fiel
     if plan.restores_history and traits.reasoning_field == "reasoning":
         copy_reasoning_to(body, "reasoning")
     wanted = _fields_for_hanging_up(body, plan, at_a_stop_string=bool(stops) and hides_stops)
+    if traits.is_ollama and plan.shows_tools and plan.writing.stream:  # only the usage shows a prompt that it cut
+        wanted["stream_options", "include_usage"] = True
     if switch is not None:
         remove_opposite(body, switch)
         wanted |= switch_fields(switch)

@@ -12,6 +12,7 @@ from proxy.config.schema import Limits, ReasoningFormat, Rules, checked_strings
 from proxy.failure import Failure
 from proxy.jsonio import dig
 from proxy.request.edits import edited_by_config
+from proxy.request.shown_tools import is_shown, with_shown_tools
 from proxy.request.switch import read_budget, read_switch
 from proxy.text.calls.tools import DeclaredTools, Schemas
 from proxy.text.chain import TextRules
@@ -37,6 +38,7 @@ class Plan(msgspec.Struct, frozen=True):
     tools: DeclaredTools
     tool_choice: Any
     may_call: bool  # tools are declared, and not forbidden
+    shows_tools: bool
     may_ask_again: bool
     may_send_tools_as_text: bool  # or earlier calls
     writing: WriterOptions
@@ -67,10 +69,13 @@ class Plan(msgspec.Struct, frozen=True):
         name = dig(self.tool_choice, "function", "name")
         return name if isinstance(name, str) and name in self.tools.schemas else None
 
+    def shown_tools(self) -> list[str]:
+        return [name for name in self.tools.schemas if is_shown(name, self.rules)]
+
     def demanded_tools(self) -> list[str]:
         """One of which must be called; none if no call is demanded."""
         if self.tool_choice == "required":
-            return list(self.tools.schemas)
+            return self.shown_tools()
         return [self.named_tool] if self.named_tool else []
 
     @property
@@ -106,7 +111,9 @@ def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, l
     has_tools = is_chat and body.has_items("tools")
     tools, tool_choice = DeclaredTools(partial(_schemas, body)), body.get("tool_choice") if has_tools else None
     may_call = has_tools and tool_choice != "none"
-    uses_tools = has_tools or (is_chat and body.mentions("messages", "tool_call_id"))
+    body = with_shown_tools(body, rules) if has_tools else body  # a call is judged by all that the client declared
+    shows_tools = has_tools and body.has_items("tools")
+    uses_tools = shows_tools or (is_chat and body.mentions("messages", "tool_call_id"))
     return Plan(
         dialect=dialect,
         body=body,
@@ -125,7 +132,8 @@ def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, l
         tools=tools,
         tool_choice=tool_choice,
         may_call=may_call,
-        may_ask_again=may_call and choices == 1 and rules.ask_again > 0,
+        shows_tools=shows_tools,
+        may_ask_again=may_call and shows_tools and choices == 1 and rules.ask_again > 0,
         may_send_tools_as_text=uses_tools and rules.allows_tools_as_text,
         writing=WriterOptions(
             stream,

@@ -13,11 +13,14 @@ from proxy.server import access
 from proxy.server.client_stream import ClientStream
 from proxy.server.paths import resolve
 from proxy.server.request_body import RequestBody
+from proxy.server.sessions import session_id
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.headers import ABOUT_THE_BODY, KEY_HEADERS, Credentials, end_to_end
 from proxy.upstream.upstreams import Upstreams
 
-_NOT_FOR_UPSTREAM = frozenset({"host", "expect", "x-proxy-profile", *map(str.lower, KEY_HEADERS)})
+_NOT_FOR_UPSTREAM = frozenset(
+    {"host", "expect", "x-proxy-profile", "x-proxy-small-model", *map(str.lower, KEY_HEADERS)}
+)
 # With X-Conversation-Id, llama-server goes on generating after the client left, and keeps the raw text for replay.
 _NOT_WITH_A_NEW_BODY = ABOUT_THE_BODY | {"x-conversation-id"}
 _NOT_ADMITTED = Credentials({}, may_use_upstream_key=False)
@@ -40,7 +43,7 @@ class ClientRequest:
         self.credentials = _NOT_ADMITTED
         self.body = RequestBody(http, self.config.limits.request_bytes, self.config.timeouts.idle)
         self.stream = ClientStream(http, self.config.timeouts.idle)
-        self.record = Record(http.method, self.target.client_path)  # what is reported; nothing is decided by it
+        self.record = Record(http.method, self.target.client_path, session_id(http.headers))
 
     def admit(self, *, needs_key: bool) -> None:
         """Raises 401 or 403, or sets the credentials and the profile."""

@@ -13,6 +13,7 @@ from proxy.server.client_stream import json_response
 from proxy.server.generation import Generation
 from proxy.server.relay import NO_SUCH_ROUTE, Declined, Relay
 from proxy.server.services import RequestServices
+from proxy.server.sessions import model_for_a_title
 from proxy.upstream.attempt import Attempt
 from proxy.wire.dialects import CHAT_PATH
 
@@ -38,7 +39,10 @@ class Dispatch:
         elif all(upstream.translate == "never" for upstream in request.config.servers.values()):
             return await Relay(request).run()
         else:  # it is translated only once an upstream needs that
-            self._routing = request.routing((await request.body.json()).model, CHAT_PATH)
+            body = await request.body.json()
+            if small_model := model_for_a_title(request.http.headers):
+                body.replace("model", small_model)
+            self._routing = request.routing(body.model, CHAT_PATH)
         try:
             return await request.serve(self._routing, self._attempt)
         except Failure as failure:

@@ -7,14 +7,16 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from proxy.apis.base import GenerationJob
-from proxy.config.schema import Rules
+from proxy.config.schema import Rules, Upstream
 from proxy.failure import Failure
+from proxy.observe.log import log
 from proxy.reply.beliefs import Beliefs
 from proxy.reply.reply import Reply
 from proxy.reply.turn import Turn
 from proxy.request.fit import depends_on_traits
 from proxy.request.flow import Done
 from proxy.request.plan import make_plan
+from proxy.request.prompt_size import least_tokens, was_cut, would_be_cut
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import NO_BUFFERING, keep_alive
 from proxy.upstream.attempt import Attempt
@@ -22,7 +24,7 @@ from proxy.upstream.headers import ABOUT_THE_BODY, end_to_end
 from proxy.upstream.masking import key_mask, mask_of_request
 from proxy.upstream.transport import refusal
 from proxy.upstream.upstream_stream import UpstreamStream
-from proxy.wire.models import Traits
+from proxy.wire.models import RAISE_OLLAMAS_CONTEXT, Traits
 
 _NOT_RETURNED = ABOUT_THE_BODY | {"content-type", "cache-control", "x-accel-buffering"}
 _WAIT_FOR_USAGE_SECONDS = 3  # after the last finish
@@ -47,10 +49,8 @@ class Generation:
             timeouts, ping = request.config.timeouts, partial(self._write, with_ping=True)
             self._pinging = asyncio.create_task(keep_alive(self._stream, ping, timeouts.headers, timeouts.keepalive))
         await attempt.begin(takes_slot=True)
-        traits = Traits(upstream.name_for(plan.model))
-        if depends_on_traits(plan):
-            traits = await request.upstreams.traits.for_request(upstream, plan.model, request.credentials)
-            attempt.last_activity = attempt.now()
+        traits = await self._traits(upstream) if depends_on_traits(plan) else Traits(upstream.name_for(plan.model))
+        attempt.last_activity = attempt.now()
         for turn in self._reply.turns(upstream, traits, self._beliefs):
             attempt.may_fail_over &= not turn.ask.faults
             try:
@@ -58,7 +58,25 @@ class Generation:
             except Failure as failure:
                 self._record.note_upstream_error(failure.upstream_words)
                 turn.fail(failure)
+        if traits.is_ollama and traits.context and plan.shows_tools:
+            self._report_if_cut(upstream, traits.context)
         return await self._response()
+
+    async def _traits(self, upstream: Upstream) -> Traits:
+        """Raises the error for a full context if Ollama would cut an agent's prompt (rule F4)."""
+        request, plan, cache = self._request, self._plan, self._request.upstreams.traits
+        traits = await cache.for_request(upstream, plan.model, request.credentials)
+        if traits.is_ollama and plan.shows_tools and (tokens := least_tokens(plan.body)) >= (traits.context or 0):
+            traits = await cache.after_loading(upstream, plan.model, request.credentials, request.config.timeouts.idle)
+            if traits.context and tokens > traits.context:
+                raise would_be_cut(tokens, traits.context)
+        return traits
+
+    def _report_if_cut(self, upstream: Upstream, context: int) -> None:
+        if was_cut(self._reply.tokens.prompt or 0, least_tokens(self._plan.body), context):
+            self._request.upstreams.cut_prompts[upstream.url] += 1
+            event = f"Ollama cut the prompt to fit its context; to raise that, {RAISE_OLLAMAS_CONTEXT}"
+            log.warning(event, id=self._record.id, model=self._plan.model[:200], context=context)
 
     async def _response(self) -> web.StreamResponse:
         if self._plan.writing.stream:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from proxy.config.routing import Router
 from proxy.config.schema import Config, Upstream
 from proxy.failure import Failure
-from proxy.jsonio import dig, loads
+from proxy.jsonio import dig, dumps, loads
 from proxy.upstream.headers import OWN_CREDENTIALS, Credentials
 from proxy.upstream.listing import Listing, offered
 from proxy.upstream.masking import mask_of_request
@@ -134,11 +134,15 @@ class Catalog:
         self._listings[upstream.url] = listing
         return listing
 
-    async def get(self, upstream: Upstream, target: str, headers: Mapping[str, str]) -> Any:
+    async def get(
+        self, upstream: Upstream, target: str, headers: Mapping[str, str], body: Any = None, patience: float = 0
+    ) -> Any:
+        """With a body, it is a POST."""
+        method, data = ("GET", None) if body is None else ("POST", dumps(body))
         try:
             async with (
-                asyncio.timeout(PATIENCE),
-                await self._transport.send(upstream, "GET", target, headers, connect=PATIENCE * 0.9) as response,
+                asyncio.timeout(patience or PATIENCE),
+                await self._transport.send(upstream, method, target, headers, data, connect=PATIENCE * 0.9) as response,
             ):
                 if response.status != 200:
                     failure = await refusal(response)

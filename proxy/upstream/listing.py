@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from proxy.config.schema import StatedModel, Upstream
+from proxy.config.schema import StatedModel, Upstream, spellings
 from proxy.failure import Failure
 from proxy.jsonio import Json
 from proxy.wire.models import Model, aliases_of
@@ -41,6 +41,6 @@ def offered(name: str, upstream: Upstream, listing: Listing) -> dict[str, Model]
         known: Model(known, name, one.name or known, listing.by_any_name.get(one.name or known, {}), one, True)
         for known, one in upstream.models.items()
     }
-    taken = {*stated, *(model.served_as for model in stated.values())}
+    taken = {*stated, *(spelling for model in stated.values() for spelling in spellings(model.served_as))}
     listed = [Model(n, name, n, entry, StatedModel()) for n, entry in listing.entries.items() if n not in taken]
     return stated | {model.name: model for model in listed if not (stated and model.may_be_uninstalled)}

@@ -1,8 +1,10 @@
 """What each model on each upstream can do, as last reported."""
 
 import asyncio
+import contextlib
 import time
 from collections import OrderedDict
+from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -11,17 +13,23 @@ from msgspec.structs import replace
 from proxy.config.routing import Router
 from proxy.config.schema import StatedModel, Upstream
 from proxy.failure import Failure
+from proxy.jsonio import dig
 from proxy.upstream.catalog import Catalog
 from proxy.upstream.headers import OWN_CREDENTIALS, Credentials
 from proxy.upstream.listing import offered
 from proxy.wire.dialects import CHAT_PATH
-from proxy.wire.models import Model, Offer, Traits, find_model, traits_of
+from proxy.wire.models import Model, Offer, Traits, find_model, is_from_a_catalogue, traits_of
+from proxy.wire.ollama_models import with_ollamas_word
 
 MOST_MODELS = 256
 FRESH_SECONDS = 30.0
 _WAIT_SECONDS = 0.25  # for newer traits, where older ones are at hand: enough for any server that is not busy
 
 _Key = tuple[str, str, StatedModel]  # the upstream's URL, its name for the model, and what the config states
+
+
+def _key(upstream: Upstream, model: Model) -> _Key:
+    return upstream.url, model.served_as, model.stated
 
 
 class _Known(NamedTuple):
@@ -37,8 +45,8 @@ class TraitsCache:
 
     async def for_request(self, upstream: Upstream, model: str, credentials: Credentials) -> Traits:
         """Under the upstream's name for the model. It waits for the network only where they are unknown or stale."""
-        unlisted = Model(model, "", upstream.name_for(model), {}, upstream.models.get(model, StatedModel()))
-        known = self._known.get(key := (upstream.url, unlisted.served_as, unlisted.stated))
+        unlisted = Model(model, "", upstream.name_for(model), {}, upstream.stated(model))
+        known = self._known.get(key := _key(upstream, unlisted))
 
         async def ask() -> Traits:
             listing = await self._catalog.refresh(upstream, credentials)
@@ -52,15 +60,21 @@ class TraitsCache:
                 return asking.result()
         return replace(known.traits, is_llama_server=self._catalog.was_llama_server(upstream))
 
+    async def after_loading(self, upstream: Upstream, model: str, credentials: Credentials, patience: float) -> Traits:
+        """Has Ollama load a model as a chat would. Only then does it say which context that chat will get."""
+        unlisted = Model(model, "", upstream.name_for(model), {}, upstream.stated(model))
+        with contextlib.suppress(Failure):  # the chat itself will meet the same error
+            headers = credentials.headers_for(upstream)
+            await self._catalog.get(upstream, "/api/generate", headers, {"model": unlisted.served_as}, patience)
+        return (await self._ask(upstream, unlisted, _key(upstream, unlisted), credentials))[0]
+
     async def for_clients(
         self, router: Router, profile: str | None, models: list[Model], credentials: Credentials
     ) -> list[Traits]:
         """Under the names that clients know. The upstreams are asked anew."""
 
         async def ask(upstream: Upstream, model: Model) -> Traits:
-            traits, failure = await self._ask(
-                upstream, model, (upstream.url, model.served_as, model.stated), credentials
-            )
+            traits, failure = await self._ask(upstream, model, _key(upstream, model), credentials)
             if failure and failure.status == 503:  # it is still loading
                 raise failure
             rules = router.resolve(model.name, profile, CHAT_PATH).rules
@@ -77,15 +91,14 @@ class TraitsCache:
         self, upstream: Upstream, model: Model, key: _Key, credentials: Credentials
     ) -> tuple[Traits, Failure | None]:
         """Where the upstream does not say, what it said last still holds."""
-        props, failure = None, self._catalog.known(upstream).failure
+        failure = self._catalog.known(upstream).failure
+        traits = replace(traits_of(model, None), name=key[1])
         if model.loaded and not failure:
-            query = f"?model={quote(model.served_as, safe='', errors='replace')}&autoload=false"
             try:
-                target = "/props" + (query if model.is_from_llama_router else "")
-                props = await self._catalog.get(upstream, target, credentials.headers_for(upstream))
+                traits = await self._reported(upstream, model, traits, credentials.headers_for(upstream))
             except Failure as refusal:
                 failure = refusal
-        traits = replace(traits_of(model, props, is_llama_server=self._catalog.was_llama_server(upstream)), name=key[1])
+        traits = replace(traits, is_llama_server=self._catalog.was_llama_server(upstream))
         says_more_soon = not model.loaded or (failure is not None and failure.status in (401, 403, 502, 503))
         is_complete = not (says_more_soon or (failure and failure.status == 504))  # a busy one is left in peace
         if (known := self._known.pop(key, None)) and known.is_complete and not is_complete:
@@ -94,3 +107,17 @@ class TraitsCache:
         if len(self._known) > MOST_MODELS:
             self._known.popitem(last=False)
         return traits, failure
+
+    async def _reported(self, upstream: Upstream, model: Model, listed: Traits, headers: Mapping[str, str]) -> Traits:
+        """From llama-server's /props, or else from Ollama's own API, which some NPU servers only imitate."""
+        query = f"?model={quote(model.served_as, safe='', errors='replace')}&autoload=false"
+        try:
+            props = await self._catalog.get(upstream, "/props" + (query if model.is_from_llama_router else ""), headers)
+            return replace(traits_of(model, props), name=listed.name)
+        except Failure as failure:
+            if failure.status != 404 or model.labels is not None or is_from_a_catalogue(model.entry):
+                raise
+        if not isinstance(running := dig(await self._catalog.get(upstream, "/api/ps", headers), "models"), list):
+            return listed
+        shown = await self._catalog.get(upstream, "/api/show", headers, {"model": listed.name})
+        return with_ollamas_word(listed, model.stated, shown, running)

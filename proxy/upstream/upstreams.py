@@ -2,9 +2,10 @@
 
 import asyncio
 import time
+from collections import Counter
 
 from proxy.config.routing import Router, Routing
-from proxy.config.schema import Config
+from proxy.config.schema import Config, Upstream
 from proxy.observe.log import log
 from proxy.observe.metrics import Metrics
 from proxy.upstream.catalog import Catalog
@@ -24,6 +25,7 @@ class Upstreams:
         self.traits = TraitsCache(self.catalog)
         self.pool = Pool(metrics)
         self._unlisted_names: set[str] = set()  # those that have been warned of
+        self.cut_prompts: Counter[str] = Counter()  # by the upstream's URL (rule F4)
 
     def configure(self, config: Config) -> None:
         self.pool.configure(config)
@@ -40,17 +42,25 @@ class Upstreams:
         servers, model = router.config.servers, routing.model
         if routed := router.upstreams(routing.route):
             return routed
-        if len(servers) == 1 or router.config.uses_default_ports:
+        if len(servers) == 1:
             return list(servers)
-        if model:
+        if model or router.config.uses_default_ports:
             stale = [u for u in servers.values() if time.monotonic() - self.catalog.known(u).asked > _FRESH_SECONDS]
             asking = [self.catalog.refresh(upstream, credentials) for upstream in stale]
             if not self.catalog.listers(servers, model):
                 await asyncio.gather(*asking)
         if listers := self.catalog.listers(servers, model):
             return listers
+        if router.config.uses_default_ports:
+            return self._in_use_first(servers)
         first, shown = next(iter(servers)), model[:200]
         if model and shown not in self._unlisted_names and len(self._unlisted_names) < _MOST_UNLISTED_NAMES:
             self._unlisted_names.add(shown)
             log.warning("no upstream lists this model; the first may answer as another", model=shown, upstream=first)
         return [first]
+
+    def _in_use_first(self, default_ports: dict[str, Upstream]) -> list[str]:
+        """Only the first model server, since another has other models. Then the ports where one may have started."""
+        failures = {name: self.catalog.known(upstream).failure for name, upstream in default_ports.items()}
+        in_use = [name for name, failure in failures.items() if not failure or failure.status in (401, 403, 503, 504)]
+        return in_use[:1] + [name for name in failures if name not in in_use]

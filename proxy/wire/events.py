@@ -6,7 +6,7 @@ A choice has one open block at a time, so a writer never sees two tool calls, or
 Every block ends before the first Finish, even in a reply that failed.
 """
 
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import msgspec
 
@@ -74,6 +74,25 @@ def usage_from_timings(timings: Any) -> Json | None:
     if not (isinstance(prompt, int) and isinstance(predicted, int)):
         return None
     return {"prompt_tokens": prompt + (cached if isinstance(cached, int) else 0), "completion_tokens": predicted}
+
+
+class ReportedTokens(NamedTuple):
+    """None for what the upstream did not report."""
+
+    prompt: int | None = None  # with the cached ones
+    cached: int | None = None
+    output: int | None = None
+
+
+def reported_tokens(usage: Json | None, timings: Any) -> ReportedTokens:
+    usage = usage or usage_from_timings(timings) or {}
+    cached = dig(usage, "prompt_tokens_details", "cached_tokens")
+    counts = (
+        usage.get("prompt_tokens"),
+        dig(timings, "cache_n") if cached is None else cached,
+        usage.get("completion_tokens"),
+    )
+    return ReportedTokens(*[count if type(count) is int and 0 <= count < 2**40 else None for count in counts])
 
 
 NO_USAGE = Usage(None, None, {}, False)

@@ -10,6 +10,8 @@ from proxy.config.schema import StatedModel
 from proxy.jsonio import Json, dig
 
 ASSUMED_CONTEXT = 32768  # tokens, where a server reports none
+_OLLAMAS_USUAL_CONTEXT = 4096
+RAISE_OLLAMAS_CONTEXT = "start Ollama with OLLAMA_CONTEXT_LENGTH=65536"
 Purpose = Literal["chat", "embedding", "other"]
 _NO_CHAT = ("image", "transcription", "tts", "reranking")
 
@@ -52,9 +54,10 @@ def is_from_a_catalogue(entry: Json) -> bool:
 
 
 def aliases_of(entry: Json) -> list[str]:
-    """The further names that llama-server answers to."""
-    aliases = entry.get("aliases")
-    return [alias for alias in aliases if isinstance(alias, str)] if isinstance(aliases, list) else []
+    """The further names that llama-server answers to, and Ollama's short one."""
+    aliases, name = entry.get("aliases"), str(entry.get("id"))
+    short = [name.removesuffix(":latest")] if name.endswith(":latest") else []
+    return short + ([alias for alias in aliases if isinstance(alias, str)] if isinstance(aliases, list) else [])
 
 
 def with_aliases(models: dict[str, Model]) -> dict[str, Model]:
@@ -79,8 +82,13 @@ class Traits(Struct, frozen=True):
     template_keeps_tools: bool | None = None  # whether the prompt shows the model its tools
     template_keeps_calls: bool | None = None  # and its earlier calls
     is_llama_server: bool = False
+    is_ollama: bool = False
     reasoning_field: str | None = None  # in which its replies have had their reasoning
     refuses_tools: bool = False
+
+    @property
+    def context_or_assumed(self) -> int:
+        return self.context or (_OLLAMAS_USUAL_CONTEXT if self.is_ollama else ASSUMED_CONTEXT)
 
     @property
     def hides_tools(self) -> bool:
@@ -95,7 +103,7 @@ class Offer:
     needs_key: bool
 
 
-def traits_of(model: Model, props: Any, *, is_llama_server: bool) -> Traits:
+def traits_of(model: Model, props: Any) -> Traits:
     """The config beats llama-server's /props, which beats the list's entry. Tools are assumed."""
     entry, stated = model.entry, model.stated
     sizes = [
@@ -124,7 +132,6 @@ def traits_of(model: Model, props: Any, *, is_llama_server: bool) -> Traits:
         may_be_uninstalled=model.may_be_uninstalled,
         template_keeps_tools=keeps_tools,
         template_keeps_calls=keeps_calls,
-        is_llama_server=is_llama_server,
     )
 
 

@@ -28,7 +28,7 @@ async def show(client, model):
 @pytest.mark.parametrize("prefix", ["", "/p/copilot", "/p/copilot/"])
 async def test_ollamas_calls(serve, upstream, prefix):
     upstream.pages["/props"] = PROPS
-    client = await serve()
+    client = await serve(defaults={"tools_as_text": "never"})
     assert await names(client, f"{prefix}/api/tags") == await names(client, f"{prefix}/api/ps") == ["m"]
     assert (await (await client.get(f"{prefix}/api/version")).json())["version"]
     assert await show(client, "m") == await show(client, "m:latest") == (4096, {"vision"})
@@ -96,7 +96,7 @@ async def test_an_unloaded_router_models_context_is_one_slots(serve, upstream, m
 async def test_lemonades_labels(serve, upstream):
     labels = {"draws": ["image"], "plain": [], "able": ["vision", "tool-calling", "reasoning"], "finds": ["embeddings"]}
     upstream.pages["/v1/models"] = {"data": [{"id": name, "labels": one} for name, one in labels.items()]}
-    client = await serve()
+    client = await serve(defaults={"tools_as_text": "never"})
     shown = [(await (await client.post("/api/show", json={"model": name})).json())["capabilities"] for name in labels]
     assert shown == [[], ["completion"], ["completion", "tools", "vision", "thinking"], ["embedding"]]
     settings = json.loads((await think_proxy("setup", "vscode", "--upstream", upstream.url)).stdout)

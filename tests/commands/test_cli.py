@@ -4,8 +4,21 @@ import socket
 
 import aiohttp
 import pytest
+from aiohttp import web
 
-from tests.support import ROOT, chat, environment, program, read, require_isolation, run, stream, think_proxy, until
+from tests.support import (
+    ROOT,
+    STREAM,
+    chat,
+    environment,
+    program,
+    read,
+    require_isolation,
+    run,
+    stream,
+    think_proxy,
+    until,
+)
 
 
 async def test_flags_beat_the_environment_which_beats_the_file(command, upstream):
@@ -17,7 +30,7 @@ async def test_flags_beat_the_environment_which_beats_the_file(command, upstream
         assert (await chat(client)).content == " b "
 
 
-@pytest.mark.parametrize("port", [8080, 9931])
+@pytest.mark.parametrize("port", [8080, 9931, 11434])
 @pytest.mark.parametrize("flags", [[], ["--config", str(ROOT / "config.example.yaml")]], ids=["bare", "example"])
 async def test_the_default_upstreams(command, new_upstream, port, flags):
     require_isolation()
@@ -67,3 +80,14 @@ async def test_the_demos_curl_lines_work_as_printed(command):
     raw, split, cut = (read(result.stdout) for result in results)
     assert raw.content == f"<think>\n{split.reasoning}</think>\n\n{split.content}" and "scripted" in split.content
     assert (cut.reasoning, cut.content) == ("", "Paris.")
+
+
+async def test_beside_llama_server_ollama_gets_the_models_that_it_lists(command, new_upstream):
+    require_isolation()
+    llama, ollama = await new_upstream(8080), await new_upstream(11434)
+    ollama.pages["/v1/models"], ollama.script = {"data": [{"id": "qwen3:latest"}]}, stream("Ollama")
+    async with aiohttp.ClientSession(command().url) as client:
+        answers = [(await chat(client, STREAM | {"model": name})).content for name in ("qwen3", "m", "other")]
+        assert answers == ["Ollama", "Hi", "Hi"]
+        llama.script = web.Response(status=503, text="Loading model")
+        assert "Loading model" in (await chat(client, STREAM | {"model": "other"})).error

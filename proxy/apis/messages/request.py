@@ -1,6 +1,7 @@
 """A Messages request, as a chat completion request."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, Struct
@@ -118,7 +119,7 @@ def translate(body: Body) -> Translation:
     if request.mcp_servers:
         raise Failure.bad_field("mcp_servers", "is not supported: a local model's server calls no tools itself")
     conversation.add_system([_without_billing_line(part) for part in _parts(request.system)])
-    for message in request.messages:
+    for message in _with_early_system_text_first(request.messages):
         _add_message(conversation, message)
     thinking, output = request.thinking or _Thinking(""), request.output_config or _OutputConfig()
     format_ = output.format or request.output_format
@@ -134,6 +135,17 @@ def translate(body: Body) -> Translation:
     chat |= {key: value for key, value in fields.items() if value is not None}
     chat |= stream_fields(bool(request.stream)) | _tool_fields(request)
     return Translation(chat, {"enabled": True, "disabled": False}.get(thinking.type), conversation.images > 0)
+
+
+def _with_early_system_text_first(messages: list[_Message]) -> list[_Message]:
+    """Claude Code's is the same in every conversation, so before the user's words it stays in the cache (rule F3)."""
+    opening = list(takewhile(lambda message: message.role != "assistant", messages))
+    first = next((place for place, message in enumerate(opening) if message.role == "user"), len(opening))
+    later = opening[first + 1 :]
+    if not (moved := [block for one in later if one.role == "system" for block in _blocks(one.content)]):
+        return messages
+    question = _Message("user", moved + _blocks(opening[first].content))
+    return [*opening[:first], question, *(one for one in later if one.role == "user"), *messages[len(opening) :]]
 
 
 def _without_billing_line(part: Part) -> Part:

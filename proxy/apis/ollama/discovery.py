@@ -7,7 +7,7 @@ from proxy.apis.ollama.request import required_model
 from proxy.apis.ollama.writer import timestamp
 from proxy.failure import Failure
 from proxy.jsonio import Json, dig
-from proxy.wire.models import ASSUMED_CONTEXT, Model, find_model
+from proxy.wire.models import Model, find_model
 
 _VERSION = "0.13.0"  # the API that is imitated; VS Code asks for 0.6.4 or more
 _ARCHITECTURE = "llama"  # clients use it only as the key under which to find the context size
@@ -48,7 +48,7 @@ async def show(services: Services) -> Answer:
         "model_info": {
             "general.architecture": _ARCHITECTURE,
             "general.basename": traits.name,
-            f"{_ARCHITECTURE}.context_length": traits.context or ASSUMED_CONTEXT,
+            f"{_ARCHITECTURE}.context_length": traits.context_or_assumed,
             "think-proxy.context_reported": traits.context is not None,
         },
         "modified_at": timestamp(),
@@ -61,7 +61,7 @@ async def running(services: Services) -> Answer:
     never_unloads = {"expires_at": "2100-01-01T00:00:00Z", "size_vram": 0}
     return {
         "models": [
-            _tag(model) | never_unloads | {"context_length": traits.context or ASSUMED_CONTEXT}
+            _tag(model) | never_unloads | {"context_length": traits.context_or_assumed}
             for model, traits in zip(loaded, await services.traits(loaded), strict=True)
         ]
     }

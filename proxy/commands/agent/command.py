@@ -23,7 +23,7 @@ from proxy.observe.log import log
 from proxy.server.app import Proxy
 from proxy.server.run import listening
 from proxy.wire.dialects import CHAT_PATH
-from proxy.wire.models import ASSUMED_CONTEXT, Traits
+from proxy.wire.models import Traits
 
 _MOST_OUTPUT_TOKENS = 4096  # in one reply
 
@@ -50,7 +50,7 @@ async def _run_tasks(config: Config, chosen: str | None, findings: Findings) -> 
         raise Failure(400, "The upstream downloads a model that it is asked for. Name one with --model")
     findings.model = model
     think = Router(config).resolve(model.name, None, CHAT_PATH).rules.think
-    fields = {"model": model.name, "max_tokens": min(_MOST_OUTPUT_TOKENS, (model.context or ASSUMED_CONTEXT) // 4)}
+    fields = {"model": model.name, "max_tokens": min(_MOST_OUTPUT_TOKENS, model.context_or_assumed // 4)}
     print(f"Running {len(TASKS)} tasks with {printable(model.name)}. Ctrl-C ends it early.", file=sys.stderr)
     async with _client_of_own_proxy(config) as session:
         agent = Agent(session, fields, DEFAULT_TAGS + (think.tags if think else ()))
@@ -69,7 +69,7 @@ async def _run_tasks(config: Config, chosen: str | None, findings: Findings) -> 
 
 
 async def _model(config: Config, chosen: str | None) -> Traits:
-    return chat_models(await offer_of_upstreams(config), chosen)[0]
+    return chat_models(await offer_of_upstreams(config, chosen), chosen)[0]
 
 
 @contextlib.asynccontextmanager

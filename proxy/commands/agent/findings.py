@@ -6,9 +6,9 @@ from typing import Any
 
 from proxy.commands.agent.loop import FaultKind, Result, Turn
 from proxy.commands.agent.tasks import TASKS
-from proxy.commands.context_needs import AGENT_NEEDS, ENOUGH_FOR_ALL, AgentNeed
 from proxy.jsonio import dig
-from proxy.wire.events import usage_from_timings
+from proxy.observe.context_needs import AGENT_NEEDS, AgentNeed, how_to_raise_context
+from proxy.wire.events import ReportedTokens, reported_tokens
 from proxy.wire.models import Traits
 
 TASKS_TO_BE_FIT = math.ceil(len(TASKS) * 3 / 4)
@@ -79,7 +79,7 @@ class Findings:
     @property
     def hits_cache(self) -> bool | None:
         """Whether in most tasks the second turn found the first one's prompt in the server's cache."""
-        pairs = [(_prompt_tokens(r.turns[0]), _cached_tokens(r.turns[1])) for r in self.results if r.turns[1:]]
+        pairs = [(_tokens(r.turns[0]).prompt, _tokens(r.turns[1]).cached) for r in self.results if r.turns[1:]]
         hits = [cached >= first * _CACHED_SHARE_FOR_A_HIT for first, cached in pairs if first and cached is not None]
         return sum(hits) * 2 > len(hits) if hits else None
 
@@ -114,7 +114,7 @@ class Findings:
         conditional = [
             (
                 self.lacks_context_for or "full_context" in kinds,
-                f"Raise the context: --ctx-size {ENOUGH_FOR_ALL} on llama-server, or OLLAMA_CONTEXT_LENGTH on Ollama.",
+                f"The context is too small. {how_to_raise_context(self.model)}",
             ),
             (
                 self.context is None,
@@ -133,7 +133,7 @@ class Findings:
                 self.hits_cache is False,
                 "Each turn's prompt is read from its start. Switch on the server's prompt cache.",
             ),
-            (is_slow, "An agent's first reply will take minutes. A GPU, or a smaller model, reads a prompt faster."),
+            (is_slow, "An agent's first reply will take minutes. `only_tools` can halve that: see docs/prompts.md."),
         ]
         return [advice for applies, advice in conditional if applies]
 
@@ -142,10 +142,5 @@ def _count(value: Any) -> float | None:
     return value if type(value) in (int, float) and 0 <= value < 1e15 else None
 
 
-def _prompt_tokens(turn: Turn) -> float | None:
-    return _count(dig(turn.usage or usage_from_timings(turn.timings), "prompt_tokens"))
-
-
-def _cached_tokens(turn: Turn) -> float | None:
-    in_usage = _count(dig(turn.usage, "prompt_tokens_details", "cached_tokens"))
-    return _count(dig(turn.timings, "cache_n")) if in_usage is None else in_usage
+def _tokens(turn: Turn) -> ReportedTokens:
+    return reported_tokens(turn.usage, turn.timings)

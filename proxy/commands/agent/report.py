@@ -4,8 +4,8 @@ import json
 
 from proxy.commands.agent.findings import Findings
 from proxy.commands.agent.tasks import TASKS
-from proxy.commands.context_needs import AGENT_NEEDS
 from proxy.commands.terminal import print_table, printable
+from proxy.observe.context_needs import AGENT_NEEDS
 
 _UNKNOWN = "unknown"
 _YES_OR_NO = {True: "yes", False: "no", None: _UNKNOWN}

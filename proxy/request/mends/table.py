@@ -30,7 +30,7 @@ def _of(field: str, change: Callable[[list[Json]], list[Json]]) -> Callable[[Bod
 
 
 def _without_effort(body: Body) -> Body:
-    for path in [("reasoning_effort",), ("chat_template_kwargs", "reasoning_effort")]:
+    for path in [("reasoning_effort",), ("chat_template_kwargs", "reasoning_effort"), ("reasoning", "effort")]:
         if body.at(path) is not None:
             body = body.copy()
             body.remove_at(path)
@@ -42,7 +42,7 @@ MENDS = (
     Mend("call_arguments", _of("messages", messages.object_arguments)),
     Mend("assistant_content", _of("messages", messages.plain_assistant_content)),
     Mend("tool_schemas", _of("tools", schemas.schemas_for_a_grammar)),
-    Mend("reasoning_effort", _without_effort, named_by=r"reasoning[_ .]effort"),
+    Mend("reasoning_effort", _without_effort, named_by=r"reasoning[_ .](effort|value)|does not support thinking"),
     Mend("call_ids", _of("messages", messages.nine_character_ids), named_by="length (of )?9"),  # Mistral's
     Mend("images", _of("messages", messages.images_as_notes), named_by=r"image|\bvision|multi-?modal|mmproj"),
     Mend("joined_turns", _of("messages", turns.joined_neighbours), step=2),

@@ -19,6 +19,7 @@ from proxy.server.client_request import ClientRequest
 from proxy.server.pages import inspector
 from proxy.server.pages.frame import page
 from proxy.upstream.listing import Listing, offered
+from proxy.wire.models import RAISE_OLLAMAS_CONTEXT
 
 _FORM_BYTES = 2**14
 _SWITCHES = {"on": "with thinking on", "off": "with thinking off", "unsaid": "with no thinking switch"}
@@ -110,6 +111,9 @@ def _upstream_rows(request: ClientRequest, listings: dict[str, Listing]) -> Iter
             state = f'<span class="failed">{"up, but" if listing.up else "down"}: {escape(failure.message)}</span>'
         queued = request.upstreams.pool.queued(upstream)
         state += f"; {queued} in the queue" if queued else ""
+        if cut := request.upstreams.cut_prompts[upstream.url]:
+            advice = f"Prompts that it has cut to fit its context: {cut}. To raise that, {RAISE_OLLAMAS_CONTEXT}."
+            state += f'<br><span class="failed">{advice}</span>'
         yield [escape(name), _code(upstream.url), state, ", ".join(map(_code, offered(name, upstream, listing)))]
 
 

@@ -1,0 +1,30 @@
+"""Which of the declared tools the model is shown, and with what description (rule F1)."""
+
+from proxy.config.routing import matches
+from proxy.config.schema import Rules
+from proxy.jsonio import decoded, dig
+from proxy.wire.body import Body
+
+
+def with_shown_tools(body: Body, rules: Rules) -> Body:
+    if not ((rules.only_tools or rules.hide_tools or rules.tool_descriptions) and (tools := body.objects("tools"))):
+        return body
+    demanded, shown = body.at(("tool_choice", "function", "name")), []
+    for tool in tools:
+        name = dig(function := decoded(tool.get("function")), "name")
+        if not isinstance(name, str):  # it is no function
+            shown += [] if rules.only_tools else [tool]
+        elif name == demanded or is_shown(name, rules):
+            description = rules.tool_descriptions.get(name)
+            shown.append(tool if description is None else tool | {"function": function | {"description": description}})
+    if shown == tools:
+        return body
+    body = body.copy()
+    body.replace("tools", shown)
+    for field in () if shown else ("tools", "tool_choice", "parallel_tool_calls"):
+        body.remove(field)
+    return body
+
+
+def is_shown(name: str, rules: Rules) -> bool:
+    return (not rules.only_tools or matches(rules.only_tools, name)) and not matches(rules.hide_tools, name)
