@@ -1,16 +1,12 @@
 """The one way a request goes wrong, whoever is at fault."""
 
-import re
 from collections.abc import Iterable
 from typing import Any, Self
 
 from proxy.jsonio import Json, dig, dumps, loads
+from proxy.wordings import counts_in, means
 
 _FULL_TYPE, _FULL_CODE = "exceed_context_size_error", "context_length_exceeded"
-_FULL_WORDS = re.compile("Context size has been exceeded|maximum context length", re.IGNORECASE)
-_MOST_TOKENS = re.compile(r"maximum context length (?:is|of) (\d{1,12})")
-_TOKENS_ASKED = re.compile(r"(?:requested|resulted in|request has)(?: a total of)? (\d{1,12}) (?:input )?tokens")
-_ABOUT_THE_OUTPUT = re.compile("Failed to parse input|The model produced output that")  # llama-server's words
 
 
 class Failure(Exception):
@@ -32,12 +28,13 @@ class Failure(Exception):
         self.fields = fields or {}
         self.headers = list(headers)
         self.is_full_context = False
+        self.output_room: dict[str, int] | None = None  # its counts, if only the output limit is too large
         self.upstream_words: str | None = None  # for the inspector, like `message` never for the log
 
     @property
     def is_about_output(self) -> bool:
         """The server could not parse what the model wrote."""
-        return _ABOUT_THE_OUTPUT.search(self.message) is not None
+        return means(self.message, "unparsed_output")
 
     @classmethod
     def bad_field(cls, name: str, problem: str) -> Self:
@@ -67,6 +64,7 @@ class Failure(Exception):
                 report = report.decode(errors="replace").strip()[:2000]
         error = dig(report, "error") or report
         fields = error if isinstance(error, dict) else {}
+        has_status = status is not None
         if status is None:
             named = (str(dig(place, key)) for place in (error, report) for key in ("status_code", "code"))
             status = next((int(n) for n in named if len(n) == 3 and n.isdecimal() and n[0] in "45"), 502)
@@ -76,18 +74,31 @@ class Failure(Exception):
         cause = f"The upstream reported an error with status {status}"
         failure = cls(status, message or cause, cause=cause, fields=fields)
         failure.upstream_words = failure.message
-        if fields.get("type") == _FULL_TYPE or fields.get("code") == _FULL_CODE or _FULL_WORDS.search(failure.message):
+        too_much_output = counts_in(failure.message, "output_limit")
+        if too_much_output and too_much_output.get("prompt", 0) < too_much_output["context"]:
+            failure.output_room, counts = too_much_output, None
+        else:
+            counts = too_much_output or _full_context(fields, failure.message)
+        if counts is not None:
             failure.is_full_context, failure.cause = True, "The model's context is full"
-            failure.message = f"{_too_long(fields, failure.message)} {failure.message}"
+            failure.message = f"{_too_long(counts)} {failure.message}"
+        if (failure.output_room or failure.is_full_context) and status == 502 and not has_status:
+            failure.status = 400  # it came under 200
         return failure
 
 
-def _too_long(fields: Json, message: str) -> str:
+def _full_context(fields: Json, message: str) -> dict[str, int] | None:
+    """None if the error is another; else the counts that it names."""
+    counts = counts_in(message, "full_context")
+    if counts is None and fields.get("type") != _FULL_TYPE and fields.get("code") != _FULL_CODE:
+        return None
+    in_fields = {"prompt": fields.get("n_prompt_tokens"), "context": fields.get("n_ctx")}
+    return (counts or {}) | {name: count for name, count in in_fields.items() if type(count) is int and count > 0}
+
+
+def _too_long(counts: dict[str, int]) -> str:
     """The wordings by which Claude Code, Copilot and others know that they must compact (rule M4)."""
-    tokens, most = fields.get("n_prompt_tokens"), fields.get("n_ctx")
-    if type(most) is not int or most < 1:
-        tokens, most = ((found := pattern.search(message)) and found[1] for pattern in (_TOKENS_ASKED, _MOST_TOKENS))
-    is_over = most and str(tokens).isdecimal() and int(str(tokens)) >= int(most)  # else the output limit is to blame
-    counts = f": {tokens} tokens > {most} maximum" if is_over else ""
+    tokens, most = counts.get("prompt", 0), counts.get("context")
+    both = f": {tokens} tokens > {most} maximum" if most and tokens >= most else ""
     limit = f"is {most} tokens" if most else "is exceeded"
-    return f"prompt is too long{counts}. This model's maximum context length {limit}."
+    return f"prompt is too long{both}. This model's maximum context length {limit}."

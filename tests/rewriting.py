@@ -23,6 +23,7 @@ class Services:
 
     def __init__(self, path, request):
         self.path, self.target, self.request = path, path, request
+        self.headers = request.pop("headers", {}) if "headers" in request else {}
 
     async def body(self):
         return Body(json.dumps(self.request).encode())

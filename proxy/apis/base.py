@@ -25,6 +25,9 @@ class Services(Protocol):
         """The path and the query, as an upstream is sent them."""
 
     @property
+    def headers(self) -> Mapping[str, str]: ...
+
+    @property
     def merges_models(self) -> bool:
         """Whether the proxy must list the models itself, because relaying one upstream's list would not do."""
 
@@ -41,6 +44,9 @@ class Services(Protocol):
 
     async def run_model(self, path: str, body: Body) -> Any:
         """The JSON answer of the upstream for the body's model."""
+
+    async def count_prompt(self, job: "GenerationJob", patience: float) -> tuple[Json, int | None]:
+        """The chat as an upstream would be sent it, and its tokens if that upstream counts them within `patience`."""
 
     async def ask_about_chat(self, path: str, body: Body, patience: float) -> Any:
         """The same, for the model that a chat would get. It takes no slot, and waits for `patience` seconds."""

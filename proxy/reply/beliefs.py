@@ -6,13 +6,16 @@ or only after a tool's. So the config gives a first belief for each situation, a
 the reply had                              | opened | unsure | plain
 -------------------------------------------+--------+--------+-------
 evidence (text/evidence.py)                | opened | opened | opened
+evidence, with thinking off                | unsure | unsure | unsure   a small model writes a stray tag now and then
 split reasoning, and no evidence           | plain  | plain  | plain    for all of the model's situations
 an ordinary end, and no sign of thinking   | unsure | plain* | plain    * unless the config starts it as opened
 
-Only split reasoning lowers what `opened: always` says.
+Only split reasoning lowers what `opened: always` says. All clients share the beliefs, so a request that shapes its own
+reply teaches nothing.
 """
 
 from collections import OrderedDict
+from collections.abc import Collection
 from functools import cached_property
 from typing import Literal
 
@@ -30,6 +33,11 @@ from proxy.wire.models import Traits
 Lesson = Literal["evidence", "split", "no_thought"]
 _MOST_MODELS = 1024
 _ROLES = ("system", "user", "assistant", "tool")
+# With one of these, a reply may have no thought only because the request forbade it.
+_SHAPING_FIELDS = frozenset(
+    {"grammar", "json_schema", "logit_bias", "structured_outputs", "chat_template", "add_generation_prompt"}
+    | {f"guided_{kind}" for kind in ("json", "regex", "choice", "grammar")}
+)
 _DOUBTED: dict[Belief, Belief] = {"opened": "unsure", "unsure": "plain", "plain": "plain"}
 
 
@@ -54,6 +62,9 @@ class Beliefs:
         if key in self.models:
             self.models.move_to_end(key)
         return self.models.get(key)
+
+    def keep_only(self, urls: Collection[str]) -> None:
+        self.models = OrderedDict((key, learned) for key, learned in self.models.items() if key[0] in urls)
 
     def added_to(self, traits: Traits, upstream: Upstream) -> Traits:
         learned = self.recall((upstream.url, traits.name))
@@ -105,14 +116,26 @@ class Expectation:
         return Opening(belief, thought_is_due, self._may_be_echo, lambda: self._situation.switch == "off")
 
     def learn_from(self, labeller: Labeller, ended_normally: bool) -> Change | None:
+        plan = self._plan
         if self._ask.faults or self._ask.is_constrained:  # the proxy has shaped this reply
             return None
+        if labeller.saw_split_reasoning and not labeller.watch.evidence:
+            asked_for_it = plan.body.get("reasoning_format") in ("auto", "deepseek")
+            return None if asked_for_it and self.learned.opens_blocks else self._learn("split")
+        if plan.wants_raw_reasoning and plan.rules.reasoning_format != "none":  # the server may split for others
+            return None
         if labeller.watch.evidence:
-            return self._learn("evidence")
-        if labeller.saw_split_reasoning:
-            return self._learn("split")
-        had_no_thought = ended_normally and not (labeller.watch.saw_tag or self._plan.text.json_answer)
-        return self._learn("no_thought") if had_no_thought else None
+            return None if self._client_opened_the_block else self._learn("evidence")
+        is_shaped = plan.text.json_answer or plan.text.stops or plan.body.has_any(_SHAPING_FIELDS)
+        return self._learn("no_thought") if ended_normally and not (labeller.watch.saw_tag or is_shaped) else None
+
+    @property
+    def _client_opened_the_block(self) -> bool:
+        if self._situation.last_role != "assistant":
+            return False
+        last = self._plan.body.objects("messages")[-1]
+        has_thought = bool(decoded(last.get("reasoning_content")))  # which a template writes after an opening tag
+        return has_thought or any(_holds(last, opener) for opener, _ in self._plan.text.tags)
 
     def note_reasoning_field(self, name: str) -> None:
         self.learned = self._beliefs.keep(self._key, self.learned)
@@ -128,6 +151,10 @@ class Expectation:
         if lesson == "split":
             learned.splits_reasoning, learned.opens_blocks = True, False
             learned.beliefs.clear()
+        elif lesson == "evidence" and self._situation.switch == "off":
+            if learned.splits_reasoning:
+                return None
+            learned.beliefs[self._situation] = "unsure"
         elif lesson == "evidence":
             learned.splits_reasoning, learned.opens_blocks = False, True
             learned.beliefs[self._situation] = "opened"
@@ -141,12 +168,13 @@ class Expectation:
 
     def _believe(self, learned: Learned) -> Belief:
         """It reads the messages only for a model that may open blocks."""
-        if self.is_fixed or learned.splits_reasoning or not (learned.opens_blocks or self._configured != "auto"):
+        may_open = learned.opens_blocks or self._configured != "auto"
+        if self.is_fixed or learned.splits_reasoning or not (may_open or learned.beliefs):
             return "plain"
         switch, last_role = self._situation
         is_on = self._configured == "always" or (self._configured is True and switch != "off")
         starts_opened = is_on and last_role != "assistant"
-        belief = learned.beliefs.get(self._situation, "opened" if starts_opened else "unsure")
+        belief = learned.beliefs.get(self._situation, "opened" if starts_opened else "unsure" if may_open else "plain")
         if starts_opened and self._configured == "always":
             return "opened"
         return "unsure" if starts_opened and belief == "plain" else belief

@@ -137,7 +137,9 @@ class Blocks(msgspec.Struct):
             if arguments := whole_arguments(held, self._end):
                 self.events.append(Text(self.choice, "call", arguments, extras))
         if self._open_kind:
-            self.events.append(BlockEnd(self.choice, self._open_kind, self._end != "broken_off"))
+            self.events.append(
+                BlockEnd(self.choice, self._open_kind, self._end != "broken_off", self._end == "cut_short")
+            )
         if self._open_call:
             self._open_call.arguments = StringIO()
         self._open_kind = self._open_call = None

@@ -9,20 +9,16 @@ from proxy.failure import Failure
 from proxy.jsonio import dumps
 from proxy.request.fit import TIMINGS, fit
 from proxy.request.further_try import Fault, constrained, tools_to_force, with_faults
-from proxy.request.mends.table import LAST_STEP, Mend, mended, mends_for_step
+from proxy.request.mends.table import LAST_STEP, REFUSED_FIELDS, Mend, mended, mends_for_step
 from proxy.request.plan import Plan
 from proxy.request.text_tools import with_tools_as_text
 from proxy.wire.body import Body, FieldPath
 from proxy.wire.dialects import CHAT
 from proxy.wire.models import Traits
+from proxy.wordings import means
 
 _REFUSALS = (400, 422, 500)
-# All of a refusal's message, so that one which quotes a client's schema does not count.
-_TAKES_NO_TOOLS = re.compile(
-    r"[^\n{]{0,200} does not support tools\.?"  # Ollama
-    r"|[^\n{]{0,60} requires --(?:enable-auto-tool-choice|tool-call-parser)[^\n{]{0,60}"  # vLLM
-    r"|(?:tools|tool_choice) param requires --jinja flag"  # llama-server
-)
+_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
 
 
 class Ask(Struct):
@@ -58,6 +54,7 @@ class Asker(Struct):
     _schema_was_refused: bool = False
     _first_refusal: Failure | None = None  # of those that only a mend could answer
     _refusal_words: str = ""
+    _lowered_limits: dict[str, int | None] = {}  # None leaves a limit out
     _step: int = 0
     _mends: list[Mend] = []
 
@@ -72,7 +69,7 @@ class Asker(Struct):
                 self._was_constrained = True
         return Ask(
             body,
-            mends=self._mends_made,
+            mends=self._mends_made + ["output_limit"] * bool(self._lowered_limits),
             hides_timings=TIMINGS in self._added_fields,
             follows_cut=follows_cut,
             thinking_is_off=self._switches_thinking_off,
@@ -87,11 +84,9 @@ class Asker(Struct):
         if not _may_be_answered(refusal):
             return False
         words = refusal.message + dumps(refusal.fields).decode()
-        if (
-            self._plan.may_send_tools_as_text
-            and not self._tools_are_text
-            and _TAKES_NO_TOOLS.fullmatch(refusal.message)
-        ):
+        if refusal.output_room:
+            return self._lowers_output_limit(refusal.output_room)
+        if self._plan.may_send_tools_as_text and not self._tools_are_text and means(refusal.message, "no_tools"):
             self._tools_were_refused = True
         elif not self._gives_up_named_fields(words):
             if self._was_constrained:
@@ -101,7 +96,8 @@ class Asker(Struct):
         return True
 
     def refusal_for_client(self, last: Failure) -> Failure:
-        return self._first_refusal if self._first_refusal and _may_be_answered(last) and not self._follows_cut else last
+        is_one_more_of_a_kind = _may_be_answered(last) and not (last.output_room or self._follows_cut)
+        return self._first_refusal if self._first_refusal and is_one_more_of_a_kind else last
 
     @property
     def _tools_are_text(self) -> bool:
@@ -115,16 +111,35 @@ class Asker(Struct):
     def _unmended_body(self) -> Body:
         plan, switch = self._plan, False if self._switches_thinking_off else self._plan.switch
         body, self._added_fields = fit(plan, self._traits, switch, self._refused_fields)
+        for field, limit in self._lowered_limits.items():
+            body.replace(field, limit)
+            if limit is None:
+                body.remove(field)
         if self._tools_are_text:
             body = with_tools_as_text(body)
         return with_faults(body, self._faults, tools_are_text=self._tools_are_text) if self._faults else body
 
     def _gives_up_named_fields(self, words: str) -> bool:
-        named = [path for path in self._added_fields if any(re.search(rf"\b{key}\b", words) for key in path)]
+        meant = {path[-1] for meaning, paths in REFUSED_FIELDS.items() if means(words, meaning) for path in paths}
+        named = [
+            path for path in self._added_fields if any(key in meant or re.search(rf"\b{key}\b", words) for key in path)
+        ]
         self._refused_fields += [path for path in named if len(path) == 1] or named
         if ("stream",) in self._refused_fields:  # these are valid only in a stream
             self._refused_fields.append(("stream_options", "include_usage"))
         return bool(named)
+
+    def _lowers_output_limit(self, counts: dict[str, int]) -> bool:
+        """To what the prompt leaves. If that is not known, a chat goes without a limit, which comes to the same."""
+        body, lowered = self._unmended_body(), dict[str, int | None]()
+        for field in _OUTPUT_LIMITS if self._plan.rules.mend_requests else ():
+            if type(limit := body.get(field)) is int and limit > 1:
+                if "prompt" in counts:
+                    lowered[field] = min(limit - 1, counts["context"] - counts["prompt"])
+                else:  # a text completion without a limit gets only a few tokens
+                    lowered[field] = None if self._plan.dialect is CHAT else min(limit, counts["context"]) // 2
+        self._lowered_limits |= lowered
+        return bool(lowered)
 
     def _finds_more_mends(self, refusal: Failure, words: str) -> bool:
         """A step that changes nothing is skipped. The last is repeated only if a refusal has named something new."""

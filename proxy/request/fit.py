@@ -83,7 +83,7 @@ def _in_llama_spelling(plan: Plan) -> Json:
 
 def _fields_for_hanging_up(body: Body, plan: Plan, *, at_a_stop_string: bool) -> dict[FieldPath, Any]:
     """To end a reply at a stop string or a budget takes a stream, and usage that does not wait for the end."""
-    fields = budget_fields(body, plan.budget) if plan.budget and plan.rules.reasoning_budget else {}
+    fields = budget_fields(body, plan.budget) if plan.budget else {}
     needs_stream = not plan.writing.stream and (at_a_stop_string or plan.budget)
     if needs_stream and not (body.get("logprobs") and body.has_items("tools")):  # llama-server streams only one of them
         fields |= {("stream",): True, ("stream_options", "include_usage"): True}

@@ -12,31 +12,32 @@ _SENT_SWITCHES: tuple[FieldPath, ...] = (
     ("enable_thinking",),
     ("think",),
 )
-_SWITCHES = (*_SENT_SWITCHES, ("thinking",))  # the first that says something counts
-_EFFORTS: tuple[FieldPath, ...] = (("reasoning_effort",), (_KWARGS, "reasoning_effort"), ("reasoning", "effort"))
+SWITCHES = (*_SENT_SWITCHES, ("thinking",), ("reasoning", "enabled"))  # the first that says something counts
+EFFORTS: tuple[FieldPath, ...] = (("reasoning_effort",), (_KWARGS, "reasoning_effort"), ("reasoning", "effort"))
 _SENT_BUDGETS: tuple[FieldPath, ...] = (("thinking_budget_tokens",), ("thinking_token_budget",))
-_BUDGETS: tuple[FieldPath, ...] = (
+BUDGETS: tuple[FieldPath, ...] = (
     ("thinking_budget_tokens",),
+    ("thinking_token_budget",),
     ("reasoning_budget_tokens",),
     ("thinking", "budget_tokens"),
 )
-_SAYING_FIELDS = frozenset(path[0] for path in (*_SWITCHES, *_EFFORTS, *_BUDGETS))  # most requests have none
+_SAYING_FIELDS = frozenset(path[0] for path in (*SWITCHES, *EFFORTS, *BUDGETS))  # most requests have none
 
 
 def read_switch(body: Body) -> bool | None:
     if not body.has_any(_SAYING_FIELDS):
         return None
-    for path in _SWITCHES:
+    for path in SWITCHES:
         if (switch := _as_switch(body.at(path))) is not None:
             return switch
-    return False if any(body.at(path) == "none" for path in _EFFORTS) else None
+    return False if any(body.at(path) == "none" for path in EFFORTS) else None
 
 
 def remove_opposite(body: Body, switch: bool) -> None:
-    for path in (*_SWITCHES, ("reasoning", "enabled")):
+    for path in SWITCHES:
         if _as_switch(body.at(path)) is (not switch):
             body.remove_at(path)
-    for path in _EFFORTS:
+    for path in EFFORTS:
         if body.at(path) is not None and (body.at(path) == "none") is switch:
             body.remove_at(path)
 
@@ -48,13 +49,13 @@ def switch_fields(switch: bool) -> dict[FieldPath, Any]:
 def read_budget(body: Body) -> int | None:
     if not body.has_any(_SAYING_FIELDS):
         return None
-    values = [body.at(path) for path in _BUDGETS]
+    values = [body.at(path) for path in BUDGETS]
     return min((value for value in values if type(value) is int and value >= 1), default=None)
 
 
 def budget_fields(body: Body, tokens: int) -> dict[FieldPath, Any]:
     """A budget that the client named is lowered too, since a server may read that one first."""
-    return dict.fromkeys([*_SENT_BUDGETS, *(path for path in _BUDGETS if body.at(path) is not None)], tokens)
+    return dict.fromkeys([*_SENT_BUDGETS, *(path for path in BUDGETS if body.at(path) is not None)], tokens)
 
 
 def _as_switch(value: Any) -> bool | None:

@@ -38,6 +38,15 @@ def admit(http: web.BaseRequest, config: Config, *, needs_key: bool) -> tuple[Cr
     return Credentials(other_keys, may_use_upstream_key=is_trusted), profiles
 
 
+def hide_upstreams_from_a_stranger(failure: Failure, http: web.BaseRequest, config: Config) -> None:
+    """Some calls need no key, and their errors may hold an upstream's address."""
+    if config.auth.api_keys and any(upstream.origin in failure.message for upstream in config.servers.values()):
+        try:
+            admit(http, config, needs_key=True)
+        except Failure:
+            failure.message, failure.fields = "No upstream can answer this now. With a key, the error says why", {}
+
+
 def require_known_host(http: web.BaseRequest, config: Config) -> None:
     """A site can point its own name at this machine (DNS rebinding), but no address and no local name."""
     name = _host_name(http.headers.get("Host", "localhost"))

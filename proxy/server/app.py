@@ -15,7 +15,7 @@ from proxy.observe.log import log, type_and_place
 from proxy.observe.metrics import Metrics
 from proxy.observe.record import Record
 from proxy.reply.beliefs import Beliefs
-from proxy.server.access import is_preflight
+from proxy.server.access import hide_upstreams_from_a_stranger, is_preflight
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import ClientStream, is_large, json_response
 from proxy.server.dispatch import Dispatch
@@ -40,12 +40,14 @@ class Proxy:
         self._metrics = Metrics()
         self.upstreams = Upstreams(self._metrics)
         self._pages = own_pages.OwnPages(self._metrics, self.open_requests)
+        self._beliefs = Beliefs()
         self._learning_log = LearningLog()
         self.configure(config)
 
     def configure(self, config: Config) -> None:
         """For the requests that come from now on."""
-        self.router, self._beliefs = Router(config), Beliefs()
+        self.router = Router(config)
+        self._beliefs.keep_only({upstream.url for upstream in config.servers.values()})
         self.upstreams.configure(config)
         if not config.inspector:
             self._pages.inspector.clear()
@@ -97,7 +99,9 @@ class Proxy:
         except ConnectionError:
             raise
         except Exception as error:
-            return await _error_response(request.stream, request.record, api, _as_failure(error, request.record.id))
+            failure = _as_failure(error, request.record.id)
+            hide_upstreams_from_a_stranger(failure, request.http, request.config)
+            return await _error_response(request.stream, request.record, api, failure)
 
     async def _hand_on(
         self, request: ClientRequest, endpoint: Endpoint | None, is_own_page: bool

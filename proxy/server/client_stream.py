@@ -56,7 +56,7 @@ class ClientStream:
         return not socket.get_write_buffer_size()
 
     async def drain(self) -> None:
-        if self._unsent_bytes():
+        if self.unsent_bytes():
             with self._hanging_up_if_stalled():
                 await self._request.writer.drain()
 
@@ -75,11 +75,11 @@ class ClientStream:
         if self._socket:
             self._socket.close()
 
-    def _unsent_bytes(self) -> int:
+    def unsent_bytes(self) -> int:
         return self._socket.get_write_buffer_size() if self._socket and not self._socket.is_closing() else 0
 
     async def _until_all_is_sent(self) -> None:
-        while self._unsent_bytes():
+        while self.unsent_bytes():
             await asyncio.sleep(_POLL_SECONDS)
 
     @contextlib.contextmanager
@@ -97,7 +97,7 @@ class ClientStream:
         )
 
     def _check_stall(self, unsent_before: int, seconds_stalled: float) -> None:
-        unsent = self._unsent_bytes() + _bytes_in_the_kernel(self._socket)
+        unsent = self.unsent_bytes() + _bytes_in_the_kernel(self._socket)
         if unsent != unsent_before or seconds_stalled < self._patience:
             self._watch_for_stall(unsent, seconds_stalled if unsent == unsent_before else 0)
         elif self._socket:
@@ -128,6 +128,7 @@ async def keep_alive(
             if left > _TIMER_SLACK:
                 await asyncio.sleep(min(left, interval))
             else:
-                await ping()
+                if not stream.unsent_bytes():  # a ping would count as a stalled client's progress
+                    await ping()
                 pinged = now()
                 await asyncio.sleep(interval)

@@ -69,7 +69,7 @@ class Dispatch:
         return json_response(answer)
 
     async def _ask_endpoint(self) -> Answer:
-        return await self._endpoint.answer(RequestServices(self._request))
+        return await self._endpoint.answer(RequestServices(self._request, self._beliefs))
 
     def _plan_generation(self, job: GenerationJob) -> Generation:
         self._request.record.api = self._endpoint.label or job.dialect.name

@@ -1,14 +1,19 @@
 """What the server does for a client API. `apis.base.Services` says what each method is for."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable
 from functools import partial
 from typing import Any
 
+from proxy.apis.base import GenerationJob
 from proxy.config.schema import Upstream
 from proxy.failure import Failure
-from proxy.jsonio import loads
+from proxy.jsonio import Json, loads
+from proxy.reply.beliefs import Beliefs
+from proxy.request.plan import make_plan
 from proxy.server.client_request import ClientRequest
+from proxy.server.prompt_count import first_body, llamas_count
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.masking import mask_of_request
 from proxy.upstream.transport import read_up_to, refusal
@@ -18,10 +23,11 @@ from proxy.wire.models import Model, Traits
 
 
 class RequestServices:
-    def __init__(self, request: ClientRequest) -> None:
+    def __init__(self, request: ClientRequest, beliefs: Beliefs) -> None:
         self._request = request
         self._catalog = request.upstreams.catalog
-        self.path, self.target = request.path, request.target.plain
+        self._beliefs = beliefs
+        self.path, self.target, self.headers = request.path, request.target.plain, request.http.headers
 
     @property
     def merges_models(self) -> bool:
@@ -51,6 +57,20 @@ class RequestServices:
     async def run_model(self, path: str, body: Body) -> Any:
         routing = self._request.routing(body.model, path, with_rules=False)
         return await self._request.serve(routing, partial(self._post, path, body, routing.model, takes_slot=True))
+
+    async def count_prompt(self, job: GenerationJob, patience: float) -> tuple[Json, int | None]:
+        request = self._request
+        routing = request.routing(job.body.model, CHAT_PATH)
+        plan = make_plan(job.dialect, job.body, job.needs, routing.rules, request.config.limits)
+        name, *_ = await request.upstreams.names_for(request.router, routing, request.credentials)
+        upstream, count = request.config.servers[name], None
+        traits = await request.upstreams.traits.for_request(upstream, plan.model, request.credentials)
+        traits = self._beliefs.added_to(traits, upstream)
+        if traits.is_llama_server and not job.needs.has_images:  # whose tokens it does not count this way
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    count = await llamas_count(plan, traits, partial(self._json_answer, upstream))
+        return first_body(plan, traits), count
 
     async def ask_about_chat(self, path: str, body: Body, patience: float) -> Any:
         routing = self._request.routing(body.model, path, CHAT_PATH)

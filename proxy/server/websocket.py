@@ -23,7 +23,9 @@ async def relay_websocket(
     offered = ",".join(request.http.headers.getall("Sec-WebSocket-Protocol", ())).replace(",", " ").split()
     if not web.WebSocketResponse(protocols=offered).can_prepare(request.http):
         raise Failure(400, "The WebSocket handshake is not valid")
-    async with await request.upstreams.transport.open_socket(upstream, target, headers, offered, limit) as theirs:
+    async with await request.upstreams.transport.open_socket(
+        upstream, target, headers, offered, limit, connect=request.config.timeouts.connect
+    ) as theirs:
         # Answering the client's close at once would cancel this handler before the close was passed on.
         chosen = [theirs.protocol] if theirs.protocol else []
         ours = web.WebSocketResponse(protocols=chosen, max_msg_size=limit, autoclose=False)

@@ -1,5 +1,6 @@
 """Connections to upstreams. Each setting here overrides an aiohttp default that is wrong for a proxy."""
 
+import asyncio
 import errno
 import socket
 import time
@@ -136,11 +137,19 @@ class Transport:
         return response
 
     async def open_socket(
-        self, upstream: Upstream, target: str, headers: Mapping[str, str], protocols: list[str], limit: int
+        self,
+        upstream: Upstream,
+        target: str,
+        headers: Mapping[str, str],
+        protocols: list[str],
+        limit: int,
+        *,
+        connect: float,
     ) -> aiohttp.ClientWebSocketResponse:
         url = URL(upstream.address(target), encoded=True)
         try:
-            return await self._websockets.ws_connect(url, headers=headers, protocols=protocols, max_msg_size=limit)
+            async with asyncio.timeout(connect):
+                return await self._websockets.ws_connect(url, headers=headers, protocols=protocols, max_msg_size=limit)
         except (aiohttp.ClientError, OSError) as error:
             raise _unreachable(upstream, error) from None
 

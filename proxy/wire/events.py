@@ -50,6 +50,7 @@ class BlockEnd(msgspec.Struct):
     choice: int
     kind: BlockKind
     complete: bool  # False if the reply failed inside the block
+    is_cut: bool = False  # by a limit such as `max_tokens`
 
 
 class Finish(msgspec.Struct, frozen=True):

@@ -55,14 +55,23 @@ def response_of(data):
         return json.loads(data)
     events = named_events(data)
     assert [event["sequence_number"] for event in events] == list(range(len(events)))
-    assert events[0]["type"] == "response.created" and events[-1]["type"] in ("response.completed", "response.failed")
+    assert events[0]["type"] == "response.created" and events[-1]["type"] in (
+        "response.completed",
+        "response.incomplete",
+        "response.failed",
+    )
     response = events[-1]["response"]
     assert response["id"] == events[0]["response"]["id"]
-    assert response["output"] == [event["item"] for event in events if event["type"] == "response.output_item.done"]
+    done = [item for item in response["output"] if item["status"] == "completed" or "call_id" not in item]
+    assert done == [event["item"] for event in events if event["type"] == "response.output_item.done"]
     for index, item in enumerate(response["output"]):
         deltas = [one for one in events if one["type"].endswith(".delta") and one["output_index"] == index]
+        deltas = [one for one in deltas if "summary" not in one["type"]]
         whole = item["content"][0]["text"] if "content" in item else item.get("input", item.get("arguments"))
-        assert item["type"] == "tool_search_call" or "".join(one["delta"] for one in deltas) == whole
+        assert (
+            item["type"] in ("tool_search_call", "apply_patch_call", "shell_call")
+            or "".join(one["delta"] for one in deltas) == whole
+        )
     return response
 
 

@@ -111,3 +111,10 @@ async def test_nothing_from_fastflowlms_catalogue_is_chosen_unasked(serve, upstr
         result = await think_proxy(*arguments, "--upstream", upstream.url)
         assert "download" in result.stdout + result.stderr and not upstream.bodies
     assert await names(await serve(upstreams={"u": {"url": upstream.url, "models": {"b": {}}}})) == ["b"]
+
+
+@pytest.mark.parametrize("path", ["/_proxy/models", "/api/tags", "/api/ps"])
+async def test_a_stranger_is_not_told_an_upstreams_address(serve, path):
+    client = await serve(upstreams={"u": f"127.0.0.1:{(port := free_port())}"}, auth={"api_keys": "K"})
+    texts = [await (await client.get(path, headers=headers)).text() for headers in ({}, {"X-Api-Key": "K"})]
+    assert [str(port) in text for text in texts] == [False, True]

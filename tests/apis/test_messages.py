@@ -2,6 +2,7 @@ import json
 
 import anthropic
 import pytest
+from aiohttp import web
 
 from tests.apis.reading import MESSAGES, SCHEMA, TOOLS
 from tests.rewriting import rewrite, translated
@@ -41,15 +42,14 @@ def test_a_conversation_and_each_of_its_beginnings():
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
     assert messages == [
         {"role": "system", "content": "One.\n\nTwo."},
-        {"role": "user", "content": "a\n\nb"},
-        {"role": "user", "content": "Later."},
+        {"role": "user", "content": "Later.\n\na\n\nb"},
         {"role": "assistant", "content": "So.", "reasoning_content": "plan", "tool_calls": calls},
         {"role": "tool", "tool_call_id": "x", "content": "X"},
         {"role": "tool", "tool_call_id": "y", "content": "Y\n\n[An image; see the next user message.]"},
         {"role": "user", "content": [image, {"type": "text", "text": "c"}]},
     ]
-    for count in (1, 2, 3):
-        assert sent(system=system, messages=turns[:count])["messages"] == messages[: count + 1]
+    for count in (2, 3):
+        assert sent(system=system, messages=turns[:count])["messages"] == messages[:count]
 
 
 @pytest.mark.parametrize(
@@ -137,3 +137,20 @@ async def test_counting_tokens_takes_no_slot(serve, upstream):
         for page, count in [({"input_tokens": 77}, 77), ({"error": "no such route"}, 10)]:
             upstream.pages[f"{MESSAGES}/count_tokens"] = page
             assert await (await client.post(f"{MESSAGES}/count_tokens", json=HI)).json() == {"input_tokens": count}
+
+
+@pytest.mark.parametrize("own_count", [None, {"input_tokens": 1000}])
+async def test_count_tokens_counts_what_is_sent(serve, upstream, own_count):
+    upstream.script, upstream.pages["/v1/messages/count_tokens"] = web.Response(status=404), own_count
+    body = HI | {"tools": [{"name": "long", "description": "word " * 800, "input_schema": {}}]}
+    clients = [await serve(defaults=rules) for rules in ({}, {"hide_tools": "long"})]
+    whole, hidden = [
+        (await (await c.post("/v1/messages/count_tokens", json=body)).json())["input_tokens"] for c in clients
+    ]
+    assert hidden < 20 and 1000 <= whole < 1100
+
+
+@pytest.mark.parametrize(("kind", "argument"), [("bash_20250124", "command"), ("text_editor_20250728", "old_str")])
+def test_a_tool_that_runs_in_the_client_becomes_a_function(kind, argument):
+    (tool,) = translated(MESSAGES, HI | {"tools": [{"type": kind, "name": "mine"}]}).body.get("tools")
+    assert tool["function"]["name"] == "mine" and argument in tool["function"]["parameters"]["properties"]

@@ -3,7 +3,7 @@ import json
 import openai
 import pytest
 
-from tests.apis.reading import QUESTIONS, RESPONSES, SCHEMA, TOOLS, response_of
+from tests.apis.reading import QUESTIONS, RESPONSES, SCHEMA, TOOLS, named_events, response_of
 from tests.rewriting import rewrite, translated
 from tests.support import call, stream
 
@@ -93,9 +93,73 @@ def test_a_call_comes_back_as_its_kind_of_tool(name, arguments, item, streams):
     assert got.items() >= item.items()
 
 
-def test_a_length_cut_is_completed_as_incomplete():
-    response = response_of(rewrite(stream("a", finish="length"), RESPONSES))
-    assert (response["status"], response["incomplete_details"]) == ("incomplete", {"reason": "max_output_tokens"})
+@pytest.mark.parametrize(
+    ("agent", "last_event", "is_done"),
+    [
+        ("GitHubCopilotChat/1", "incomplete", False),
+        ("codex_exec/1", "completed", True),
+        ("OpenAI/Python 3", "completed", False),
+    ],
+)
+def test_a_cut_reply_and_its_half_call_do_not_look_whole(agent, last_event, is_done):
+    parts = stream("a", call(arguments='{"pa'), finish="length")
+    *events, last = named_events(rewrite(parts, RESPONSES, tools=TOOLS[RESPONSES], headers={"User-Agent": agent}))
+    response = last["response"]
+    assert (last["type"], response["incomplete_details"]) == (f"response.{last_event}", {"reason": "max_output_tokens"})
+    assert [response["status"], *(item["status"] for item in response["output"])] == [
+        "incomplete",
+        "completed",
+        "incomplete",
+    ]
+    assert sum(event["type"] == "response.output_item.done" for event in events) == 1 + is_done
+
+
+def test_a_response_has_the_required_fields():
+    response = response_of(rewrite(stream("<think>a</think>b"), RESPONSES, temperature=None, text={"verbosity": "low"}))
+    openai.types.responses.Response.model_validate(response)
+    never_null = [
+        "truncation",
+        "presence_penalty",
+        "top_logprobs",
+        "background",
+        "service_tier",
+        "temperature",
+        "top_p",
+    ]
+    assert None not in map(response.get, never_null) and response["text"]["format"] and response["completed_at"]
+
+
+def test_a_subagent_hears_its_task():
+    content = [{"type": "input_text", "text": "From root"}, {"type": "encrypted_content", "encrypted_content": "Count"}]
+    item = {"type": "agent_message", "author": "root", "recipient": "sub", "content": content}
+    assert sent(input=[item])["messages"] == [{"role": "user", "content": "From root\n\nCount"}]
+
+
+async def test_a_previous_response_gets_the_code_at_which_vscode_sends_all(serve, upstream):
+    client = await serve(upstreams={"u": {"url": upstream.url, "translate": "always"}})
+    response = await client.post(RESPONSES, json=QUESTIONS[RESPONSES] | {"previous_response_id": "resp_1"})
+    assert (response.status, (await response.json())["error"]["code"]) == (400, "previous_response_not_found")
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "output", "shown"),
+    [
+        ("apply_patch", {"type": "delete_file", "path": "a"}, {"status": "failed", "output": "No"}, "failed\n\nNo"),
+        (
+            "shell",
+            {"commands": ["ls"]},
+            {"output": [{"stdout": "a", "stderr": "", "outcome": {"exit_code": 0}}]},
+            "a\n",
+        ),
+    ],
+)
+def test_one_of_the_apis_own_tools_makes_the_round_trip(tool, arguments, output, shown):
+    tools = [{"type": tool}]
+    (item,) = response_of(rewrite(stream(call(tool, json.dumps(arguments))), RESPONSES, tools=tools))["output"]
+    result = {"type": f"{tool}_call_output", "call_id": item["call_id"]} | output
+    asked, answered = sent(input=[item, result], tools=tools)["messages"]
+    assert item["type"] == f"{tool}_call" and shown in answered["content"]
+    assert json.loads(asked["tool_calls"][0]["function"]["arguments"]) == arguments
 
 
 async def test_the_sdk(command, upstream):

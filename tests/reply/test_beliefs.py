@@ -1,6 +1,10 @@
 """Replies, one after another, to the same model."""
 
+import copy
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from proxy.observe.tally import Tally
 from proxy.reply.beliefs import Beliefs
@@ -44,7 +48,12 @@ def last_reply(opened, *exchanges):
         ("auto", [SPLITS, THINKS], {}, "opened"),
         ("auto", [SPLITS, (THINKS, {"reasoning_format": "none"})], {}, "plain"),
         ("auto", [(THINKS, ECHO)], {}, "plain"),
-        ("auto", [THINKS, (THINKS, ECHO | OFF)], OFF, "opened"),
+        ("auto", [THINKS, (THINKS, ECHO | OFF)], OFF, "unsure"),
+        ("auto", [(THINKS, OFF)], OFF, "unsure"),
+        ("auto", [(THINKS, OFF)], {}, "plain"),
+        ("auto", [SPLITS, (THINKS, OFF)], OFF, "plain"),
+        *(("auto", [THINKS, (ANSWERS, shaping)], {}, "opened") for shaping in ({"stop": "x"}, {"grammar": "x"})),
+        ("auto", [THINKS, (SPLITS, {"reasoning_format": "deepseek"})], {}, "opened"),
         ("auto", [stream("Write `</think>` there.")], {}, "plain"),
         (False, [THINKS], {}, "plain"),
         (True, [ANSWERS] * 3, {}, "unsure"),
@@ -121,3 +130,58 @@ def test_made_up_names_leave_memory_bounded_and_a_model_in_use_known():
     for number in range(1100):
         rewrite(THINKS, beliefs=beliefs, model="used" if number % 100 == 0 else f"made-up-{number}")
     assert len(beliefs.models) == 1024 and ("http://u", "used") in beliefs.models
+
+
+OTHER_CLIENTS = {
+    "plain": {},
+    "off": OFF,
+    "stray tag": OFF,
+    "stop": {"stop": "\n"},
+    "grammar": {"grammar": "x"},
+    "json": JSON,
+    "cut": {"max_tokens": 1},
+    "after a tool": AFTER_TOOL,
+    "prefill": PREFILL,
+    "opens the block": {"messages": [{"role": "user", "content": "Go"}, {"role": "assistant", "content": "<think>"}]},
+    "raw": {"reasoning_format": "none"},
+    "split": {"reasoning_format": "deepseek"},
+    "echo": ECHO,
+}
+
+
+def reply_of(model, client):
+    """Each model always behaves alike. On the `splitting` one, the template opens the block, and the server splits."""
+    thinks = model != "plain"
+    if client in ("off", "grammar", "json", "prefill") or (client == "stop" and model != "splitting"):
+        return stream("Paris")
+    if client in ("stray tag", "opens the block") or (client == "echo" and not thinks):
+        return THINKS
+    finish = "length" if client == "cut" else "stop"
+    if thinks and ((model == "splitting" and client != "raw") or client == "split"):
+        return stream({"reasoning_content": "plan\n"}, *["Paris"] * (client not in ("cut", "stop")), finish=finish)
+    text = {"plain": "", "tagged": "<think>"}.get(model, "") + ("plan\n" if thinks else "Paris")
+    return stream(text + "</think>Paris" * (thinks and client != "cut"), finish=finish)
+
+
+@settings(max_examples=150)
+@given(
+    st.sampled_from(["plain", "tagged", "opened", "splitting"]),
+    st.lists(st.sampled_from(list(OTHER_CLIENTS)), max_size=6),
+)
+def test_no_other_clients_requests_make_a_plain_requests_reply_worse(model, clients):
+    def right_replies():
+        reasoning = "" if model == "plain" else "plan\n"
+        wanted = {"plain": (reasoning, "Paris"), "cut": (reasoning, "" if reasoning else "Paris"), "off": ("", "Paris")}
+        replies = {
+            name: read(rewrite(reply_of(model, name), beliefs=copy.deepcopy(beliefs), **OTHER_CLIENTS[name]))
+            for name in wanted
+        }
+        return {name for name, got in replies.items() if (got.reasoning, got.content) == wanted[name]}
+
+    beliefs = Beliefs()
+    before = right_replies()
+    for client in clients:
+        rewrite(reply_of(model, client), beliefs=beliefs, **OTHER_CLIENTS[client])
+        now = right_replies()
+        assert now >= before, client
+        before = now

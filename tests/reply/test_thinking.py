@@ -152,10 +152,13 @@ async def test_reasoning_goes_back_in_the_field_that_the_server_uses(serve, upst
         assert upstream.bodies[-1]["messages"][0] == {"role": "assistant", "reasoning": "r", "reasoning_content": "r"}
 
 
-async def test_a_reload_forgets_what_was_learned(serve, upstream):
+async def test_a_reload_keeps_what_was_learned_of_an_upstream_that_stays(serve, upstream):
     upstream.script, client = stream("a</think>b"), await serve()
     assert [(await chat(client)).content for _ in range(2)] == ["a</think>b", "b"]
-    client.proxy.configure(config_of({"upstreams": {"main": upstream.url}}))
+    client.proxy.configure(config_of({"upstreams": {"renamed": upstream.url}}))
+    assert (await chat(client)).content == "b"
+    for url in ("http://other", upstream.url):
+        client.proxy.configure(config_of({"upstreams": {"main": url}}))
     assert (await chat(client)).content == "a</think>b"
 
 

@@ -1,11 +1,13 @@
 """An upstream in a process of its own, so that it can be killed. Each reply's tokens carry its request's name.
 
-A reply pauses half way until GET /go?wave=N has come for its wave. Two turns in a row are refused.
+A reply pauses half way until GET /go?wave=N has come for its wave. Two turns in a row are refused, and so are tools.
+With tools as text, the reply ends in an invalid call, and a further try corrects it.
 """
 
 import asyncio
 import collections
 import sys
+from itertools import pairwise
 
 from aiohttp import web
 
@@ -22,7 +24,10 @@ def words(name):
 async def generate(request):
     body = await request.json()
     name, reasoning = body["name"], words(f"{body['name']}r")
-    if len(body["messages"]) > 1:
+    roles = [message["role"] for message in body["messages"]]
+    if "tools" in body:
+        return web.json_response({"error": "This model does not support tools"}, status=400)
+    if ("user", "user") in pairwise(roles):
         return web.json_response({"error": "Roles must alternate"}, status=500)
     if body["runs_away"] and body.get("think") is not False:
         events = [*stream("<think>", *reasoning, RUNAWAY)[:-2], None]
@@ -30,6 +35,10 @@ async def generate(request):
         events = stream(*words(name))
     else:
         events = stream("<think>", *reasoning, "</th", "ink>", *words(name))
+    if "assistant" in roles:
+        events = stream(f'<tool_call>{{"name": "read", "arguments": {{"path": "{name}"}}}}</tool_call>')
+    elif "system" in roles and events[-1]:
+        events.insert(-2, chunk('<tool_call>{"name": "open", "arguments": {}}</tool_call>'))
     response = web.StreamResponse()
     await response.prepare(request)
     for data in events:

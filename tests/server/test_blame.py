@@ -10,6 +10,7 @@ import psutil
 import pytest
 from aiohttp import web
 
+from tests.apis.reading import QUESTIONS
 from tests.server.test_process import linux, posix
 from tests.support import CHAT, DONE, HI, STREAM, chat, chunk, raw, read, stream, until
 
@@ -150,3 +151,19 @@ async def test_a_number_that_json_lacks_is_refused_and_not_changed(serve, upstre
     data = f'{{"think": false, "chat_template_kwargs": {{"a": {number}}}}}'
     response = await (await serve()).post(CHAT, data=data)
     assert response.status == 400 and "number" in await response.text() and not upstream.requests
+
+
+@pytest.mark.parametrize("path", QUESTIONS)
+async def test_pings_are_not_taken_for_a_stalled_clients_progress(command, upstream, path):
+    timeouts = {"idle": 1, "keepalive": 0.1}
+    proxy = command(config={"upstreams": {"u": {"url": upstream.url, "translate": "always"}}, "timeouts": timeouts})
+    upstream.script = [*LARGE, DONE]
+    with stalling(proxy.port, path, QUESTIONS[path] | {"stream": True}):
+        (line,) = await until(lambda: proxy.log("request"), 10)
+    assert line["error"].startswith("The client stopped reading")
+
+
+async def test_a_websocket_that_is_never_answered_times_out(serve, upstream):
+    upstream.pages["/socket"] = writing()
+    with pytest.raises(aiohttp.WSServerHandshakeError, match="502"):
+        await asyncio.wait_for((await serve(timeouts={"connect": 0.1})).ws_connect("/socket"), 5)

@@ -10,7 +10,7 @@ import aiohttp
 import psutil
 import pytest
 
-from tests.apis.reading import QUESTIONS, RESPONSES, essence
+from tests.apis.reading import QUESTIONS, RESPONSES, TOOLS, essence
 from tests.server.numbered_upstream import RUNAWAY, words
 from tests.support import HI, environment, free_port, until, wait_for_port
 
@@ -61,10 +61,15 @@ def runs_away(number):
     return number % 7 == 0
 
 
+def has_tools(number):
+    return number % 11 < 3
+
+
 async def open_stream(client, wave, number):
     model, path, name = "doomed" if fate(number) == "doomed" else "good", path_of(number), f"{wave}-{number}"
     fields = {"model": model, "stream": True, "name": name, "wave": wave, "flood": fate(number) == "stalls"}
     fields |= {"runs_away": runs_away(number), "thinking_budget_tokens": 100}
+    fields |= {"tools": TOOLS[path]} if has_tools(number) else {}
     turns = HI["messages"] * (2 if needs_mending(number) else 1)
     fields |= {"input": turns, "store": False} if path == RESPONSES else {"messages": turns}
     response, beginning = await client.post(path, json=fields), b""
@@ -77,10 +82,11 @@ async def judge(wave, number, response, beginning):
     if fate(number) not in ("good", "doomed"):
         return
     name, data = f"{wave}-{number}", beginning + await response.content.read()
-    reasoning, answer, _, error = essence(path_of(number), data)
+    reasoning, answer, calls, error = essence(path_of(number), data)
     assert reasoning == "".join(words(f"{name}r")) + RUNAWAY * runs_away(number)
     if fate(number) == "good":
         assert (answer, error) == ("".join(words(name)), None)
+        assert calls == [["read", {"path": name}]] * has_tools(number)
     else:
         assert "".join(words(name)[:2]).startswith(answer) and "broke off" in error
 

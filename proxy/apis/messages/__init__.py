@@ -16,20 +16,23 @@ _COUNT_PATH = "/v1/messages/count_tokens"
 _COUNT_PATIENCE_SECONDS = 5  # a server that works on one request at a time would make the client wait for a generation
 
 
-async def _message(services: Services) -> Answer:
+async def _message(services: Services) -> GenerationJob:
     chat, switch, has_images = translate(await services.body())
     needs = ClientNeeds(switch=switch, has_images=has_images, reports_stop_string=True)
     return GenerationJob(CHAT, CHAT_PATH, Body(dict(chat)), partial(new_writer, chat), needs)
 
 
 async def _count_tokens(services: Services) -> Answer:
-    body = await services.body()
-    chat = translate(body).chat
-    with contextlib.suppress(Failure):
-        count = dig(await services.ask_about_chat(_COUNT_PATH, body, _COUNT_PATIENCE_SECONDS), "input_tokens")
-        if type(count) is int:
-            return {"input_tokens": count}
-    return {"input_tokens": estimate_prompt_tokens(chat)}
+    """A server's own count is of the request as it came, so it is scaled by what the rules make of that."""
+    job = await _message(services)
+    sent, count = await services.count_prompt(job, _COUNT_PATIENCE_SECONDS)
+    if count is None:
+        count = estimate_prompt_tokens(sent)
+        with contextlib.suppress(Failure):
+            answer = await services.ask_about_chat(_COUNT_PATH, await services.body(), _COUNT_PATIENCE_SECONDS)
+            if type(own_count := dig(answer, "input_tokens")) is int:
+                count = own_count * count // estimate_prompt_tokens(job.body.without())
+    return {"input_tokens": count}
 
 
 API = ClientApi(

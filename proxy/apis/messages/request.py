@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from msgspec import Meta, Struct
 
 from proxy.apis.chat_fields import function_tool, named_tool_choice, schema_format, stream_fields
+from proxy.apis.client_tools import ANTHROPICS
 from proxy.apis.conversation import Conversation, Part, image_part, left_out
 from proxy.failure import Failure
 from proxy.jsonio import Json, dumps
@@ -214,7 +215,9 @@ def _tool_fields(request: _Request) -> Json:
     named = {*_named_tools(request.messages), choice and choice.name}
     tools = []
     for position, tool in enumerate(request.tools or []):
-        if tool.type not in (None, "custom"):
+        if known := ANTHROPICS.get((tool.type or "").rpartition("_")[0]):
+            tool.description, tool.input_schema = known.description, known.parameters
+        elif tool.type not in (None, "custom"):
             problem = f"`{tool.type[:100]}` is one of Anthropic's own tools, which a local model does not have"
             raise Failure.bad_field(f"tools[{position}].type", problem)
         if not tool.name:

@@ -1,14 +1,18 @@
 """Each kind of output item: how it looks empty and filled, and the events around its text."""
 
-from proxy.apis.responses.tools import CUSTOM_ARGUMENT, Target, Toolbox
+from collections.abc import Sequence
+
+from proxy.apis.responses.tools import ARGUMENTS_FIELDS, CUSTOM_ARGUMENT, Target, Toolbox
 from proxy.jsonio import Json, json_object, new_id
 from proxy.wire.events import BlockStart
 
 NamedEvents = list[tuple[str, Json]]  # each name without its leading "response."
+THOUGHT_PREFIX = "think-proxy:"  # of an `encrypted_content` that is a thought in plain text
 
 
 class Item:
-    delta_event: tuple[str, Json] | None = None  # None where the text cannot be sent before it is whole
+    delta_events: Sequence[tuple[str, Json]] = ()  # none where the text cannot be sent before it is whole
+    can_start_empty = True
 
     def __init__(self, id_prefix: str, kind: str) -> None:
         self.head: Json = {"id": new_id(id_prefix), "type": kind}
@@ -25,7 +29,7 @@ class Item:
 
 
 class _Message(Item):
-    delta_event = ("output_text.delta", {"content_index": 0, "logprobs": []})
+    delta_events = (("output_text.delta", {"content_index": 0, "logprobs": []}),)
 
     def fields(self, text: str | None) -> Json:
         return {"role": "assistant", "content": [] if text is None else [self._part(text)]}
@@ -44,7 +48,7 @@ class _Message(Item):
 
 
 class _Reasoning(Item):
-    delta_event = ("reasoning_text.delta", {"content_index": 0})
+    delta_events: Sequence[tuple[str, Json]] = (("reasoning_text.delta", {"content_index": 0}),)
 
     def fields(self, text: str | None) -> Json:
         """Codex shows only the summary, and drops an item that has none."""
@@ -59,16 +63,35 @@ class _Reasoning(Item):
         return [("reasoning_text.done", {"content_index": 0, "text": text})]
 
 
+class _SummarisedReasoning(_Reasoning):
+    """VS Code and the AI SDK stream only the summary, and send back only the `encrypted_content`."""
+
+    delta_events = (*_Reasoning.delta_events, ("reasoning_summary_text.delta", {"summary_index": 0}))
+
+    def fields(self, text: str | None) -> Json:
+        return super().fields(text) | ({} if text is None else {"encrypted_content": THOUGHT_PREFIX + text})
+
+    def opening_events(self) -> NamedEvents:
+        return [("reasoning_summary_part.added", {"summary_index": 0, "part": {"type": "summary_text", "text": ""}})]
+
+    def closing_events(self, text: str) -> NamedEvents:
+        return [
+            *super().closing_events(text),
+            ("reasoning_summary_text.done", {"summary_index": 0, "text": text}),
+            ("reasoning_summary_part.done", {"summary_index": 0, "part": {"type": "summary_text", "text": text}}),
+        ]
+
+
 class _Call(Item):
     def __init__(self, id_prefix: str, kind: str, target: Target) -> None:
         super().__init__(id_prefix, kind)
         self.head["call_id"] = new_id("call_")  # an upstream's ids may repeat from turn to turn
-        if target.kind != "search":
+        if target.kind in ("function", "custom"):
             self.head |= {"name": target.name} | ({"namespace": target.namespace} if target.namespace else {})
 
 
 class _FunctionCall(_Call):
-    delta_event = ("function_call_arguments.delta", {})
+    delta_events = (("function_call_arguments.delta", {}),)
 
     def fields(self, text: str | None) -> Json:
         return {"arguments": text or ""}
@@ -94,6 +117,13 @@ class _SearchCall(_Call):
         return {"execution": "client", "arguments": json_object(text or "") or {}}
 
 
+class _BuiltInCall(_Call):
+    can_start_empty = False  # clients read its arguments when it is added
+
+    def fields(self, text: str | None) -> Json:
+        return {ARGUMENTS_FIELDS[self.head["type"].removesuffix("_call")]: json_object(text or "") or {}}
+
+
 _CALLS = {
     "function": (_FunctionCall, "fc_", "function_call"),
     "custom": (_CustomCall, "ctc_", "custom_tool_call"),
@@ -101,9 +131,13 @@ _CALLS = {
 }
 
 
-def new_item(event: BlockStart, toolbox: Toolbox) -> Item:
+def new_item(event: BlockStart, toolbox: Toolbox, *, is_for_codex: bool) -> Item:
     if event.call:
         target = toolbox.target(event.call.name)
+        if target.kind == "built_in":
+            return _BuiltInCall("bic_", f"{target.name}_call", target)
         call_class, id_prefix, kind = _CALLS[target.kind]
         return call_class(id_prefix, kind, target)
-    return _Reasoning("rs_", "reasoning") if event.kind == "reasoning" else _Message("msg_", "message")
+    if event.kind == "reasoning":
+        return (_Reasoning if is_for_codex else _SummarisedReasoning)("rs_", "reasoning")
+    return _Message("msg_", "message")

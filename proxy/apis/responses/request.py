@@ -6,9 +6,10 @@ from msgspec import Meta, Struct
 
 from proxy.apis.chat_fields import named_tool_choice, schema_format, stream_fields
 from proxy.apis.conversation import Conversation, Part, image_part, left_out
-from proxy.apis.responses.tools import CUSTOM_ARGUMENT, SEARCH_NAME, Tool, Toolbox
+from proxy.apis.responses.items import THOUGHT_PREFIX
+from proxy.apis.responses.tools import ARGUMENTS_FIELDS, CUSTOM_ARGUMENT, SEARCH_NAME, Tool, Toolbox
 from proxy.failure import Failure
-from proxy.jsonio import Json, dumps, json_object
+from proxy.jsonio import Json, dumps, json_object, merged
 from proxy.wire.body import Body
 
 # The API's own fields that mean nothing to a local server. Those that are neither here nor in _Request go upstream.
@@ -18,16 +19,22 @@ _DROPPED = (
     *("context_management", "prompt_cache_options"),
 )
 NEED_STORAGE = ("previous_response_id", "conversation", "prompt", "background")
-_NO_STORAGE = "needs stored responses, which this upstream does not have. Send the whole conversation in `input`"
+_NO_STORAGE = "needs stored responses, which this upstream does not have. Send it all, with `store: false`"
 _REPEATED_IN_THE_RESPONSE: Json = {
     "instructions": None,
     "max_output_tokens": None,
     "metadata": {},
     "parallel_tool_calls": True,
-    "temperature": None,
+    "temperature": 1.0,
     "tool_choice": "auto",
     "tools": [],
-    "top_p": None,
+    "top_p": 1.0,
+    **dict.fromkeys(["previous_response_id", "reasoning", "max_tool_calls", "safety_identifier", "prompt_cache_key"]),
+    **dict.fromkeys(["presence_penalty", "frequency_penalty", "top_logprobs"], 0),
+    "truncation": "disabled",
+    "text": {"format": {"type": "text"}},
+    "background": False,
+    "service_tier": "default",
 }
 _REQUIRED = {
     "message": ("role", "content"),
@@ -39,11 +46,15 @@ _REQUIRED = {
 
 
 class _Part(Struct):
-    type: str
+    type: str = ""  # a shell's result has none
     text: str | None = None
     refusal: str | None = None
     image_url: str | None = None
     filename: str | None = None
+    encrypted_content: str | None = None  # in Codex's message to a subagent it is plain text
+    stdout: str | None = None
+    stderr: str | None = None
+    outcome: Json | None = None
 
     def __post_init__(self) -> None:
         if self.type.endswith("text") and self.text is None:
@@ -58,6 +69,10 @@ class _Item(Struct):
     content: str | list[_Part] | None = None
     summary: list[_Part] | None = None
     encrypted_content: str | None = None
+    id: str | None = None
+    status: str | None = None
+    operation: Json | None = None
+    action: Json | None = None
     call_id: str | None = None
     name: str | None = None
     namespace: str | None = None
@@ -73,7 +88,7 @@ class _Item(Struct):
 
 
 class _ToolChoice(Struct):
-    type: Literal["function", "custom", "allowed_tools"]
+    type: Literal["function", "custom", "allowed_tools", "apply_patch", "shell"]
     name: str = ""
     namespace: str | None = None
     mode: Literal["auto", "required"] = "auto"
@@ -117,7 +132,10 @@ class Translation(NamedTuple):
 def translate(body: Body) -> Translation:
     for field in NEED_STORAGE:
         if body.get(field):
-            raise Failure.bad_field(field, _NO_STORAGE)
+            failure = Failure.bad_field(field, _NO_STORAGE)
+            if field == "previous_response_id":  # at this code, VS Code sends the whole conversation
+                failure.fields["code"] = "previous_response_not_found"
+            raise failure
     request, conversation = body.read_as(_Request), Conversation()
     toolbox = Toolbox(request.tools or [])
     conversation.add_system([request.instructions or ""])
@@ -135,7 +153,8 @@ def translate(body: Body) -> Translation:
     chat = body.without(*_Request.__struct_fields__, *_DROPPED, *NEED_STORAGE) | {"model": body.model}
     chat |= {key: value for key, value in fields.items() if value is not None}
     chat |= stream_fields(bool(request.stream)) | _tool_fields(request, toolbox)
-    settings = {key: body.get(key) if key in body else default for key, default in _REPEATED_IN_THE_RESPONSE.items()}
+    sent = {key: value for key in _REPEATED_IN_THE_RESPONSE if (value := body.get(key)) is not None}
+    settings = merged(_REPEATED_IN_THE_RESPONSE, sent)
     return Translation(chat, toolbox, settings, conversation.images > 0)
 
 
@@ -147,8 +166,20 @@ def _add_item(conversation: Conversation, toolbox: Toolbox, item: _Item, place: 
         case "message":
             (conversation.add_user if item.role == "user" else conversation.add_system)(_parts(item.content))
         case "reasoning":
-            note = left_out("Encrypted reasoning") if item.encrypted_content else ""
-            conversation.add_assistant(reasoning=_text(item.content) or _text(item.summary, "\n\n") or note)
+            sealed = item.encrypted_content or ""
+            own = sealed.removeprefix(THOUGHT_PREFIX) if sealed.startswith(THOUGHT_PREFIX) else ""
+            note = left_out("Encrypted reasoning") if sealed else ""
+            conversation.add_assistant(reasoning=_text(item.content) or own or _text(item.summary, "\n\n") or note)
+        case "agent_message":
+            conversation.add_user(_agents_parts(item.content))
+        case "apply_patch_call" | "shell_call":
+            name = item.type.removesuffix("_call")
+            conversation.add_call(
+                call_id, toolbox.flat_name(name, None), _arguments(getattr(item, ARGUMENTS_FIELDS[name]))
+            )
+        case "apply_patch_call_output" | "shell_call_output":
+            status: list[Part] = [f"Status: {item.status}"] if item.status else []
+            conversation.add_result(call_id, status + _parts(item.output))
         case "function_call" | "custom_tool_call":
             arguments = item.arguments if item.type == "function_call" else {CUSTOM_ARGUMENT: item.input or ""}
             conversation.add_call(call_id, toolbox.flat_name(item.name or "", item.namespace), _arguments(arguments))
@@ -164,6 +195,8 @@ def _add_item(conversation: Conversation, toolbox: Toolbox, item: _Item, place: 
             )
         case "additional_tools":
             toolbox.declare(item.tools or [], f"{place}.tools")
+        case "item_reference" if (item.id or "").startswith("rs_"):
+            pass  # a model can go on without its earlier thought
         case "item_reference":
             raise Failure.bad_field(place, _NO_STORAGE)
         case "compaction_trigger":
@@ -179,7 +212,7 @@ def _flat_names(toolbox: Toolbox, tools: list[Tool], namespace: str | None) -> l
         for name in (
             _flat_names(toolbox, tool.tools, tool.name)
             if tool.tools
-            else [toolbox.flat_name(tool.name or "", namespace)]
+            else [toolbox.flat_name(tool.name or tool.type, namespace)]
         )
     ]
 
@@ -195,9 +228,15 @@ def _parts(content: str | list[_Part] | None) -> list[Part]:
     return [content] if isinstance(content, str) else list(map(_part, content or []))
 
 
+def _agents_parts(content: str | list[_Part] | None) -> list[Part]:
+    return [content] if isinstance(content, str) else [one.encrypted_content or _part(one) for one in content or []]
+
+
 def _part(part: _Part) -> Part:
     if part.image_url:
         return image_part(part.image_url)
+    if part.outcome is not None:
+        return "\n".join(filter(None, [part.stdout, part.stderr, dumps(part.outcome).decode()]))
     text = part.refusal if part.text is None else part.text
     if text is None:
         return left_out(f"The file `{part.filename}`" if part.filename else f"A part of type `{part.type}`")
@@ -227,6 +266,7 @@ def _tool_fields(request: _Request, toolbox: Toolbox) -> Json:
         allowed = set(_flat_names(toolbox, choice.tools, None))
         functions, chat_choice = [one for one in functions if one["function"]["name"] in allowed], choice.mode
     elif isinstance(choice, _ToolChoice):
-        chat_choice = named_tool_choice(toolbox.flat_name(choice.name, choice.namespace), functions)
+        name = choice.type if choice.type in ARGUMENTS_FIELDS else choice.name
+        chat_choice = named_tool_choice(toolbox.flat_name(name, choice.namespace), functions)
     fields = {"tools": functions, "tool_choice": chat_choice, "parallel_tool_calls": request.parallel_tool_calls}
     return {key: value for key, value in fields.items() if value is not None} if functions else {}

@@ -5,11 +5,13 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from proxy.apis.chat_fields import function_tool
+from proxy.apis.client_tools import OPENAIS
 from proxy.failure import Failure
 from proxy.jsonio import Json, dig
 
 SEARCH_NAME = "tool_search"
 CUSTOM_ARGUMENT = "input"
+ARGUMENTS_FIELDS = {"apply_patch": "operation", "shell": "action"}  # in a call to one of the API's own tools
 _DROPPED = ("web_search", "web_search_preview")  # Codex declares it by default, and works without it
 
 
@@ -27,7 +29,7 @@ class Tool(Struct):
 class Target(NamedTuple):
     """A function, as the client knows it."""
 
-    kind: Literal["function", "custom", "search"]
+    kind: Literal["function", "custom", "search", "built_in"]
     name: str
     namespace: str | None = None
 
@@ -50,6 +52,8 @@ class Toolbox:
                     self._add(Target("search", SEARCH_NAME), tool.description, tool.parameters)
             elif tool.type.startswith(_DROPPED) or (tool.defer_loading and hide_deferred):
                 continue
+            elif known := OPENAIS.get(tool.type):
+                self._add(Target("built_in", tool.type), known.description, known.parameters)
             elif tool.type not in ("function", "custom", "namespace"):
                 problem = f"`{tool.type[:100]}` is one of OpenAI's own tools, which a local model does not have"
                 raise Failure.bad_field(f"{here}.type", problem)

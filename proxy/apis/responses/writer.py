@@ -10,7 +10,7 @@ from proxy.apis.responses.items import Item, NamedEvents, new_item
 from proxy.apis.responses.request import Translation
 from proxy.apis.token_counts import count_tokens
 from proxy.failure import Failure
-from proxy.jsonio import Json, dumps, new_id
+from proxy.jsonio import Json, dumps, json_object, new_id
 from proxy.wire.events import NO_USAGE, BlockEnd, BlockStart, Event, Finish, Start, Text, Usage, WriterOptions
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
@@ -18,7 +18,10 @@ _ITEM_OVERHEAD = 200  # characters, for the limit on what is kept
 
 
 class ResponseWriter:
-    def __init__(self, translation: Translation, options: WriterOptions) -> None:
+    def __init__(self, translation: Translation, user_agent: str, options: WriterOptions) -> None:
+        self._is_for_codex = user_agent.lower().startswith("codex")
+        # At `response.incomplete`, Codex fails the turn, and the stream helper of OpenAI's Python SDK raises.
+        self._needs_completed = self._is_for_codex or "OpenAI/Python" in user_agent
         self._translation = translation
         self._stream = options.stream
         self._limit = self._room = options.reply_bytes
@@ -33,7 +36,7 @@ class ResponseWriter:
         self._output: list[Json] = []
         self._item: Item | None = None
         self._text = StringIO()
-        self._envelope: list[bytes] = []  # of the open item's deltas
+        self._envelopes: list[list[bytes]] = []  # for each kind of delta that the open item has
         self._characters = 0
         self._finish_reason = "stop"
         self._usage = NO_USAGE
@@ -43,19 +46,19 @@ class ResponseWriter:
             self._characters += self._text.write(event.text)
             if self._characters > self._room:
                 raise Failure.reply_too_large(self._limit)
-            if not self._envelope:
-                return b""
-            self._sequence_number += 1
-            before, between = self._envelope
-            return b"%b%b%b%d}\n\n" % (before, dumps(event.text), between, self._sequence_number - 1)
+            data, text = b"", dumps(event.text)
+            for before, between in self._envelopes:
+                data += b"%b%b%b%d}\n\n" % (before, text, between, self._sequence_number)
+                self._sequence_number += 1
+            return data
         match event:
             case Start():
                 self._head["model"] = event.model
                 return self._start_once()
             case BlockStart():
-                return self._start_item(new_item(event, self._translation.toolbox))
+                return self._start_item(new_item(event, self._translation.toolbox, is_for_codex=self._is_for_codex))
             case BlockEnd(complete=True) if self._item:  # Codex keeps a finished item, even if the reply fails
-                return self._end_item(self._item)
+                return self._end_item(self._item, event)
             case Finish():
                 self._finish_reason = event.reason
             case Usage():
@@ -65,7 +68,7 @@ class ResponseWriter:
     def ping(self) -> bytes:
         """Codex ignores a comment."""
         return self._start_once() or self._events(
-            [("in_progress", {"response": self._head | {"status": "in_progress", "output": []}})]
+            [("in_progress", {"response": self._response("in_progress") | {"output": []}})]
         )
 
     def end(self, failure: Failure | None) -> bytes:
@@ -80,16 +83,17 @@ class ResponseWriter:
         response["incomplete_details"] = {"reason": cut_by} if cut_by else None
         response["usage"] = {
             "input_tokens": counts.prompt,
-            "input_tokens_details": {"cached_tokens": counts.cached},
+            "input_tokens_details": {"cached_tokens": counts.cached, "cache_write_tokens": 0},
             "output_tokens": counts.output,
             "output_tokens_details": {"reasoning_tokens": counts.reasoning},
             "total_tokens": counts.prompt + counts.output,
         }
-        # Also for an incomplete one: at `response.incomplete`, Codex fails the turn.
-        return self._events([("completed", {"response": response})]) if self._stream else dumps(response)
+        response["completed_at"] = None if cut_by else int(time.time())
+        last_event = "incomplete" if cut_by and not self._needs_completed else "completed"
+        return self._events([(last_event, {"response": response})]) if self._stream else dumps(response)
 
     def _response(self, status: str) -> Json:
-        blank = {"error": None, "incomplete_details": None, "usage": None, "store": False}
+        blank = {"error": None, "incomplete_details": None, "usage": None, "completed_at": None, "store": False}
         return self._head | self._translation.settings | blank | {"status": status, "output": self._output}
 
     def _start_once(self) -> bytes:
@@ -100,26 +104,32 @@ class ResponseWriter:
         )
 
     def _start_item(self, item: Item) -> bytes:
-        self._item, self._text, self._envelope = item, StringIO(), []
+        self._item, self._text, self._envelopes = item, StringIO(), []
         self._room -= _ITEM_OVERHEAD
-        place = {"item_id": item.head["id"], "output_index": len(self._output)}
-        if self._stream and item.delta_event:
-            name, fields = item.delta_event
-            delta = named_event(f"response.{name}", place | fields | {"delta": SLOT, "sequence_number": 0})
-            self._envelope = split_at_slot(delta.removesuffix(b"0}\n\n"))
-        added = {"output_index": len(self._output), "item": item.head | {"status": "in_progress"} | item.fields(None)}
-        return self._events(
-            [("output_item.added", added), *((name, place | more) for name, more in item.opening_events())]
-        )
+        for name, fields in item.delta_events if self._stream else ():
+            delta = named_event(f"response.{name}", self._place(item) | fields | {"delta": SLOT, "sequence_number": 0})
+            self._envelopes.append(split_at_slot(delta.removesuffix(b"0}\n\n")))
+        return self._events(self._adding(item, None)) if item.can_start_empty else b""
 
-    def _end_item(self, item: Item) -> bytes:
-        text, index = self._text.getvalue(), len(self._output)
-        self._output.append(item.head | {"status": "completed"} | item.fields(text))
-        closing = [
-            (name, {"item_id": item.head["id"], "output_index": index} | more)
-            for name, more in item.closing_events(text)
+    def _adding(self, item: Item, text: str | None) -> NamedEvents:
+        added = {"output_index": len(self._output), "item": item.head | {"status": "in_progress"} | item.fields(text)}
+        return [
+            ("output_item.added", added),
+            *((name, self._place(item) | more) for name, more in item.opening_events()),
         ]
-        return self._events([*closing, ("output_item.done", {"output_index": index, "item": self._output[-1]})])
+
+    def _end_item(self, item: Item, end: BlockEnd) -> bytes:
+        text, index = self._text.getvalue(), len(self._output)
+        is_half = end.is_cut and (end.kind != "call" or json_object(text) is None)
+        events = [] if item.can_start_empty else self._adding(item, text)
+        events += [(name, self._place(item) | more) for name, more in item.closing_events(text)]
+        self._output.append(item.head | {"status": "incomplete" if is_half else "completed"} | item.fields(text))
+        if is_half and end.kind == "call" and not self._is_for_codex:
+            return b""  # VS Code runs any call that is done, whatever its status
+        return self._events([*events, ("output_item.done", {"output_index": index, "item": self._output[-1]})])
+
+    def _place(self, item: Item) -> Json:
+        return {"item_id": item.head["id"], "output_index": len(self._output)}
 
     def _events(self, events: NamedEvents) -> bytes:
         if not self._stream:

@@ -37,6 +37,13 @@ def plain_assistant_content(messages: list[Json]) -> list[Json]:
     ]
 
 
+def text_parts_as_strings(messages: list[Json]) -> list[Json]:
+    return [
+        one | {"content": as_content(one["content"])} if isinstance(one.get("content"), list) else one
+        for one in messages
+    ]
+
+
 def nine_character_ids(messages: list[Json]) -> list[Json]:
     """A call and its result get the same one, on every turn."""
 

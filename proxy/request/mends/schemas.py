@@ -1,8 +1,9 @@
-"""Takes out of tool schemas what llama-server cannot turn into a grammar (rule M2)."""
+"""Mends in tool schemas what a server cannot turn into a grammar (rule M2)."""
 
 from typing import Any
 
 from proxy.jsonio import Json, dig
+from proxy.text.calls.tools import listed
 
 # Where a schema holds further schemas. Anything else, such as `default` or `enum`, is data.
 _BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
@@ -27,6 +28,10 @@ def _mended(schema: Any, root: Any) -> Any:
     if not isinstance(schema, dict):
         return {} if schema is True else schema
     mended = dict(schema)
+    if "array" in (listed(schema, "type") or [schema.get("type")]) and schema.keys().isdisjoint(
+        ("items", "prefixItems")
+    ):
+        mended["items"] = {}
     for key, value in schema.items():
         if (key == "pattern" and not _is_anchored(value)) or (key == "$ref" and not _leads_somewhere(value, root)):
             del mended[key]

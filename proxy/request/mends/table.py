@@ -1,12 +1,13 @@
 """Every mend, under the name that the log and the metrics give it, in the order in which they are made."""
 
-import re
 from collections.abc import Callable
 from typing import NamedTuple
 
 from proxy.jsonio import Json
 from proxy.request.mends import messages, schemas, turns
-from proxy.wire.body import Body
+from proxy.request.switch import BUDGETS, EFFORTS, SWITCHES
+from proxy.wire.body import Body, FieldPath
+from proxy.wordings import Meaning, means
 
 LAST_STEP = 2
 
@@ -15,7 +16,7 @@ class Mend(NamedTuple):
     name: str
     change: Callable[[Body], Body]  # it gives the very same body if there is nothing to mend
     step: int = 1  # the second step is more drastic, and includes the first
-    named_by: str = ""  # a pattern; the mend is made only after a refusal that has it
+    named_by: Meaning | None = None  # the mend is made only after a refusal that means this
 
 
 def _of(field: str, change: Callable[[list[Json]], list[Json]]) -> Callable[[Body], Body]:
@@ -29,31 +30,45 @@ def _of(field: str, change: Callable[[list[Json]], list[Json]]) -> Callable[[Bod
     return mend
 
 
-def _without_effort(body: Body) -> Body:
-    for path in [("reasoning_effort",), ("chat_template_kwargs", "reasoning_effort"), ("reasoning", "effort")]:
-        if body.at(path) is not None:
-            body = body.copy()
-            body.remove_at(path)
-    return body
+def _without(*paths: FieldPath) -> Callable[[Body], Body]:
+    def mend(body: Body) -> Body:
+        for path in paths:
+            if body.at(path) is not None:
+                body = body.copy()
+                body.remove_at(path)
+        return body
+
+    return mend
 
 
+# The fields that a refusal of each meaning is about.
+REFUSED_FIELDS: dict[Meaning, tuple[FieldPath, ...]] = {
+    "no_effort": EFFORTS,
+    "no_thinking": (*EFFORTS, *SWITCHES),
+    "no_budget": BUDGETS,
+    "no_kwargs": (("chat_template_kwargs",),),
+}
 MENDS = (
     Mend("system_messages", _of("messages", messages.one_leading_system_message)),
     Mend("call_arguments", _of("messages", messages.object_arguments)),
     Mend("assistant_content", _of("messages", messages.plain_assistant_content)),
     Mend("tool_schemas", _of("tools", schemas.schemas_for_a_grammar)),
-    Mend("reasoning_effort", _without_effort, named_by=r"reasoning[_ .](effort|value)|does not support thinking"),
-    Mend("call_ids", _of("messages", messages.nine_character_ids), named_by="length (of )?9"),  # Mistral's
-    Mend("images", _of("messages", messages.images_as_notes), named_by=r"image|\bvision|multi-?modal|mmproj"),
+    Mend("text_parts", _of("messages", messages.text_parts_as_strings)),
+    Mend("reasoning_effort", _without(*REFUSED_FIELDS["no_effort"]), named_by="no_effort"),
+    Mend("thinking_switch", _without(*REFUSED_FIELDS["no_thinking"]), named_by="no_thinking"),
+    Mend("thinking_budget", _without(*REFUSED_FIELDS["no_budget"]), named_by="no_budget"),
+    Mend("template_kwargs", _without(*REFUSED_FIELDS["no_kwargs"]), named_by="no_kwargs"),
+    Mend("call_ids", _of("messages", messages.nine_character_ids), named_by="call_ids"),
+    Mend("images", _of("messages", messages.images_as_notes), named_by="no_images"),
     Mend("joined_turns", _of("messages", turns.joined_neighbours), step=2),
     Mend("alternating_turns", _of("messages", turns.alternating), step=2),
-    Mend("blank_turns", _of("messages", turns.space_in_empty_turns), named_by="message must have"),  # Mistral's
+    Mend("blank_turns", _of("messages", turns.space_in_empty_turns), named_by="blank_turn"),
 )
 
 
 def mends_for_step(step: int, refusals: str) -> list[Mend]:
     """`refusals`: the words of all of them so far."""
-    return [mend for mend in MENDS if mend.step <= step and re.search(mend.named_by, refusals, re.IGNORECASE)]
+    return [mend for mend in MENDS if mend.step <= step and (not mend.named_by or means(refusals, mend.named_by))]
 
 
 def mended(body: Body, mends: list[Mend]) -> tuple[Body, list[str]]:

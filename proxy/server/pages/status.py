@@ -120,6 +120,8 @@ def _upstream_rows(request: ClientRequest, listings: dict[str, Listing]) -> Iter
 def _learned_rows(router: Router, beliefs: Beliefs) -> Iterator[list[str]]:
     names = {upstream.url: name for name, upstream in router.config.servers.items()}
     for (url, _), one in beliefs.models.items():
+        if url not in names:  # learned by a request that began before a reload
+            continue
         yield [_code(one.routed_name[:200]), escape(names[url]), _finding(one), _fix(router, names[url], one)]
 
 
@@ -132,7 +134,7 @@ def _finding(learned: Learned) -> str:
         f"After a {situation.last_role} message, {_SWITCHES[situation.switch]}: {_BELIEFS[belief]}"
         for situation, belief in learned.beliefs.items()
     ]
-    return _lines(["The template has opened the block" if learned.opens_blocks else "Some replies had none", *beliefs])
+    return _lines(["The template has opened the block" if learned.opens_blocks else "Replies differ", *beliefs])
 
 
 def _fix(router: Router, upstream: str, learned: Learned) -> str:

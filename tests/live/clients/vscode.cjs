@@ -58,6 +58,7 @@ function connect() {
     },
   };
   const metadata = { id: model.id, name: model.name, vendor: "CustomEndpoint", version: "1", capabilities };
+  if (model.url.endsWith("/responses")) metadata.supported_endpoints = ["/responses"];
   return services.createInstance(OpenAIEndpoint, metadata, "", model.url);
 }
 
@@ -73,6 +74,7 @@ async function ask(endpoint, messages) {
       round.text += text ?? "";
       round.thinking += thinking?.text ?? "";
       round.thinkingId ||= thinking?.id;
+      round.encrypted ||= thinking?.encrypted;
       round.calls.push(...(copilotToolCalls ?? []));
     },
   };
@@ -94,7 +96,7 @@ async function main() {
     const turn = say(Raw.ChatRole.Assistant, round.text, { toolCalls });
     if (round.thinkingId) {
       // The editor keeps reasoning only if it has an id.
-      turn.content.push({ type: Opaque, value: { type: ThinkingData, thinking: { id: round.thinkingId, text: round.thinking } } });
+      turn.content.push({ type: Opaque, value: { type: ThinkingData, thinking: { id: round.thinkingId, text: round.thinking, encrypted: round.encrypted } } });
     }
     messages.push(turn, ...toolCalls.map(({ id }) => say(Raw.ChatRole.Tool, "FILE-TEXT", { toolCallId: id })));
   }

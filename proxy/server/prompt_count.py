@@ -1,0 +1,36 @@
+"""A chat's prompt as an upstream would be sent it, and its size where that upstream can count it (rule A3)."""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from proxy.failure import Failure
+from proxy.jsonio import Json, dig, loads
+from proxy.request.flow import Refused, flow
+from proxy.request.plan import Plan
+from proxy.wire.body import Body
+from proxy.wire.models import Traits
+
+Post = Callable[[str, Body], Awaitable[Any]]  # from a path and a body to the upstream's JSON answer
+
+
+def first_body(plan: Plan, traits: Traits) -> Json:
+    body: Json = loads(next(flow(plan, traits)).take_body())
+    return body
+
+
+async def llamas_count(plan: Plan, traits: Traits, post: Post) -> int | None:
+    """llama-server shows the prompt that a request becomes, with any mends that it needs, and counts its tokens."""
+    asks = flow(plan, traits)
+    ask = next(asks)
+    with contextlib.suppress(Failure):
+        while True:
+            try:
+                prompt = dig(await post("/apply-template", Body(ask.take_body())), "prompt")
+                break
+            except Failure as refusal:
+                ask = asks.send(Refused(refusal))
+        text = Body({"model": traits.name, "content": prompt, "add_special": True})
+        if isinstance(prompt, str) and isinstance(tokens := dig(await post("/tokenize", text), "tokens"), list):
+            return len(tokens)
+    return None
