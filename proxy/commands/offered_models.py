@@ -12,12 +12,12 @@ from proxy.upstream.transport import Transport
 from proxy.wire.models import Offer, Traits
 
 
-async def offer_of_upstreams(config: Config, chosen: str | None) -> Offer:
+async def offer_of_upstreams(config: Config, chosen: str | None, small: str | None = None) -> Offer:
     """If the model that will be used is Ollama's, it is loaded, since only then is its context known."""
     router, transport = Router(config), Transport()
     try:
         traits = TraitsCache(catalog := Catalog(transport))
-        if must_be_loaded(first := chat_models(offer := await traits.offer(router), chosen)[0]):
+        if must_be_loaded(first := chat_models(offer := await traits.offer(router), chosen, small)[0]):
             model = (await catalog.models(router, None, OWN_CREDENTIALS))[first.name]
             upstream = config.servers[model.upstream]
             await traits.after_loading(upstream, model.served_as, OWN_CREDENTIALS, config.timeouts.idle)
@@ -38,13 +38,14 @@ def named_model(offer: Offer, name: str) -> Traits:
     raise Failure(404, f"There is no model {json.dumps(name)}. These are served: {json.dumps(list(by_name))}")
 
 
-def chat_models(offer: Offer, chosen: str | None) -> list[Traits]:
-    """The chosen one comes first, or else the best default. Raises Failure if there is none."""
+def chat_models(offer: Offer, chosen: str | None, small: str | None = None) -> list[Traits]:
+    """The chosen one comes first, or else the best default but the small one. Raises Failure if there is none."""
     first = named_model(offer, chosen) if chosen else None
+    last = named_model(offer, small) if small else None
     models = [model for model in offer.models if model.purpose == "chat" or model is first]
     if not models:
         raise Failure(404, "The upstream lists no chat models. Load one, or state them under `upstreams.NAME.models`")
-    return sorted(models, key=lambda model: (model is not first, _is_poor_default(model)))
+    return sorted(models, key=lambda model: (model is not first, model is last, _is_poor_default(model)))
 
 
 def _is_poor_default(model: Traits) -> tuple[bool, ...]:

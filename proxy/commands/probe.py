@@ -85,6 +85,6 @@ async def probe(
     if observer.finding == "unclear":  # still thinking, perhaps; llama-server can show the prompt
         with contextlib.suppress(Failure, ValueError, TimeoutError):
             async with asyncio.timeout(timeouts.connect), await post("/apply-template") as response:
-                if ends_in_opening_tag(dig(loads(await read_up_to(response)), "prompt"), tags):
-                    return "opened"
+                if isinstance(prompt := dig(loads(await read_up_to(response)), "prompt"), str):
+                    return "opened" if ends_in_opening_tag(prompt, tags) else "none"
     return observer.finding

@@ -42,27 +42,25 @@ async def _after_loading(address: str, model: str) -> Offer | None:
     return await _from_running_proxy(address)
 
 
-async def _offer(source: Source, config: Config, chosen: str | None) -> Offer:
+async def _offer(source: Source, config: Config, chosen: str | None, small: str | None) -> Offer:
     address = client_address(config.listen)
     if not (source.file or UPSTREAM in source.overrides):
         if offer := await _from_running_proxy(address):
-            first = chat_models(offer, chosen)[0]
+            first = chat_models(offer, chosen, small)[0]
             return (must_be_loaded(first) and await _after_loading(address, first.name)) or offer
         print(f"# No proxy answers at {address} (see --port), so the default ports are asked.", file=sys.stderr)
-    return await offer_of_upstreams(config, chosen)
+    return await offer_of_upstreams(config, chosen, small)
 
 
 async def setup(source: Source, client: str, chosen: str | None, chosen_small: str | None) -> int:
     config = source.load()
     try:
-        offer = await _offer(source, config, chosen)
+        offer = await _offer(source, config, chosen, chosen_small)
         small = named_model(offer, chosen_small) if chosen_small else None
-        models = chat_models(offer, chosen)
+        models = chat_models(offer, chosen, chosen_small)
     except Failure as failure:
         print(f"think-proxy: {failure.message}", file=sys.stderr)
         return 1
-    if not chosen:
-        models.sort(key=lambda model: model is small)
     advice, settings = CLIENTS[client](Served(f"{client_address(config.listen)}/v1", models, small, offer.needs_key))
     notes = [advice, *([f"It takes the proxy's key from {KEY_VARIABLE}."] if KEY_VARIABLE in settings else [])]
     if models[0].may_be_uninstalled and not chosen:

@@ -33,9 +33,11 @@ from proxy.wire.models import Traits
 Lesson = Literal["evidence", "split", "no_thought"]
 _MOST_MODELS = 1024
 _ROLES = ("system", "user", "assistant", "tool")
+_TEMPLATE_FIELDS = frozenset({"chat_template", "add_generation_prompt"})
 # With one of these, a reply may have no thought only because the request forbade it.
 _SHAPING_FIELDS = frozenset(
-    {"grammar", "json_schema", "logit_bias", "structured_outputs", "chat_template", "add_generation_prompt"}
+    {"grammar", "json_schema", "logit_bias", "structured_outputs"}
+    | _TEMPLATE_FIELDS
     | {f"guided_{kind}" for kind in ("json", "regex", "choice", "grammar")}
 )
 _DOUBTED: dict[Belief, Belief] = {"opened": "unsure", "unsure": "plain", "plain": "plain"}
@@ -121,7 +123,7 @@ class Expectation:
             return None
         if labeller.saw_split_reasoning and not labeller.watch.evidence:
             asked_for_it = plan.body.get("reasoning_format") in ("auto", "deepseek")
-            return None if asked_for_it and self.learned.opens_blocks else self._learn("split")
+            return None if asked_for_it else self._learn("split")
         if plan.wants_raw_reasoning and plan.rules.reasoning_format != "none":  # the server may split for others
             return None
         if labeller.watch.evidence:
@@ -131,6 +133,8 @@ class Expectation:
 
     @property
     def _client_opened_the_block(self) -> bool:
+        if self._plan.body.has_any(_TEMPLATE_FIELDS):
+            return True
         if self._situation.last_role != "assistant":
             return False
         last = self._plan.body.objects("messages")[-1]
@@ -193,9 +197,9 @@ class Expectation:
         roles = [decoded(message.get("role")) for message in messages]
         last_user = max((at for at, role in enumerate(roles) if role == "user"), default=None)
         instructions = (m for at, m in enumerate(messages) if at == last_user or roles[at] in ("system", "developer"))
-        is_off = (
-            self._ask.thinking_is_off or self._plan.switch is False or any(_holds(m, "/no_think") for m in instructions)
-        )
+        has_no_budget = self._plan.body.at(("chat_template_kwargs", "thinking_budget")) == 0  # Seed-OSS's switch
+        is_switched_off = self._ask.thinking_is_off or self._plan.switch is False or has_no_budget
+        is_off = is_switched_off or any(_holds(message, "/no_think") for message in instructions)
         last_role = "user" if self._ask.faults else roles[-1] if roles and roles[-1] in _ROLES else "other"
         return Situation("off" if is_off else "on" if self._plan.switch else "unsaid", last_role)
 

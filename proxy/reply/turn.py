@@ -86,7 +86,8 @@ class Turn:
     def usage(self) -> Usage:
         reader = self.reader
         tokens = reader.usage and _with_total(reader.usage)
-        return Usage(tokens, decoded(reader.timings), reader.closing_extras, reader.usage_came_alone)
+        came_alone = reader.usage_came_alone and not self.ask.hides_usage_chunk
+        return Usage(tokens, decoded(reader.timings), reader.closing_extras, came_alone)
 
     def _rewrite(self, deltas: Iterable[Token | Delta]) -> None:
         for delta in deltas:

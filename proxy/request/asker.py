@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from proxy.failure import Failure
 from proxy.jsonio import dumps
-from proxy.request.fit import TIMINGS, fit
+from proxy.request.fit import TIMINGS, USAGE, fit
 from proxy.request.further_try import Fault, constrained, tools_to_force, with_faults
 from proxy.request.mends.table import LAST_STEP, REFUSED_FIELDS, Mend, mended, mends_for_step
 from proxy.request.plan import Plan
@@ -27,6 +27,7 @@ class Ask(Struct):
     _body: Body | None
     mends: list[str]  # the names of those that changed it
     hides_timings: bool  # only the proxy asked for them
+    hides_usage_chunk: bool  # likewise
     follows_cut: bool  # a thought was cut
     thinking_is_off: bool  # by the proxy's own choice
     tools_are_text: bool
@@ -71,6 +72,7 @@ class Asker(Struct):
             body,
             mends=self._mends_made + ["output_limit"] * bool(self._lowered_limits),
             hides_timings=TIMINGS in self._added_fields,
+            hides_usage_chunk=USAGE in self._added_fields,
             follows_cut=follows_cut,
             thinking_is_off=self._switches_thinking_off,
             tools_are_text=self._tools_are_text,
@@ -126,7 +128,7 @@ class Asker(Struct):
         ]
         self._refused_fields += [path for path in named if len(path) == 1] or named
         if ("stream",) in self._refused_fields:  # these are valid only in a stream
-            self._refused_fields.append(("stream_options", "include_usage"))
+            self._refused_fields.append(USAGE)
         return bool(named)
 
     def _lowers_output_limit(self, counts: dict[str, int]) -> bool:

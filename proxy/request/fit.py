@@ -12,6 +12,7 @@ from proxy.wire.body import Body, FieldPath
 from proxy.wire.dialects import CHAT
 from proxy.wire.models import Traits
 
+USAGE = ("stream_options", "include_usage")
 TIMINGS = ("timings_per_token",)  # llama-server's counts on every token, for usage where the proxy hangs up
 
 
@@ -44,7 +45,7 @@ def fit(plan: Plan, traits: Traits, switch: bool | None, refused: Container[Fiel
         copy_reasoning_to(body, "reasoning")
     wanted = _fields_for_hanging_up(body, plan, at_a_stop_string=bool(stops) and hides_stops)
     if traits.is_ollama and plan.shows_tools and plan.writing.stream:  # only the usage shows a prompt that it cut
-        wanted["stream_options", "include_usage"] = True
+        wanted[USAGE] = True
     if switch is not None:
         remove_opposite(body, switch)
         wanted |= switch_fields(switch)
@@ -86,7 +87,7 @@ def _fields_for_hanging_up(body: Body, plan: Plan, *, at_a_stop_string: bool) ->
     fields = budget_fields(body, plan.budget) if plan.budget else {}
     needs_stream = not plan.writing.stream and (at_a_stop_string or plan.budget)
     if needs_stream and not (body.get("logprobs") and body.has_items("tools")):  # llama-server streams only one of them
-        fields |= {("stream",): True, ("stream_options", "include_usage"): True}
+        fields |= {("stream",): True, USAGE: True}
     needs_usage = ("stream",) in fields or (plan.writing.stream and plan.writing.include_usage)
     if at_a_stop_string and needs_usage and not body.get(TIMINGS[0]):
         fields[TIMINGS] = True

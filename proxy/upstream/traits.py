@@ -103,6 +103,8 @@ class TraitsCache:
         is_complete = not (says_more_soon or (failure and failure.status == 504))  # a busy one is left in peace
         if (known := self._known.pop(key, None)) and known.is_complete and not is_complete:
             traits, is_complete = known.traits, True
+        if known and traits.is_ollama and not traits.context:  # Ollama has unloaded it
+            traits = replace(traits, context=known.traits.context)
         self._known[key] = _Known(traits, is_complete, 0 if says_more_soon else time.monotonic() + FRESH_SECONDS)
         if len(self._known) > MOST_MODELS:
             self._known.popitem(last=False)

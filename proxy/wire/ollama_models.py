@@ -14,8 +14,9 @@ def with_ollamas_word(traits: Traits, stated: StatedModel, shown: Any, running: 
     """The context is the one in use, which is not known of a model that is not loaded, unless it sets its own."""
     loaded = next((one for one in running if dig(one, "model") in spellings(traits.name)), None)
     own = re.search(r"^num_ctx +(\d{1,9})$", str(dig(shown, "parameters")), re.MULTILINE)
-    sizes = [stated.context, dig(loaded, "context_length"), own and int(own[1])]
-    context = next((size for size in sizes if type(size) is int and size > 0), None)
+    sizes = [dig(loaded, "context_length"), own and int(own[1])]
+    in_use = next((size for size in sizes if type(size) is int and size > 0), None)
+    context = min(filter(None, [in_use, stated.context]), default=None)  # stating more would not stop Ollama's cutting
     traits = replace(traits, is_ollama=True, context=context)
     if not isinstance(able := dig(shown, "capabilities"), list):
         return traits

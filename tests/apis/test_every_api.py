@@ -119,7 +119,7 @@ async def test_usage_is_the_upstreams_or_else_estimated(serve, upstream, path):
     expected = (
         {"input_tokens": 3, "cache_read_input_tokens": 7}
         if path == MESSAGES
-        else {"input_tokens_details": {"cached_tokens": 7}, "total_tokens": 12}
+        else {"input_tokens_details": {"cached_tokens": 7, "cache_write_tokens": 0}, "total_tokens": 12}
     )
     assert (await usage()).items() >= expected.items()
 

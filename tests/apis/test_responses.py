@@ -99,6 +99,7 @@ def test_a_call_comes_back_as_its_kind_of_tool(name, arguments, item, streams):
         ("GitHubCopilotChat/1", "incomplete", False),
         ("codex_exec/1", "completed", True),
         ("OpenAI/Python 3", "completed", False),
+        ("Agents/Python 0.28", "completed", False),
     ],
 )
 def test_a_cut_reply_and_its_half_call_do_not_look_whole(agent, last_event, is_done):
@@ -171,3 +172,8 @@ async def test_the_sdk(command, upstream):
         reasoning, _, made = response.output
         assert (reasoning.content[0].text, response.output_text, made.arguments) == ("a", "b", '{"path":"a"}')
         assert response.usage.total_tokens > 0
+
+
+def test_an_item_whose_action_is_a_word_is_no_error():
+    items = [{"role": "user", "content": "Draw"}, {"type": "image_generation_call", "action": "generate"}]
+    assert named_events(rewrite(stream("Hi"), RESPONSES, input=items))[-1]["type"] == "response.completed"

@@ -25,6 +25,11 @@ async def ask(server, text, stream, **more):
     return *texts, choices[-1].finish_reason
 
 
+async def puts_the_tag_back(server):
+    """Newer builds begin a stream with the `<think>` that the template wrote."""
+    return (await ask(server, "a", True))[1].startswith("<think>")
+
+
 @either_way
 async def test_the_proxy_on_a_raw_server_equals_llama_servers_own_split(command, splitting, inline, stream):
     proxies = [command("--upstream", server.url) for server in (inline, splitting)]
@@ -123,8 +128,10 @@ async def test_the_probe_finds_an_opened_block_and_its_route_mends_it(command, m
     with Llama(models, "--reasoning-format", "none", opened=True) as server:
         proxy = command("--upstream", server.url, config=always(f"{thought}</think>P"))
         result = await think_proxy("check", "--probe", "--config", proxy.file, "--upstream", server.url)
-        assert "opened by the template" in result.stdout and "Probing tiny" in result.stderr
-        mended = command("--upstream", server.url, config=result.stdout[result.stdout.rindex("routes:") :])
+        finding = "inline:" if await puts_the_tag_back(server) else "opened by the template"
+        assert finding in result.stdout and "unclear" not in result.stdout and "Probing tiny" in result.stderr
+        _, has_route, route = result.stdout.rpartition("routes:")
+        mended = command("--upstream", server.url, config=has_route + route if has_route else None)
         for stream in (True, False):
             assert await ask(mended, f"{thought}</think>\n\nParis", stream, model="tiny") == (thought, "Paris", "stop")
 

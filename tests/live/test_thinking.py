@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 
 from tests.live.llama import Llama, saying
-from tests.live.test_llama_server import ask
+from tests.live.test_llama_server import ask, puts_the_tag_back
 from tests.support import HI, READ_TOOL, STREAM, chat, until
 
 THOUGHT = "plan\n</think>\n\nParis"
@@ -23,7 +23,8 @@ async def test_the_first_whole_reply_and_the_second_streamed_one_equal_the_serve
     assert expected == ("plan\n", "Paris", "stop")
     assert await ask(command("--upstream", opened.url), THOUGHT, False) == expected
     proxy = command("--upstream", opened.url)
-    assert [await ask(proxy, THOUGHT, True) for _ in range(2)] == [("", THOUGHT, "stop"), expected]
+    first = expected if await puts_the_tag_back(opened) else ("", THOUGHT, "stop")
+    assert [await ask(proxy, THOUGHT, True) for _ in range(2)] == [first, expected]
     for stream in (True, True, False):
         assert await ask(proxy, "Rome", stream, reasoning_effort="none") == ("", "Rome", "stop")
     assert await ask(proxy, THOUGHT, True) == expected

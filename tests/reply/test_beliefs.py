@@ -1,9 +1,10 @@
 """Replies, one after another, to the same model."""
 
 import copy
+import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from proxy.observe.tally import Tally
@@ -146,15 +147,17 @@ OTHER_CLIENTS = {
     "raw": {"reasoning_format": "none"},
     "split": {"reasoning_format": "deepseek"},
     "echo": ECHO,
+    "own template": {"chat_template": "<think>"},
+    "no budget": {"chat_template_kwargs": {"thinking_budget": 0}},
 }
 
 
 def reply_of(model, client):
     """Each model always behaves alike. On the `splitting` one, the template opens the block, and the server splits."""
     thinks = model != "plain"
-    if client in ("off", "grammar", "json", "prefill") or (client == "stop" and model != "splitting"):
+    if client in ("off", "no budget", "grammar", "json", "prefill") or (client == "stop" and model != "splitting"):
         return stream("Paris")
-    if client in ("stray tag", "opens the block") or (client == "echo" and not thinks):
+    if client in ("stray tag", "opens the block", "own template") or (client == "echo" and not thinks):
         return THINKS
     finish = "length" if client == "cut" else "stop"
     if thinks and ((model == "splitting" and client != "raw") or client == "split"):
@@ -164,6 +167,9 @@ def reply_of(model, client):
 
 
 @settings(max_examples=150)
+@example("opened", ["split"])
+@example("plain", ["own template"])
+@example("opened", ["plain", "no budget", "no budget"])
 @given(
     st.sampled_from(["plain", "tagged", "opened", "splitting"]),
     st.lists(st.sampled_from(list(OTHER_CLIENTS)), max_size=6),
@@ -176,7 +182,9 @@ def test_no_other_clients_requests_make_a_plain_requests_reply_worse(model, clie
             name: read(rewrite(reply_of(model, name), beliefs=copy.deepcopy(beliefs), **OTHER_CLIENTS[name]))
             for name in wanted
         }
-        return {name for name, got in replies.items() if (got.reasoning, got.content) == wanted[name]}
+        right = {name for name, got in replies.items() if (got.reasoning, got.content) == wanted[name]}
+        whole = json.loads(rewrite(reply_of(model, "plain"), beliefs=copy.deepcopy(beliefs), stream=False))
+        return right | ({"whole"} if whole["choices"][0]["message"]["content"] == "Paris" else set())
 
     beliefs = Beliefs()
     before = right_replies()

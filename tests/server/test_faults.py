@@ -98,7 +98,7 @@ async def test_every_reply_is_exact_or_a_clear_error_and_nothing_leaks(command, 
             for name, tenths in (("good", 8), ("doomed", 2))
         },
         "routes": [{"match": {"model": name}, "upstream": name} for name in backends],
-        "timeouts": {"shutdown": 10},
+        "timeouts": {"shutdown": 10, "connect": 120},
     }
     proxy = command(config=config, env={"PYTHONMALLOC": "malloc"})  # as in the image; see docs/deployment.md
     process = psutil.Process(proxy.process.pid)

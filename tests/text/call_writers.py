@@ -1,6 +1,7 @@
 """Writes tool calls as each model does. A writer takes a list of (name, arguments)."""
 
 import json
+import re
 
 
 def plain(value):
@@ -102,7 +103,10 @@ AFTER_PROSE = {
     ),
     "minimax": each(invoke, "<minimax:tool_call>\n", "</minimax:tool_call>"),
     "json with no opening tag": each(named('{"name": "NAME", "arguments": JSON}\n</tool_call>\n')),
-    "python's quotes": each(lambda *call: f"<tool_call>{entry(*call)!r}</tool_call>"),
+    "python's quotes": each(
+        # Between double quotes, only JSON's escapes count.
+        lambda *call: re.sub(r"\\x01", r"\\u0001", f"<tool_call>{entry(*call)!r}</tool_call>")
+    ),
     "openai's wrapper": each(
         named('<tool_call>{"type": "function", "function": {"name": "NAME", "arguments": JSON}}</tool_call>')
     ),

@@ -72,7 +72,7 @@ class _Item(Struct):
     id: str | None = None
     status: str | None = None
     operation: Json | None = None
-    action: Json | None = None
+    action: str | Json | None = None
     call_id: str | None = None
     name: str | None = None
     namespace: str | None = None

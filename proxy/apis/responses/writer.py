@@ -20,8 +20,8 @@ _ITEM_OVERHEAD = 200  # characters, for the limit on what is kept
 class ResponseWriter:
     def __init__(self, translation: Translation, user_agent: str, options: WriterOptions) -> None:
         self._is_for_codex = user_agent.lower().startswith("codex")
-        # At `response.incomplete`, Codex fails the turn, and the stream helper of OpenAI's Python SDK raises.
-        self._needs_completed = self._is_for_codex or "OpenAI/Python" in user_agent
+        # At `response.incomplete`, Codex fails the turn, and OpenAI's Python SDKs, plain and for agents, raise.
+        self._needs_completed = self._is_for_codex or "/Python" in user_agent
         self._translation = translation
         self._stream = options.stream
         self._limit = self._room = options.reply_bytes
