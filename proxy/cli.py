@@ -29,6 +29,7 @@ _SETTINGS: list[tuple[str, Place, str | None]] = [
     ("--stop", ("defaults", "stop"), None),
     ("--reasoning-format", ("defaults", "reasoning_format"), None),
     ("--inspector", ("inspector",), None),
+    ("--record", ("record",), None),
 ]
 
 
@@ -44,6 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--stop", metavar="TEXT", action="append", help="a stop string for requests that have none; repeatable")
     add("--reasoning-format", metavar="FORMAT", help="auto (default), deepseek, deepseek-legacy, none or drop")
     add("--inspector", action="store_true", help="show the latest requests at /_proxy/inspect")
+    add("--record", metavar="FOLDER", help="keep each generation there, with its prompt, for `replay`")
     parser = argparse.ArgumentParser(
         prog="think-proxy",
         description="A reverse proxy that cleans up local reasoning models' replies as they stream.",
@@ -65,6 +67,8 @@ def _parser() -> argparse.ArgumentParser:
     setting_up.add_argument("client", choices=CLIENTS)
     setting_up.add_argument("--model", metavar="NAME", help="default: the first chat model")
     setting_up.add_argument("--small-model", metavar="NAME", help="for titles and other side requests")
+    replaying = commands.add_parser("replay", help="run a recording through the rules, with no model", **options)
+    replaying.add_argument("recording", metavar="FILE", type=Path, help="one that --record wrote")
     return parser
 
 
@@ -107,6 +111,10 @@ def main() -> int:
             return _run(check(source, probing=options.probe or bool(options.model), model=options.model))
         if options.command == "setup":
             return _run(setup(source, options.client, options.model, options.small_model))
+        if options.command == "replay":
+            from proxy.commands.replay import replay_file
+
+            return _run(replay_file(source, options.recording))
         _run(demo(source) if options.demo else serve(source))
     except ConfigError as error:
         print(error, file=sys.stderr)

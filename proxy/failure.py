@@ -29,6 +29,7 @@ class Failure(Exception):
         self.headers = list(headers)
         self.is_full_context = False
         self.output_room: dict[str, int] | None = None  # its counts, if only the output limit is too large
+        self.raw_report: bytes | None = None  # the body of an upstream's error response, for a recording
         self.upstream_words: str | None = None  # for the inspector, like `message` never for the log
 
     @property
@@ -57,6 +58,7 @@ class Failure(Exception):
     @classmethod
     def reported(cls, report: Any, status: int | None = None) -> Self:
         """An upstream's own error, in any shape. Without an HTTP `status`, the one that it names counts."""
+        raw_report = report if isinstance(report, bytes) else None
         if isinstance(report, bytes):
             try:
                 report = loads(report[5:].partition(b"\n")[0] if report.startswith(b"data:") else report)
@@ -73,7 +75,7 @@ class Failure(Exception):
             message = dumps(message).decode()
         cause = f"The upstream reported an error with status {status}"
         failure = cls(status, message or cause, cause=cause, fields=fields)
-        failure.upstream_words = failure.message
+        failure.upstream_words, failure.raw_report = failure.message, raw_report
         too_much_output = counts_in(failure.message, "output_limit")
         if too_much_output and too_much_output.get("prompt", 0) < too_much_output["context"]:
             failure.output_room, counts = too_much_output, None

@@ -29,7 +29,7 @@ async def test_the_contracts_hold():
         ("request/flow.py", "import proxy.reply.turn", "Imports point down"),
         ("reply/turn.py", "import proxy.observe.log", "The rules do no I/O"),
         ("new_module.py", "", "Imports point down"),
-        ("upstream/pool.py", "import proxy.apis.base", "Only the server knows the client APIs"),
+        ("upstream/pool.py", "import proxy.apis.base", "Only the server and recordings know the client APIs"),
         ("upstream/pool.py", "import proxy.request.plan", "Upstreams know no rule and no text"),
         ("apis/base.py", "import proxy.config.schema", "A client API knows no config and no rule"),
         ("server/app.py", "from proxy.apis.ollama import writer", "The server names no client API"),

@@ -1,4 +1,4 @@
-"""Runs the example that opens each section of the rules, and follows the manual's links."""
+"""Runs the example in each section of the rules, and follows the manual's links."""
 
 import json
 import re
@@ -10,7 +10,8 @@ from aiohttp import web
 
 from tests.support import CHAT, DONE, HI, ROOT, event, events_of, read, stream
 
-RULES = "".join((ROOT / "docs" / name).read_text("utf-8") for name in ("behaviour.md", "tool-calls.md", "prompts.md"))
+RULE_PAGES = ("behaviour", "thinking", "start-and-stop", "mends", "tool-calls", "prompts")
+RULES = "".join((ROOT / "docs" / f"{name}.md").read_text("utf-8") for name in RULE_PAGES)
 SECTIONS = dict(re.findall(r"^## (.*)\n\n((?s:.*?))(?=^## |\Z)", RULES, re.M))
 WITHOUT_EXAMPLE = ("What it saves", "A context that is too small", "See it")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -42,7 +43,7 @@ def client_view(data):
 
 @pytest.mark.parametrize("title", [title for title in SECTIONS if title not in WITHOUT_EXAMPLE])
 async def test_the_example_is_true(serve, upstream, title):
-    example = re.match(r"```text\n(.*?)\n```", SECTIONS[title], re.DOTALL)[1]
+    example = re.search(r"```text\n(.*?)\n```", SECTIONS[title], re.DOTALL)[1]
     lines, by_label = [yaml.safe_load(line).popitem() for line in example.splitlines()], defaultdict(list)
     for label, value in lines:
         by_label[label].append(value)

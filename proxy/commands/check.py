@@ -8,10 +8,8 @@ from proxy.commands.terminal import print_table, printable
 from proxy.config.describe import profile_rows, rule_lines, setting_lines
 from proxy.config.load import Source
 from proxy.config.routing import Router
-from proxy.failure import Failure
-from proxy.observe.context_needs import AGENT_NEEDS, context_warnings
 from proxy.upstream.catalog import Catalog
-from proxy.upstream.listing import offered
+from proxy.upstream.health import Health, health_of_upstreams, model_warnings
 from proxy.upstream.traits import TraitsCache
 from proxy.upstream.transport import Transport
 from proxy.wire.models import with_aliases
@@ -23,26 +21,12 @@ async def check(source: Source, *, probing: bool, model: str | None) -> int:
     router, transport = Router(config), Transport()
     try:
         catalog = Catalog(transport)
-        listings = await catalog.listings(config)
-        rows, reachable, problems = [], {}, 0
-        for name, listing in listings.items():
-            upstream, failure = config.servers[name], listing.problem(config.servers[name])
-            models = offered(name, upstream, listing)
-            if upstream.api_key and not failure:
-                failure = await catalog.key_refusal(upstream)
-            missing = [
-                m for m in upstream.models if listing.entries and upstream.name_for(m) not in listing.by_any_name
-            ]
-            state = (
-                f"FAILED: {failure.message}" if failure else f"FAILED: it does not list {missing}" if missing else "ok"
-            )
-            rows.append([name, upstream.url, ", ".join(models) or "-", state])
-            problems += state != "ok"
-            if not failure:
-                reachable[name] = models
-        if reachable and config.uses_default_ports:
-            problems = 0  # one of the default ports is enough
-            rows = [row if row[0] in reachable else [*row[:3], "not in use"] for row in rows]
+        health = await health_of_upstreams(catalog, config)
+        rows = [
+            [name, config.servers[name].url, ", ".join(one.models) or "-", _state(one)] for name, one in health.items()
+        ]
+        reachable = {name: one.models for name, one in health.items() if one.takes_requests}
+        problems = sum(bool(one.problem) and not one.is_unused for one in health.values())
         print_table(["UPSTREAM", "URL", "MODELS", "STATE"], rows)
         print_table(["ROUTE", "MATCH", "UPSTREAM", "RULES"], list(_routes(router)))
         print_table(["PROFILE", "CHOSEN BY", "RULES"], list(_profiles(router)))
@@ -50,8 +34,8 @@ async def check(source: Source, *, probing: bool, model: str | None) -> int:
         listed = {name for models in reachable.values() for name in with_aliases(models)}
         for remark in remarks(router, listed):
             print(printable(remark))
-        for warning in await _context_warnings(catalog, router):
-            print(printable(warning))
+        for warning in await model_warnings(TraitsCache(catalog), router):
+            print(printable(f"Warning: {warning}"))
         if probing:
             problems += await probe_all(transport, router, reachable, model)
     finally:
@@ -59,13 +43,8 @@ async def check(source: Source, *, probing: bool, model: str | None) -> int:
     return 1 if problems else 0
 
 
-async def _context_warnings(catalog: Catalog, router: Router) -> list[str]:
-    try:
-        offer = await TraitsCache(catalog).offer(router)
-    except Failure:  # the table has said why
-        return []
-    models = [model for model in offer.models if model.purpose == "chat" and not model.may_be_uninstalled]
-    return [f"Warning: {warning}" for model in models for warning in context_warnings(model, AGENT_NEEDS.values())]
+def _state(health: Health) -> str:
+    return "not in use" if health.is_unused else f"FAILED: {health.problem}" if health.problem else "ok"
 
 
 def _routes(router: Router) -> Iterator[list[str]]:

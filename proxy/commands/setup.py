@@ -13,7 +13,7 @@ from proxy.config.load import UPSTREAM, Source
 from proxy.config.schema import Config
 from proxy.failure import Failure
 from proxy.jsonio import loads
-from proxy.observe.context_needs import CLIENT_NEEDS, context_warnings
+from proxy.observe.context_needs import CLIENT_NEEDS, context_warnings, tool_warnings
 from proxy.server.pages.own_pages import MODELS_PAGE
 from proxy.server.run import client_address
 from proxy.wire.dialects import CHAT_PATH
@@ -67,9 +67,7 @@ async def setup(source: Source, client: str, chosen: str | None, chosen_small: s
         notes.append("The upstream lists models that are not installed, and downloads one on use. Choose with --model.")
     for model in models if client in LISTING_ALL_MODELS else models[:1]:
         needs = [] if model is small and model is not models[0] else [CLIENT_NEEDS[client]]
-        notes += [f"Warning: {warning}" for warning in context_warnings(model, needs)]
-        if not model.tools:
-            notes.append(f"{model.name!r} has no tool support, which agents need. `tools_as_text` can give it.")
+        notes += [f"Warning: {warning}" for warning in (*context_warnings(model, needs), *tool_warnings(model))]
     print(*(f"# {note}" for note in notes), sep="\n", file=sys.stderr)
     print(settings)
     return 0

@@ -304,6 +304,7 @@ class Limits(Section):
     request_bytes: Count = 64 * 2**20
     reply_bytes: Count = 64 * 2**20
     held_bytes: Count = 8 * 2**20
+    recorded_bytes: Count = 2**30
 
 
 class Config(Section):
@@ -316,6 +317,7 @@ class Config(Section):
     timeouts: Timeouts = Timeouts()
     limits: Limits = Limits()
     inspector: bool = False
+    record: Annotated[str, Field(pattern=r"^[^\x00]*$")] | None = None  # a folder
 
     @field_validator("profiles", mode="before")
     @classmethod

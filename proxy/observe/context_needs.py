@@ -1,4 +1,4 @@
-"""The context that each coding agent needs. docs/models.md says where the figures come from."""
+"""What each coding agent needs of a model. docs/models.md says where the figures come from."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -37,3 +37,10 @@ def context_warnings(model: Traits, needs: Iterable[AgentNeed]) -> Iterator[str]
     if unmet := [f"{need.title} (it needs {need.context:,})" for need in needs if size < need.context]:
         context = f"{'a' if model.context else 'an assumed'} context of {size:,} tokens"
         yield f"{model.name!r} has {context}, too small for {', '.join(unmet)}. {how_to_raise_context(model)}"
+
+
+def tool_warnings(model: Traits) -> Iterator[str]:
+    if not model.tools:
+        yield f"{model.name!r} has no tool support, which agents need. `tools_as_text` can give it."
+    elif model.hides_tools:
+        yield f"{model.name!r} has a template that lacks tools or calls, so it gets them as text. Try `check --agent`."

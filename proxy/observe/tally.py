@@ -6,54 +6,11 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
-from proxy.text.pieces import Held, Kind, Piece
+from proxy.observe.transcripts import Transcripts
+from proxy.text.pieces import Kind
 from proxy.text.runaway import Runaway
 from proxy.text.think import Belief
 from proxy.wire.events import ReportedTokens
-
-TRANSCRIPT_BYTES = 64 * 1024  # for each side
-ERROR_CHARACTERS = 4096
-
-
-class Transcripts:
-    """For the inspector: how the first choice began, as the upstream sent it and as the client got it."""
-
-    def __init__(self) -> None:
-        self.received, self.sent = Held(), Held()
-        self.upstream_errors: list[str] = []  # also those that a mend or a failover got past
-        self.client_error: str | None = None
-        self.tries: list[tuple[str, Held]] = []  # why each further try was asked for, and what it brought
-
-    def note_upstream_error(self, words: str | None) -> None:
-        if words is not None:
-            self.upstream_errors.append(words[:ERROR_CHARACTERS])
-
-    def note_client_error(self, message: str) -> None:
-        self.client_error = message[:ERROR_CHARACTERS]
-
-    def note_try(self, why: str) -> None:
-        self.tries.append((why[:ERROR_CHARACTERS], Held()))
-
-    def note_received(self, piece: Piece) -> None:
-        _add(self.tries[-1][1] if self.tries else self.received, piece.kind, piece.text or _call_text(piece))
-
-    def note_sent(self, piece: Piece) -> None:
-        _add(self.sent, piece.kind, _call_text(piece) or piece.text)
-
-
-def shortened(pieces: list[Piece]) -> list[Piece]:
-    kept = Held()
-    for piece in pieces:
-        _add(kept, piece.kind, piece.text)
-    return kept.pieces()
-
-
-def _add(side: Held, kind: Kind, text: str) -> None:
-    side.add(kind, text[: max(0, TRANSCRIPT_BYTES - side.size)])
-
-
-def _call_text(piece: Piece) -> str:
-    return piece.call.name + piece.call.arguments if piece.call else ""
 
 
 class Situation(NamedTuple):

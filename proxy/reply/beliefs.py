@@ -1,4 +1,4 @@
-"""Learns from replies whether a model's chat template opens the think block (rules O1 to O5 in docs/behaviour.md).
+"""Learns from replies whether a model's chat template opens the think block (rules O1 to O5 in docs/thinking.md).
 
 No request shows it: servers and models ignore switches, and some templates open a block only after a user's turn,
 or only after a tool's. So the config gives a first belief for each situation, and replies correct it:

@@ -35,7 +35,7 @@ _BY_FORMAT: dict[ReasoningFormat, Destinations] = {
 
 
 def destinations(reasoning_format: ReasoningFormat, reasoning_fields: list[str]) -> Destinations:
-    """The blocks that each kind of text goes into. docs/behaviour.md has the table."""
+    """The blocks that each kind of text goes into. docs/thinking.md has the table."""
     wanted = _BY_FORMAT[reasoning_format]
     if reasoning_fields:
         return wanted

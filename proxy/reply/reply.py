@@ -13,9 +13,11 @@ from proxy.config.schema import Upstream
 from proxy.failure import Failure
 from proxy.jsonio import new_id
 from proxy.observe.tally import Tally
+from proxy.observe.transcripts import Transcripts
 from proxy.reply.beliefs import Beliefs, Expectation
 from proxy.reply.blocks import Blocks
 from proxy.reply.choice_end import end_choice
+from proxy.reply.reasons import about_the_calls, why_asked_again
 from proxy.reply.turn import Turn
 from proxy.request.asker import Ask
 from proxy.request.flow import Done, Unusable, flow
@@ -63,10 +65,14 @@ class Reply:
         for fault in ask.faults[len(tally.asked_again) :]:
             tally.asked_again.append(fault.reason)
             if tally.transcripts:
-                tally.transcripts.note_try(fault.note(tools_are_text=False))
+                heading = f"Try {len(tally.asked_again) + 1}, after this note: {fault.note(tools_are_text=False)}"
+                tally.transcripts.note_later_reply(heading)
+                tally.transcripts.reasons.append(why_asked_again(fault))
         if ask.faults:  # its text goes into blocks that nobody gets
             unsent, unsent_events = Tally(transcripts=tally.transcripts), self._unsent_events
             return Turn(plan, ask, expectation, unsent, lambda choice: Blocks(choice, unsent_events, 0, plan.tools))
+        if tally.transcripts and ask.follows_cut and not tally.transcripts.later_replies:
+            tally.transcripts.note_later_reply("Here the thought was cut. The second reply, with thinking off:")
         if plan.dialect is CHAT and not ask.follows_cut:
             tally.belief, tally.belief_is_fixed = expectation.belief, expectation.is_fixed
         self._turn = Turn(plan, ask, expectation, tally, self._blocks_of)
@@ -94,6 +100,12 @@ class Reply:
             turn.end(body_complete=body_complete)
         finally:
             self._write_events()
+
+    def fail_turn(self, turn: Turn, failure: Failure) -> None:
+        """Raises it again if it can only end the reply."""
+        if self._tally.transcripts:
+            self._tally.transcripts.note_upstream_error(failure.upstream_words)
+        turn.fail(failure)
 
     def fail(self, failure: Failure) -> None:
         if not self._has_last_event:
@@ -139,6 +151,8 @@ class Reply:
             rescue = further.choice(0) if further else None
             end = partial(end_choice, tally=self._tally, complete=not failure)
             self._events += [end(turn.choice(n), rescue) for n in sorted(self._blocks) or [0]]
+            if self._tally.transcripts:
+                self._explain(self._tally.transcripts, further or turn, was_rescued=further is not None)
         else:
             self._tally.finish = "error" if failure else "stop"
             self._events.append(Finish(0, self._tally.finish, None, NO_EXTRAS))
@@ -149,3 +163,9 @@ class Reply:
         self._has_last_event, self._turn = True, None  # which frees the turn at once, as it refers to this reply
         self._output.append(self._writer.end(failure))
         self._writer_has_ended = True
+
+    def _explain(self, transcripts: Transcripts, last: Turn, *, was_rescued: bool) -> None:
+        if self._tally.asked_again and not was_rescued:
+            transcripts.reasons.append("No further try did better, so the client got the first reply.")
+        calls = last.choices[0].calls if 0 in last.choices else []
+        transcripts.reasons += about_the_calls(self._plan, transcripts.sent, calls, self._tally.finish)

@@ -35,11 +35,14 @@ class Ask(Struct):
     is_constrained: bool  # the reply can only be one call, as JSON
     faults: tuple[Fault, ...]  # of the turns before, if this is a further try
 
+    def encoded_body(self) -> bytes:
+        assert self._body
+        return self._body.encode()
+
     def take_body(self) -> bytes:
         """Only once, so that an edited body is freed while the reply streams."""
-        body, self._body = self._body, None
-        assert body
-        return body.encode()
+        data, self._body = self.encoded_body(), None
+        return data
 
 
 class Asker(Struct):

@@ -1,6 +1,7 @@
 """Where every request comes in. It is admitted, handed to `dispatch.py` or the proxy's own pages, and accounted for."""
 
 import asyncio
+from pathlib import Path
 
 from aiohttp import web
 
@@ -14,12 +15,15 @@ from proxy.observe.learning import LearningLog
 from proxy.observe.log import log, type_and_place
 from proxy.observe.metrics import Metrics
 from proxy.observe.record import Record
+from proxy.recording.folder import RecordingWriter
+from proxy.recording.recorder import RecordedReply
 from proxy.reply.beliefs import Beliefs
 from proxy.server.access import hide_upstreams_from_a_stranger, is_preflight
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import ClientStream, is_large, json_response
 from proxy.server.dispatch import Dispatch
 from proxy.server.pages import front_door, own_pages
+from proxy.server.pages.status import StatusPage
 from proxy.server.relay import Relay
 from proxy.upstream.upstreams import Upstreams
 
@@ -34,14 +38,15 @@ _CLIENT_LEFT = 499  # nginx's number for it
 class Proxy:
     """Made inside the running event loop."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, config_file: Path | None = None) -> None:
         self.open_requests: set[Record] = set()
         self.closing = False
         self._metrics = Metrics()
         self.upstreams = Upstreams(self._metrics)
-        self._pages = own_pages.OwnPages(self._metrics, self.open_requests)
         self._beliefs = Beliefs()
+        self._pages = own_pages.OwnPages(self._metrics, self.open_requests, StatusPage(self._beliefs, config_file))
         self._learning_log = LearningLog()
+        self._recordings = RecordingWriter()
         self.configure(config)
 
     def configure(self, config: Config) -> None:
@@ -54,6 +59,7 @@ class Proxy:
 
     async def aclose(self) -> None:
         await self.upstreams.close()
+        self._recordings.close()
 
     async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
         request = ClientRequest(http, self.router, self.upstreams)
@@ -86,6 +92,16 @@ class Proxy:
                 log.put("warning" if record.error else "info", "request", record.summary())
                 if inspector:
                     inspector.note_end(record, response if stream.response is None else stream.response)
+                if request.recorded_reply:
+                    self._keep_recording(request, request.recorded_reply, response)
+
+    def _keep_recording(
+        self, request: ClientRequest, reply: RecordedReply, response: web.StreamResponse | None
+    ) -> None:
+        config, body = request.config, getattr(response, "body", None)
+        error_body = body if response is not None and response.status >= 400 else None
+        folder = Path(config.record or "").expanduser()
+        self._recordings.keep(reply, error_body, folder, config.limits.recorded_bytes, request.keys())
 
     async def _answer(self, request: ClientRequest, is_own_page: bool) -> web.StreamResponse:
         api, endpoint = registry.find(request.http.method, request.path)
@@ -106,7 +122,7 @@ class Proxy:
     async def _hand_on(
         self, request: ClientRequest, endpoint: Endpoint | None, is_own_page: bool
     ) -> web.StreamResponse:
-        http, beliefs = request.http, self._beliefs
+        http = request.http
         if self.closing:
             raise Failure(503, "The proxy is shutting down", headers=[("Retry-After", "1")])
         if not http.rel_url.raw_path.startswith("/"):  # CONNECT HOST, or OPTIONS *
@@ -114,15 +130,15 @@ class Proxy:
         if "Expect" in http.headers:
             await request.body.invite()
         if is_own_page:
-            return await self._pages.answer(request, beliefs)
+            return await self._pages.answer(request)
         if request.path in ("/", "/v1") and http.method == "GET" and "text/html" in http.headers.get("Accept", ""):
-            return await front_door.answer(request, beliefs)
+            return await front_door.answer(request, self._pages.status)
         asks_permission = is_preflight(http)
         request.admit(needs_key=not (asks_permission or (endpoint and endpoint.keyless)))
         request.body.check_length()
         if asks_permission or not endpoint:
             return await Relay(request).run()
-        return await Dispatch(request, endpoint, beliefs, self._learning_log).answer()
+        return await Dispatch(request, endpoint, self._beliefs, self._learning_log).answer()
 
 
 def _as_failure(error: Exception, request_id: str) -> Failure:

@@ -9,6 +9,11 @@ from multidict import CIMultiDict
 from proxy.config.routing import Router, Routing
 from proxy.config.schema import Config, Upstream
 from proxy.observe.record import Record
+from proxy.observe.transcripts import Transcripts
+from proxy.recording.format import Request
+from proxy.recording.recorder import RecordedReply
+from proxy.reply.reply import Reply
+from proxy.request.plan import Plan
 from proxy.server import access
 from proxy.server.client_stream import ClientStream
 from proxy.server.paths import resolve
@@ -17,6 +22,7 @@ from proxy.server.sessions import session_id
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.headers import ABOUT_THE_BODY, KEY_HEADERS, Credentials, end_to_end
 from proxy.upstream.upstreams import Upstreams
+from proxy.wire.events import Writer
 
 _NOT_FOR_UPSTREAM = frozenset(
     {"host", "expect", "x-proxy-profile", "x-proxy-small-model", *map(str.lower, KEY_HEADERS)}
@@ -44,6 +50,8 @@ class ClientRequest:
         self.body = RequestBody(http, self.config.limits.request_bytes, self.config.timeouts.idle)
         self.stream = ClientStream(http, self.config.timeouts.idle)
         self.record = Record(http.method, self.target.client_path, session_id(http.headers))
+        self.as_recorded: Request | None = None  # this and the next only for a generation, with recording on
+        self.recorded_reply: RecordedReply | None = None
 
     def admit(self, *, needs_key: bool) -> None:
         """Raises 401 or 403, or sets the credentials and the profile."""
@@ -57,6 +65,21 @@ class ClientRequest:
         routing = resolve_route(model, self.profile, self.target.client_path, self.path, *upstream_paths)
         self.record.model, self.record.route = model, routing.route
         return routing
+
+    def new_reply(self, plan: Plan, writer: Writer) -> Reply:
+        if self.as_recorded is None:
+            return Reply(plan, writer, self.record.tally)
+        self.record.tally.transcripts = self.record.tally.transcripts or Transcripts()
+        self.recorded_reply = RecordedReply(plan, writer, self.record, self.as_recorded)
+        return self.recorded_reply
+
+    def keys(self) -> set[str]:
+        """The config's, and whatever the client sent as one."""
+        config, headers = self.config, self.http.headers
+        sent = [value.strip().rpartition(" ")[2] for name in KEY_HEADERS for value in headers.getall(name, ())]
+        of_profiles = [key for profile in config.profiles.values() for key in profile.api_keys]
+        of_upstreams = [upstream.api_key for upstream in config.servers.values()]
+        return set(filter(None, [*sent, *config.auth.api_keys, *of_profiles, *of_upstreams]))
 
     async def serve(self, routing: Routing, work: Callable[[Attempt], Awaitable[T]]) -> T:
         """Calls `work` for one upstream after another, until one serves."""

@@ -7,6 +7,7 @@ from proxy.config.routing import Routing
 from proxy.config.schema import Upstream
 from proxy.failure import Failure
 from proxy.observe.learning import LearningLog
+from proxy.recording.recorder import recorded_request
 from proxy.reply.beliefs import Beliefs
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import json_response
@@ -69,7 +70,12 @@ class Dispatch:
         return json_response(answer)
 
     async def _ask_endpoint(self) -> Answer:
-        return await self._endpoint.answer(RequestServices(self._request, self._beliefs))
+        request = self._request
+        answer = await self._endpoint.answer(RequestServices(request, self._beliefs))
+        if request.config.record and isinstance(answer, GenerationJob):
+            body = (await request.body.json()).encode()
+            request.as_recorded = recorded_request(request.record, request.path, request.http.headers, body, answer)
+        return answer
 
     def _plan_generation(self, job: GenerationJob) -> Generation:
         self._request.record.api = self._endpoint.label or job.dialect.name

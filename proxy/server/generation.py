@@ -11,7 +11,6 @@ from proxy.config.schema import Rules, Upstream
 from proxy.failure import Failure
 from proxy.observe.log import log
 from proxy.reply.beliefs import Beliefs
-from proxy.reply.reply import Reply
 from proxy.reply.turn import Turn
 from proxy.request.fit import depends_on_traits
 from proxy.request.flow import Done
@@ -37,7 +36,7 @@ class Generation:
         self._beliefs = beliefs
         self._plan = plan = make_plan(job.dialect, job.body, job.needs, rules, request.config.limits)
         self._writer = job.new_writer(plan.writing)
-        self._reply = Reply(plan, self._writer, self._record.tally)
+        self._reply = request.new_reply(plan, self._writer)
         self._upstream_headers: CIMultiDict[str] = CIMultiDict()
         self._pinging: asyncio.Task[None] | None = None
         if self._record.tally.transcripts:
@@ -56,8 +55,7 @@ class Generation:
             try:
                 await self._carry(turn, attempt)
             except Failure as failure:
-                self._record.note_upstream_error(failure.upstream_words)
-                turn.fail(failure)
+                self._reply.fail_turn(turn, failure)
         if traits.is_ollama and traits.context and plan.shows_tools:
             self._report_if_cut(upstream, traits.context)
         return await self._response()

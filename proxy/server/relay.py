@@ -11,7 +11,7 @@ from aiohttp import web
 
 from proxy.config.routing import Routing
 from proxy.failure import Failure
-from proxy.observe.tally import ERROR_CHARACTERS
+from proxy.observe.transcripts import ERROR_CHARACTERS
 from proxy.server.access import is_preflight
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import NO_BUFFERING

@@ -66,7 +66,7 @@ async def serve(source: Source, on_start: Callable[[str], None] | None = None) -
     tune_allocator()
     _allow_many_sockets()
     stop, reload = _on_signals("SIGINT", "SIGTERM", "SIGBREAK"), _on_signals("SIGHUP")
-    proxy = Proxy(config)
+    proxy = Proxy(config, source.file)
     async with contextlib.aclosing(proxy), listening(proxy.handle, config.listen) as (site, port):
         address = client_address(config.listen, port)
         upstreams = [upstream.url for upstream in config.servers.values()]
@@ -78,6 +78,7 @@ async def serve(source: Source, on_start: Callable[[str], None] | None = None) -
             version=__version__,
         )
         _warn_if_open(config, config.listen)
+        _warn_if_recording(config)
         if on_start:
             on_start(address)
         chores = [
@@ -116,6 +117,12 @@ def _allow_many_sockets() -> None:
 def _warn_if_open(config: Config, listen: Listen) -> None:
     if not is_loopback(listen.host) and not config.auth.api_keys:
         log.warning("listening beyond loopback with no keys: whoever can reach it can use it; set auth.api_keys")
+
+
+def _warn_if_recording(config: Config) -> None:
+    if config.record:
+        event = "recording is on: prompts and replies are written to files"
+        log.warning(event, folder=config.record, most_bytes=config.limits.recorded_bytes)
 
 
 async def _warn_if_no_upstream_answers(config: Config) -> None:
@@ -161,6 +168,7 @@ def _reload(source: Source, content: bytes | None, proxy: Proxy, listen: Listen)
     proxy.configure(config)
     log.info("config reloaded")
     _warn_if_open(config, listen)
+    _warn_if_recording(config)
     if config.listen != listen:
         log.warning("`listen` has changed, which takes a restart")
 

@@ -1,4 +1,4 @@
-"""Reads gpt-oss's channel markup (rule T7 in docs/behaviour.md).
+"""Reads gpt-oss's channel markup (rule T7 in docs/thinking.md).
 
     <|channel|>analysis<|message|>THOUGHT<|end|><|start|>assistant<|channel|>final<|message|>ANSWER
 

@@ -1,4 +1,4 @@
-"""Watches a reply's content for evidence that the chat template opened a think block (rule O4 in docs/behaviour.md).
+"""Watches a reply's content for evidence that the chat template opened a think block (rule O4 in docs/thinking.md).
 
 Evidence is a closing tag that is the reply's first think tag, and that the model is not just talking about.
 """

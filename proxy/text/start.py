@@ -1,4 +1,4 @@
-"""Holds a reply until a start string has ended (rules S1 to S5 in docs/behaviour.md)."""
+"""Holds a reply until a start string has ended (rules S1 to S5 in docs/start-and-stop.md)."""
 
 from proxy.text.pieces import End, Held, Piece, piece_if_nonempty
 from proxy.text.scanner import Scanner, markers

@@ -1,4 +1,4 @@
-"""Labels a reply as reasoning, markup and answer (rules T1 to T7, O2 and O3 in docs/behaviour.md).
+"""Labels a reply as reasoning, markup and answer (rules T1 to T7, O2 and O3 in docs/thinking.md).
 
 Content comes in as "answer" pieces, and reasoning that the upstream already split out as "reasoning" pieces.
 The pieces that go out join to the input, except that split reasoning gets <think> tags.

@@ -48,7 +48,7 @@ async def test_an_upstream_that_is_down_or_lacks_a_stated_model_is_a_problem(tmp
         (stream("\n<th", "ink>"), 0, "inline:"),
         (stream("a</th", "ink>b"), 0, 'match: {model: "m[[]1]\\u001b"}'),
         (stream("5"), 0, "no reasoning"),
-        (stream("a", finish="length"), 0, "unclear:"),
+        (stream("a", finish="length"), 0, "no reasoning"),
         (web.Response(status=500, text="out of memory"), 1, "FAILED: out of memory"),
     ],
 )
@@ -58,6 +58,11 @@ async def test_the_probe(tmp_path, upstream, script, status, finding):
     result = await check(tmp_path, {"upstreams": {"u": upstream.url}}, "--probe")
     assert result.returncode == status and finding in result.stdout
     assert "(1 of 1)" in result.stderr and "\x1b" not in result.stdout + result.stderr
+
+
+async def test_a_long_reply_is_unclear_if_the_server_does_not_show_its_prompt(tmp_path, upstream):
+    upstream.script = stream("a", finish="length")
+    assert "unclear:" in (await check(tmp_path, {"upstreams": {"u": upstream.url}}, "--probe")).stdout
 
 
 @pytest.mark.parametrize(

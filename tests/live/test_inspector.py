@@ -150,7 +150,7 @@ async def test_a_click_and_a_selection_outlive_new_requests(inspected, page):
     await expect(page.locator("#state")).to_contain_text("pinned")
     await expect(page.locator("#facts")).to_contain_text(request_id)
     await expect(page.locator("#rows tr")).to_have_count(2)
-    await cell.dblclick()
+    await cell.dblclick(position={"x": 20, "y": 14})  # a short id ends before the middle of its cell
     await ask_more(client, page, 60)
     assert (await page.evaluate("getSelection().toString()")).strip() == request_id
 
@@ -162,7 +162,7 @@ async def test_focus_outlives_new_requests_and_reaches_the_panes(inspected, page
     await first.focus()
     await ask_more(client, page)
     assert await first.evaluate("row => row === document.activeElement")
-    for _ in range(3):
+    for _ in range(5):
         await page.keyboard.press("Tab")
         await ask_more(client, page)
     await expect(page.locator("#client")).to_be_focused()
@@ -209,7 +209,10 @@ async def test_it_shows_the_api_the_belief_the_mends_and_a_cut_thought(inspected
     client = await inspected(defaults={"reasoning_budget": 1})
     await client.post("/api/chat", json=HI | {"messages": HI["messages"] * 2, "stream": False})
     await expect(page.locator("#facts")).to_contain_text(re.compile("ollama.*plain.*joined_turns.*budget"))
-    await expect(page.locator("#notes")).to_have_text("The upstream said: no")
+    await expect(page.locator("#notes")).to_have_text("It succeeded. To an earlier try, the upstream said: no")
+    await expect(page.locator(".failed:visible")).to_have_count(0)
+    await expect(page.locator("#why")).to_contain_text("The thought passed its budget")
+    await expect(page.locator("#upstream")).to_contain_text(re.compile("x\\s*Here the thought was cut.*\\s*Hi"))
 
 
 async def test_neither_lookups_nor_later_requests_end_a_selection_in_a_pane(inspected, upstream, page):
@@ -230,3 +233,42 @@ async def test_an_unreadable_event_is_shown(inspected, upstream, page):
     upstream.script = [b"data: {garbage\n\n"]
     await chat(await inspected())
     await expect(page.locator("#upstream")).to_have_text("{garbage")
+
+
+async def test_the_filter_searches_replies_and_labels_and_takes_the_place_of_a_pin(inspected, upstream, page):
+    client, upstream.script = await inspected(), stream("Zürich")
+    await chat(client, STREAM | {"start_strings": "GO"})
+    upstream.script = stream("Other")
+    await ask_more(client, page)
+    await page.locator("#rows tr").first.click()
+    for words in ("zürich", "start string"):
+        await page.get_by_label("Filter").fill(words)
+        await ask_more(client, page)
+        await expect(page.locator("#rows tr:visible")).to_have_count(1)
+        await expect(page.locator("#client")).to_have_text("Zürich")
+    await expect(page.locator("#why")).to_contain_text("No start string ever matched")
+
+
+@pytest.mark.parametrize("place", ["#notes", "#facts dd"])
+async def test_a_selection_in_the_error_or_the_id_stays(inspected, upstream, page, place):
+    client, upstream.script = await inspected(), lambda body: web.Response(status=404, text="Gone")
+    await chat(client)
+    await expect(page.locator("#notes")).to_contain_text("Gone")
+    await page.locator(place).first.select_text()
+    selected, upstream.script = await page.evaluate("getSelection().toString()"), stream("Other")
+    await ask_more(client, page)
+    assert await page.evaluate("getSelection().toString()") == selected != ""
+
+
+async def test_each_pane_is_copied_by_keyboard_and_its_parts_are_named(inspected, upstream, page):
+    await page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    client, upstream.script = await inspected(), stream("<think>a</think>b")
+    await chat(client)
+    await expect(page.locator("#client")).to_have_text("ab")
+    for number, text in enumerate(["<think>a</think>b", "ab"]):
+        button = page.get_by_role("button", name="Cop").nth(number)
+        await button.press("Enter")
+        await expect(button).to_have_text("Copied")
+        assert await page.evaluate("navigator.clipboard.readText()") == text
+    labels = "spans => spans.map(span => getComputedStyle(span, '::before').content)"
+    assert await page.locator("#client span").evaluate_all(labels) == ['"reasoning"', '"answer"']

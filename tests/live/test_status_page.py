@@ -38,3 +38,25 @@ async def test_without_javascript_a_key_opens_the_rest(command, upstream, page):
         await expect(page.locator("main")).to_contain_text(shown)
     await page.get_by_role("link", name="inspector").click()
     await expect(page).to_have_title("think-proxy inspector")
+
+
+async def test_the_key_is_typed_once_and_back_works(command, upstream, page):
+    proxy = command("--inspector", config={"upstreams": {"gpu-box": upstream.url}, "auth": {"api_keys": "KEY"}})
+    await page.goto(proxy.url)
+    await page.get_by_label("Key").fill("KEY")
+    await page.keyboard.press("Enter")
+    await page.get_by_role("link", name="inspector").click()
+    await expect(page.locator("#state")).to_contain_text("live")
+    await page.go_back()
+    await expect(page.locator("main")).to_contain_text("gpu-box")
+
+
+async def test_a_long_model_name_leaves_the_tables_whole(command, upstream, page):
+    proxy, upstream.script = command("--upstream", upstream.url), stream("plan</think>Hi")
+    async with aiohttp.ClientSession(proxy.url) as client:
+        await chat(client, STREAM | {"model": "Long" * 45})
+    await page.set_viewport_size({"width": 1280, "height": 800})
+    await page.goto(proxy.url)
+    await expect(page.locator("main")).to_contain_text("start the proxy with --config config.yaml")
+    assert await page.evaluate("document.documentElement.scrollWidth") <= 1280
+    assert min(await page.locator("td").evaluate_all("cells => cells.map(cell => cell.offsetWidth)")) > 200

@@ -119,9 +119,13 @@ async def test_who_may_inspect(serve, headers, status):
 
 async def test_the_inspector_is_bounded(serve, upstream):
     client = await serve(inspector=True)
-    upstream.script = stream("x" * 100_000)
+    upstream.script = stream("begin", *["é" * 1000] * 200, "end")
     for _ in range(55):
         await chat(client)
     data = await (await client.get(DATA)).json()
     assert len(data["requests"]) == 50 and data["chosen"]["shortened"]
-    assert data["chosen"]["client"] == [["answer", "x" * 2**16]]
+    assert data["chosen"]["client"] == [
+        ["answer", "begin".ljust(2**15, "é")],
+        ["gap", f"{200_008 - 2**16:,} characters left out"],
+        ["answer", "end".rjust(2**15, "é")],
+    ]

@@ -1,8 +1,11 @@
+import asyncio
+import json
+
 import pytest
 from aiohttp import web
 
 from proxy.commands.client_settings import CLIENTS
-from tests.support import CHAT, STREAM, chat, free_port, stream, until
+from tests.support import CHAT, HI, STREAM, chat, free_port, stream, think_proxy, until
 
 BROWSER = {"Accept": "text/html,*/*;q=0.8"}
 
@@ -19,13 +22,73 @@ async def test_only_a_browser_gets_the_status_page_in_place_of_an_error(serve, u
     assert response.status == api_status and "error" in await response.json()
 
 
-@pytest.mark.parametrize("status", [200, 503])
-async def test_the_upstreams_own_page_comes_first(serve, upstream, status):
+@pytest.mark.parametrize(
+    ("status", "kind", "hangs", "is_theirs"),
+    [
+        (200, "text/html", False, True),
+        (200, "text/html", True, False),
+        (503, "text/html", False, False),
+        (200, "text/plain", False, False),
+        (200, "application/json", False, False),
+    ],
+)
+async def test_only_a_prompt_page_of_the_upstreams_comes_first(serve, upstream, status, kind, hangs, is_theirs):
     async def own(request):
-        return web.Response(status=status, text="theirs", content_type="text/html")
+        if hangs:
+            await asyncio.Event().wait()
+        return web.Response(status=status, text="theirs", content_type=kind)
 
-    upstream.pages["/"] = own
-    assert await (await (await serve()).get("/", headers=BROWSER)).text() == "theirs"
+    upstream.pages["/"] = upstream.pages["/v1/models"] = own
+    text = await (await (await serve()).get("/", headers=BROWSER, raise_for_status=True)).text()
+    assert text == "theirs" if is_theirs else "Give your client this URL" in text
+
+
+async def test_the_page_and_check_agree_on_a_refused_key_and_on_models(serve, upstream, new_upstream, tmp_path):
+    async def refuse(request):
+        return web.Response(status=401, text="Invalid API Key")
+
+    locked = await new_upstream()
+    locked.pages |= {"/props": refuse, "/v1/models": {"data": [{"id": "other"}]}}
+    upstream.pages["/props"] = {
+        "default_generation_settings": {"n_ctx": 4096},
+        "chat_template_caps": {"supports_tools": False},
+    }
+    config = {"upstreams": {"a": upstream.url, "b": {"url": locked.url, "api_key": "wrong"}}}
+    (file := tmp_path / "config.yaml").write_text(json.dumps(config))
+    checked = (await think_proxy("check", "--config", file)).stdout
+    page = await (await (await serve(**config)).get("/_proxy/")).text()
+    for words in (f"FAILED: {locked.url}/props answered 401", "a context of 4,096 tokens, too small", "them as text"):
+        assert words in checked and words in page
+
+
+async def test_the_setup_commands_reach_the_proxy_as_the_browser_did(serve):
+    page = await (await (await serve()).get("/_proxy/", headers={"Host": "192.168.1.9:9000"})).text()
+    assert "think-proxy setup codex --host 192.168.1.9 --port 9000" in page
+    assert "without the end: <code>http://192.168.1.9:9000</code>" in page
+
+
+async def test_the_fix_covers_a_route_that_matches_by_path(serve, upstream):
+    routes = [{"match": {"path": "/v1/messages"}}, {"match": {"model": "m"}, "think": {"opened": True}}]
+    client, upstream.script = await serve(routes=routes), stream("a</think>b")
+    await client.post("/v1/messages", json=HI | {"max_tokens": 9})
+    assert "to routes[0]" in await (await client.get("/_proxy/")).text()
+
+
+async def test_the_pages_cookie_opens_nothing_else(serve):
+    client = await serve(inspector=True, auth={"api_keys": "MAIN"})
+    origin = {"Origin": f"http://127.0.0.1:{client.port}"}
+    response = await client.post("/_proxy/", data={"key": "MAIN"}, headers=origin, allow_redirects=False)
+    cookie = {"Cookie": response.headers["Set-Cookie"].partition(";")[0]}
+    paths = ("/_proxy/inspect/requests", "/_proxy/metrics", "/v1/models")
+    assert [(await client.get(path, headers=cookie)).status for path in paths] == [200, 401, 401]
+    assert "MAIN" not in cookie["Cookie"]
+    client.session.cookie_jar.clear()
+    assert (await client.get(paths[0], headers={"Cookie": cookie["Cookie"] + "0"})).status == 401
+
+
+async def test_the_link_to_an_inspector_that_is_off_says_how_to_switch_it_on(serve):
+    response = await (await serve()).get("/_proxy/inspect", headers=BROWSER)
+    assert response.content_type == "text/html" and "--inspector" in await response.text()
 
 
 @pytest.mark.parametrize(("key", "sees_all"), [("", False), ("wrong", False), ("OWN", False), ("MAIN", True)])

@@ -1,29 +1,34 @@
-"""A browser at / or /v1 gets the upstream's page there, such as llama-server's web UI, or else the status page."""
+"""A browser at / or /v1 gets the status page, unless the upstream promptly serves a page there."""
+
+import asyncio
 
 from aiohttp import ClientResponse, web
 
 from proxy.failure import Failure
-from proxy.reply.beliefs import Beliefs
 from proxy.server.client_request import ClientRequest
-from proxy.server.pages.status import status_page
-from proxy.server.relay import NO_SUCH_ROUTE, Declined, Relay
-from proxy.upstream.pool import FAILOVER_STATUSES
+from proxy.server.pages.status import StatusPage
+from proxy.server.relay import Declined, Relay
+
+_PATIENCE = 0.75  # seconds
 
 
-async def answer(request: ClientRequest, beliefs: Beliefs) -> web.StreamResponse:
+async def answer(request: ClientRequest, status_page: StatusPage) -> web.StreamResponse:
+    def has_no_page(answer: ClientResponse) -> bool:
+        is_page = answer.status == 304 or (answer.status == 200 and answer.content_type == "text/html")
+        if is_page:
+            waiting.reschedule(None)
+        return not is_page
+
     status = 200
     try:
         request.admit(needs_key=True)
-        return await Relay(request, _has_no_page).run()
-    except Declined:
+        async with asyncio.timeout(_PATIENCE) as waiting:
+            return await Relay(request, has_no_page).run()
+    except (Declined, TimeoutError):
         pass
     except Failure as failure:
-        if failure.status not in (401, *FAILOVER_STATUSES) or request.stream.response is not None:
+        if request.stream.response is not None or (failure.status < 500 and failure.status != 401):
             raise
         status = 401 if failure.status == 401 else 200
     request.record.api = "discovery"
-    return await status_page(request, beliefs, status)
-
-
-def _has_no_page(answer: ClientResponse) -> bool:
-    return answer.status in NO_SUCH_ROUTE or (answer.status >= 400 and answer.content_type != "text/html")
+    return await status_page.answer(request, status)

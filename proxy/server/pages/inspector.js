@@ -2,16 +2,18 @@
 // focus, selections and clicks outlive each refresh.
 const $ = id => document.getElementById(id);
 const rows = new Map(); // by request id
-let pinned = "", shownId = "", key = "", latestRefresh = 0, isPointerDown = false;
+let pinned = "", shownId = "", key = "", keptIds = new Set(), latestRefresh = 0, isPointerDown = false;
 
+const LABELS = { reasoning: "reasoning", answer: "answer", call: "tool call", held: "held" };
+const soughtWords = () => $("filter").value.toLowerCase().split(/\s+/).filter(Boolean);
 const duration = ms => ms === null ? "" : ms < 1000 ? `${Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`;
 const isRunning = request => request.duration_ms === null;
 const hasSelection = element => !getSelection().isCollapsed && getSelection().containsNode(element, true);
 
 function setText(element, text) {
   const node = element.firstChild;
-  if (!node || !text.startsWith(node.data)) element.textContent = text;
-  else if (text !== node.data) node.appendData(text.slice(node.length));
+  if (node && text.startsWith(node.data)) { if (text !== node.data) node.appendData(text.slice(node.length)); }
+  else if (!node || !($("request").contains(element) && hasSelection(element))) element.textContent = text;
 }
 
 // Gives `parent` one child for each item.
@@ -74,7 +76,7 @@ function newRow(id) {
   return row;
 }
 
-function showRows(requests, shown) {
+function showRows(requests) {
   for (const request of requests.toReversed()) {
     if (!rows.has(request.id)) {
       if (isPointerDown) continue; // a new row would move the one that is being clicked
@@ -85,8 +87,7 @@ function showRows(requests, shown) {
       duration(request.duration_ms), reasonOf(request)];
     fill(row, cells, () => document.createElement("td"), setText);
     row.className = request.error || request.status >= 400 ? "failed" : "";
-    row.ariaCurrent = request === shown;
-    row.dataset.words = [...cells, request.method, ...factsOf(request).map(([, value]) => value)].join(" ").toLowerCase();
+    row.dataset.words = [...cells, request.method, ...factsOf(request).flat(), ...request.found].join(" ").toLowerCase();
   }
   for (const [id, row] of rows) {
     const isInUse = isPointerDown || id === pinned || row.contains(document.activeElement) || hasSelection(row);
@@ -97,23 +98,24 @@ function showRows(requests, shown) {
 
 // Unless a request is pinned, a filter shows its latest match.
 function wantedId() {
-  if (pinned || !$("filter").value.trim()) return pinned;
-  return [...rows].findLast(([, row]) => !row.hidden)?.[0] ?? "";
+  if (pinned || !soughtWords().length) return pinned;
+  return [...rows].findLast(([id, row]) => !row.hidden && keptIds.has(id))?.[0] ?? "";
 }
 
 function applyFilter() {
-  const words = $("filter").value.toLowerCase().split(/\s+/);
-  for (const row of rows.values()) row.hidden = !words.every(word => row.dataset.words.includes(word));
+  for (const row of rows.values()) row.hidden = !soughtWords().every(word => row.dataset.words.includes(word));
 }
 
 function showRequest(request, texts) {
   const error = texts.client.findLast(([kind]) => kind === "error")?.[1];
-  const said = texts.upstream_errors.map(words => `The upstream said: ${words}`);
+  const saying = error === undefined && request.finish ? "It succeeded. To an earlier try, the upstream said" : "The upstream said";
+  const said = texts.upstream_errors.map(words => `${saying}: ${words}`);
   const isHolding = isRunning(request) && texts.upstream.at(-1)?.[0] === "held";
   const own = error === undefined ? reasonOf(request) : texts.upstream_errors.includes(error) ? "" : error;
   setText($("notes"), [own, ...said, isHolding && "Text is held: for a start string, or while it may be a call or a thought",
-    texts.shortened && "Only the beginning is kept"].filter(Boolean).join("\n"));
+    texts.shortened && "Only the beginning and the end are kept"].filter(Boolean).join("\n"));
   $("notes").className = error === undefined ? "" : "failed";
+  fill($("why"), texts.why, () => document.createElement("li"), setText);
   const newFact = () => {
     const pair = document.createElement("div");
     pair.append(document.createElement("dt"), document.createElement("dd"));
@@ -124,28 +126,46 @@ function showRequest(request, texts) {
   for (const [side, pieces] of [["upstream", [...texts.upstream, ...lastError]], ["client", texts.client]]) {
     fill($(side), pieces, () => document.createElement("span"), (span, [kind, text]) => {
       span.className = kind;
+      if (LABELS[kind]) span.dataset.label = LABELS[kind];
+      else delete span.dataset.label;
       setText(span, text);
     });
   }
 }
 
-function show({ requests, chosen }) {
-  if (!pinned && hasSelection($("sides"))) { // another request's text would end the selection
-    pinned = shownId;
-    if (chosen?.id !== pinned) return;
-  }
-  const shown = requests.find(request => request.id === chosen?.id), isGone = pinned && shown?.id !== pinned;
-  showRows(requests, isGone ? null : shown);
-  const hasNoMatch = !pinned && shown && rows.get(shown.id)?.hidden && !wantedId();
-  setText($("state"), isGone ? "the pinned request is no longer kept; press Esc to follow the latest"
+// The panes show the request that the user chose or filtered for, or none. `askedFor` is the id that was fetched.
+function show({ requests, chosen }, askedFor) {
+  if (!pinned && hasSelection($("request"))) pinned = shownId; // another request's text would end the selection
+  keptIds = new Set(requests.map(request => request.id));
+  showRows(requests);
+  const wanted = wantedId(), hasNoMatch = !wanted && soughtWords().length > 0;
+  const shown = hasNoMatch ? undefined : requests.find(({ id }) => id === chosen?.id && id === (wanted || id));
+  if (wanted && !shown && wanted !== askedFor) return refresh();
+  setText($("state"), pinned && !shown ? "the pinned request is no longer kept; press Esc to follow the latest"
     : pinned ? "pinned; click the row again, or press Esc, to follow the latest"
     : hasNoMatch ? "no request matches the filter"
     : shown ? "live, following the latest" : "no requests yet");
-  $("request").hidden = Boolean(hasNoMatch);
-  if (shown && !isGone) {
+  $("request").hidden = !shown && !(pinned && pinned === shownId);
+  for (const [id, row] of rows) row.ariaCurrent = id === (shown?.id ?? pinned);
+  if (shown) {
+    if (shown.id !== shownId && hasSelection($("request"))) getSelection().removeAllRanges();
     shownId = shown.id;
     showRequest(shown, chosen);
   }
+}
+
+async function copy(button) {
+  const text = $(button.dataset.copies).textContent;
+  const put = event => { event.clipboardData.setData("text/plain", text); event.preventDefault(); };
+  try {
+    await navigator.clipboard.writeText(text);
+    button.textContent = "Copied";
+  } catch { // a page on plain http has no clipboard object, unless it is on localhost
+    addEventListener("copy", put);
+    button.textContent = document.execCommand("copy") ? "Copied" : "The browser refused";
+    removeEventListener("copy", put);
+  }
+  setTimeout(() => { button.textContent = "Copy"; }, 2000);
 }
 
 function showKeyProblem(problem) {
@@ -156,14 +176,15 @@ function showKeyProblem(problem) {
 async function refresh() {
   const number = ++latestRefresh;
   try {
-    const url = `${location.pathname.replace(/\/+$/, "")}/requests?id=${wantedId()}`;
+    const id = wantedId(), query = new URLSearchParams({ id, find: soughtWords().join(" ") });
+    const url = `${location.pathname.replace(/\/+$/, "")}/requests?${query}`;
     const response = await fetch(url, { headers: key ? { Authorization: `Bearer ${key}` } : {} });
     const data = await response.json();
     if (number !== latestRefresh) return;
     const needsKey = response.status === 401 || response.status === 403;
     $("login").hidden = !needsKey;
     showKeyProblem(!needsKey || !key ? "" : response.status === 401 ? "That key is wrong." : data.error.message);
-    if (response.ok) show(data);
+    if (response.ok) show(data, id);
     else setText($("state"), needsKey ? "it needs a key from auth.api_keys" : data.error.message);
   } catch {
     setText($("state"), "the proxy does not answer");
@@ -176,7 +197,8 @@ $("login").onsubmit = event => {
   showKeyProblem("");
   refresh();
 };
-$("filter").oninput = () => { applyFilter(); refresh(); };
+$("filter").oninput = () => { pinned = ""; refresh(); };
+for (const button of document.querySelectorAll("[data-copies]")) button.onclick = () => copy(button);
 onkeydown = event => { if (event.key === "Escape") { pinned = ""; getSelection().removeAllRanges(); refresh(); } };
 $("list").onpointerdown = () => { isPointerDown = true; };
 onpointerup = onpointercancel = onblur = () => { isPointerDown = false; };

@@ -9,16 +9,22 @@ from aiohttp import web
 from proxy.config.schema import Config
 from proxy.failure import Failure
 from proxy.jsonio import Json, dumps
+from proxy.observe.explain import explain
 from proxy.observe.record import Record
-from proxy.observe.tally import TRANSCRIPT_BYTES, Transcripts, shortened
+from proxy.observe.transcripts import BothEnds, Labelled, Transcripts
 from proxy.server.access import admit, is_same_origin, require_known_host
 from proxy.server.pages.frame import PRIVATE, asset, page
-from proxy.text.pieces import Held
+from proxy.server.pages.session import begin_session, has_session
+from proxy.text.pieces import Piece
 
 PAGE, DATA = "/_proxy/inspect", "/_proxy/inspect/requests"
 _KEPT = 50
 _KEPT_LOOKUPS = 10
 _KEPT_PINNED = 8  # for several pages at once
+_MOST_WORDS = 20  # of a filter
+_SWITCHED_OFF = """<h1><a href="/_proxy/">think-proxy</a> inspector</h1>
+<p>The inspector is off. To switch it on, start the proxy with <code>--inspector</code>, or put
+<code>inspector: true</code> in its config file, which takes no restart.</p>"""
 
 
 @dataclass
@@ -32,8 +38,9 @@ class _Entry:
     def is_lookup(self) -> bool:
         return self.record.method in ("GET", "HEAD", "OPTIONS")
 
-    def row(self) -> Json:
-        record = self.record
+    def row(self, sought: list[str]) -> Json:
+        """`sought` are the words of the page's filter. The page itself looks for them in the row."""
+        record, texts = self.record, self._searchable_text() if sought else ""
         return record.summary() | {
             "time": self.time,
             "other_ids": self.other_ids,
@@ -41,29 +48,39 @@ class _Entry:
             "is_queued": record.queued_since is not None,
             "recovered_calls": record.tally.recovered_calls,
             "reason": (self.transcripts.client_error or record.error or "")[:200],
+            "found": [word for word in sought if word.lower() in texts],
         }
 
     def texts(self) -> Json:
         both = self.transcripts
-        received, sent = _labelled(both.received), _labelled(both.sent)
-        for number, (why, text) in enumerate(both.tries, 2):
-            received += [("retry", f"\nTry {number}, after this note: {why}\n"), *_labelled(text)]
-        held = "".join([piece.text for piece in shortened(self.record.held_text())])
         return {
             "id": self.record.id,
-            "upstream": received + ([("held", held)] if held else []),
+            "upstream": self._received(),
             "upstream_errors": both.upstream_errors,
-            "client": sent + ([] if both.client_error is None else [("error", both.client_error)]),
-            "shortened": both.received.size >= TRANSCRIPT_BYTES,
+            "client": both.sent.labelled() + ([] if both.client_error is None else [("error", both.client_error)]),
+            "shortened": bool(both.received.characters_left_out),
+            "why": explain(self.record.tally),
         }
+
+    def _received(self) -> Labelled:
+        pieces = self.transcripts.received.labelled()
+        for heading, text in self.transcripts.later_replies:
+            pieces += [("retry", f"\n{heading}\n"), *text.labelled()]
+        return pieces + ([("held", held)] if (held := _held_text(self.record)) else [])
+
+    def _searchable_text(self) -> str:
+        texts = self.texts()
+        words = [f"{kind} {text}" for kind, text in texts["upstream"] + texts["client"]]
+        return "\n".join([*words, *texts["upstream_errors"], *texts["why"]]).lower()
 
     def note_id(self, request_id: str | None) -> None:
         if request_id and request_id[:200] not in (self.record.id, *self.other_ids):
             self.other_ids.append(request_id[:200])
 
 
-def _labelled(text: Held) -> list[tuple[str, str]]:
-    return [(piece.kind, piece.text) for piece in text.pieces()]
+def _held_text(record: Record) -> str:
+    pieces = BothEnds(record.held_text()).labelled()
+    return "".join(["\n…\n" if kind == "gap" else text for kind, text in pieces])
 
 
 class Inspector:
@@ -84,13 +101,15 @@ class Inspector:
 
     def note_end(self, record: Record, begun: web.StreamResponse | None) -> None:
         """`begun` is None if the client left before its response."""
-        record.held_text = shortened(record.held_text()).copy  # a snapshot, so that the whole Reply is not kept
+        record.held_text = [Piece("answer", _held_text(record))].copy  # a snapshot, so that the Reply is not kept
         if entry := self._find(record.id):
             entry.note_id(None if begun is None else begun.headers.get("X-Request-Id"))
             if begun is None or begun.status >= 400:  # a whole reply that was never sent
-                entry.transcripts.sent.take()
+                entry.transcripts.sent = BothEnds()
 
     def answer(self, http: web.BaseRequest, path: str, config: Config) -> web.Response:
+        if not config.inspector and path == PAGE and "text/html" in http.headers.get("Accept", ""):
+            return page("think-proxy inspector", _SWITCHED_OFF, status=404)
         try:
             _admit_owner(http, path, config)
         except _KeyRefused as refused:
@@ -103,8 +122,11 @@ class Inspector:
         entries = list(reversed(self._latest.values()))
         entries += [pinned] if pinned and pinned.record.id not in self._latest else []
         chosen = pinned or min(entries, key=lambda entry: entry.is_lookup, default=None)  # the latest of the others
-        data = {"requests": [entry.row() for entry in entries], "chosen": chosen.texts() if chosen else None}
-        return web.Response(body=dumps(data), content_type="application/json", headers=PRIVATE)
+        sought = http.query.get("find", "").split()[:_MOST_WORDS]
+        data = {"requests": [entry.row(sought) for entry in entries], "chosen": chosen.texts() if chosen else None}
+        response = web.Response(body=dumps(data), content_type="application/json", headers=PRIVATE)
+        begin_session(response, http.headers.get("Authorization", "").removeprefix("Bearer "), config)
+        return response
 
     def _least_wanted(self) -> _Entry:
         """Health checks and a web UI's files must not push out generations, nor short requests one that still runs."""
@@ -137,6 +159,8 @@ def _admit_owner(http: web.BaseRequest, path: str, config: Config) -> None:
     other_site = headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin") and not followed_link
     if other_site or ("Origin" in headers and not is_same_origin(http)):
         raise Failure(403, "The inspector is closed to other origins")
+    if has_session(http, config):
+        return
     try:
         _, profiles_of_key = admit(http, config, needs_key=True)
     except Failure as failure:

@@ -9,26 +9,26 @@ from proxy.failure import Failure
 from proxy.observe.log import log
 from proxy.observe.metrics import Metrics
 from proxy.observe.record import Record
-from proxy.reply.beliefs import Beliefs
 from proxy.server.access import admit
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import json_response
 from proxy.server.pages import inspector
-from proxy.server.pages.status import status_page
+from proxy.server.pages.status import StatusPage
 
 PREFIX = "/_proxy/"
 MODELS_PAGE = "/_proxy/models"
 
 
 class OwnPages:
-    def __init__(self, metrics: Metrics, open_requests: Collection[Record]) -> None:
+    def __init__(self, metrics: Metrics, open_requests: Collection[Record], status: StatusPage) -> None:
+        self.status = status
         self._metrics = metrics
         self._open_requests = open_requests
         self.inspector = inspector.Inspector()
 
-    async def answer(self, request: ClientRequest, beliefs: Beliefs) -> web.Response:
+    async def answer(self, request: ClientRequest) -> web.Response:
         if f"{request.path}/" == PREFIX:
-            return await status_page(request, beliefs)
+            return await self.status.answer(request)
         if request.path == "/_proxy/health":
             return json_response({"status": "ok"})
         if request.path == "/_proxy/ready":

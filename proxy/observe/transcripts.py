@@ -1,0 +1,84 @@
+"""A reply's first choice, as the upstream sent it and as the client got it. For the inspector and recordings."""
+
+from collections.abc import Iterable
+
+from proxy.text.pieces import Held, Kind, Piece
+
+END_CHARACTERS = 32 * 1024  # that are kept at each end of a text
+ERROR_CHARACTERS = 4096
+Labelled = list[tuple[str, str]]
+
+
+class BothEnds:
+    """A long text loses its middle, since calls come at its end."""
+
+    def __init__(self, pieces: Iterable[Piece] = ()) -> None:
+        self._head, self._tail = Held(), Held()
+        self._characters = 0
+        for piece in pieces:
+            self.add(piece.kind, piece.text)
+
+    def add(self, kind: Kind, text: str) -> None:
+        room = max(0, END_CHARACTERS - self._characters)
+        self._characters += len(text)
+        self._head.add(kind, text[:room])
+        self._tail.add(kind, text[max(room, len(text) - END_CHARACTERS) :])
+        if self._tail.size > 5 * END_CHARACTERS:  # a character takes up to four bytes
+            for piece in _last_characters(self._tail.take()):
+                self._tail.add(piece.kind, piece.text)
+
+    @property
+    def characters_left_out(self) -> int:
+        return max(0, self._characters - 2 * END_CHARACTERS)
+
+    def labelled(self) -> Labelled:
+        head, tail = self._head.pieces(), _last_characters(self._tail.pieces())
+        if self.characters_left_out:
+            return [*_labelled(head), ("gap", f"{self.characters_left_out:,} characters left out"), *_labelled(tail)]
+        whole = Held()
+        for piece in head + tail:
+            whole.add(piece.kind, piece.text)
+        return _labelled(whole.pieces())
+
+
+def _last_characters(pieces: list[Piece]) -> list[Piece]:
+    kept, room = [], END_CHARACTERS
+    for piece in reversed(pieces):
+        if room > 0:
+            kept.append(Piece(piece.kind, piece.text[-room:]))
+        room -= len(piece.text)
+    return kept[::-1]
+
+
+def _labelled(pieces: list[Piece]) -> Labelled:
+    return [(piece.kind, piece.text) for piece in pieces]
+
+
+class Transcripts:
+    def __init__(self) -> None:
+        self.received, self.sent = BothEnds(), BothEnds()
+        self.upstream_errors: list[str] = []  # also those that a mend or a failover got past
+        self.client_error: str | None = None
+        self.later_replies: list[tuple[str, BothEnds]] = []  # each under a heading that says why it was asked for
+        self.reasons: list[str] = []  # in words, for what became of its calls
+
+    def note_upstream_error(self, words: str | None) -> None:
+        if words is not None:
+            self.upstream_errors.append(words[:ERROR_CHARACTERS])
+
+    def note_client_error(self, message: str) -> None:
+        self.client_error = message[:ERROR_CHARACTERS]
+
+    def note_later_reply(self, heading: str) -> None:
+        self.later_replies.append((heading[:ERROR_CHARACTERS], BothEnds()))
+
+    def note_received(self, piece: Piece) -> None:
+        side = self.later_replies[-1][1] if self.later_replies else self.received
+        side.add(piece.kind, piece.text or _call_text(piece))
+
+    def note_sent(self, piece: Piece) -> None:
+        self.sent.add(piece.kind, _call_text(piece) or piece.text)
+
+
+def _call_text(piece: Piece) -> str:
+    return piece.call.name + piece.call.arguments if piece.call else ""

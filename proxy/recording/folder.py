@@ -1,0 +1,97 @@
+"""Writes recordings into their folder, in a thread of its own, and keeps them within their limit."""
+
+import json
+import os
+import re
+from collections import deque
+from collections.abc import Collection
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from proxy.observe.log import log
+from proxy.recording.format import Recording
+from proxy.recording.recorder import MOST_BYTES, RecordedReply
+from proxy.upstream.masking import KeyMask
+
+_OWN_NAME = re.compile(r"think-proxy-\d{8}T\d{9}Z-[0-9a-f]{12}\.json")  # so that their order is their age
+_MOST_WAITING_BYTES = 2 * MOST_BYTES
+
+
+class RecordingWriter:
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1)  # it starts with the first recording
+        self._waiting: deque[tuple[Future[None], int]] = deque()  # each with its size
+
+    def keep(
+        self, reply: RecordedReply, error_body: bytes | None, folder: Path, limit: int, keys: Collection[str]
+    ) -> None:
+        """It returns at once. `limit` is for all recordings in the folder together."""
+        while self._waiting and self._waiting[0][0].done():
+            self._waiting.popleft()
+        recording = reply.recording(error_body)
+        if reply.size > MOST_BYTES:
+            _warn(recording, f"it is larger than {MOST_BYTES} bytes")
+        elif reply.size + sum(size for _, size in self._waiting) > _MOST_WAITING_BYTES:
+            _warn(recording, "the disk does not keep up")
+        else:
+            self._waiting.append((self._thread.submit(_write, recording, folder, limit, keys), reply.size))
+
+    def close(self) -> None:
+        """Waits until all are written."""
+        self._thread.shutdown()
+
+
+def _write(recording: Recording, folder: Path, limit: int, keys: Collection[str]) -> None:
+    document = _masked(msgspec.to_builtins(recording), [KeyMask(key) for key in keys])
+    data = json.dumps(document, indent=1).encode()
+    if len(data) > limit:
+        return _warn(recording, f"it is larger than {limit} bytes (limits.recorded_bytes)")
+    time = re.sub(r"[-:.]", "", recording.time.partition("+")[0])
+    file = folder / f"think-proxy-{time}Z-{recording.record['id']}.json"
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        _make_room(folder, limit - len(data))
+        _write_for_its_owner(file, data)
+    except OSError as error:
+        _warn(recording, f"{folder}: {error.strerror}")
+    return None
+
+
+def _masked(value: Any, masks: list[KeyMask]) -> Any:
+    if isinstance(value, dict):
+        return {name: _masked(member, masks) for name, member in value.items()}
+    if isinstance(value, list | tuple):
+        return [_masked(item, masks) for item in value]
+    for mask in masks if isinstance(value, str) else ():
+        value = mask.in_body(value.encode(errors="surrogatepass")).decode(errors="surrogatepass")
+    return value
+
+
+def _make_room(folder: Path, most_bytes: int) -> None:
+    with os.scandir(folder) as entries:
+        own = [one for one in entries if _OWN_NAME.fullmatch(one.name) and one.is_file(follow_symlinks=False)]
+        sizes = {one.name: one.stat().st_size for one in own}
+    total = sum(sizes.values())
+    for name in sorted(sizes):
+        if total <= most_bytes:
+            return
+        (folder / name).unlink(missing_ok=True)
+        total -= sizes[name]
+
+
+def _write_for_its_owner(file: Path, data: bytes) -> None:
+    """It gets its name only once it is whole."""
+    partial = file.with_suffix(".part")
+    try:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as opened:
+            opened.write(data)
+        partial.rename(file)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _warn(recording: Recording, problem: str) -> None:
+    log.warning("a request was not recorded", id=recording.record["id"], problem=problem)

@@ -1,0 +1,103 @@
+"""A recording's file. Every later release must read it, so a field may be added, with a default, but never changed."""
+
+import json
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from proxy.jsonio import Json, dig
+from proxy.text.think import Belief
+
+VERSION = 1
+
+
+class Request(Struct):
+    """The client's. Of its headers it has only those that a rule reads, and it has no query, which may hold a key."""
+
+    path: str  # as it was resolved
+    client_path: str
+    profile: str | None
+    headers: dict[str, str]
+    body: str
+    model: str  # this and the next are what the translation came to; for Ollama's API, that took the model lists
+    upstream_path: str
+
+
+class Exchange(Struct):
+    """One request to an upstream."""
+
+    request: str
+    status: int | None = None  # None if no response came
+    reply: str = ""  # raw
+    end: Literal["complete", "broken_off", "unread"] = "unread"  # unread: the proxy stopped reading first
+    error: str | None = None  # why no response came
+    is_from_llama_server: bool = False
+
+
+class Knowledge(Struct):
+    """What earlier replies had shown of the model."""
+
+    opens_blocks: bool = False
+    splits_reasoning: bool = False
+    reasoning_field: str | None = None
+    refuses_tools: bool = False
+    beliefs: list[tuple[Literal["on", "off", "unsaid"], str, Belief]] = []  # by the switch and the last role
+
+
+class Attempt(Struct):
+    upstream: str  # its name in the config
+    traits: Json  # what it had reported of the model
+    knowledge: Knowledge
+    exchanges: list[Exchange] = []
+
+
+class Choice(Struct):
+    reasoning: str
+    answer: str
+    calls: list[tuple[str, str]]  # the name, and the arguments
+    finish: str
+
+
+class Got(Struct):
+    """What the client got, whatever its API."""
+
+    choices: list[Choice]
+    error: str | None
+
+
+class Recording(Struct, kw_only=True):
+    version: int = VERSION
+    written_by: str
+    time: str
+    request: Request
+    attempts: list[Attempt]
+    response: str  # the bytes that the client got, without pings
+    got: Got
+    why: list[str]
+    record: Json  # the request's line in the log
+
+
+class Unreadable(Exception):
+    pass
+
+
+def as_text(data: bytes | bytearray) -> str:
+    """A byte that is not UTF-8 is kept, as a lone surrogate."""
+    return data.decode(errors="surrogateescape")
+
+
+def as_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def decode(data: bytes) -> Recording:
+    try:
+        document = json.loads(data)
+        if type(version := dig(document, "version")) is not int:
+            raise Unreadable("it is no recording, since it has no `version`")
+        if version > VERSION:
+            raise Unreadable(f"its format is version {version}, which takes a later think-proxy")
+        return msgspec.convert(document, Recording)
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise Unreadable(f"it is damaged: {error}") from None

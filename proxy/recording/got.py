@@ -1,0 +1,39 @@
+"""Watches what goes to a client API's writer, so that two replies can be compared whatever their ids and chunks."""
+
+import sys
+
+from proxy.apis.joined import JoinedReply
+from proxy.failure import Failure
+from proxy.recording.format import Choice, Got
+from proxy.wire.events import Event, Writer
+
+
+class WatchedWriter:
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+        self.content_type = writer.content_type
+        self._joined: JoinedReply | None = JoinedReply(sys.maxsize)
+
+    def write(self, event: Event) -> bytes:
+        if self._joined:
+            self._joined.add(event)
+        return self._writer.write(event)
+
+    def end(self, failure: Failure | None) -> bytes:
+        return self._writer.end(failure)
+
+    def ping(self) -> bytes:
+        return self._writer.ping()
+
+    def forget(self) -> None:
+        self._joined = None
+
+    def got(self, error: str | None) -> Got:
+        joined = sorted(self._joined.choices.items()) if self._joined else []
+        choices = [
+            Choice(
+                one.reasoning.text(), one.answer.text(), [(c.name, c.arguments) for c in one.calls], one.finish.reason
+            )
+            for _, one in joined
+        ]
+        return Got(choices, error)

@@ -1,0 +1,111 @@
+"""Collects one generation's recording in memory. Where recording is off, none of this runs."""
+
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+
+import msgspec
+
+from proxy import __version__
+from proxy.apis.base import GenerationJob
+from proxy.config.schema import Upstream
+from proxy.failure import Failure
+from proxy.observe.explain import explain
+from proxy.observe.record import Record
+from proxy.recording.format import Attempt, Exchange, Knowledge, Recording, Request, as_text
+from proxy.recording.got import WatchedWriter
+from proxy.reply.beliefs import Beliefs, Learned
+from proxy.reply.reply import Reply
+from proxy.reply.turn import Turn
+from proxy.request.plan import Plan
+from proxy.wire.events import Writer
+from proxy.wire.models import Traits
+
+MOST_BYTES = 2**27  # of one recording
+
+
+def recorded_request(record: Record, path: str, headers: Mapping[str, str], body: bytes, job: GenerationJob) -> Request:
+    kept = {"User-Agent": headers.get("User-Agent", "")}
+    kept |= {"X-Codex-Turn-Metadata": ""} if "X-Codex-Turn-Metadata" in headers else {}
+    return Request(path, record.path, record.profile, kept, as_text(body), job.body.model, job.target.partition("?")[0])
+
+
+class RecordedReply(Reply):
+    """A reply that keeps all that goes in and out of it."""
+
+    def __init__(self, plan: Plan, writer: Writer, record: Record, request: Request) -> None:
+        self._watched = WatchedWriter(writer)
+        super().__init__(plan, self._watched, record.tally)
+        self._record = record
+        self._request = request
+        self._time = datetime.now(UTC).isoformat(timespec="milliseconds")
+        self._attempts: list[Attempt] = []
+        self._exchanges: list[tuple[Exchange, bytearray]] = []
+        self._response = bytearray()
+        self.size = len(request.body)  # past MOST_BYTES, nothing more is kept
+
+    def turns(self, upstream: Upstream, traits: Traits, beliefs: Beliefs) -> Iterator[Turn]:
+        learned = beliefs.recall((upstream.url, upstream.name_for(self._plan.model)))
+        attempt = Attempt(self._record.upstream or "", msgspec.to_builtins(traits), _knowledge(learned))
+        self._attempts.append(attempt)
+        for turn in super().turns(upstream, traits, beliefs):
+            attempt.exchanges.append(exchange := Exchange(as_text(self._if_there_is_room(turn.ask.encoded_body()))))
+            self._exchanges.append((exchange, bytearray()))
+            yield turn
+
+    def feed(self, turn: Turn, data: bytes) -> None:
+        exchange, reply = self._exchanges[-1]
+        exchange.status, exchange.is_from_llama_server = 200, turn.is_from_llama_server
+        reply += self._if_there_is_room(data)
+        super().feed(turn, data)
+
+    def end(self, turn: Turn, *, body_complete: bool) -> None:
+        exchange, _ = self._exchanges[-1]
+        exchange.status, exchange.end = 200, "complete" if body_complete else "broken_off"
+        super().end(turn, body_complete=body_complete)
+
+    def fail_turn(self, turn: Turn, failure: Failure) -> None:
+        exchange, reply = self._exchanges[-1]
+        if exchange.status is None and failure.raw_report is None:
+            exchange.error = failure.message
+        elif exchange.status is None:
+            exchange.status, exchange.end = failure.status, "complete"
+            reply += failure.raw_report or b""
+        super().fail_turn(turn, failure)
+
+    def take_output(self) -> bytes:
+        self._response += self._if_there_is_room(output := super().take_output())
+        return output
+
+    def recording(self, error_body: bytes | None) -> Recording:
+        """Once the request has ended. `error_body` is that of an HTTP error which took the reply's place."""
+        for exchange, reply in self._exchanges:
+            exchange.reply = as_text(reply)
+        if error_body is not None:
+            self._watched.forget()
+        transcripts = self._record.tally.transcripts
+        return Recording(
+            written_by=f"think-proxy {__version__}",
+            time=self._time,
+            request=self._request,
+            attempts=self._attempts,
+            response=as_text(error_body or self._response),
+            got=self._watched.got(transcripts.client_error if transcripts else None),
+            why=explain(self._record.tally),
+            record=self._record.summary(),
+        )
+
+    def _if_there_is_room(self, data: bytes) -> bytes:
+        self.size += len(data)
+        if self.size <= MOST_BYTES:
+            return data
+        self._watched.forget()
+        return b""
+
+
+def _knowledge(learned: Learned | None) -> Knowledge:
+    if learned is None:
+        return Knowledge()
+    beliefs = [(situation.switch, situation.last_role, belief) for situation, belief in learned.beliefs.items()]
+    return Knowledge(
+        learned.opens_blocks, learned.splits_reasoning, learned.reasoning_field, learned.refuses_tools, beliefs
+    )

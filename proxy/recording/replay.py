@@ -1,0 +1,159 @@
+"""Runs a recording through a config's rules. Its replies stand in for the upstream, so there is no I/O."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, cast
+
+import msgspec
+
+from proxy.apis import registry
+from proxy.apis.base import GenerationJob, Services
+from proxy.config.routing import Router
+from proxy.config.schema import Config, Upstream
+from proxy.failure import Failure
+from proxy.jsonio import json_object
+from proxy.observe.explain import explain
+from proxy.observe.tally import Situation, Tally
+from proxy.observe.transcripts import Transcripts
+from proxy.recording.format import Attempt, Exchange, Got, Recording, Request, Unreadable, as_bytes, as_text
+from proxy.recording.got import WatchedWriter
+from proxy.reply.beliefs import Beliefs, Learned
+from proxy.reply.reply import Reply
+from proxy.reply.turn import Turn
+from proxy.request.plan import make_plan
+from proxy.wire.body import Body
+from proxy.wire.models import Traits
+
+
+class Replayed(NamedTuple):
+    got: Got
+    why: list[str]
+    caveats: list[str]  # where the recording cannot show what an upstream would do now
+
+
+class _RecordedServices:
+    """As much of `Services` as a generation uses."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self.path = self.target = request.path
+        self.headers: Mapping[str, str] = request.headers
+
+    async def body(self, limit: int | None = None) -> Body:
+        return Body(as_bytes(self._request.body))
+
+    async def known_name(self, spellings: list[str], upstream_path: str) -> str:
+        return self._request.model
+
+    async def is_llama_server(self, model: str) -> bool:
+        return self._request.upstream_path == "/infill"
+
+
+async def replay(recording: Recording, config: Config) -> Replayed:
+    player = _Player(recording, config)
+    try:
+        got = await player.play()
+    except Failure as failure:
+        got = Got([], failure.message)
+    except (UnicodeError, msgspec.ValidationError, RecursionError) as error:
+        raise Unreadable(f"it is damaged: {error}") from None
+    return Replayed(got, explain(player.tally), player.caveats)
+
+
+class _Player:
+    def __init__(self, recording: Recording, config: Config) -> None:
+        self._recording = recording
+        self._config = config
+        self.tally = Tally(transcripts=Transcripts())
+        self.caveats: list[str] = []
+        self._requests_made = 0
+
+    async def play(self) -> Got:
+        """Raises what the client would get as an HTTP error."""
+        request, job = self._recording.request, await self._job()
+        profile = request.profile if request.profile in self._config.profiles else None
+        if profile != request.profile:
+            self.caveats.append(f"The request had the profile `{request.profile}`, which this config lacks.")
+        paths = request.client_path, request.path, request.upstream_path, job.dialect.path or request.path
+        rules = Router(self._config).resolve(job.body.model, profile, *paths).rules
+        plan = make_plan(job.dialect, job.body, job.needs, rules, self._config.limits)
+        reply = Reply(plan, writer := WatchedWriter(job.new_writer(plan.writing)), self.tally)
+        failure = self._end_of_recording()
+        for attempt in self._recording.attempts:
+            try:
+                self._play_attempt(attempt, reply, plan.model)
+                return writer.got(None)
+            except Failure as attempts_failure:
+                failure = attempts_failure
+            if reply.started:
+                break
+        if reply.is_asking_again:
+            reply.close()
+            return writer.got(None)
+        if not (plan.writing.stream and reply.started):
+            raise failure
+        reply.fail(failure)
+        return writer.got(failure.message)
+
+    async def _job(self) -> GenerationJob:
+        request = self._recording.request
+        _, endpoint = registry.find("POST", request.path)
+        try:
+            job = endpoint and await endpoint.answer(cast(Services, _RecordedServices(request)))
+        except AttributeError:  # that endpoint needs a server
+            job = None
+        if not isinstance(job, GenerationJob):
+            raise Unreadable("its request is no generation")
+        return job
+
+    def _play_attempt(self, attempt: Attempt, reply: Reply, model: str) -> None:
+        upstream = self._config.servers.get(attempt.upstream) or next(iter(self._config.servers.values()))
+        traits, unused = msgspec.convert(attempt.traits, Traits), list(attempt.exchanges)
+        traits = msgspec.structs.replace(traits, name=upstream.name_for(model))
+        for turn in reply.turns(upstream, traits, _beliefs(attempt, upstream, model)):
+            try:
+                self._play_exchange(self._exchange_for(turn, unused), turn, reply)
+            except Failure as failure:
+                reply.fail_turn(turn, failure)
+
+    def _exchange_for(self, turn: Turn, unused: list[Exchange]) -> Exchange:
+        """The one with the same request, or else the next. It is taken from `unused`, with all before it."""
+        self._requests_made += 1
+        about = f"Request {self._requests_made} to the upstream"
+        if not unused:
+            self.caveats.append(f"{about} was not made then, so its reply is not known.")
+            raise Failure(502, "The recording has no reply to this request")
+        body = json_object(as_text(turn.ask.take_body())) or {}
+        recorded = [json_object(one.request) or {} for one in unused]
+        place = recorded.index(body) if body in recorded else 0
+        if changed := sorted(key for key in body | recorded[place] if body.get(key) != recorded[place].get(key)):
+            self.caveats.append(f"{about} would differ in {', '.join(changed)}, so a model might reply otherwise.")
+        exchange = unused[place]
+        del unused[: place + 1]
+        return exchange
+
+    def _play_exchange(self, exchange: Exchange, turn: Turn, reply: Reply) -> None:
+        if exchange.status is None:
+            raise Failure(502, exchange.error) if exchange.error else self._end_of_recording()
+        if exchange.status != 200:
+            raise Failure.reported(as_bytes(exchange.reply), exchange.status)
+        turn.is_from_llama_server = exchange.is_from_llama_server
+        reply.feed(turn, as_bytes(exchange.reply))
+        if turn.outcome:
+            return
+        if exchange.end == "unread" and not turn.choices_ended:
+            self.caveats.append("The recorded reply ends early, where the proxy stopped reading it.")
+            raise self._end_of_recording()
+        reply.end(turn, body_complete=exchange.end == "complete")
+
+    def _end_of_recording(self) -> Failure:
+        return Failure(502, self._recording.got.error or "The recording ends here")
+
+
+def _beliefs(attempt: Attempt, upstream: Upstream, model: str) -> Beliefs:
+    known, beliefs = attempt.knowledge, Beliefs()
+    by_situation = {Situation(switch, last_role): belief for switch, last_role, belief in known.beliefs}
+    learned = Learned(
+        model, known.opens_blocks, known.splits_reasoning, known.reasoning_field, known.refuses_tools, by_situation
+    )
+    beliefs.keep((upstream.url, upstream.name_for(model)), learned)
+    return beliefs

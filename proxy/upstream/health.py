@@ -1,0 +1,61 @@
+"""Whether each upstream works, and whether its models suit an agent: for `check` and the status page alike."""
+
+import asyncio
+from typing import NamedTuple
+
+from proxy.config.routing import Router
+from proxy.config.schema import Config
+from proxy.failure import Failure
+from proxy.observe.context_needs import AGENT_NEEDS, context_warnings, tool_warnings
+from proxy.upstream.catalog import Catalog
+from proxy.upstream.headers import OWN_CREDENTIALS, Credentials
+from proxy.upstream.listing import offered
+from proxy.upstream.traits import TraitsCache
+from proxy.wire.models import Model
+
+
+class Health(NamedTuple):
+    models: dict[str, Model]
+    answers: bool
+    problem: str | None = None
+    takes_requests: bool = False  # it may, though it lacks a model that the config states
+    is_unused: bool = False  # a default port, where another one works
+
+
+async def health_of_upstreams(
+    catalog: Catalog, config: Config, credentials: Credentials = OWN_CREDENTIALS, patience: float | None = None
+) -> dict[str, Health]:
+    async def in_time(name: str) -> Health:
+        try:
+            return await asyncio.wait_for(_health(catalog, config, name, credentials), patience)
+        except TimeoutError:
+            models = offered(name, config.servers[name], catalog.known(config.servers[name]))
+            return Health(models, answers=False, problem=f"It has not answered in {patience} s; it may just be busy")
+
+    found = dict(zip(config.servers, await asyncio.gather(*map(in_time, config.servers)), strict=True))
+    if config.uses_default_ports and any(one.takes_requests for one in found.values()):
+        return {name: one._replace(is_unused=not one.takes_requests) for name, one in found.items()}
+    return found
+
+
+async def _health(catalog: Catalog, config: Config, name: str, credentials: Credentials) -> Health:
+    upstream = config.servers[name]
+    listing = await catalog.refresh(upstream, credentials)
+    models, failure = offered(name, upstream, listing), listing.problem(upstream)
+    if upstream.api_key and credentials.may_use_upstream_key and not failure:
+        failure = await catalog.key_refusal(upstream)
+    if failure:
+        return Health(models, listing.up, failure.message)
+    missing = [one for one in upstream.models if listing.entries and upstream.name_for(one) not in listing.by_any_name]
+    return Health(models, answers=True, problem=f"it does not list {missing}" if missing else None, takes_requests=True)
+
+
+async def model_warnings(traits: TraitsCache, router: Router, credentials: Credentials = OWN_CREDENTIALS) -> list[str]:
+    try:
+        offer = await traits.offer(router, credentials)
+    except Failure:  # the upstreams' health says why
+        return []
+    models = [model for model in offer.models if model.purpose == "chat" and not model.may_be_uninstalled]
+    return [
+        line for model in models for line in (*context_warnings(model, AGENT_NEEDS.values()), *tool_warnings(model))
+    ]
