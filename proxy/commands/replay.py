@@ -43,7 +43,7 @@ def _lines(got: Got) -> Iterator[str]:
                 yield f"{label}{name}:"
                 yield from (f"  {line}" for line in text.split("\n"))
         yield from (f"{label}call: {name} {arguments}" for name, arguments in choice.calls)
-        yield f"{label}finish: {choice.finish}"
+        yield f"{label}finish: {choice.finish or 'none'}"
     if got.error is not None:
         yield f"error: {got.error}"
 

@@ -40,5 +40,7 @@ def advice_for_opened_block(
         return Advice(changes, f"{{{match}, {line}}}" if model else f"{{{line}}}")
     change = f"add `{line}` to routes[{route}], which matches this model"
     if [name.lower() for name in routes[route].match.model] != [escape(model).lower()]:
+        if others := routes[route].match.model_dump(exclude_defaults=True, exclude={"model"}):
+            match = f"match: {dumps(others | {'model': escape(model)}).decode()}"
         change += f"; if other models use that route too, add it to a copy above it, with `{match}`"
     return Advice([*changes, change], None)

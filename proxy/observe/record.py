@@ -10,6 +10,8 @@ from proxy.failure import Failure
 from proxy.observe.tally import Tally
 from proxy.text.pieces import Piece
 
+CLIENT_LEFT = 499  # as a status; nginx's number for it
+
 
 class Record(Struct, eq=False):
     """It holds no prompt."""

@@ -6,6 +6,7 @@ import re
 from collections import deque
 from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,14 @@ class RecordingWriter:
 
 
 def _write(recording: Recording, folder: Path, limit: int, keys: Collection[str]) -> None:
-    document = _masked(msgspec.to_builtins(recording), [KeyMask(key) for key in keys])
+    masks = [KeyMask(key) for key in keys]
+    exchanges = [exchange for attempt in recording.attempts for exchange in attempt.exchanges]
+    got, replies = repr(recording.got), "".join([exchange.reply for exchange in exchanges])
+    if any(mask.in_any_text(got) != got and mask.in_any_text(replies) == replies for mask in masks):
+        return _warn(recording, "the model wrote a key over several events, where it cannot be masked")
+    for exchange, mask in product(exchanges, masks):
+        exchange.reply = mask.in_error_events(exchange.reply)
+    document = _masked(msgspec.to_builtins(recording), masks)
     data = json.dumps(document, indent=1).encode()
     if len(data) > limit:
         return _warn(recording, f"it is larger than {limit} bytes (limits.recorded_bytes)")
@@ -66,7 +74,7 @@ def _masked(value: Any, masks: list[KeyMask]) -> Any:
     if isinstance(value, list | tuple):
         return [_masked(item, masks) for item in value]
     for mask in masks if isinstance(value, str) else ():
-        value = mask.in_body(value.encode(errors="surrogatepass")).decode(errors="surrogatepass")
+        value = mask.in_any_text(value)
     return value
 
 

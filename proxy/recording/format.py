@@ -56,7 +56,7 @@ class Choice(Struct):
     reasoning: str
     answer: str
     calls: list[tuple[str, str]]  # the name, and the arguments
-    finish: str
+    finish: str | None  # None if the client left first
 
 
 class Got(Struct):

@@ -5,16 +5,19 @@ import sys
 from proxy.apis.joined import JoinedReply
 from proxy.failure import Failure
 from proxy.recording.format import Choice, Got
-from proxy.wire.events import Event, Writer
+from proxy.wire.events import Event, Finish, Writer
 
 
 class WatchedWriter:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self.content_type = writer.content_type
+        self._finishes: dict[int, str] = {}  # by choice
         self._joined: JoinedReply | None = JoinedReply(sys.maxsize)
 
     def write(self, event: Event) -> bytes:
+        if isinstance(event, Finish):
+            self._finishes[event.choice] = event.reason
         if self._joined:
             self._joined.add(event)
         return self._writer.write(event)
@@ -30,10 +33,8 @@ class WatchedWriter:
 
     def got(self, error: str | None) -> Got:
         joined = sorted(self._joined.choices.items()) if self._joined else []
-        choices = [
-            Choice(
-                one.reasoning.text(), one.answer.text(), [(c.name, c.arguments) for c in one.calls], one.finish.reason
-            )
-            for _, one in joined
-        ]
+        choices = []
+        for number, one in joined:
+            calls = [(call.name, call.arguments) for call in one.calls]
+            choices.append(Choice(one.reasoning.text(), one.answer.text(), calls, self._finishes.get(number)))
         return Got(choices, error)

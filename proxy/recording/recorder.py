@@ -10,7 +10,7 @@ from proxy.apis.base import GenerationJob
 from proxy.config.schema import Upstream
 from proxy.failure import Failure
 from proxy.observe.explain import explain
-from proxy.observe.record import Record
+from proxy.observe.record import CLIENT_LEFT, Record
 from proxy.recording.format import Attempt, Exchange, Knowledge, Recording, Request, as_text
 from proxy.recording.got import WatchedWriter
 from proxy.reply.beliefs import Beliefs, Learned
@@ -21,6 +21,7 @@ from proxy.wire.events import Writer
 from proxy.wire.models import Traits
 
 MOST_BYTES = 2**27  # of one recording
+CLIENT_HAS_LEFT = "The client left before it had the whole reply."
 
 
 def recorded_request(record: Record, path: str, headers: Mapping[str, str], body: bytes, job: GenerationJob) -> Request:
@@ -90,7 +91,7 @@ class RecordedReply(Reply):
             attempts=self._attempts,
             response=as_text(error_body or self._response),
             got=self._watched.got(transcripts.client_error if transcripts else None),
-            why=explain(self._record.tally),
+            why=explain(self._record.tally) + [CLIENT_HAS_LEFT] * (self._record.status == CLIENT_LEFT),
             record=self._record.summary(),
         )
 

@@ -12,10 +12,12 @@ from proxy.config.schema import Config, Upstream
 from proxy.failure import Failure
 from proxy.jsonio import json_object
 from proxy.observe.explain import explain
+from proxy.observe.record import CLIENT_LEFT
 from proxy.observe.tally import Situation, Tally
 from proxy.observe.transcripts import Transcripts
 from proxy.recording.format import Attempt, Exchange, Got, Recording, Request, Unreadable, as_bytes, as_text
 from proxy.recording.got import WatchedWriter
+from proxy.recording.recorder import CLIENT_HAS_LEFT
 from proxy.reply.beliefs import Beliefs, Learned
 from proxy.reply.reply import Reply
 from proxy.reply.turn import Turn
@@ -28,6 +30,10 @@ class Replayed(NamedTuple):
     got: Got
     why: list[str]
     caveats: list[str]  # where the recording cannot show what an upstream would do now
+
+
+class _ClientLeft(Exception):
+    pass
 
 
 class _RecordedServices:
@@ -56,7 +62,7 @@ async def replay(recording: Recording, config: Config) -> Replayed:
         got = Got([], failure.message)
     except (UnicodeError, msgspec.ValidationError, RecursionError) as error:
         raise Unreadable(f"it is damaged: {error}") from None
-    return Replayed(got, explain(player.tally), player.caveats)
+    return Replayed(got, explain(player.tally) + [CLIENT_HAS_LEFT] * player.client_left, player.caveats)
 
 
 class _Player:
@@ -65,6 +71,7 @@ class _Player:
         self._config = config
         self.tally = Tally(transcripts=Transcripts())
         self.caveats: list[str] = []
+        self.client_left = recording.record.get("status") == CLIENT_LEFT
         self._requests_made = 0
 
     async def play(self) -> Got:
@@ -77,15 +84,19 @@ class _Player:
         rules = Router(self._config).resolve(job.body.model, profile, *paths).rules
         plan = make_plan(job.dialect, job.body, job.needs, rules, self._config.limits)
         reply = Reply(plan, writer := WatchedWriter(job.new_writer(plan.writing)), self.tally)
-        failure = self._end_of_recording()
+        failure: Failure | _ClientLeft = self._end_of_recording()
         for attempt in self._recording.attempts:
             try:
                 self._play_attempt(attempt, reply, plan.model)
+                return writer.got(None)
+            except _ClientLeft:
                 return writer.got(None)
             except Failure as attempts_failure:
                 failure = attempts_failure
             if reply.started:
                 break
+        if isinstance(failure, _ClientLeft):
+            return writer.got(None)
         if reply.is_asking_again:
             reply.close()
             return writer.got(None)
@@ -141,12 +152,14 @@ class _Player:
         if turn.outcome:
             return
         if exchange.end == "unread" and not turn.choices_ended:
-            self.caveats.append("The recorded reply ends early, where the proxy stopped reading it.")
+            self.caveats.append("The recorded reply ends early, so what more the model would write is not known.")
             raise self._end_of_recording()
         reply.end(turn, body_complete=exchange.end == "complete")
 
-    def _end_of_recording(self) -> Failure:
-        return Failure(502, self._recording.got.error or "The recording ends here")
+    def _end_of_recording(self) -> Failure | _ClientLeft:
+        return (
+            _ClientLeft() if self.client_left else Failure(502, self._recording.got.error or "The recording ends here")
+        )
 
 
 def _beliefs(attempt: Attempt, upstream: Upstream, model: str) -> Beliefs:

@@ -17,7 +17,7 @@ from proxy.observe.transcripts import Transcripts
 from proxy.reply.beliefs import Beliefs, Expectation
 from proxy.reply.blocks import Blocks
 from proxy.reply.choice_end import end_choice
-from proxy.reply.reasons import about_the_calls, why_asked_again
+from proxy.reply.reasons import about_the_reply, why_asked_again
 from proxy.reply.turn import Turn
 from proxy.request.asker import Ask
 from proxy.request.flow import Done, Unusable, flow
@@ -168,4 +168,4 @@ class Reply:
         if self._tally.asked_again and not was_rescued:
             transcripts.reasons.append("No further try did better, so the client got the first reply.")
         calls = last.choices[0].calls if 0 in last.choices else []
-        transcripts.reasons += about_the_calls(self._plan, transcripts.sent, calls, self._tally.finish)
+        transcripts.reasons += about_the_reply(self._plan, transcripts, calls, self._tally.finish)

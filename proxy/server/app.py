@@ -1,6 +1,7 @@
 """Where every request comes in. It is admitted, handed to `dispatch.py` or the proxy's own pages, and accounted for."""
 
 import asyncio
+import os
 from pathlib import Path
 
 from aiohttp import web
@@ -14,7 +15,7 @@ from proxy.jsonio import Json
 from proxy.observe.learning import LearningLog
 from proxy.observe.log import log, type_and_place
 from proxy.observe.metrics import Metrics
-from proxy.observe.record import Record
+from proxy.observe.record import CLIENT_LEFT, Record
 from proxy.recording.folder import RecordingWriter
 from proxy.recording.recorder import RecordedReply
 from proxy.reply.beliefs import Beliefs
@@ -32,7 +33,6 @@ SERVER_OPTIONS: Json = {
     "auto_decompress": False,  # an unpacked body would be relayed under its old Content-Encoding
     "access_log": None,
 }
-_CLIENT_LEFT = 499  # nginx's number for it
 
 
 class Proxy:
@@ -80,7 +80,7 @@ class Proxy:
             return response
         except (asyncio.CancelledError, ConnectionError):
             is_websocket = isinstance(stream.response, web.WebSocketResponse)  # leaving is how one ends
-            record.status = 101 if is_websocket else _CLIENT_LEFT
+            record.status = 101 if is_websocket else CLIENT_LEFT
             raise asyncio.CancelledError from None
         finally:
             if not is_own_page:
@@ -100,7 +100,7 @@ class Proxy:
     ) -> None:
         config, body = request.config, getattr(response, "body", None)
         error_body = body if response is not None and response.status >= 400 else None
-        folder = Path(config.record or "").expanduser()
+        folder = Path(os.path.expanduser(config.record or ""))  # pathlib's raises for a user who does not exist
         self._recordings.keep(reply, error_body, folder, config.limits.recorded_bytes, request.keys())
 
     async def _answer(self, request: ClientRequest, is_own_page: bool) -> web.StreamResponse:

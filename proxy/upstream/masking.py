@@ -10,6 +10,7 @@ from proxy.failure import Failure
 from proxy.jsonio import dumps, json_object
 
 _LONGEST_PLACEHOLDER = 10  # characters; "EMPTY", "ollama" and "lm-studio" are usual keys, and also ordinary words
+_ERROR_EVENT = re.compile(r'^(?:error:|(?:data: ?)?\{\s*"error").*', re.MULTILINE)
 
 
 class KeyMask:
@@ -24,6 +25,13 @@ class KeyMask:
 
     def in_body(self, data: bytes) -> bytes:
         return self.in_error(data) if self._is_distinctive or b'"error"' in data else data
+
+    def in_any_text(self, text: str) -> str:
+        """A short key is left, since it may be an ordinary word."""
+        return self._in_text(text) if self._is_distinctive else text
+
+    def in_error_events(self, text: str) -> str:
+        return _ERROR_EVENT.sub(lambda event: self._in_text(event[0]), text) if len(self._key) > 3 else text
 
     def in_failure(self, failure: Failure) -> Failure:
         failure.message = self._in_text(failure.message)

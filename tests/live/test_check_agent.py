@@ -30,7 +30,10 @@ async def test_the_benchmark_counts_each_tasks_requests_and_resumes(tmp_path, mo
     flags += ["--rows", "on", "--columns", "alone|think", "--llama-flags=--grammar 'root ::= \"No.\"'"]
     command = [sys.executable, "-m", "benchmarks", "--only", "tasks", *flags]
     first = await run(*command, cwd=ROOT)
-    assert "| thinking on | think-proxy | 0 of 12 | 0 |" in first.stdout and "| 1.0 | 12 no_call |" in first.stdout
+    assert (
+        "| thinking on | think-proxy | 0 of 12 | 0 |" in first.stdout
+        and "| 1.0 | 11 no_call, 1 wrong |" in first.stdout
+    )
     results.write_text(results.read_text()[:-100])
     second = await run(*command, cwd=ROOT)
     assert second.stdout.count("thinking on, seed 1") == 1 and "| think-proxy | 0 of 12 |" in second.stdout

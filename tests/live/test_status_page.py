@@ -57,6 +57,6 @@ async def test_a_long_model_name_leaves_the_tables_whole(command, upstream, page
         await chat(client, STREAM | {"model": "Long" * 45})
     await page.set_viewport_size({"width": 1280, "height": 800})
     await page.goto(proxy.url)
-    await expect(page.locator("main")).to_contain_text("start the proxy with --config config.yaml")
+    await expect(page.locator("main")).to_contain_text("add --config config.yaml")
     assert await page.evaluate("document.documentElement.scrollWidth") <= 1280
     assert min(await page.locator("td").evaluate_all("cells => cells.map(cell => cell.offsetWidth)")) > 200

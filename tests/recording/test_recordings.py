@@ -97,8 +97,10 @@ async def test_a_replay_knows_what_the_proxy_had_learned_and_follows_a_failover(
 async def test_a_reply_that_the_client_left_is_kept_as_far_as_it_came(serve, upstream, folder):
     upstream.script = [chunk("Half"), asyncio.Event()]
     (await (await serve(record=str(folder))).post(CHAT, json=STREAM)).close()
-    now = await replayed(*await recordings(folder))
-    assert now.got.choices[0].answer == "Half" and "ends early" in now.caveats[0]
+    (file,) = await recordings(folder)
+    now = await replayed(file)
+    assert (now.got.choices[0].answer, now.got.choices[0].finish) == ("Half", None) and "client left" in now.why[0]
+    assert now.got == decode(file.read_bytes()).got
 
 
 async def test_the_command_records_and_a_setting_can_be_tried(command, upstream, folder, tmp_path):
@@ -117,12 +119,34 @@ async def test_the_command_records_and_a_setting_can_be_tried(command, upstream,
 
 async def test_no_key_is_kept(serve, upstream, folder):
     keys = ["proxy-key-0123", "upstream-key-0123", "clients-own-key-0123"]
-    upstream.script = stream(keys[1][:5] + keys[1][5:], keys[2])
+    upstream.script = stream(keys[1], keys[2])
     config = {"upstreams": {"u": {"url": upstream.url, "api_key": keys[1]}}, "auth": {"api_keys": keys[0]}}
     client, headers = await serve(record=str(folder), **config), {"X-Api-Key": keys[0], "Authorization": keys[2]}
     await chat(client, STREAM | {"user": keys[0]}, f"{CHAT}?key=in-the-query", headers=headers)
     text = (await recordings(folder))[0].read_text()
     assert [key for key in (*keys, "in-the-query") if key in text] == []
+
+
+async def test_a_key_that_is_spread_over_events_is_not_kept(serve, upstream, folder, capsys):
+    client, upstream.script = await serve(record=str(folder)), stream("a-long-", "key-0123")
+    await chat(client, headers={"X-Api-Key": "a-long-key-0123"})
+    await until(lambda: not client.proxy.open_requests)
+    await client.proxy.aclose()
+    assert not folder.exists() and "wrote a key" in capsys.readouterr().out
+
+
+async def test_a_short_key_is_masked_only_in_errors(serve, upstream, folder):
+    upstream.script, body = [chunk("none"), event({"error": "bad key none"})], STREAM | {"error": "none"}
+    await chat(await serve(record=str(folder)), body, headers={"Authorization": "Bearer none"})
+    then = decode((await recordings(folder))[0].read_bytes())
+    reply = then.attempts[0].exchanges[0].reply
+    assert json.loads(then.request.body) == body and '"none"' in reply and "bad key ****" in reply
+
+
+async def test_the_home_of_no_user_fails_no_request(serve, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert (await chat(await serve(record="~no-such-user"), HI)).content == "Hi"
+    await recordings(tmp_path / "~no-such-user")
 
 
 async def test_only_its_own_oldest_recordings_make_room(serve, folder):
@@ -181,6 +205,10 @@ async def test_a_damaged_file_gets_a_clear_error(tmp_path, damage, named):
         (stream(CALL), {}, {"recover_tool_calls": False}, "`recover_tool_calls` is off"),
         (stream(CALL[:30], finish="length"), {}, {}, "cut before the call was complete"),
         (stream(f"See {CALL} for one."), {}, {}, "amid prose"),
+        (stream(f"See {CALL} for", finish="length"), {}, {}, "amid prose"),
+        (stream("<function=read><parameter=path>a</parameter>"), {"stop": "Z"}, {}, "a stop string may have cut it"),
+        (stream(f"<think>I will {CALL} soon</think>Done."), {}, {}, "stayed in the thought"),
+        (stream("<think>a</think>"), {"tools": []}, {}, "no answer. `promote_reasoning"),
         (stream(f"Like so:\n```\n{CALL}\n```"), {}, {}, "stands in code"),
         (stream(WRONG_CALL), {}, {}, "asked again, since a call was not valid. There is no tool `open`"),
         (stream(WRONG_CALL), {}, {}, "No further try did better"),

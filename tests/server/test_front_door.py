@@ -1,4 +1,5 @@
 import asyncio
+import html
 import json
 
 import pytest
@@ -71,7 +72,8 @@ async def test_the_fix_covers_a_route_that_matches_by_path(serve, upstream):
     routes = [{"match": {"path": "/v1/messages"}}, {"match": {"model": "m"}, "think": {"opened": True}}]
     client, upstream.script = await serve(routes=routes), stream("a</think>b")
     await client.post("/v1/messages", json=HI | {"max_tokens": 9})
-    assert "to routes[0]" in await (await client.get("/_proxy/")).text()
+    page = html.unescape(await (await client.get("/_proxy/")).text())
+    assert "to routes[0]" in page and 'match: {"path":["/v1/messages"],"model":"m"}' in page
 
 
 async def test_the_pages_cookie_opens_nothing_else(serve):

@@ -61,8 +61,9 @@ def _fix(router: Router, upstream: str, learned: Learned, config_file: Path | No
     if not (changes or new_route):
         return "Nothing to change"
     html = lines(["So that the first reply after a start is right too:", *changes])
+    html += "<br>And add this route:" if changes and new_route else ""
     html += f"<pre>routes:\n  - {escape(new_route)}</pre>" if new_route else "<br>"
     if config_file is None:
-        return f"{html}Save this as {code('config.yaml')}, and start the proxy with {code('--config config.yaml')}."
+        return f"{html}Save this as {code('config.yaml')}, and add {code('--config config.yaml')} to the proxy's flags."
     where = "If it has routes, add only the last line, after them. " if new_route else ""
     return f"{html}Save this in {code(str(config_file))}. {where}The proxy reloads it by itself."
