@@ -126,6 +126,7 @@ async def test_a_server_that_fails_in_the_middle_is_not_held_against_the_model(c
 async def test_ctrl_c_prints_what_is_known(upstream):
     upstream.script = lambda body: [asyncio.Event()] if task_of(body) == "search" else able_model(body)
     arguments = [sys.executable, "-m", "proxy", "check", "--agent", "--upstream", upstream.url]
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its child
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment()) as process:
         await until(lambda: len(upstream.bodies) == 3)
         process.send_signal(signal.SIGINT)
