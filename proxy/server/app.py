@@ -21,7 +21,7 @@ from proxy.recording.recorder import RecordedReply
 from proxy.reply.beliefs import Beliefs
 from proxy.server.access import hide_upstreams_from_a_stranger, is_preflight
 from proxy.server.client_request import ClientRequest
-from proxy.server.client_stream import ClientStream, is_large, json_response
+from proxy.server.client_stream import is_large, json_response
 from proxy.server.dispatch import Dispatch
 from proxy.server.pages import front_door, own_pages
 from proxy.server.pages.status import StatusPage
@@ -115,9 +115,8 @@ class Proxy:
         except ConnectionError:
             raise
         except Exception as error:
-            failure = _as_failure(error, request.record.id)
-            hide_upstreams_from_a_stranger(failure, request.http, request.config)
-            return await _error_response(request.stream, request.record, api, failure)
+            # A variable for the failure would make a cycle with this frame, and keep the request's body in memory.
+            return await _error_response(request, api, _as_failure(error, request.record.id))
 
     async def _hand_on(
         self, request: ClientRequest, endpoint: Endpoint | None, is_own_page: bool
@@ -150,7 +149,9 @@ def _as_failure(error: Exception, request_id: str) -> Failure:
     return Failure(500, f"A fault in the proxy; its log has it under {request_id}")
 
 
-async def _error_response(stream: ClientStream, record: Record, api: ClientApi, failure: Failure) -> web.StreamResponse:
+async def _error_response(request: ClientRequest, api: ClientApi, failure: Failure) -> web.StreamResponse:
+    stream, record = request.stream, request.record
+    hide_upstreams_from_a_stranger(failure, request.http, request.config)
     record.note_failure(failure)
     if stream.response is not None:  # headers are out, so only a broken connection can say it
         await stream.break_off()

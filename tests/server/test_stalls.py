@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import gc
 import gzip
 import json
 import random
@@ -13,6 +14,7 @@ import aiohttp
 import psutil
 import pytest
 
+from proxy.server.client_request import ClientRequest
 from tests.rewriting import rewrite, translated
 from tests.server.test_process import linux
 from tests.support import CHAT, HI, STREAM, chat, chunk, environment, free_port, metric, until, wait_for_port
@@ -123,3 +125,18 @@ async def test_a_log_line_is_json_in_any_encoding(command, upstream):
     async with aiohttp.ClientSession(proxy.url) as client:
         await chat(client, STREAM | {"model": "é模型🙂"})
     assert (await until(lambda: proxy.log("request")))[0]["model"] == "é模型🙂"
+
+
+async def test_a_refused_request_is_freed_without_the_garbage_collector(serve):
+    def requests_in_memory():
+        return sum(type(one) is ClientRequest for one in gc.get_objects())
+
+    client = await serve()
+    gc.disable()
+    try:
+        before = requests_in_memory()
+        for _ in range(5):
+            assert (await chat(client, HI | {"n": 30_000})).status == 400
+        assert requests_in_memory() <= before
+    finally:
+        gc.enable()
