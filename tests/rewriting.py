@@ -73,7 +73,7 @@ def rewrite(
                 if not turn.outcome:
                     reply.end(turn, body_complete=body_complete)
             except Failure as failure:
-                turn.fail(failure)
+                reply.fail_turn(turn, failure)
     except Failure as failure:
         if not (reply.started and plan.writing.stream):
             raise

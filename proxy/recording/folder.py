@@ -15,7 +15,7 @@ import msgspec
 from proxy.observe.log import log
 from proxy.recording.format import Recording
 from proxy.recording.recorder import MOST_BYTES, RecordedReply
-from proxy.upstream.masking import KeyMask
+from proxy.upstream.masking import KeyMask, key_mask
 
 _OWN_NAME = re.compile(r"think-proxy-\d{8}T\d{9}Z-[0-9a-f]{12}\.json")  # so that their order is their age
 _MOST_WAITING_BYTES = 2 * MOST_BYTES
@@ -46,7 +46,7 @@ class RecordingWriter:
 
 
 def _write(recording: Recording, folder: Path, limit: int, keys: Collection[str]) -> None:
-    masks = [KeyMask(key) for key in keys]
+    masks = list(map(key_mask, keys))
     exchanges = [exchange for attempt in recording.attempts for exchange in attempt.exchanges]
     got, replies = repr(recording.got), "".join([exchange.reply for exchange in exchanges])
     if any(mask.in_any_text(got) != got and mask.in_any_text(replies) == replies for mask in masks):

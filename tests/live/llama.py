@@ -6,8 +6,8 @@ import time
 import urllib.request
 
 import gguf
-import numpy
 
+from benchmarks.random_model import finish_with_a_random_layer
 from tests.support import free_port, program, wait_for_port
 
 CONTEXT = 65536
@@ -44,26 +44,11 @@ def write_model(path):
     tokens |= {f"<0x{byte:02X}>": kind.BYTE for byte in range(256)}
     tokens |= dict.fromkeys(["▁", *map(chr, range(33, 127))], kind.NORMAL)
     writer = gguf.GGUFWriter(path, "llama")
-    writer.add_context_length(CONTEXT)
-    writer.add_embedding_length(width)
-    writer.add_feed_forward_length(width)
-    writer.add_block_count(1)
-    writer.add_head_count(1)
-    writer.add_layer_norm_rms_eps(1e-5)
     writer.add_tokenizer_model("llama")
     writer.add_token_list(list(tokens))
     writer.add_token_types(list(tokens.values()))
     writer.add_token_scores([0.0] * len(tokens))
-    square = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]
-    shapes = {"token_embd": (len(tokens), width)} | {f"blk.0.{name}": (width, width) for name in square}
-    shapes |= dict.fromkeys(["output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"], (width,))
-    random = numpy.random.default_rng(0)
-    for name, shape in shapes.items():
-        writer.add_tensor(f"{name}.weight", random.normal(0, 0.02, shape).astype(numpy.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish_with_a_random_layer(writer, len(tokens), width, CONTEXT)
 
 
 class Llama:
