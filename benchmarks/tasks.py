@@ -59,6 +59,7 @@ def _columns(options: argparse.Namespace, folder: Path) -> dict[str, Command | N
 
     def forge(mode: str) -> Command:
         flags = ["--backend=llamaserver", f"--backend-capability={mode}", "--backend-timeout=3600"]
+        flags += ["--inject-respond-tool"]  # without it, forge takes each final answer for a failed call
         command = [str(options.forge_python), "-m", "forge.proxy", *flags]
         return lambda url, port: [*command, f"--port={port}", f"--backend-url={url}"]
 
