@@ -75,9 +75,10 @@ def rewrite(
             except Failure as failure:
                 reply.fail_turn(turn, failure)
     except Failure as failure:
-        if not (reply.started and plan.writing.stream):
-            raise
-        reply.fail(failure)
+        if remaining := reply.fall_back(failure):
+            if not (reply.started and plan.writing.stream):
+                raise remaining from None
+            reply.fail(remaining)
     return reply.take_output()
 
 

@@ -84,26 +84,17 @@ class _Player:
         rules = Router(self._config).resolve(job.body.model, profile, *paths).rules
         plan = make_plan(job.dialect, job.body, job.needs, rules, self._config.limits)
         reply = Reply(plan, writer := WatchedWriter(job.new_writer(plan.writing)), self.tally)
-        failure: Failure | _ClientLeft = self._end_of_recording()
-        for attempt in self._recording.attempts:
-            try:
-                self._play_attempt(attempt, reply, plan.model)
-                return writer.got(None)
-            except _ClientLeft:
-                return writer.got(None)
-            except Failure as attempts_failure:
-                failure = attempts_failure
-            if reply.started:
-                break
-        if isinstance(failure, _ClientLeft):
-            return writer.got(None)
-        if reply.is_asking_again:
-            reply.close()
-            return writer.got(None)
-        if not (plan.writing.stream and reply.started):
-            raise failure
-        reply.fail(failure)
-        return writer.got(failure.message)
+        try:
+            self._play_attempts(reply, plan.model)
+        except _ClientLeft:
+            pass
+        except Failure as failure:
+            if remaining := reply.fall_back(failure):
+                if not (plan.writing.stream and reply.started):
+                    raise remaining from None
+                reply.fail(remaining)
+                return writer.got(remaining.message)
+        return writer.got(None)
 
     async def _job(self) -> GenerationJob:
         request = self._recording.request
@@ -115,6 +106,18 @@ class _Player:
         if not isinstance(job, GenerationJob):
             raise Unreadable("its request is no generation")
         return job
+
+    def _play_attempts(self, reply: Reply, model: str) -> None:
+        """Until one gives a reply. Raises the failure of the last."""
+        last_failure: Failure | _ClientLeft = self._end_of_recording()
+        for attempt in self._recording.attempts:
+            try:
+                return self._play_attempt(attempt, reply, model)
+            except Failure as failure:
+                last_failure = failure
+            if reply.started:
+                break
+        raise last_failure
 
     def _play_attempt(self, attempt: Attempt, reply: Reply, model: str) -> None:
         upstream = self._config.servers.get(attempt.upstream) or next(iter(self._config.servers.values()))

@@ -57,7 +57,7 @@ class Reply:
             try:
                 ask = asks.send(turn.outcome)
             except StopIteration:
-                return self.close(turn if ask.faults and isinstance(turn.outcome, Done) else None)
+                return self._complete(turn if ask.faults and isinstance(turn.outcome, Done) else None)
 
     def _new_turn(self, ask: Ask, expectation: Expectation) -> Turn:
         plan, tally = self._plan, self._tally
@@ -78,12 +78,20 @@ class Reply:
         self._turn = Turn(plan, ask, expectation, tally, self._blocks_of)
         return self._turn
 
-    @property
-    def is_asking_again(self) -> bool:
-        """If so, whatever goes wrong now, the client gets the first reply: `close` it."""
-        return self._turn is not None and isinstance(self._turn.outcome, Unusable)
+    def fall_back(self, failure: Failure) -> Failure | None:
+        """Whatever goes wrong while asking again, the client gets the first reply, or the failure that it ended in.
 
-    def close(self, further: Turn | None = None) -> None:
+        Returns the failure that the client must be told of, or None if the reply is now complete.
+        """
+        if not (self._turn and isinstance(self._turn.outcome, Unusable)):
+            return failure
+        try:
+            self._complete(None)
+        except Failure as first_failure:
+            return first_failure
+        return None
+
+    def _complete(self, further: Turn | None) -> None:
         """`further` is the try that succeeded. Without one, it raises the failure that the first turn ended in."""
         if not further and self._turn and self._turn.failure:
             raise self._turn.failure

@@ -83,16 +83,12 @@ class Generation:
 
     async def after_failure(self, failure: Failure) -> web.StreamResponse:
         """Raises it again if it can still be an HTTP error."""
-        if self._reply.is_asking_again:  # a further try has timed out, or the first turn's failure stands
-            try:
-                self._reply.close()
-                return await self._response()
-            except Failure as first_failure:
-                failure = first_failure
+        if not (remaining := self._reply.fall_back(failure)):
+            return await self._response()
         if not (self._pinging and (self._reply.started or self._stream.response is not None)):
-            raise failure
-        self._record.note_failure(failure)
-        self._reply.fail(failure)
+            raise remaining
+        self._record.note_failure(remaining)
+        self._reply.fail(remaining)
         return await self._write()
 
     def stop_pinging(self) -> None:

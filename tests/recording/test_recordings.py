@@ -43,6 +43,11 @@ SCRIPTS = {
     "a thought and a call": lambda: [stream("<think>é</think>", CALL)],
     "a mend": lambda: [refusal(), stream("Hi")],
     "a further try": lambda: [stream(WRONG_CALL), stream(CALL)],
+    "a further try that breaks off": lambda: [stream("Look.", WRONG_CALL), [chunk("Half"), 0.05, "cut"]],
+    "an error that a further try does not make good": lambda: [
+        [chunk("Look."), event({"error": {"code": 500, "message": "Failed to parse input at pos 3"}})],
+        refusal(404),
+    ],
     "a cut thought": lambda: [stream("<think>", *["and so on "] * 600), stream("Hi")],
     "a refusal": lambda: [refusal(404)],
     "an error in the middle": lambda: [[chunk("Half"), event({"error": "crashed"})]],
