@@ -116,6 +116,16 @@ def test_a_made_up_result_or_a_loop_ends_the_reply(form):
     assert recovered(f"{WRITERS[form](OSLO) * 9} and so on") == ("", OSLO * 8)
 
 
+@pytest.mark.parametrize("tag", ["<tool_call>", "</tool_response>"])
+def test_a_call_that_ends_on_the_wrong_tag_counts_as_one_that_lacks_its_tag(tag):
+    """SmolLM3-3B writes both."""
+    right = WRITERS["hermes"](OSLO)
+    wrong = right.replace("</tool_call>", tag)
+    for text, count in [(wrong, 1), (f"{right}\n{wrong}\n", 2), (f"{wrong}\n{right}", 2)]:
+        assert recovered([text]) == recovered(text) == ("", OSLO * count)
+    assert calls_in(wrong, cut_short=True) == calls_in(f"{wrong} is how it looks.") == []
+
+
 def test_a_made_up_result_in_code_ends_nothing():
     text = f"Like so:\n```\n{WRITERS['hermes'](OSLO)}<tool_response>cold</tool_response>\n```"
     assert recovered(text) == (text, [])

@@ -118,6 +118,7 @@ class Form(NamedTuple):
     section: tuple[str, str] = ("", "")
     may_lack_section_start: bool = False
     is_whole_answer: bool = False  # it looks like ordinary data, so nothing may come before it
+    mistaken_tails: tuple[str, ...] = ()  # tags that small models write in place of `tail`
 
 
 def first_words(template: str) -> list[str]:

@@ -25,7 +25,7 @@ UNOPENED_JSON = Form("", json_call, "</tool_call>")
 
 FORMS = (
     # Qwen 3, Hermes, Granite 4
-    Form("<tool_call>", json_calls, "</tool_call>"),
+    Form("<tool_call>", json_calls, "</tool_call>", mistaken_tails=("<tool_call>", "</tool_response>")),
     # Qwen 3.5, Qwen Coder, Nemotron 3; Seed-OSS
     Form("<function= NAME >", _PARAMETERS, "</function>", ("<tool_call>", "</tool_call>"), may_lack_section_start=True),
     Form(

@@ -93,10 +93,19 @@ def _read_section(cursor: Cursor, form: Form, setting: Setting) -> tuple[list[Wr
             raise Mismatch
         name = head.get("NAME") or re.sub(r":\d+$", "", head.get("NAME:N", ""))
         calls += [call._replace(id=head.get("ID", call.id)) for call in form.read_arguments(cursor, form, name)]
-        lacks_tail |= cursor.follow(form.tail) is None
+        if cursor.follow(form.tail) is None:
+            lacks_tail = True
+            _skip_mistaken_tail(cursor, form)
     if lacks_tail and form is UNOPENED_JSON:
         raise Mismatch
     return calls, cursor.follow(form.section[1]) is None or lacks_tail or not cursor.has_opening_tag
+
+
+def _skip_mistaken_tail(cursor: Cursor, form: Form) -> None:
+    """Only before the end or another call. Anywhere else, the tag may be what opens that call."""
+    start = cursor.at
+    if not (any(map(cursor.take, form.mistaken_tails)) and (cursor.at_end() or cursor.sees(form.head))):
+        cursor.at = start
 
 
 def _is_filled_in(call: WrittenCall, cursor: Cursor) -> bool:
