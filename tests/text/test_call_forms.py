@@ -126,6 +126,13 @@ def test_a_call_that_ends_on_the_wrong_tag_counts_as_one_that_lacks_its_tag(tag)
     assert calls_in(wrong, cut_short=True) == calls_in(f"{wrong} is how it looks.") == []
 
 
+@pytest.mark.parametrize("tag", ["<tool_call>", "</tool_response>"])
+def test_a_call_to_an_unknown_tool_that_ends_on_the_wrong_tag_is_one_to_ask_about(tag):
+    text = f'<tool_call>{{"name": "other", "arguments": {{}}}}\n{tag}\n'
+    for parts in ([text], text):
+        assert [(piece.text, piece.call and piece.call.is_unreadable) for piece in pieces_of(parts)] == [(text, True)]
+
+
 def test_a_made_up_result_in_code_ends_nothing():
     text = f"Like so:\n```\n{WRITERS['hermes'](OSLO)}<tool_response>cold</tool_response>\n```"
     assert recovered(text) == (text, [])

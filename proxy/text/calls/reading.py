@@ -6,7 +6,7 @@ from typing import NamedTuple
 from proxy.text.calls.cursor import Cursor, Form, Mismatch, WrittenCall, first_words
 from proxy.text.calls.forms import FORMS, UNOPENED_JSON
 from proxy.text.calls.tools import DeclaredTools, listed
-from proxy.text.scanner import Markers, markers
+from proxy.text.scanner import Markers, markers, skip_space
 
 
 def _beginnings(form: Form) -> list[str]:
@@ -121,6 +121,8 @@ def _unreadable_call(cursor: Cursor, form: Form, start: int, opening: str) -> li
         found = markers((opening, *(word.removesuffix("?") for word in closing))).pattern.search(text, cursor.at)
         cursor.ran_out = found is None
         has_paragraphs = found is None and "\n\n" in text[cursor.at :].strip()
+        if found and found[0] in form.mistaken_tails and skip_space(text, found.end()) == len(text):
+            found, cursor.ran_out = None, True  # it opens no new call
     if found[0] == opening if found else has_paragraphs or text.rstrip().endswith((".", "!", "?")):
         return []
     end = found.end() if found else len(text)
