@@ -115,7 +115,9 @@ class Expectation:
         if belief == "unsure" and plan.reasoning_format == "none" and not (text.starts or text.stops or text.tools):
             belief = "plain"  # all is sent as content, whatever it turns out to be
         thought_is_due = belief == "unsure" and self._is_known_to_open and (self._ask.follows_cut or self._should_think)
-        return Opening(belief, thought_is_due, self._may_be_echo, lambda: self._situation.switch == "off")
+        return Opening(
+            belief, thought_is_due, self._may_be_echo, lambda: self._situation.switch == "off", self.is_fixed
+        )
 
     def learn_from(self, labeller: Labeller, ended_normally: bool) -> Change | None:
         plan = self._plan

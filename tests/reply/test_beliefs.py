@@ -105,6 +105,29 @@ def test_a_whole_reply_is_split_at_first_sight(opened, earlier, more, content):
 
 
 @pytest.mark.parametrize(
+    ("opened", "earlier", "request_", "text", "content"),
+    [
+        ("auto", [], {}, "\n</think>\n\nParis", "Paris"),
+        ("auto", [], OFF, " </think>Paris", "Paris"),
+        ("auto", [SPLITS], OFF, "[/THINK]Paris", "Paris"),
+        ("auto", [], {}, " </think> ends a block.", " </think> ends a block."),
+        ("auto", [], {}, "</thing>", "</thing>"),
+        ("auto", [], {}, "</thi", "</thi"),
+        ("auto", [], ECHO, "</think>", "</think>"),
+        (False, [], {}, "</think>Paris", "</think>Paris"),
+    ],
+)
+def test_a_closing_tag_that_begins_a_reply_is_hidden_at_first_sight(opened, earlier, request_, text, content):
+    for exchange in (
+        (stream(text), request_),
+        (stream(*text), request_),
+        ([whole({"content": text})], request_ | {"stream": False}),
+    ):
+        got = last_reply(opened, *earlier, exchange)
+        assert (got.belief, got.reasoning, got.content) == ("plain", "", content)
+
+
+@pytest.mark.parametrize(
     ("opened", "parts", "content"),
     [(True, ANSWERS, "Hi"), ("always", ANSWERS, ""), (True, stream("<think>a"), ""), (True, stream("a</think>"), "")],
 )
