@@ -116,7 +116,17 @@ class Expectation:
             belief = "plain"  # all is sent as content, whatever it turns out to be
         thought_is_due = belief == "unsure" and self._is_known_to_open and (self._ask.follows_cut or self._should_think)
         return Opening(
-            belief, thought_is_due, self._may_be_echo, lambda: self._situation.switch == "off", self.is_fixed
+            belief,
+            thought_is_due,
+            self._may_be_echo,
+            lambda: self._situation.switch == "off",
+            self._may_start_with_closing_tag,
+        )
+
+    def _may_start_with_closing_tag(self) -> bool:
+        """Not where the client has shaped the reply's beginning, since it may need the tag."""
+        return not (
+            self.is_fixed or self._plan.body.has_any(_TEMPLATE_FIELDS) or self._situation.last_role == "assistant"
         )
 
     def learn_from(self, labeller: Labeller, ended_normally: bool) -> Change | None:

@@ -23,7 +23,7 @@ in_answer   | answer     | answer      | answer       | answer       | reasoning
 
 1. Read as in block_start if the belief is `opened`, as in waiting if `unsure`, and as in in_answer if `plain`.
 2. If the tag is evidence (evidence.py), all that waited is read again in block_start. Otherwise it is held too.
-3. As other text. But under `plain`, unless that is fixed, a tag that is evidence ends an empty block.
+3. Under `plain`, a tag that is evidence ends an empty block if the Opening allows it. Otherwise it is other text.
 """
 
 from collections.abc import Callable
@@ -50,7 +50,7 @@ class Opening(msgspec.Struct, frozen=True):
     waiting_is_likely_thought: bool = False  # so it is reasoning if the reply is cut short
     may_be_echo: Callable[[str], bool] = lambda tag: False  # whether a closing tag may just repeat the request
     thinking_is_off: Callable[[], bool] = lambda: False  # finding out may mean reading the messages
-    is_fixed: bool = True  # no evidence counts against the belief
+    may_start_with_closing_tag: Callable[[], bool] = lambda: False  # which then ends an empty block, even if `plain`
 
 
 class Labeller:
@@ -69,7 +69,7 @@ class Labeller:
         self.tags = tag_set(tags)
         self._limit = limit
         self._belief = opening.belief if tags else "plain"
-        self._evidence_beats_plain = self._belief == "plain" and not opening.is_fixed
+        self._may_start_with_closing_tag = opening.may_start_with_closing_tag
         self._waiting_is_likely_thought = opening.waiting_is_likely_thought
         self._json_answer = json_answer
         self._meter = meter
@@ -135,7 +135,8 @@ class Labeller:
     def relabel(self, text: str, *, after_block: bool) -> list[Piece]:
         """Reads text that was labelled answer again, as at the start of a reply or as after a closing tag."""
         self._state = "after_block" if after_block else "reply_start"
-        self._belief, self._evidence_beats_plain, self._answered = "plain", False, False
+        self._belief, self._answered = "plain", False
+        self._may_start_with_closing_tag = lambda: False  # the watch has read past this text
         return _in_steps(self._content, text)
 
     def _feed_answer(self, text: str) -> list[Piece]:
@@ -179,13 +180,14 @@ class Labeller:
                 self._partial_tag = text
                 return ""
             closers = self.tags.closers
-            if self._evidence_beats_plain and (closers.at(text, 0) or closers.begin_with(text)):
-                if not self.watch.is_decided:
+            is_evidence = bool(self.watch.evidence) and self.watch.evidence == closers.at(text, 0)
+            may_become_evidence = not self.watch.is_decided and closers.begin_with(text)
+            if (is_evidence or may_become_evidence) and self._belief == "plain" and self._may_start_with_closing_tag():
+                if may_become_evidence:
                     self._partial_tag = text
                     return ""
-                if self.watch.evidence:
-                    self._open_block(self.tags.in_any_block)
-                    return self._held.take_text() + text
+                self._open_block(self.tags.in_any_block)
+                return self._held.take_text() + text
         if self._belief == "plain" or (self._json_answer and text.startswith("{")):
             self._state = "in_answer"
         elif self._belief == "unsure":

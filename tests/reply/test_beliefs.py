@@ -115,6 +115,8 @@ def test_a_whole_reply_is_split_at_first_sight(opened, earlier, more, content):
         ("auto", [], {}, "</thi", "</thi"),
         ("auto", [], ECHO, "</think>", "</think>"),
         (False, [], {}, "</think>Paris", "</think>Paris"),
+        ("auto", [SPLITS], PREFILL, "</think>Paris", "</think>Paris"),
+        ("auto", [SPLITS], {"chat_template": "<think>"}, "</think>Paris", "</think>Paris"),
     ],
 )
 def test_a_closing_tag_that_begins_a_reply_is_hidden_at_first_sight(opened, earlier, request_, text, content):

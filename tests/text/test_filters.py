@@ -180,6 +180,13 @@ def test_a_closing_tag_that_nothing_opened_is_noticed(text, tag):
     assert chain.labeller.watch.evidence == tag
 
 
+@pytest.mark.parametrize("parts", [["```", "python\n"], ["```python\n```\nDone\n</think>"]])
+def test_a_fence_that_is_also_a_closing_tag_begins_the_answer_at_once(parts):
+    rules = TextRules((("```thinking", "```"), ("<think>", "</think>")), 100)
+    chain = Chain(rules, Opening(may_start_with_closing_tag=lambda: True))
+    assert [piece for part in parts for piece in chain.feed(Piece("answer", part))] == [Piece("answer", "".join(parts))]
+
+
 @pytest.mark.parametrize("lead", ["", "<think>a</think>\n"])
 def test_whitespace_is_not_held_past_the_limit(lead):
     chain = Chain(TextRules(DEFAULT_TAGS, 10), Opening())

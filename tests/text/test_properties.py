@@ -30,7 +30,7 @@ def labelled(parts, belief="plain", limit=10**6, starts=(), stops=(), tools=Fals
             json_answer,
             END_TOKENS,
         ),
-        Opening(belief, is_fixed=False),
+        Opening(belief, may_start_with_closing_tag=lambda: True),
     )
     pieces = [piece for part in parts for piece in chain.feed(Piece("answer", part))] + chain.flush()
     runs = groupby((piece for piece in pieces if piece.text), key=lambda piece: (piece.kind, piece.call))
