@@ -140,7 +140,8 @@ def _print_table(lines: list[Line]) -> None:
     for row in ROWS:
         for title in dict.fromkeys(line["column"] for line in lines if line["row"] == row.name):
             cell = [line for line in lines if (line["row"], line["column"]) == (row.name, title)]
-            by_seed = [sum(line["done"] for line in cell if line["seed"] == seed) for seed in row.seeds]
+            seeds_run = sorted({line["seed"] for line in cell})
+            by_seed = [sum(line["done"] for line in cell if line["seed"] == seed) for seed in seeds_run]
             prompt, output, requests = (
                 mean(line[key] for line in cell) for key in ("prompt_tokens", "output_tokens", "upstream_requests")
             )
