@@ -92,11 +92,11 @@ def _run(work: Coroutine[Any, Any, T]) -> T:
         return runner.run(work)
 
 
-def main() -> int:
+def main(arguments: list[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)  # a Windows pipe lacks characters
     parser = _parser()
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     if options.demo and "upstream" in options:
         parser.error("--demo brings its own upstream; leave out one of the two")
     if options.command == "check" and options.json and not options.agent:

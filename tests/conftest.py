@@ -14,10 +14,11 @@ from proxy.server.app import SERVER_OPTIONS, Proxy
 from tests.support import Command, Upstream, config_of
 
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, max_examples=400, suppress_health_check=list(HealthCheck)
+    "quick", derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=list(HealthCheck)
 )
-settings.register_profile("long", settings.get_profile("seeded"), derandomize=False, max_examples=20_000)
-settings.load_profile("seeded")
+settings.register_profile("full", settings.get_profile("quick"), max_examples=400)
+settings.register_profile("long", settings.get_profile("quick"), derandomize=False, max_examples=20_000)
+settings.load_profile("quick")
 log.put = print  # at once, so that pytest captures it with its test
 
 
@@ -29,6 +30,11 @@ def pytest_configure():
 
         with socket.socket() as any_socket:
             fcntl.ioctl(any_socket, set_flags, struct.pack("16sH22x", b"lo", up))
+
+
+def pytest_itemcollected(item):
+    if item.path.parent.name == "live":
+        item.add_marker("slow")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,6 +1,7 @@
 """A scripted upstream, the real command, and reading replies as a client does."""
 
 import asyncio
+import io
 import json
 import os
 import secrets
@@ -10,15 +11,20 @@ import subprocess
 import sys
 import time
 import tracemalloc
+from contextlib import redirect_stderr, redirect_stdout
 from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 import yaml
 from aiohttp import web
+from hypothesis import settings
 
+from proxy.cli import main
 from proxy.config.load import Source
+from proxy.observe.log import log
 
 ROOT = Path(__file__).parent.parent
 CHAT = "/v1/chat/completions"
@@ -31,8 +37,18 @@ READ_TOOL = {
 }
 
 
-def config_of(settings):
-    return Source().load(yaml.safe_dump(settings, sort_keys=False).encode())
+def sizes(name, small, full):
+    """Runs a test at two sizes, of which the full one is marked as slow."""
+    return pytest.mark.parametrize(name, [small, pytest.param(full, marks=pytest.mark.slow)])
+
+
+def examples(factor):
+    """For a property that needs more or fewer examples than the profile gives."""
+    return settings(max_examples=int(settings().max_examples * factor))
+
+
+def config_of(keys):
+    return Source().load(yaml.safe_dump(keys, sort_keys=False).encode())
 
 
 def free_port():
@@ -214,7 +230,17 @@ async def run(*arguments, **options):
 
 
 async def think_proxy(*arguments, **options):
-    return await run(sys.executable, "-m", "proxy", *arguments, **options)
+    """A subcommand. It gets a process only if there are options for one."""
+    if options:
+        return await run(sys.executable, "-m", "proxy", *arguments, **options)
+    with (
+        redirect_stdout(io.StringIO()) as stdout,
+        redirect_stderr(io.StringIO()) as stderr,
+        patch.dict(os.environ, environment(), clear=True),
+        patch.object(log, "put"),
+    ):
+        status = await asyncio.to_thread(main, list(map(str, arguments)))
+    return subprocess.CompletedProcess(arguments, status, stdout.getvalue(), stderr.getvalue())
 
 
 def wait_for_port(port, process):

@@ -12,11 +12,10 @@ import pytest
 
 from tests.apis.reading import QUESTIONS, RESPONSES, TOOLS, essence
 from tests.server.numbered_upstream import RUNAWAY, words
-from tests.support import HI, environment, free_port, until, wait_for_port
+from tests.support import HI, environment, free_port, sizes, until, wait_for_port
 
 resource = pytest.importorskip("resource")
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is asked to return memory")
-STREAMS = 1000
 
 
 class Backend:
@@ -91,10 +90,11 @@ async def judge(wave, number, response, beginning):
         assert "".join(words(name)[:2]).startswith(answer) and "broke off" in error
 
 
-async def test_every_reply_is_exact_or_a_clear_error_and_nothing_leaks(command, backends):
+@sizes("count", 100, 1000)
+async def test_every_reply_is_exact_or_a_clear_error_and_nothing_leaks(command, backends, count):
     config = {
         "upstreams": {  # with just enough slots, so that one which leaked would refuse a request
-            name: {"url": backends[name].url, "max_concurrent": STREAMS * tenths // 10, "max_queue": 0}
+            name: {"url": backends[name].url, "max_concurrent": count * tenths // 10, "max_queue": 0}
             for name, tenths in (("good", 8), ("doomed", 2))
         },
         "routes": [{"match": {"model": name}, "upstream": name} for name in backends],
@@ -104,18 +104,18 @@ async def test_every_reply_is_exact_or_a_clear_error_and_nothing_leaks(command, 
     process = psutil.Process(proxy.process.pid)
 
     async def reload(rules):
-        count = len(proxy.log("config reloaded"))
+        reloads = len(proxy.log("config reloaded"))
         proxy.write(config | {"defaults": rules})
-        await until(lambda: len(proxy.log("config reloaded")) > count)
+        await until(lambda: len(proxy.log("config reloaded")) > reloads)
 
     async def wave(number, *, last=False):
         async with aiohttp.ClientSession(proxy.url, connector=aiohttp.TCPConnector(limit=0)) as client:
-            streams = await asyncio.gather(*(open_stream(client, number, n) for n in range(STREAMS)))
-            assert process.num_fds() > 2 * STREAMS
+            streams = await asyncio.gather(*(open_stream(client, number, n) for n in range(count)))
+            assert process.num_fds() > 2 * count
             print(f"MiB with all streams open: {process.memory_info().rss >> 20}")
             await reload({"stop": "."})  # which would cut every answer short
             proxy.process.send_signal(signal.SIGTERM if last else signal.SIGHUP)
-            for n in range(STREAMS):
+            for n in range(count):
                 if fate(n) == "leaves":
                     streams[n][0].close()
             backends["doomed"].kill()
@@ -135,7 +135,7 @@ async def test_every_reply_is_exact_or_a_clear_error_and_nothing_leaks(command, 
         await until(lambda: process.memory_info().rss < memory + 20 * 2**20)  # a wave takes some 55 MiB
         print(f"MiB at the start: {memory >> 20}; now: {process.memory_info().rss >> 20}")
     await wave(2, last=True)
-    assert len(proxy.log("request")) == 3 * STREAMS and not proxy.log("fault")
-    assert sum(bool(line["mends"]) for line in proxy.log("request")) == 3 * sum(map(needs_mending, range(STREAMS)))
-    assert sum(bool(line["thought_cut"]) for line in proxy.log("request")) == 3 * sum(map(runs_away, range(STREAMS)))
+    assert len(proxy.log("request")) == 3 * count and not proxy.log("fault")
+    assert sum(bool(line["mends"]) for line in proxy.log("request")) == 3 * sum(map(needs_mending, range(count)))
+    assert sum(bool(line["thought_cut"]) for line in proxy.log("request")) == 3 * sum(map(runs_away, range(count)))
     assert all(line.startswith("{") for line in proxy.output.read_text().splitlines())

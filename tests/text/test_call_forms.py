@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.config.schema import DEFAULT_TAGS
@@ -14,6 +14,7 @@ from proxy.text.endings import END_TOKENS
 from proxy.text.pieces import Piece
 from proxy.text.think import Opening
 from tests.strategies import cut
+from tests.support import examples, sizes
 from tests.text.call_writers import AFTER_PROSE, WHOLE_ANSWERS, WRITERS
 from tests.text.test_calls import is_call
 from tests.text.test_properties import steps
@@ -61,7 +62,7 @@ def calls_in(text, **options):
 
 
 @pytest.mark.parametrize("form", WRITERS)
-@settings(max_examples=60)
+@examples(0.15)
 @given(calls, st.sampled_from(["", "<|im_end|>"]), st.data())
 def test_a_call_in_any_form_and_cut_anywhere_comes_back_equal(form, calls, ending, data):
     before = "I will look.\n" if form in AFTER_PROSE else ""
@@ -178,7 +179,7 @@ def in_the_text(value, text):
     return all(in_the_text(one, text) for one in value) if isinstance(value, list) else str(value) in text
 
 
-@settings(max_examples=1500)
+@examples(3.75)
 @given(st.sampled_from(sorted(WRITERS)), st.booleans(), st.data())
 def test_no_damage_to_a_call_gives_values_that_were_not_written(form, cut_short, data):
     """A stretch is left out, or the text ends early. In the second case, a value must be whole."""
@@ -270,11 +271,12 @@ def test_text_that_names_no_tool_is_never_a_call_and_never_lost(text, data):
 
 
 @pytest.mark.parametrize("form", WRITERS)
-def test_a_huge_argument_and_unfinished_calls_without_end_take_linear_work(form):
+@sizes("scale", 20, 100)
+def test_a_huge_argument_and_unfinished_calls_without_end_take_linear_work(form, scale):
     def parts(text):
         return [text[at : at + 50_000] for at in range(0, len(text), 50_000)]
 
-    huge = [("get", {"city": "x" * 10_000_000})]
+    huge = [("get", {"city": "x" * 1000 * scale**2})]
     assert recovered(parts(WRITERS[form](huge)))[1] == huge
     unfinished = WRITERS[form](OSLO).partition("Oslo")[0]
-    assert steps(lambda: pieces_of([unfinished * 1000])) < 14 * steps(lambda: pieces_of([unfinished * 100]))
+    assert steps(lambda: pieces_of([unfinished * 10 * scale])) < 14 * steps(lambda: pieces_of([unfinished * scale]))

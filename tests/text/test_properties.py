@@ -13,7 +13,7 @@ from proxy.text.pieces import Piece
 from proxy.text.scanner import Markers, Scanner
 from proxy.text.think import Opening
 from tests.strategies import CALLS, PLAIN, cut, markers, replies, texts
-from tests.support import bytes_allocated
+from tests.support import bytes_allocated, sizes
 
 TOOLS = {"read": {}}
 beliefs = st.sampled_from(["plain", "unsure", "opened"])
@@ -127,14 +127,15 @@ def steps(work):
         ("<tool_call><function=read><parameter=a>", "</function></tool_call>x"),
     ],
 )
-def test_the_work_is_linear_in_the_text(lead, repeated, size):
+@sizes("short", 2_000, 4_000)
+def test_the_work_is_linear_in_the_text(lead, repeated, size, short):
     def parts(count):
         text = lead + repeated * (count // len(repeated))
         return [text[at : at + size] for at in range(0, len(text), size)]
 
     rules = {"stops": ["END"], "tools": True}
-    assert steps(lambda: labelled(parts(40_000), **rules)) < 12 * steps(lambda: labelled(parts(4_000), **rules))
+    assert steps(lambda: labelled(parts(10 * short), **rules)) < 12 * steps(lambda: labelled(parts(short), **rules))
     for more in ({}, {"starts": ["GO"]}, {"belief": "unsure"}):
-        assert bytes_allocated(labelled, parts(40_000), **rules, **more) < 15 * bytes_allocated(
-            labelled, parts(4_000), **rules, **more
+        assert bytes_allocated(labelled, parts(10 * short), **rules, **more) < 15 * bytes_allocated(
+            labelled, parts(short), **rules, **more
         )
