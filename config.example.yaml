@@ -7,7 +7,7 @@ upstreams:
 
 routes:                      # the first match wins
   - match: {model: "*qwen3.6*"}
-    think: {opened: true}    # its chat template writes <think>; without this, the proxy learns it from one reply
+    think: {opened: true}    # its chat template writes <think>; without this, the proxy finds that out by itself
   - match: {model: fast}     # an alias; put one of your models in place of qwen3
     reasoning: off
     request: {set: {model: qwen3}}

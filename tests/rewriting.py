@@ -9,7 +9,7 @@ from proxy.apis import registry
 from proxy.config.routing import Router
 from proxy.failure import Failure
 from proxy.observe.tally import Tally
-from proxy.reply.beliefs import Beliefs
+from proxy.reply.opening import stated_finding
 from proxy.reply.reply import Reply
 from proxy.request.plan import make_plan
 from proxy.wire.body import Body
@@ -47,7 +47,7 @@ def rewrite(
     limits=None,
     tally=None,
     writer=None,
-    beliefs=None,
+    finding="none",
     again=None,
     asked=None,
     traits=None,
@@ -62,7 +62,8 @@ def rewrite(
     reply = Reply(plan, writer or job.new_writer(plan.writing), tally or Tally())
     responses = chain([parts], repeat(parts if again is None else again))
     try:
-        for turn in reply.turns(config.upstreams["u"], Traits(plan.model, **traits or {}), beliefs or Beliefs()):
+        for turn in reply.turns(Traits(plan.model, **traits or {})):
+            turn.finding = stated_finding(plan, turn.ask, config.upstreams["u"]) or finding
             if asked is not None:
                 asked.append(json.loads(turn.ask.take_body()))
             turn.is_from_llama_server = (traits or {}).get("is_llama_server", False)

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from tests.support import cut_at
 
-TAGS = ["<think>", "</think>", "<thi", "</th", "nk>", "[THINK]", "[/THINK]"]
+TAGS = ["<think>", "</think>", "<thi", "</th", "nk>", "`</think>", "[THINK]", "[/THINK]"]
 MARKUP = [
     *(
         "<|channel|>analysis<|message|>",

@@ -176,31 +176,40 @@ async def metric(client, name):
 class Upstream:
     """Answers a POST with `script`, or with what `script(body)` gives: a response, or a list of steps.
 
-    A step is bytes to write, seconds to sleep, an asyncio.Event to wait for, or "cut".
+    A step is bytes to write, seconds to sleep, an asyncio.Event to wait for, or "cut". A probe is answered with
+    `probe_script` in the same way, and is kept apart from the other requests.
     """
 
     def __init__(self):
         self.script = stream("Hi")
         self.pages = {"/v1/models": {"data": [{"id": "m"}]}}  # JSON or a handler, by path
-        self.requests = []
+        self.probe_script = stream("2")
+        self.requests, self.probes = [], []
         self.open = self.most_open = 0
 
     @property
+    def posts(self):
+        """Without the GET requests in which the proxy asks about the server."""
+        return [request for request in self.requests if request.method == "POST"]
+
+    @property
     def bodies(self):
-        return [json.loads(request.body) for request in self.requests if request.method == "POST"]
+        return [json.loads(request.body) for request in self.posts]
 
     async def handle(self, request):
         body = await request.read()
         seen = SimpleNamespace(method=request.method, target=request.raw_path, headers=request.headers, body=body)
-        self.requests.append(seen)
-        if (page := self.pages.get(request.path)) is not None:
+        is_probe = "X-Think-Proxy-Probe" in request.headers
+        (self.probes if is_probe else self.requests).append(seen)
+        if (page := self.pages.get(request.path)) is not None and not is_probe:
             return await page(request) if callable(page) else web.json_response(page)
         if request.method != "POST":
             return web.json_response({"error": {"message": "File Not Found"}}, status=404)
         self.open += 1
         self.most_open = max(self.most_open, self.open)
         try:
-            steps = self.script(json.loads(body)) if callable(self.script) else self.script
+            script = self.probe_script if is_probe else self.script
+            steps = script(json.loads(body)) if callable(script) else script
             return await self._play(request, steps) if isinstance(steps, list) else steps
         finally:
             self.open -= 1

@@ -51,6 +51,7 @@ async def test_the_example_is_true(serve, upstream, title):
         by_label.pop(label, [default])[0]
         for label, default in [("client posts to", CHAT), ("config", {}), ("client sends", {})]
     )
+    upstream.probe_script = stream(*by_label.pop("probe reads", ["2"]))
     answering = ("upstream sends", "upstream fails", "upstream writes")
     answers = [upstream_answer(label, value, path) for label, value in lines if label in answering]
     upstream.script = lambda body: answers.pop(0) if answers else stream("Hi")

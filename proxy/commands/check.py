@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from proxy.commands.probe_report import probe_all
+from proxy.commands.probe import probe_all
 from proxy.commands.remarks import remarks
 from proxy.commands.terminal import print_table, printable
 from proxy.config.describe import profile_rows, rule_lines, setting_lines

@@ -1,90 +1,103 @@
-"""Finds out how a model's reasoning arrives, from one short generation."""
+"""`think-proxy check --probe`: what the proxy's probe finds for each model, under every name that reaches it."""
 
-import asyncio
-import contextlib
-from collections.abc import Callable
-from typing import Literal
+import sys
+from functools import partial
+from typing import NamedTuple
 
-import aiohttp
-
-from proxy.config.schema import DEFAULT_TAGS, Timeouts, Upstream
+from proxy.commands.terminal import print_table, printable
+from proxy.config.routing import Router
+from proxy.config.schema import Config, Think
 from proxy.failure import Failure
-from proxy.jsonio import dig, dumps, loads
-from proxy.request.flow import Refused, flow
-from proxy.request.plan import Plan, ends_in_opening_tag
-from proxy.text.tags import Tags
-from proxy.text.think import Labeller
+from proxy.request.flow import flow
+from proxy.request.plan import Plan, make_plan
+from proxy.request.probe import PROBE_HEADER, PROBE_TOKENS, probe_plan, situation_of
+from proxy.server.probing import run_probe
 from proxy.upstream.headers import OWN_CREDENTIALS
-from proxy.upstream.masking import key_mask
-from proxy.upstream.transport import Transport, read_up_to, refusal
+from proxy.upstream.transport import Transport
 from proxy.wire.body import Body
-from proxy.wire.delta import Delta, Token
-from proxy.wire.dialects import CHAT_PATH
-from proxy.wire.models import Traits
+from proxy.wire.dialects import CHAT, CHAT_PATH, UNTRANSLATED
+from proxy.wire.models import Finding, Model, Traits, find_model
 
-Finding = Literal["split", "inline", "opened", "none", "unclear"]
-MAX_TOKENS = 512
-QUESTION = {
-    "messages": [{"role": "user", "content": "What is 2 + 3? Answer briefly."}],
-    "stream": True,
-    "max_tokens": MAX_TOKENS,
+_FINDINGS: dict[Finding, str] = {
+    "split": "split: the upstream sends reasoning in a field of its own",
+    "inline": "inline: the reply starts with an opening tag",
+    "opened": "opened by the template: the reply starts inside a block",
+    "none": "no reasoning in this reply",
+    "unclear": f"unclear: no tag within {PROBE_TOKENS} tokens, so a reply is taken to start inside a block",
 }
 
 
-class _Observer:
-    def __init__(self, tags: Tags, limit: int) -> None:
-        self._labeller = Labeller(tags, limit)
-        self.tokens = 0
-        self.finding: Finding | None = None
-
-    def see(self, delta: Token | Delta) -> None:
-        self.tokens += 1
-        if isinstance(delta, Token):
-            delta = Delta(delta.choice, [delta.piece], delta.extras)
-        labels = {out.kind for piece in delta.pieces for out in self._labeller.feed(piece)}
-        signs: list[tuple[object, Finding]] = [
-            (self._labeller.saw_split_reasoning, "split"),
-            (labels - {"answer", "call"}, "inline"),
-            (self._labeller.watch.evidence, "opened"),
-            (delta.finish == "length" or self.tokens > MAX_TOKENS, "unclear"),
-            (delta.finish, "none"),
-        ]
-        self.finding = self.finding or next((finding for sign, finding in signs if sign), None)
+class _Job(NamedTuple):
+    upstream: str
+    label: str
+    plan: Plan
 
 
-async def probe(
-    transport: Transport, plan: Plan, upstream: Upstream, timeouts: Timeouts, progress: Callable[[int], None]
-) -> Finding:
-    """It hangs up as soon as it knows."""
-    asks = flow(plan, Traits(upstream.name_for(plan.model)))
-    tags, sent = plan.text.tags or DEFAULT_TAGS, Body(next(asks).take_body())
-    headers = {**OWN_CREDENTIALS.headers_for(upstream), "Content-Type": "application/json"}
+def _jobs(router: Router, models: dict[str, dict[str, Model]], only: str | None) -> list[_Job]:
+    """`models`: those of each upstream that answers. Aliases, and profiles that set a model, are probed too."""
+    listed = [
+        name
+        for offers in models.values()
+        for name, model in offers.items()
+        if name == only or (model.purpose == "chat" and not model.may_be_uninstalled)
+    ]
+    asked: list[tuple[str, str | None]] = [(name, None) for name in dict.fromkeys([*listed, *router.aliases(None)])]
+    for profile_name in router.config.profiles:
+        asked += [(name, profile_name) for name in router.aliases(profile_name) if name not in router.aliases(None)]
+    asked += [("", name) for name, profile in router.config.profiles.items() if "model" in profile.request.set]
+    jobs = []
+    for name, profile in asked:
+        routing = router.resolve(name, profile, CHAT_PATH)
+        plan = make_plan(CHAT, Body({"model": name}), UNTRANSLATED, routing.rules, router.config.limits)
+        label = name if name == plan.model else f"{name or f'/p/{profile}/'} -> {plan.model}"
+        listers = [upstream for upstream in models if find_model(models[upstream], plan.model)]
+        routed = [upstream for upstream in router.upstreams(routing.route) if upstream in models]
+        if only in (None, name, plan.model):
+            jobs += [_Job(one, label, plan) for one in routed or listers or list(models)[:1]]
+    return sorted(jobs, key=lambda job: (job.upstream, job.plan.model))  # so that each model is loaded once
 
-    async def post(path: str) -> aiohttp.ClientResponse:
-        body = dumps(sent.without("reasoning_format", "stop"))
-        return await transport.send(upstream, "POST", path, headers, body, connect=timeouts.connect)
 
-    reader, observer = plan.new_reader(), _Observer(tags, plan.limits.reply_bytes)
-    try:
-        async with asyncio.timeout(timeouts.idle):
-            while (response := await post(CHAT_PATH)).status != 200:
-                async with response:
-                    sent = Body(asks.send(Refused(await refusal(response))).take_body())
-            async with response:
-                while not observer.finding:
-                    data = await response.content.readany()
-                    for delta in reader.feed(data) if data else reader.end(body_complete=True):
-                        observer.see(delta)
-                    if reader.done or not data:
-                        observer.finding = observer.finding or "none"
-                    progress(observer.tokens)
-    except Failure as failure:
-        raise key_mask(upstream.api_key or "").in_failure(failure) from None
-    except (TimeoutError, aiohttp.ClientError):
-        raise Failure(502, "The reply broke off, or took longer than timeouts.idle") from None
-    if observer.finding == "unclear":  # still thinking, perhaps; llama-server can show the prompt
-        with contextlib.suppress(Failure, ValueError, TimeoutError):
-            async with asyncio.timeout(timeouts.connect), await post("/apply-template") as response:
-                if isinstance(prompt := dig(loads(await read_up_to(response)), "prompt"), str):
-                    return "opened" if ends_in_opening_tag(prompt, tags) else "none"
-    return observer.finding
+async def probe_all(transport: Transport, router: Router, models: dict[str, dict[str, Model]], only: str | None) -> int:
+    """Returns the number of problems."""
+    jobs, config = _jobs(router, models, only), router.config
+    if only and not jobs:
+        print(f"\nNothing to probe: no upstream lists `{printable(only)}`, and it is no alias.")
+        return 1
+    if not only and any(model.may_be_uninstalled for offers in models.values() for model in offers.values()):
+        print("\nModels that a probe might download are left out. Name one with --model, or state it in the config.")
+    rows, problems = [], 0
+    for position, job in enumerate(jobs, 1):
+        print(f"Probing {printable(job.label)} on {job.upstream} ({position} of {len(jobs)})", file=sys.stderr)
+        try:
+            usual, switched_off = [await _probe(transport, config, job, switch) for switch in (job.plan.switch, False)]
+        except Failure as failure:
+            problem, lines = f"FAILED: {failure.message[:200]}", []
+        else:
+            lines = [_FINDINGS[usual], f"with thinking off, {_FINDINGS[switched_off]}"]
+            problem = _leaking_setting(config, job) if "opened" in (usual, switched_off) else ""
+        problems += bool(problem)
+        rows.append([job.upstream, job.label, "\n".join(filter(None, [*lines, problem]))])
+    print_table(["UPSTREAM", "MODEL", "REASONING"], rows)
+    if rows and not problems:
+        print("\nThe proxy handles this reasoning. Whether a model is fit for agent work, `check --agent` tells.")
+    return problems
+
+
+async def _probe(transport: Transport, config: Config, job: _Job, switch: bool | None) -> Finding:
+    upstream, plan = config.servers[job.upstream], job.plan
+    if not plan.text.tags:  # under `think: false`, whose leak it has to see
+        plan = make_plan(CHAT, plan.body, UNTRANSLATED, plan.rules.model_copy(update={"think": Think()}), plan.limits)
+    traits = Traits(upstream.name_for(plan.model), is_llama_server=transport.is_llama_server.get(upstream.url, False))
+    headers = {**OWN_CREDENTIALS.headers_for(upstream), "Content-Type": "application/json", PROBE_HEADER: "1"}
+    post = partial(transport.send, upstream, "POST", CHAT_PATH, headers, connect=config.timeouts.connect)
+    situation = situation_of(plan, next(flow(plan, traits)))._replace(switch=switch)
+    return await run_probe(probe_plan(plan, situation), traits, post, config.timeouts.idle)
+
+
+def _leaking_setting(config: Config, job: _Job) -> str:
+    """For a model whose template opens the block."""
+    if config.servers[job.upstream].splits_reasoning:
+        return f"PROBLEM: remove `splits_reasoning` from the upstream `{job.upstream}`"
+    if not (think := job.plan.rules.think) or think.opened is False:
+        return f"PROBLEM: remove `{'opened' if think else 'think'}: false` from this model's rules"
+    return ""

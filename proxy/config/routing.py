@@ -11,16 +11,13 @@ from functools import cached_property, lru_cache, reduce
 import msgspec
 
 from proxy.config.load import suggestion
-from proxy.config.schema import ClientRules, Config, Route, Rules, spellings
+from proxy.config.schema import MODEL_FACTS, ClientRules, Config, Route, Rules, spellings
 from proxy.failure import Failure
 from proxy.jsonio import merged
-
-_MODEL_FACTS = ("think", "recover_tool_calls", "mend_requests", "tools_as_text", "check_calls")
 
 
 class Routing(msgspec.Struct, frozen=True):
     route: int | None  # its position
-    alias_route: int | None  # the same, if that route put another model in place of the one asked for
     rules: Rules
     model: str  # the one that is finally asked for
 
@@ -86,7 +83,7 @@ class Router:
         route = self.route(model, profile, *paths)
         if route is not None and (globs := self.config.routes[route].match.model) and "*" not in globs:
             model = self.config.routes[route].request.set.get("model") or model
-        return Routing(route, None, self.config.defaults, model)
+        return Routing(route, self.config.defaults, model)
 
     @cached_property
     def renames_models(self) -> bool:
@@ -94,28 +91,25 @@ class Router:
         return has_aliases or any(one.name for u in self.config.upstreams.values() for one in u.models.values())
 
     def resolve(self, model: str, profile: str | None, *paths: str) -> Routing:
-        """The facts about a model follow the one that is finally asked for (rule O7)."""
+        """The facts about a model follow the one that is finally asked for."""
         route = self.route(model, profile, *paths)
         rules = self.rules(route, profile)
         final = rules.request.set.get("model") or model or rules.request.default.get("model") or ""
         if final == model:
-            return Routing(route, None, rules, model)
+            return Routing(route, rules, model)
         profile_chose = profile is not None and "model" in self.config.profiles[profile].request.set
         alias_route = None if profile_chose else route
         key = (route, profile, self.route(final, profile, *paths))
         if key not in self._alias_rules:
-            facts = self.model_facts(key[2], alias_route)
-            self._alias_rules[key] = rules.model_copy(update={name: getattr(facts, name) for name in _MODEL_FACTS})
-        return Routing(route, alias_route, self._alias_rules[key], final)
+            facts = _layered([self.config.defaults, *self._routes(key[2], alias_route)])
+            self._alias_rules[key] = rules.model_copy(update={name: getattr(facts, name) for name in MODEL_FACTS})
+        return Routing(route, self._alias_rules[key], final)
 
     def rules(self, route: int | None, profile: str | None) -> Rules:
         if (route, profile) not in self._rules:
             profiles = [] if profile is None else [self.config.profiles[profile]]
             self._rules[route, profile] = _layered([self.config.defaults, *self._routes(route), *profiles])
         return self._rules[route, profile]
-
-    def model_facts(self, model_route: int | None, alias_route: int | None) -> Rules:
-        return _layered([self.config.defaults, *self._routes(model_route, alias_route)])
 
     def _routes(self, *positions: int | None) -> list[Route]:
         return [self.config.routes[position] for position in positions if position is not None]

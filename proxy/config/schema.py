@@ -209,6 +209,9 @@ class Rules(ClientRules):
         return {} if value is True else None if value is False else value
 
 
+MODEL_FACTS = Rules.model_fields.keys() - ClientRules.model_fields.keys()
+
+
 class RouteMatch(Section):
     model: Names = []
     path: Names = []
@@ -218,10 +221,6 @@ class RouteMatch(Section):
 class Route(Rules):
     match: RouteMatch = RouteMatch()
     upstream: Names = []
-
-    @property
-    def states_opened(self) -> bool:
-        return "think" in self.model_fields_set and (self.think is None or "opened" in self.think.model_fields_set)
 
 
 class ProfileMatch(Section):

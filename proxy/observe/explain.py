@@ -22,13 +22,10 @@ def explain(tally: Tally) -> list[str]:
         )
     if tally.mends:
         sentences.append(f"The upstream refused the request as it came, so it was mended: {', '.join(tally.mends)}.")
-    if tally.belief == "opened":
+    if tally.reply_start == "opened":
         sentences.append("The reply was read as starting in a thought, since the chat template opens the block.")
-    elif tally.unopened_tag and tally.belief == "plain":
-        sentences.append(
-            f"The reply has a {tally.unopened_tag} that nothing opened. If a thought leaked before it, set"
-            " `think: {opened: true}`."
-        )
+    elif tally.unopened_tag and tally.reply_start == "plain":
+        sentences.append(f"The reply was read as the answer, but it has a {tally.unopened_tag} that nothing opened.")
     if tally.thought_cut:
         sentences.append(
             f"The thought {_CUTS[tally.thought_cut]}, so it was cut, and the model was asked again with thinking off."

@@ -80,7 +80,7 @@ class Record(Struct, eq=False):
             "cached_tokens": self.tally.tokens.cached,
             "output_tokens": self.tally.tokens.output,
             "start_matched": self.tally.start_matched,
-            "belief": self.tally.belief,
+            "belief": self.tally.reply_start,
             "mends": self.tally.mends or None,
             "tools_as_text": self.tally.tools_as_text or None,
             "repairs": self.tally.repairs or None,

@@ -2,28 +2,14 @@
 
 from collections import defaultdict
 from functools import partial
-from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
 from proxy.observe.transcripts import Transcripts
 from proxy.text.pieces import Kind
 from proxy.text.runaway import Runaway
-from proxy.text.think import Belief
+from proxy.text.think import ReplyStart
 from proxy.wire.events import ReportedTokens
-
-
-class Situation(NamedTuple):
-    switch: Literal["on", "off", "unsaid"]
-    last_role: str
-
-
-class Change(NamedTuple):
-    """Of a belief."""
-
-    situation: Situation | None  # None for all of them
-    was: Belief
-    now: Belief
 
 
 class Tally(Struct, gc=False):
@@ -33,9 +19,7 @@ class Tally(Struct, gc=False):
     recovered_calls: int = 0
     start_matched: bool | None = None  # None without start strings, or if the reply broke off first
     unopened_tag: str | None = None
-    belief: Belief | None = None  # under which the reply was read
-    belief_is_fixed: bool = False  # by the config
-    belief_changes: list[Change] = []
+    reply_start: ReplyStart | None = None  # how the reply was read
     mends: list[str] = []  # in the latest request to an upstream
     tools_as_text: bool = False
     repairs: list[str] = []  # of the calls that were sent

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from proxy.jsonio import Json, dig
-from proxy.text.think import Belief
+from proxy.wire.models import Finding
 
 VERSION = 1
 
@@ -33,16 +33,14 @@ class Exchange(Struct):
     end: Literal["complete", "broken_off", "unread"] = "unread"  # unread: the proxy stopped reading first
     error: str | None = None  # why no response came
     is_from_llama_server: bool = False
+    finding: Finding | None = None  # how its reply was expected to begin; `_with_findings` fills it in if it is missing
 
 
 class Knowledge(Struct):
     """What earlier replies had shown of the model."""
 
-    opens_blocks: bool = False
-    splits_reasoning: bool = False
     reasoning_field: str | None = None
     refuses_tools: bool = False
-    beliefs: list[tuple[Literal["on", "off", "unsaid"], str, Belief]] = []  # by the switch and the last role
 
 
 class Attempt(Struct):
@@ -98,6 +96,25 @@ def decode(data: bytes) -> Recording:
             raise Unreadable("it is no recording, since it has no `version`")
         if version > VERSION:
             raise Unreadable(f"its format is version {version}, which takes a later think-proxy")
-        return msgspec.convert(document, Recording)
+        return _with_findings(msgspec.convert(document, Recording), document)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise Unreadable(f"it is damaged: {error}") from None
+
+
+def _with_findings(recording: Recording, document: Json) -> Recording:
+    """The first files of version 1 have the `belief` under which the first reply was read, and no findings."""
+    belief, is_streamed = recording.record.get("belief"), not recording.response.startswith(("{", "["))
+    is_streamed |= "\n{" in recording.response  # as Ollama's lines are
+    for attempt, stored in zip(recording.attempts, document["attempts"], strict=True):
+        known, is_first_reply = stored["knowledge"], True
+        for exchange in (one for one in attempt.exchanges if not one.finding):
+            if known.get("splits_reasoning"):
+                exchange.finding = "split"
+            elif is_first_reply and belief == "opened":
+                exchange.finding = "opened"
+            elif is_first_reply and belief == "plain" and is_streamed:
+                exchange.finding = "none"
+            else:
+                exchange.finding = "likely" if known.get("beliefs") else "failed"
+            is_first_reply &= exchange.status != 200
+    return recording

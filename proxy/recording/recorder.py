@@ -7,13 +7,11 @@ import msgspec
 
 from proxy import __version__
 from proxy.apis.base import GenerationJob
-from proxy.config.schema import Upstream
 from proxy.failure import Failure
 from proxy.observe.explain import explain
 from proxy.observe.record import CLIENT_LEFT, Record
 from proxy.recording.format import Attempt, Exchange, Knowledge, Recording, Request, as_text
 from proxy.recording.got import WatchedWriter
-from proxy.reply.beliefs import Beliefs, Learned
 from proxy.reply.reply import Reply
 from proxy.reply.turn import Turn
 from proxy.request.plan import Plan
@@ -44,18 +42,18 @@ class RecordedReply(Reply):
         self._response = bytearray()
         self.size = len(request.body)  # past MOST_BYTES, nothing more is kept
 
-    def turns(self, upstream: Upstream, traits: Traits, beliefs: Beliefs) -> Iterator[Turn]:
-        learned = beliefs.recall((upstream.url, upstream.name_for(self._plan.model)))
-        attempt = Attempt(self._record.upstream or "", msgspec.to_builtins(traits), _knowledge(learned))
+    def turns(self, traits: Traits) -> Iterator[Turn]:
+        knowledge = Knowledge(traits.reasoning_field, traits.refuses_tools)
+        attempt = Attempt(self._record.upstream or "", msgspec.to_builtins(traits), knowledge)
         self._attempts.append(attempt)
-        for turn in super().turns(upstream, traits, beliefs):
+        for turn in super().turns(traits):
             attempt.exchanges.append(exchange := Exchange(as_text(self._if_there_is_room(turn.ask.encoded_body()))))
             self._exchanges.append((exchange, bytearray()))
             yield turn
 
     def feed(self, turn: Turn, data: bytes) -> None:
         exchange, reply = self._exchanges[-1]
-        exchange.status, exchange.is_from_llama_server = 200, turn.is_from_llama_server
+        exchange.status, exchange.is_from_llama_server, exchange.finding = 200, turn.is_from_llama_server, turn.finding
         reply += self._if_there_is_room(data)
         super().feed(turn, data)
 
@@ -101,12 +99,3 @@ class RecordedReply(Reply):
             return data
         self._watched.forget()
         return b""
-
-
-def _knowledge(learned: Learned | None) -> Knowledge:
-    if learned is None:
-        return Knowledge()
-    beliefs = [(situation.switch, situation.last_role, belief) for situation, belief in learned.beliefs.items()]
-    return Knowledge(
-        learned.opens_blocks, learned.splits_reasoning, learned.reasoning_field, learned.refuses_tools, beliefs
-    )

@@ -8,22 +8,22 @@ import msgspec
 from proxy.apis import registry
 from proxy.apis.base import GenerationJob, Services
 from proxy.config.routing import Router
-from proxy.config.schema import Config, Upstream
+from proxy.config.schema import Config
 from proxy.failure import Failure
 from proxy.jsonio import json_object
 from proxy.observe.explain import explain
 from proxy.observe.record import CLIENT_LEFT
-from proxy.observe.tally import Situation, Tally
+from proxy.observe.tally import Tally
 from proxy.observe.transcripts import Transcripts
 from proxy.recording.format import Attempt, Exchange, Got, Recording, Request, Unreadable, as_bytes, as_text
 from proxy.recording.got import WatchedWriter
 from proxy.recording.recorder import CLIENT_HAS_LEFT
-from proxy.reply.beliefs import Beliefs, Learned
+from proxy.reply.opening import stated_finding
 from proxy.reply.reply import Reply
 from proxy.reply.turn import Turn
-from proxy.request.plan import make_plan
+from proxy.request.plan import Plan, make_plan
 from proxy.wire.body import Body
-from proxy.wire.models import Traits
+from proxy.wire.models import Finding, Traits
 
 
 class Replayed(NamedTuple):
@@ -85,7 +85,7 @@ class _Player:
         plan = make_plan(job.dialect, job.body, job.needs, rules, self._config.limits)
         reply = Reply(plan, writer := WatchedWriter(job.new_writer(plan.writing)), self.tally)
         try:
-            self._play_attempts(reply, plan.model)
+            self._play_attempts(reply, plan)
         except _ClientLeft:
             pass
         except Failure as failure:
@@ -107,25 +107,27 @@ class _Player:
             raise Unreadable("its request is no generation")
         return job
 
-    def _play_attempts(self, reply: Reply, model: str) -> None:
+    def _play_attempts(self, reply: Reply, plan: Plan) -> None:
         """Until one gives a reply. Raises the failure of the last."""
         last_failure: Failure | _ClientLeft = self._end_of_recording()
         for attempt in self._recording.attempts:
             try:
-                return self._play_attempt(attempt, reply, model)
+                return self._play_attempt(attempt, reply, plan)
             except Failure as failure:
                 last_failure = failure
             if reply.started:
                 break
         raise last_failure
 
-    def _play_attempt(self, attempt: Attempt, reply: Reply, model: str) -> None:
+    def _play_attempt(self, attempt: Attempt, reply: Reply, plan: Plan) -> None:
         upstream = self._config.servers.get(attempt.upstream) or next(iter(self._config.servers.values()))
         traits, unused = msgspec.convert(attempt.traits, Traits), list(attempt.exchanges)
-        traits = msgspec.structs.replace(traits, name=upstream.name_for(model))
-        for turn in reply.turns(upstream, traits, _beliefs(attempt, upstream, model)):
+        known = msgspec.structs.asdict(attempt.knowledge)
+        for turn in reply.turns(msgspec.structs.replace(traits, name=upstream.name_for(plan.model), **known)):
             try:
-                self._play_exchange(self._exchange_for(turn, unused), turn, reply)
+                exchange = self._exchange_for(turn, unused)
+                turn.finding = _finding(stated_finding(plan, turn.ask, upstream), exchange.finding or "none")
+                self._play_exchange(exchange, turn, reply)
             except Failure as failure:
                 reply.fail_turn(turn, failure)
 
@@ -165,11 +167,6 @@ class _Player:
         )
 
 
-def _beliefs(attempt: Attempt, upstream: Upstream, model: str) -> Beliefs:
-    known, beliefs = attempt.knowledge, Beliefs()
-    by_situation = {Situation(switch, last_role): belief for switch, last_role, belief in known.beliefs}
-    learned = Learned(
-        model, known.opens_blocks, known.splits_reasoning, known.reasoning_field, known.refuses_tools, by_situation
-    )
-    beliefs.keep((upstream.url, upstream.name_for(model)), learned)
-    return beliefs
+def _finding(stated: Finding | None, recorded: Finding) -> Finding:
+    """The config's word can be tried on a recording. But `opened` gives way to what was known to fit it better."""
+    return recorded if stated is None or (stated == "opened" and recorded in ("split", "likely")) else stated

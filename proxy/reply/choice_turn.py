@@ -3,12 +3,12 @@
 from msgspec.structs import replace
 
 from proxy.observe.tally import Tally
-from proxy.reply.beliefs import Expectation
 from proxy.reply.blocks import Blocks, destinations
 from proxy.reply.call_check import CallCheck, CheckedCall
 from proxy.reply.call_numbering import too_many_calls
 from proxy.reply.extras import TokenData, without_reasoning
 from proxy.reply.held_calls import HeldCalls
+from proxy.reply.opening import may_be_wrongly_opened, opening_of
 from proxy.reply.verdict import Written
 from proxy.request.asker import Ask
 from proxy.request.plan import Plan
@@ -20,6 +20,7 @@ from proxy.text.runaway import ThoughtMeter
 from proxy.wire.delta import NO_EXTRAS, NOTHING, Delta, Extras
 from proxy.wire.dialects import CHAT
 from proxy.wire.events import Aside, Text
+from proxy.wire.models import Finding
 from proxy.wire.reader import FAILED_FINISHES
 
 _KNOWN_FINISHES = ("stop", "length", "tool_calls", "content_filter")
@@ -31,21 +32,23 @@ class ChoiceTurn:
     """`holds_parsed_calls`: those that the server parsed wait for the turn's end too, as recovered ones always do."""
 
     def __init__(
-        self, plan: Plan, ask: Ask, expectation: Expectation, tally: Tally, blocks: Blocks, *, holds_parsed_calls: bool
+        self, plan: Plan, ask: Ask, finding: Finding, tally: Tally, blocks: Blocks, *, holds_parsed_calls: bool
     ) -> None:
         self._plan = plan
-        self._expectation = expectation
         self._tally = tally
         self.blocks = blocks
         blocks.numbering.watches_for_loops = plan.may_call
         self._transcripts = tally.transcripts if blocks.choice == 0 else None
         self._faults = ask.faults  # with any, it is a further try, and nothing of it is sent as it comes
         self._destinations = destinations(plan.reasoning_format, plan.rules.reasoning_fields)
-        opening, budget = expectation.opening(blocks.choice), None if ask.follows_cut else plan.budget
+        opening, budget = opening_of(plan, ask, finding, blocks.choice), None if ask.follows_cut else plan.budget
+        self._start = opening.start
+        if plan.dialect is CHAT:
+            tally.reply_start = tally.reply_start or opening.start
         may_be_cut = plan.switch is not False and (budget or plan.cuts_loops)
         self.meter = ThoughtMeter(budget, plan.cuts_loops) if may_be_cut else None
         self.chain = Chain(plan.text_for_a_call if ask.is_constrained else plan.text, opening, self.meter)
-        is_wanted = plan.rules.promote_reasoning or (opening.belief == "opened" and expectation.may_promote)
+        is_wanted = plan.rules.promote_reasoning or (opening.start == "opened" and may_be_wrongly_opened(plan))
         self._may_promote = is_wanted and "markup" not in self._destinations and not plan.text.stops
         # The answer, or until there is one the thought, for as long as it may be needed and stays within its limit.
         self._kept = Held() if self._may_promote or plan.may_ask_again else None
@@ -75,8 +78,6 @@ class ChoiceTurn:
     def feed(self, delta: Delta) -> None:
         gate, extras, blocks = self.chain.gate, delta.extras, self.blocks
         first_new_event = len(blocks.events)
-        if delta.reasoning_field:
-            self._expectation.note_reasoning_field(delta.reasoning_field)
         if "reasoning" not in self._destinations or (gate and gate.matched is not False):
             extras = without_reasoning(extras)
         for_every_text = replace(extras, message=NOTHING) if extras.message else extras
@@ -118,11 +119,21 @@ class ChoiceTurn:
                 if complete:
                     raise too_many_calls()
             del self.calls[1 if self.sends_one_call_only else len(self.calls) :]
-        if not (self.chain.recovery and self.chain.recovery.has_ended_reply):  # a discarded tag says nothing
-            self._tally.unopened_tag = self._tally.unopened_tag or self.chain.labeller.watch.evidence
-            ended_normally = complete and self.reason == "stop" and not (self.calls or self._has_parsed_call)
-            if change := self._expectation.learn_from(self.chain.labeller, ended_normally):
-                self._tally.belief_changes.append(change)
+        self._tally.unopened_tag = self._tally.unopened_tag or self._unopened_tag
+
+    @property
+    def _unopened_tag(self) -> str | None:
+        is_discarded = self.chain.recovery and self.chain.recovery.has_ended_reply
+        return None if is_discarded else self.chain.labeller.unopened.tag
+
+    def began_in_thought(self) -> bool | None:
+        """A reply that was held says nothing, since its request may have changed how it begins."""
+        if self._start == "unsure":
+            return None
+        if self._unopened_tag:
+            return True
+        ended_normally = self.finish == "stop" and not (self.calls or self._has_parsed_call)
+        return False if ended_normally and self.chain.labeller.is_untagged_thought else None
 
     @property
     def way_of_ending(self) -> End:
@@ -137,7 +148,7 @@ class ChoiceTurn:
 
     def written(self) -> Written:
         text = self._kept.text() if self._kept else "…"
-        is_answer = self._has_answer or (self._may_promote and self.chain.labeller.is_reasoning_by_belief)  # rule O6
+        is_answer = self._has_answer or (self._may_promote and self.chain.labeller.is_untagged_thought)
         is_cut = self.way_of_ending == "cut_short" or self.stop_string is not None
         if self._has_answer_in_other_field and not is_answer:
             text, is_answer = "…", True
@@ -148,8 +159,8 @@ class ChoiceTurn:
         return self.written().answer if self._faults[0].reason == "no_answer" else ""
 
     def thought_as_answer(self) -> str:
-        """For a reply that has no answer (`promote_reasoning`, and rule O6). Empty if the thought may not serve."""
-        is_wanted = self._plan.rules.promote_reasoning or self.chain.labeller.is_reasoning_by_belief
+        """For a reply that has no answer (`promote_reasoning`, or a wrong finding). It may be empty."""
+        is_wanted = self._plan.rules.promote_reasoning or self.chain.labeller.is_untagged_thought
         thought = self._kept.text() if self._kept and self._may_promote and is_wanted and not self._has_answer else ""
         return without_fence(thought) if self._plan.text.json_answer else thought
 

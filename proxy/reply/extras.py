@@ -17,7 +17,7 @@ class TokenData:
 
     def __init__(self, chain: Chain) -> None:
         self._chain = chain
-        self._waiting = NO_EXTRAS  # the token data of the text that waits under rule O3
+        self._waiting = NO_EXTRAS  # the token data of the text that waits to show whether it is a thought
         self._waiting_characters = 0
 
     def attach(self, token_data: Extras, delta: Delta, texts: list[Text]) -> None:

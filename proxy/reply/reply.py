@@ -9,12 +9,10 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-from proxy.config.schema import Upstream
 from proxy.failure import Failure
 from proxy.jsonio import new_id
 from proxy.observe.tally import Tally
 from proxy.observe.transcripts import Transcripts
-from proxy.reply.beliefs import Beliefs, Expectation
 from proxy.reply.blocks import Blocks
 from proxy.reply.choice_end import end_choice
 from proxy.reply.reasons import about_the_reply, why_asked_again
@@ -43,15 +41,15 @@ class Reply:
         self.started = False
         self.tokens = ReportedTokens()  # once it is complete
 
-    def turns(self, upstream: Upstream, traits: Traits, beliefs: Beliefs) -> Iterator[Turn]:
+    def turns(self, traits: Traits) -> Iterator[Turn]:
         """One for each request that the flow makes. The caller carries it to its outcome, and then takes the next.
 
         After the last, the reply is complete. If a Failure is raised, the caller may try another upstream, or `fail`.
         """
-        asks = flow(self._plan, beliefs.added_to(traits, upstream))
+        asks = flow(self._plan, traits)
         ask = next(asks)
         while True:
-            turn = self._new_turn(ask, Expectation(beliefs, self._plan, upstream, ask))
+            turn = self._new_turn(ask)
             yield turn
             assert turn.outcome
             try:
@@ -59,7 +57,7 @@ class Reply:
             except StopIteration:
                 return self._complete(turn if ask.faults and isinstance(turn.outcome, Done) else None)
 
-    def _new_turn(self, ask: Ask, expectation: Expectation) -> Turn:
+    def _new_turn(self, ask: Ask) -> Turn:
         plan, tally = self._plan, self._tally
         tally.mends, tally.tools_as_text = ask.mends, ask.tools_are_text
         for fault in ask.faults[len(tally.asked_again) :]:
@@ -70,12 +68,10 @@ class Reply:
                 tally.transcripts.reasons.append(why_asked_again(fault))
         if ask.faults:  # its text goes into blocks that nobody gets
             unsent, unsent_events = Tally(transcripts=tally.transcripts), self._unsent_events
-            return Turn(plan, ask, expectation, unsent, lambda choice: Blocks(choice, unsent_events, 0, plan.tools))
+            return Turn(plan, ask, unsent, lambda choice: Blocks(choice, unsent_events, 0, plan.tools))
         if tally.transcripts and ask.follows_cut and not tally.transcripts.later_replies:
             tally.transcripts.note_later_reply("Here the thought was cut. The second reply, with thinking off:")
-        if plan.dialect is CHAT and not ask.follows_cut:
-            tally.belief, tally.belief_is_fixed = expectation.belief, expectation.is_fixed
-        self._turn = Turn(plan, ask, expectation, tally, self._blocks_of)
+        self._turn = Turn(plan, ask, tally, self._blocks_of)
         return self._turn
 
     def fall_back(self, failure: Failure) -> Failure | None:

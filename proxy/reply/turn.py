@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from proxy.failure import Failure
 from proxy.jsonio import Json, decoded
 from proxy.observe.tally import Tally
-from proxy.reply.beliefs import Expectation
 from proxy.reply.blocks import Blocks
 from proxy.reply.choice_turn import ChoiceTurn
 from proxy.reply.verdict import Written, fault_of
@@ -16,24 +15,24 @@ from proxy.text.runaway import Runaway
 from proxy.wire.delta import Delta, Token
 from proxy.wire.dialects import NATIVE
 from proxy.wire.events import Usage, usage_from_timings
+from proxy.wire.models import Finding
 
 
 class Turn:
     """The caller sends `ask.body`, and passes the response to `Reply.feed` and `end` until there is an `outcome`."""
 
-    def __init__(
-        self, plan: Plan, ask: Ask, expectation: Expectation, tally: Tally, blocks_of: Callable[[int], Blocks]
-    ) -> None:
+    def __init__(self, plan: Plan, ask: Ask, tally: Tally, blocks_of: Callable[[int], Blocks]) -> None:
         self._plan = plan
         self.ask = ask
-        self._expectation = expectation
         self._tally = tally
         self._blocks_of = blocks_of  # a choice, in the client's reply
         self.reader = plan.new_reader(hide_timings=ask.hides_timings)
         self.choices: dict[int, ChoiceTurn] = {}
         self._ended_choices: set[int] = set()
         self.choices_ended = False  # usage or an error may still come
-        self.is_from_llama_server = False  # the caller says so before it feeds
+        self.is_from_llama_server = False  # the caller sets this and the next before it feeds
+        self.finding: Finding = "none"
+        self.reasoning_field: str | None = None  # in which split reasoning came
         self.outcome: Outcome | None = None
         self.failure: Failure | None = None  # what the client gets, unless a further try succeeds
 
@@ -66,7 +65,7 @@ class Turn:
         if index not in self.choices:
             blocks, holds = self._blocks_of(index), self._holds_parsed_calls
             self.choices[index] = ChoiceTurn(
-                self._plan, self.ask, self._expectation, self._tally, blocks, holds_parsed_calls=holds
+                self._plan, self.ask, self.finding, self._tally, blocks, holds_parsed_calls=holds
             )
         return self.choices[index]
 
@@ -83,6 +82,10 @@ class Turn:
         """Not once a part of a call has been sent."""
         return self._plan.may_ask_again and not (self.choices and self.choices[0].blocks.numbering.calls)
 
+    def began_in_thought(self) -> bool | None:
+        """As the reply itself shows; None if it does not."""
+        return self.choices[0].began_in_thought() if 0 in self.choices else None
+
     def usage(self) -> Usage:
         reader = self.reader
         tokens = reader.usage and _with_total(reader.usage)
@@ -97,6 +100,7 @@ class Turn:
             else:
                 choice = self.choice(delta.choice)
                 choice.feed(delta)
+                self.reasoning_field = delta.reasoning_field or self.reasoning_field
             if choice.finish or choice.is_over:
                 self._ended_choices.add(delta.choice)
                 self.choices_ended = len(self._ended_choices) == self._plan.choices

@@ -29,7 +29,7 @@ class Ask(Struct):
     hides_timings: bool  # only the proxy asked for them
     hides_usage_chunk: bool  # likewise
     follows_cut: bool  # a thought was cut
-    thinking_is_off: bool  # by the proxy's own choice
+    switch: bool | None  # thinking on, off or unsaid
     tools_are_text: bool
     tools_were_refused: bool
     is_constrained: bool  # the reply can only be one call, as JSON
@@ -77,7 +77,7 @@ class Asker(Struct):
             hides_timings=TIMINGS in self._added_fields,
             hides_usage_chunk=USAGE in self._added_fields,
             follows_cut=follows_cut,
-            thinking_is_off=self._switches_thinking_off,
+            switch=self._switch,
             tools_are_text=self._tools_are_text,
             tools_were_refused=self._tools_were_refused,
             is_constrained=self._was_constrained,
@@ -110,12 +110,11 @@ class Asker(Struct):
         return is_needed and self._plan.may_send_tools_as_text
 
     @property
-    def _switches_thinking_off(self) -> bool:
-        return self._follows_cut or any(fault.only_thought for fault in self._faults)
+    def _switch(self) -> bool | None:
+        return False if self._follows_cut or any(fault.only_thought for fault in self._faults) else self._plan.switch
 
     def _unmended_body(self) -> Body:
-        plan, switch = self._plan, False if self._switches_thinking_off else self._plan.switch
-        body, self._added_fields = fit(plan, self._traits, switch, self._refused_fields)
+        body, self._added_fields = fit(self._plan, self._traits, self._switch, self._refused_fields)
         for field, limit in self._lowered_limits.items():
             body.replace(field, limit)
             if limit is None:

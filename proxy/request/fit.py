@@ -12,6 +12,7 @@ from proxy.wire.body import Body, FieldPath
 from proxy.wire.dialects import CHAT
 from proxy.wire.models import Traits
 
+_FORMAT = ("reasoning_format",)
 USAGE = ("stream_options", "include_usage")
 TIMINGS = ("timings_per_token",)  # llama-server's counts on every token, for usage where the proxy hangs up
 
@@ -44,6 +45,8 @@ def fit(plan: Plan, traits: Traits, switch: bool | None, refused: Container[Fiel
     if plan.restores_history and traits.reasoning_field == "reasoning":
         copy_reasoning_to(body, "reasoning")
     wanted = _fields_for_hanging_up(body, plan, at_a_stop_string=bool(stops) and hides_stops)
+    if traits.is_llama_server and plan.lets_server_split and "reasoning_format" not in body:
+        wanted[_FORMAT] = "deepseek"
     if traits.is_ollama and plan.shows_tools and plan.writing.stream:  # only the usage shows a prompt that it cut
         wanted[USAGE] = True
     if switch is not None:

@@ -3,6 +3,7 @@
 Where a request may set a rule itself, it beats the config; but not `reasoning`, and of two budgets the lower wins.
 """
 
+import re
 from functools import partial
 from typing import Any, get_args
 
@@ -26,6 +27,7 @@ from proxy.wire.sse import Framer
 
 _MOST_CHOICES = 4096
 _FORMATS = get_args(ReasoningFormat)
+_FILL_IN_THE_MIDDLE = re.compile(r"<[|｜\[]?fim[_▁-]|<\|code_(?:middle|suffix)\|>|<MID>|\[SUFFIX]")  # in a prompt
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -40,6 +42,7 @@ class Plan(msgspec.Struct, frozen=True):
     may_call: bool  # tools are declared, and not forbidden
     shows_tools: bool
     may_ask_again: bool
+    may_have_tool_results: bool
     may_send_tools_as_text: bool  # or earlier calls
     writing: WriterOptions
     reasoning_format: ReasoningFormat
@@ -68,6 +71,13 @@ class Plan(msgspec.Struct, frozen=True):
         """The declared one that `tool_choice` names."""
         name = dig(self.tool_choice, "function", "name")
         return name if isinstance(name, str) and name in self.tools.schemas else None
+
+    @property
+    def lets_server_split(self) -> bool:
+        """Whether llama-server is asked to split the reasoning out, whatever its own flag says."""
+        is_unstated = self.rules.think is not None and self.rules.think.opened == "auto"
+        is_forbidden = self.wants_raw_reasoning or "reasoning_format" in self.rules.request.remove
+        return self.dialect is CHAT and is_unstated and not is_forbidden
 
     def shown_tools(self) -> list[str]:
         return [name for name in self.tools.schemas if is_shown(name, self.rules)]
@@ -100,8 +110,8 @@ def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, l
     tags = rules.think.tags if rules.think else ()
     starts = _strings(body, "start_strings")
     stops = _strings(body, "stop") or rules.stop
-    reasoning_format = _reasoning_format(body, rules)
     prompts = [None] if is_chat else _prompts(body.get("prompt"))
+    reasoning_format = _reasoning_format(body, rules, not is_chat and _fills_middle(body, client, prompts))
     per_prompt = 1 if client.is_translated else body.get("n_cmpl") or body.get("n")
     choices = len(prompts) * (per_prompt if isinstance(per_prompt, int) and per_prompt > 1 else 1)
     if choices > _MOST_CHOICES:
@@ -134,6 +144,7 @@ def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, l
         may_call=may_call,
         shows_tools=shows_tools,
         may_ask_again=may_call and shows_tools and choices == 1 and rules.ask_again > 0,
+        may_have_tool_results=uses_tools,
         may_send_tools_as_text=uses_tools and rules.allows_tools_as_text,
         writing=WriterOptions(
             stream,
@@ -186,11 +197,18 @@ def _strings(body: Body, key: str) -> list[str] | None:
         raise Failure.bad_field(key, str(error)) from None
 
 
-def _reasoning_format(body: Body, rules: Rules) -> ReasoningFormat:
+def _fills_middle(body: Body, client: ClientNeeds, prompts: list[Any]) -> bool:
+    has_marker = any(isinstance(prompt, str) and _FILL_IN_THE_MIDDLE.search(prompt) for prompt in prompts)
+    return client.fills_middle or has_marker or bool(body.get("suffix"))
+
+
+def _reasoning_format(body: Body, rules: Rules, fills_middle: bool) -> ReasoningFormat:
+    """An editor would put a think block into the user's file."""
     sent = body.get("reasoning_format")
     if sent is not None and sent not in _FORMATS:
         raise Failure.bad_field("reasoning_format", f"must be one of {', '.join(_FORMATS)}")
-    return sent or rules.reasoning_format
+    is_stated = "reasoning_format" in rules.model_fields_set
+    return sent or ("drop" if fills_middle and not is_stated else rules.reasoning_format)
 
 
 def _prompts(prompt: Any) -> list[Any]:

@@ -12,19 +12,16 @@ from proxy.config.routing import Router
 from proxy.config.schema import Config
 from proxy.failure import Failure
 from proxy.jsonio import Json
-from proxy.observe.learning import LearningLog
 from proxy.observe.log import log, type_and_place
 from proxy.observe.metrics import Metrics
 from proxy.observe.record import CLIENT_LEFT, Record
 from proxy.recording.folder import RecordingWriter
 from proxy.recording.recorder import RecordedReply
-from proxy.reply.beliefs import Beliefs
 from proxy.server.access import hide_upstreams_from_a_stranger, is_preflight
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import is_large, json_response
 from proxy.server.dispatch import Dispatch
 from proxy.server.pages import front_door, own_pages
-from proxy.server.pages.status import StatusPage
 from proxy.server.relay import Relay
 from proxy.upstream.upstreams import Upstreams
 
@@ -38,21 +35,18 @@ SERVER_OPTIONS: Json = {
 class Proxy:
     """Made inside the running event loop."""
 
-    def __init__(self, config: Config, config_file: Path | None = None) -> None:
+    def __init__(self, config: Config) -> None:
         self.open_requests: set[Record] = set()
         self.closing = False
         self._metrics = Metrics()
         self.upstreams = Upstreams(self._metrics)
-        self._beliefs = Beliefs()
-        self._pages = own_pages.OwnPages(self._metrics, self.open_requests, StatusPage(self._beliefs, config_file))
-        self._learning_log = LearningLog()
+        self._pages = own_pages.OwnPages(self._metrics, self.open_requests)
         self._recordings = RecordingWriter()
         self.configure(config)
 
     def configure(self, config: Config) -> None:
         """For the requests that come from now on."""
         self.router = Router(config)
-        self._beliefs.keep_only({upstream.url for upstream in config.servers.values()})
         self.upstreams.configure(config)
         if not config.inspector:
             self._pages.inspector.clear()
@@ -131,13 +125,13 @@ class Proxy:
         if is_own_page:
             return await self._pages.answer(request)
         if request.path in ("/", "/v1") and http.method == "GET" and "text/html" in http.headers.get("Accept", ""):
-            return await front_door.answer(request, self._pages.status)
+            return await front_door.answer(request)
         asks_permission = is_preflight(http)
         request.admit(needs_key=not (asks_permission or (endpoint and endpoint.keyless)))
         request.body.check_length()
         if asks_permission or not endpoint:
             return await Relay(request).run()
-        return await Dispatch(request, endpoint, self._beliefs, self._learning_log).answer()
+        return await Dispatch(request, endpoint).answer()
 
 
 def _as_failure(error: Exception, request_id: str) -> Failure:

@@ -1,13 +1,15 @@
 """One client request, and the way from it to the upstreams."""
 
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from aiohttp import ClientResponse, web
 from multidict import CIMultiDict
 
 from proxy.config.routing import Router, Routing
 from proxy.config.schema import Config, Upstream
+from proxy.failure import Failure
+from proxy.jsonio import loads
 from proxy.observe.record import Record
 from proxy.observe.transcripts import Transcripts
 from proxy.recording.format import Request
@@ -21,7 +23,10 @@ from proxy.server.request_body import RequestBody
 from proxy.server.sessions import session_id
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.headers import ABOUT_THE_BODY, KEY_HEADERS, Credentials, end_to_end
+from proxy.upstream.masking import mask_of_request
+from proxy.upstream.transport import read_up_to, refusal
 from proxy.upstream.upstreams import Upstreams
+from proxy.wire.body import Body
 from proxy.wire.events import Writer
 
 _NOT_FOR_UPSTREAM = frozenset(
@@ -95,9 +100,12 @@ class ClientRequest:
         return headers
 
     def post_json(
-        self, upstream: Upstream, target: str, body: bytes, *, is_translated: bool
+        self, upstream: Upstream, target: str, body: bytes, *, is_translated: bool, mark: str | None = None
     ) -> Awaitable[ClientResponse]:
+        """`mark` is the name of a header that says what kind of request it is."""
         headers = self.headers_for(upstream, _NOT_WITH_A_NEW_BODY)
+        if mark:
+            headers[mark] = "1"
         headers["Accept-Encoding"] = "identity"
         if "Origin" not in headers:  # a page's type stays, since an upstream may refuse a form from another site
             headers["Content-Type"] = "application/json"
@@ -106,3 +114,19 @@ class ClientRequest:
         return self.upstreams.transport.send(
             upstream, "POST", target, headers, body, connect=self.config.timeouts.connect
         )
+
+    async def json_answer(self, upstream: Upstream, path: str, body: Body) -> Any:
+        limit = self.config.limits.reply_bytes
+        async with await self.post_json(upstream, path, body.encode(), is_translated=True) as response:
+            if response.status != 200:
+                raise await refusal(response)
+            data = await read_up_to(response, limit + 1)
+        if len(data) > limit:
+            raise Failure.reply_too_large(limit)
+        try:
+            document = loads(data)
+        except ValueError as error:
+            raise Failure.unreadable(f"it is not valid JSON: {error}") from None
+        if isinstance(document, dict) and document.get("error"):
+            raise mask_of_request(response).in_failure(Failure.reported(document))
+        return document

@@ -6,9 +6,7 @@ from proxy.apis.base import Answer, Endpoint, GenerationJob
 from proxy.config.routing import Routing
 from proxy.config.schema import Upstream
 from proxy.failure import Failure
-from proxy.observe.learning import LearningLog
 from proxy.recording.recorder import recorded_request
-from proxy.reply.beliefs import Beliefs
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import json_response
 from proxy.server.generation import Generation
@@ -20,11 +18,9 @@ from proxy.wire.dialects import CHAT_PATH
 
 
 class Dispatch:
-    def __init__(self, request: ClientRequest, endpoint: Endpoint, beliefs: Beliefs, learning_log: LearningLog) -> None:
+    def __init__(self, request: ClientRequest, endpoint: Endpoint) -> None:
         self._request = request
         self._endpoint = endpoint
-        self._beliefs = beliefs
-        self._learning_log = learning_log
         self._routing: Routing
         self._generation: Generation | None = None  # one for all attempts, since its stream may have begun
 
@@ -53,7 +49,6 @@ class Dispatch:
         finally:
             if self._generation:
                 self._generation.stop_pinging()
-                self._learning_log.report(request.record, request.router, self._routing, request.path)
 
     async def _attempt(self, attempt: Attempt) -> web.StreamResponse:
         """Relays the request to this upstream, or has it generate."""
@@ -71,7 +66,7 @@ class Dispatch:
 
     async def _ask_endpoint(self) -> Answer:
         request = self._request
-        answer = await self._endpoint.answer(RequestServices(request, self._beliefs))
+        answer = await self._endpoint.answer(RequestServices(request))
         if request.config.record and isinstance(answer, GenerationJob):
             body = (await request.body.json()).encode()
             request.as_recorded = recorded_request(request.record, request.path, request.http.headers, body, answer)
@@ -79,7 +74,7 @@ class Dispatch:
 
     def _plan_generation(self, job: GenerationJob) -> Generation:
         self._request.record.api = self._endpoint.label or job.dialect.name
-        self._generation = Generation(self._request, job, self._routing.rules, self._beliefs)
+        self._generation = Generation(self._request, job, self._routing.rules)
         return self._generation
 
     async def _is_relayed_to(self, upstream: Upstream) -> bool:

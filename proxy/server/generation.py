@@ -10,7 +10,6 @@ from proxy.apis.base import GenerationJob
 from proxy.config.schema import Rules, Upstream
 from proxy.failure import Failure
 from proxy.observe.log import log
-from proxy.reply.beliefs import Beliefs
 from proxy.reply.turn import Turn
 from proxy.request.fit import depends_on_traits
 from proxy.request.flow import Done
@@ -18,6 +17,7 @@ from proxy.request.plan import make_plan
 from proxy.request.prompt_size import least_tokens, was_cut, would_be_cut
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import NO_BUFFERING, keep_alive
+from proxy.server.probing import Prober
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.headers import ABOUT_THE_BODY, end_to_end
 from proxy.upstream.masking import key_mask, mask_of_request
@@ -30,10 +30,9 @@ _WAIT_FOR_USAGE_SECONDS = 3  # after the last finish
 
 
 class Generation:
-    def __init__(self, request: ClientRequest, job: GenerationJob, rules: Rules, beliefs: Beliefs) -> None:
+    def __init__(self, request: ClientRequest, job: GenerationJob, rules: Rules) -> None:
         self._request, self._stream, self._record = request, request.stream, request.record
         self._target = job.target
-        self._beliefs = beliefs
         self._plan = plan = make_plan(job.dialect, job.body, job.needs, rules, request.config.limits)
         self._writer = job.new_writer(plan.writing)
         self._reply = request.new_reply(plan, self._writer)
@@ -48,14 +47,21 @@ class Generation:
             timeouts, ping = request.config.timeouts, partial(self._write, with_ping=True)
             self._pinging = asyncio.create_task(keep_alive(self._stream, ping, timeouts.headers, timeouts.keepalive))
         await attempt.begin(takes_slot=True)
-        traits = await self._traits(upstream) if depends_on_traits(plan) else Traits(upstream.name_for(plan.model))
+        traits = request.upstreams.traits.with_observed(upstream, await self._traits(upstream))
+        prober = Prober(request, plan, self._target, attempt, traits)
         attempt.last_activity = attempt.now()
-        for turn in self._reply.turns(upstream, traits, self._beliefs):
+        for turn in self._reply.turns(traits):
             attempt.may_fail_over &= not turn.ask.faults
+            turn.finding = await prober.finding_for(turn)
             try:
                 await self._carry(turn, attempt)
             except Failure as failure:
                 self._reply.fail_turn(turn, failure)
+            prober.compare_with(turn)
+            if turn.ask.tools_were_refused:
+                request.upstreams.traits.observe(upstream, traits.name, refuses_tools=True)
+            if turn.reasoning_field:
+                request.upstreams.traits.observe(upstream, traits.name, reasoning_field=turn.reasoning_field)
         if traits.is_ollama and traits.context and plan.shows_tools:
             self._report_if_cut(upstream, traits.context)
         return await self._response()
@@ -63,6 +69,10 @@ class Generation:
     async def _traits(self, upstream: Upstream) -> Traits:
         """Raises the error for a full context if Ollama would cut an agent's prompt (rule F4)."""
         request, plan, cache = self._request, self._plan, self._request.upstreams.traits
+        if not depends_on_traits(plan):
+            catalog = request.upstreams.catalog
+            is_llama_server = plan.lets_server_split and await catalog.is_llama_server(upstream, request.credentials)
+            return Traits(upstream.name_for(plan.model), is_llama_server=is_llama_server)
         traits = await cache.for_request(upstream, plan.model, request.credentials)
         if traits.is_ollama and plan.shows_tools and (tokens := least_tokens(plan.body)) >= (traits.context or 0):
             traits = await cache.after_loading(upstream, plan.model, request.credentials, request.config.timeouts.idle)
@@ -129,7 +139,7 @@ class Generation:
                 self._record.note_progress()
             elif self._pinging and self._reply.started and not isinstance(turn.outcome, Done):
                 await self._write()
-                with attempt.waiting_for_client():
+                with attempt.pausing_idle_limit():
                     await self._stream.drain()
 
     def _rewrite_and_write(self, turn: Turn, attempt: Attempt, data: bytes) -> bool:

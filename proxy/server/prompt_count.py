@@ -19,18 +19,23 @@ def first_body(plan: Plan, traits: Traits) -> Json:
     return body
 
 
-async def llamas_count(plan: Plan, traits: Traits, post: Post) -> int | None:
-    """llama-server shows the prompt that a request becomes, with any mends that it needs, and counts its tokens."""
+async def rendered_prompt(plan: Plan, traits: Traits, post: Post) -> str | None:
+    """llama-server shows the prompt that a request becomes, with any mends that it needs."""
     asks = flow(plan, traits)
     ask = next(asks)
     with contextlib.suppress(Failure):
         while True:
             try:
                 prompt = dig(await post("/apply-template", Body(ask.take_body())), "prompt")
-                break
+                return prompt if isinstance(prompt, str) else None
             except Failure as refusal:
                 ask = asks.send(Refused(refusal))
-        text = Body({"model": traits.name, "content": prompt, "add_special": True})
-        if isinstance(prompt, str) and isinstance(tokens := dig(await post("/tokenize", text), "tokens"), list):
-            return len(tokens)
+    return None
+
+
+async def llamas_count(plan: Plan, traits: Traits, post: Post) -> int | None:
+    with contextlib.suppress(Failure):
+        if (prompt := await rendered_prompt(plan, traits, post)) is not None:
+            text = Body({"model": traits.name, "content": prompt, "add_special": True})
+            return len(tokens) if isinstance(tokens := dig(await post("/tokenize", text), "tokens"), list) else None
     return None

@@ -131,7 +131,7 @@ class Relay:
             return stream.write(data, attempt.now())
 
         while await body.deliver(write):
-            with attempt.waiting_for_client():
+            with attempt.pausing_idle_limit():
                 await stream.drain()
         if undecided:
             stream.write(undecided, attempt.now())
@@ -158,7 +158,7 @@ async def _upload(beginning: bytes, rest: AsyncIterator[bytes], attempt: Attempt
     attempt.may_fail_over = False  # what has been sent cannot be sent again
     yield beginning
     while True:
-        with attempt.waiting_for_client():
+        with attempt.pausing_idle_limit():
             chunk = await anext(rest, None)
         if chunk is None:
             return

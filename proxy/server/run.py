@@ -66,7 +66,7 @@ async def serve(source: Source, on_start: Callable[[str], None] | None = None) -
     tune_allocator()
     _allow_many_sockets()
     stop, reload = _on_signals("SIGINT", "SIGTERM", "SIGBREAK"), _on_signals("SIGHUP")
-    proxy = Proxy(config, source.file)
+    proxy = Proxy(config)
     async with contextlib.aclosing(proxy), listening(proxy.handle, config.listen) as (site, port):
         address = client_address(config.listen, port)
         upstreams = [upstream.url for upstream in config.servers.values()]

@@ -7,26 +7,21 @@ from functools import partial
 from typing import Any
 
 from proxy.apis.base import GenerationJob
-from proxy.config.schema import Upstream
 from proxy.failure import Failure
-from proxy.jsonio import Json, loads
-from proxy.reply.beliefs import Beliefs
+from proxy.jsonio import Json
 from proxy.request.plan import make_plan
 from proxy.server.client_request import ClientRequest
 from proxy.server.prompt_count import first_body, llamas_count
 from proxy.upstream.attempt import Attempt
-from proxy.upstream.masking import mask_of_request
-from proxy.upstream.transport import read_up_to, refusal
 from proxy.wire.body import Body
 from proxy.wire.dialects import CHAT_PATH
 from proxy.wire.models import Model, Traits
 
 
 class RequestServices:
-    def __init__(self, request: ClientRequest, beliefs: Beliefs) -> None:
+    def __init__(self, request: ClientRequest) -> None:
         self._request = request
         self._catalog = request.upstreams.catalog
-        self._beliefs = beliefs
         self.path, self.target, self.headers = request.path, request.target.plain, request.http.headers
 
     @property
@@ -65,11 +60,11 @@ class RequestServices:
         name, *_ = await request.upstreams.names_for(request.router, routing, request.credentials)
         upstream, count = request.config.servers[name], None
         traits = await request.upstreams.traits.for_request(upstream, plan.model, request.credentials)
-        traits = self._beliefs.added_to(traits, upstream)
+        traits = request.upstreams.traits.with_observed(upstream, traits)
         if traits.is_llama_server and not job.needs.has_images:  # whose tokens it does not count this way
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(patience):
-                    count = await llamas_count(plan, traits, partial(self._json_answer, upstream))
+                    count = await llamas_count(plan, traits, partial(self._request.json_answer, upstream))
         return first_body(plan, traits), count
 
     async def ask_about_chat(self, path: str, body: Body, patience: float) -> Any:
@@ -86,23 +81,7 @@ class RequestServices:
         if model:
             body.set("model", attempt.upstream.name_for(model))
         try:
-            return await self._json_answer(attempt.upstream, path, body)
+            return await self._request.json_answer(attempt.upstream, path, body)
         except Failure as failure:
             self._request.record.note_upstream_error(failure.upstream_words)
             raise
-
-    async def _json_answer(self, upstream: Upstream, path: str, body: Body) -> Any:
-        limit = self._request.config.limits.reply_bytes
-        async with await self._request.post_json(upstream, path, body.encode(), is_translated=True) as response:
-            if response.status != 200:
-                raise await refusal(response)
-            data = await read_up_to(response, limit + 1)
-        if len(data) > limit:
-            raise Failure.reply_too_large(limit)
-        try:
-            document = loads(data)
-        except ValueError as error:
-            raise Failure.unreadable(f"it is not valid JSON: {error}") from None
-        if isinstance(document, dict) and document.get("error"):
-            raise mask_of_request(response).in_failure(Failure.reported(document))
-        return document

@@ -1,4 +1,4 @@
-"""Labels a reply as reasoning, markup and answer (rules T1 to T7, O2 and O3 in docs/thinking.md).
+"""Labels a reply as reasoning, markup and answer (docs/thinking.md).
 
 Content comes in as "answer" pieces, and reasoning that the upstream already split out as "reasoning" pieces.
 The pieces that go out join to the input, except that split reasoning gets <think> tags.
@@ -7,9 +7,9 @@ A cell gives the input's label, and the next state if it changes:
 
 state       | whitespace | opening tag | closing tag  | other text   | split reasoning | structured call
 ------------+------------+-------------+--------------+--------------+-----------------+----------------
-reply_start | is held    | markup,     | evidence: 3  | by belief: 1 | reasoning,      | by belief: 1
+reply_start | is held    | markup,     | see 3        | see 1        | reasoning,      | see 1
             |            | block_start |              |              | split_block     |
-waiting     | is held    | is held     | evidence: 2  | is held      | all is answer,  | all is answer,
+waiting     | is held    | is held     | see 2        | is held      | all is answer,  | all is answer,
             |            |             |              |              | split_block     | in_answer
 block_start | markup     | markup      | close,       | reasoning,   | reasoning       | after_block
             |            |             | after_block  | in_block     |                 |
@@ -21,9 +21,9 @@ after_block | markup, or | markup,     | markup       | answer,      | reasoning
 in_answer   | answer     | answer      | answer       | answer       | reasoning,      |
             |            |             |              |              | split_block     |
 
-1. Read as in block_start if the belief is `opened`, as in waiting if `unsure`, and as in in_answer if `plain`.
-2. If the tag is evidence (evidence.py), all that waited is read again in block_start. Otherwise it is held too.
-3. Under `plain`, a tag that is evidence ends an empty block if the Opening allows it. Otherwise it is other text.
+1. Read as in block_start if the reply's start is `opened`, as in waiting if `unsure`, and as in in_answer if `plain`.
+2. If the tag counts (unopened_tag.py), all that waited is read again in block_start. Otherwise it is held too.
+3. Under `plain`, a tag that counts ends an empty block if the Opening allows it. Otherwise it is other text.
 """
 
 from collections.abc import Callable
@@ -32,13 +32,14 @@ from typing import Literal
 
 import msgspec
 
-from proxy.text.evidence import EvidenceWatch
 from proxy.text.pieces import UNFINISHED, End, Held, Piece, piece_if_nonempty
 from proxy.text.runaway import ThoughtMeter
 from proxy.text.scanner import Scanner, skip_space
 from proxy.text.tags import NO_BLOCK_TAGS, BlockTags, Tags, tag_set
+from proxy.text.unopened_tag import UnopenedTagFinder
 
-Belief = Literal["opened", "unsure", "plain"]  # whether the chat template has already opened a block
+# Inside a thought that the chat template has opened; not known, so that the text waits until it shows; as the answer.
+ReplyStart = Literal["opened", "unsure", "plain"]
 State = Literal["reply_start", "waiting", "block_start", "in_block", "split_block", "after_block", "in_answer"]
 _STEP_CHARACTERS = 4096  # a longer text is read in steps of this size
 
@@ -46,15 +47,14 @@ _STEP_CHARACTERS = 4096  # a longer text is read in steps of this size
 class Opening(msgspec.Struct, frozen=True):
     """What is known of a reply before its first token."""
 
-    belief: Belief = "plain"
+    start: ReplyStart = "plain"
     waiting_is_likely_thought: bool = False  # so it is reasoning if the reply is cut short
-    may_be_echo: Callable[[str], bool] = lambda tag: False  # whether a closing tag may just repeat the request
     thinking_is_off: Callable[[], bool] = lambda: False  # finding out may mean reading the messages
-    may_start_with_closing_tag: Callable[[], bool] = lambda: False  # which then ends an empty block, even if `plain`
+    hides_leading_tag: Callable[[str], bool] = lambda tag: False  # a closing one, at the very start of a `plain` reply
 
 
 class Labeller:
-    """With `json_answer`, a reply that starts with `{` is an answer under any belief."""
+    """With `json_answer`, a reply that starts with `{` or `[` is an answer, even where a block was opened."""
 
     def __init__(
         self,
@@ -68,8 +68,8 @@ class Labeller:
     ) -> None:
         self.tags = tag_set(tags)
         self._limit = limit
-        self._belief = opening.belief if tags else "plain"
-        self._may_start_with_closing_tag = opening.may_start_with_closing_tag
+        self._start = opening.start if tags else "plain"
+        self._hides_leading_tag = opening.hides_leading_tag
         self._waiting_is_likely_thought = opening.waiting_is_likely_thought
         self._json_answer = json_answer
         self._meter = meter
@@ -81,13 +81,14 @@ class Labeller:
         self._closer_scanner = Scanner(self.tags.closers)
         self._keep_indent = False
         self._answered = False
-        self.watch = EvidenceWatch(self.tags, opening.may_be_echo)
-        self.saw_split_reasoning = False
-        self.is_reasoning_by_belief = False  # no tag has opened or closed the current block
+        self._follows_backtick = False  # the latest reasoning ended in one
+        self._maybe_quoted_tag = ""  # a closing one after a backtick; the next character decides
+        self.unopened = UnopenedTagFinder(self.tags)
+        self.is_untagged_thought = False  # no tag has opened or closed the current block
 
     @property
     def holds(self) -> bool:
-        return self._closer_scanner.holds or self.is_waiting
+        return self._closer_scanner.holds or self.is_waiting or bool(self._maybe_quoted_tag)
 
     @property
     def is_waiting(self) -> bool:
@@ -106,8 +107,8 @@ class Labeller:
         if piece.kind == "answer":
             if len(piece.text) > _STEP_CHARACTERS:
                 return _in_steps(self._feed_answer, piece.text)
-            if not self.watch.is_decided:
-                self.watch.feed(piece.text)
+            if not self.unopened.is_decided:
+                self.unopened.feed(piece.text)
             return [piece] if self._state == "in_answer" else self._content(piece.text)
         if piece.kind == "reasoning":
             return self._split_reasoning(piece.text)
@@ -118,25 +119,27 @@ class Labeller:
     def flush(self, end: End = "finished") -> list[Piece]:
         if self._state == "in_answer":  # where nothing is held
             return []
+        if self._maybe_quoted_tag:
+            return [self._closing(self._maybe_quoted_tag)]
         held, rest = self._held.take_text(), self._partial_tag + self._closer_scanner.flush()
         self._partial_tag = ""
         if self._state == "waiting" and end in UNFINISHED and self._waiting_is_likely_thought:
             start, self._state = skip_space(held), "in_block"
             return piece_if_nonempty("markup", held[:start]) + piece_if_nonempty("reasoning", held[start:])
-        if self._state == "waiting" or (self._state == "reply_start" and self._belief != "opened"):
+        if self._state == "waiting" or (self._state == "reply_start" and self._start != "opened"):
             return self._begin_answer(held + rest)
         if self._state == "after_block" and rest:
             if rest in self.tags.openers.strings:
                 return [Piece("markup", held + rest)]
             return self._begin_answer(held + rest)
-        self.is_reasoning_by_belief |= self._state == "reply_start"
+        self.is_untagged_thought |= self._state == "reply_start"
         return piece_if_nonempty("markup", held) + piece_if_nonempty("reasoning", rest)
 
     def relabel(self, text: str, *, after_block: bool) -> list[Piece]:
         """Reads text that was labelled answer again, as at the start of a reply or as after a closing tag."""
         self._state = "after_block" if after_block else "reply_start"
-        self._belief, self._answered = "plain", False
-        self._may_start_with_closing_tag = lambda: False  # the watch has read past this text
+        self._start, self._answered = "plain", False
+        self._hides_leading_tag = lambda tag: False  # the finder has read past this text
         return _in_steps(self._content, text)
 
     def _feed_answer(self, text: str) -> list[Piece]:
@@ -173,40 +176,39 @@ class Labeller:
             if tag := openers.at(text, 0):
                 out.append(Piece("markup", self._held.take_text() + tag))
                 self._open_block(
-                    self.tags.in_any_block if self._belief == "opened" else self.tags.in_block_opened_by[tag]
+                    self.tags.in_any_block if self._start == "opened" else self.tags.in_block_opened_by[tag]
                 )
                 return text[len(tag) :]
             if openers.begin_with(text):
                 self._partial_tag = text
                 return ""
             closers = self.tags.closers
-            is_evidence = bool(self.watch.evidence) and self.watch.evidence == closers.at(text, 0)
-            may_become_evidence = not self.watch.is_decided and closers.begin_with(text)
-            if (is_evidence or may_become_evidence) and self._belief == "plain" and self._may_start_with_closing_tag():
-                if may_become_evidence:
-                    self._partial_tag = text
-                    return ""
+            if not self.unopened.is_decided and closers.begin_with(text):
+                self._partial_tag = text
+                return ""
+            tag = closers.at(text, 0)
+            if tag and (self._start == "opened" or (tag == self.unopened.tag and self._hides_leading_tag(tag))):
                 self._open_block(self.tags.in_any_block)
                 return self._held.take_text() + text
-        if self._belief == "plain" or (self._json_answer and text.startswith("{")):
+        if self._start == "plain" or (self._json_answer and text.startswith(("{", "["))):
             self._state = "in_answer"
-        elif self._belief == "unsure":
+        elif self._start == "unsure":
             self._state = "waiting"
         else:
             self._open_block(self.tags.in_any_block)
-            self.is_reasoning_by_belief = True
+            self.is_untagged_thought = True
         return self._held.take_text() + text
 
     def _while_waiting(self, text: str, out: list[Piece]) -> str:
         self._held.add("answer", text)
         if self._meter and self._waiting_is_likely_thought:
             self._meter.add(text)
-        if not (self.watch.evidence or self._held.size > self._limit):
+        if not (self.unopened.tag or self._held.size > self._limit):
             return ""
         text = self._held.take_text()
-        up_to_evidence = text[: self.watch.characters_read]
-        is_within_limit = len(up_to_evidence.encode("utf-8", "surrogatepass")) <= self._limit
-        if self.watch.evidence and is_within_limit and not self._ends_in_call(up_to_evidence):
+        up_to_the_tag = text[: self.unopened.characters_read]
+        is_within_limit = len(up_to_the_tag.encode("utf-8", "surrogatepass")) <= self._limit
+        if self.unopened.tag and is_within_limit and not self._ends_in_call(up_to_the_tag):
             self._open_block(self.tags.in_any_block)
             self._meter = None  # the thought is over, and would be counted a second time
         else:
@@ -214,7 +216,7 @@ class Labeller:
         return text
 
     def _open_block(self, tags: BlockTags) -> None:
-        self._state, self._keep_indent = "block_start", False
+        self._state, self._keep_indent, self._follows_backtick = "block_start", False, False
         self._closer_scanner, self._repeatable_openers = Scanner(tags.closers), tags.repeatable_openers
 
     def _at_block_start(self, text: str, out: list[Piece]) -> str:
@@ -232,15 +234,26 @@ class Labeller:
         return text
 
     def _in_block(self, text: str, out: list[Piece]) -> str:
+        """A closing tag with a backtick on both sides is one that the thought talks about."""
+        if held_tag := self._maybe_quoted_tag:
+            self._maybe_quoted_tag, self._follows_backtick = "", False
+            out.append(Piece("reasoning", held_tag) if text[0] == "`" else self._closing(held_tag))
+            return text
         reasoning, tag, rest = self._closer_scanner.feed(text)
         if reasoning:
             out.append(Piece("reasoning", reasoning))
+            self._follows_backtick = reasoning[-1] == "`"
             if self._meter:
                 self._meter.add(reasoning)
-        if tag:
-            out.append(Piece("close", tag))
-            self._state, self.is_reasoning_by_belief = "after_block", False
+        if tag and self._follows_backtick:
+            self._maybe_quoted_tag = tag
+        elif tag:
+            out.append(self._closing(tag))
         return rest
+
+    def _closing(self, tag: str) -> Piece:
+        self._state, self._maybe_quoted_tag, self.is_untagged_thought = "after_block", "", False
+        return Piece("close", tag)
 
     def _after_block(self, text: str, out: list[Piece]) -> str:
         text, self._partial_tag = self._partial_tag + text, ""
@@ -274,18 +287,17 @@ class Labeller:
         return piece_if_nonempty("answer", text)
 
     def _split_reasoning(self, text: str) -> list[Piece]:
-        self.saw_split_reasoning = True
         if self._meter:
             self._meter.add(text)
         if self._state in ("split_block", "block_start", "in_block"):
             return [Piece("reasoning", text)]
         before = self.flush() if self._partial_tag or self._state == "waiting" else self._held.take()
-        self._state, self.is_reasoning_by_belief = "split_block", False
+        self._state, self.is_untagged_thought = "split_block", False
         return [*before, Piece("markup", "<think>"), Piece("reasoning", text)]
 
     def _channel_markup(self, piece: Piece) -> list[Piece]:
         """From channels.py, which has found the tags itself."""
-        self.watch.is_decided |= piece.kind == "open"
+        self.unopened.is_decided |= piece.kind == "open"
         if self._state == "reply_start":
             self._state = "after_block"
         out = self._close_block(piece.text if piece.kind == "close" else "")
@@ -302,7 +314,7 @@ class Labeller:
         if self._state == "split_block":
             self._state, self._keep_indent = "in_answer" if self._answered else "after_block", True
             return [Piece("close", "</think>")]
-        if self._state in ("block_start", "in_block") or (self._state == "reply_start" and self._belief == "opened"):
+        if self._state in ("block_start", "in_block") or (self._state == "reply_start" and self._start == "opened"):
             self._state = "after_block"
             return [*pieces, Piece("close", markup)]
         if self._state == "reply_start":

@@ -26,7 +26,7 @@ class Attempt:
         self._idle_seconds = config.timeouts.idle
         self._slots = slots
         self._record = record
-        self._has_slot = self._waits_for_client = False
+        self._has_slot = self._is_paused = False
         self._idle_timer: asyncio.TimerHandle | None = None  # one for the attempt, not one for each token
         self._scope = asyncio.timeout(None)
         self._failure: Failure | None = None
@@ -69,13 +69,13 @@ class Attempt:
             self._idle_timer = None
 
     @contextlib.contextmanager
-    def waiting_for_client(self) -> Iterator[None]:
-        """Such time does not count as the upstream's silence. Whoever waits sets a limit that names the client."""
-        self._waits_for_client = True
+    def pausing_idle_limit(self) -> Iterator[None]:
+        """For a wait that is not the upstream's silence, such as one for the client. It needs a limit of its own."""
+        self._is_paused = True
         try:
             yield
         finally:
-            self._waits_for_client, self.last_activity = False, self.now()
+            self._is_paused, self.last_activity = False, self.now()
 
     async def _queue(self) -> bool:
         self._record.queued_since = time.monotonic()
@@ -86,7 +86,7 @@ class Attempt:
 
     def _check_idle(self) -> None:
         seconds = self._idle_seconds
-        left = seconds if self._waits_for_client else self.last_activity + seconds - self.now()
+        left = seconds if self._is_paused else self.last_activity + seconds - self.now()
         if left > 0:
             self._idle_timer = asyncio.get_running_loop().call_later(left, self._check_idle)
         else:

@@ -3,9 +3,8 @@
 import asyncio
 import contextlib
 import time
-from collections import OrderedDict
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from msgspec.structs import replace
@@ -13,15 +12,15 @@ from msgspec.structs import replace
 from proxy.config.routing import Router
 from proxy.config.schema import StatedModel, Upstream
 from proxy.failure import Failure
-from proxy.jsonio import dig
+from proxy.jsonio import Json, dig
 from proxy.upstream.catalog import Catalog
 from proxy.upstream.headers import OWN_CREDENTIALS, Credentials
 from proxy.upstream.listing import offered
+from proxy.upstream.recent import Recent
 from proxy.wire.dialects import CHAT_PATH
 from proxy.wire.models import Model, Offer, Traits, find_model, is_from_a_catalogue, traits_of
 from proxy.wire.ollama_models import with_ollamas_word
 
-MOST_MODELS = 256
 FRESH_SECONDS = 30.0
 _WAIT_SECONDS = 0.25  # for newer traits, where older ones are at hand: enough for any server that is not busy
 
@@ -41,7 +40,15 @@ class _Known(NamedTuple):
 class TraitsCache:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._known: OrderedDict[_Key, _Known] = OrderedDict()  # the one that was asked about last comes last
+        self._known = Recent[_Known]()
+        self._observed = Recent[Json]()  # by the upstream's URL and its name for the model
+
+    def observe(self, upstream: Upstream, name: str, **traits: Any) -> None:
+        """For those that no upstream reports, but that its replies and refusals show."""
+        self._observed.put((upstream.url, name), (self._observed.get((upstream.url, name)) or {}) | traits)
+
+    def with_observed(self, upstream: Upstream, traits: Traits) -> Traits:
+        return replace(traits, **observed) if (observed := self._observed.get((upstream.url, traits.name))) else traits
 
     async def for_request(self, upstream: Upstream, model: str, credentials: Credentials) -> Traits:
         """Under the upstream's name for the model. It waits for the network only where they are unknown or stale."""
@@ -101,13 +108,11 @@ class TraitsCache:
         traits = replace(traits, is_llama_server=self._catalog.was_llama_server(upstream))
         says_more_soon = not model.loaded or (failure is not None and failure.status in (401, 403, 502, 503))
         is_complete = not (says_more_soon or (failure and failure.status == 504))  # a busy one is left in peace
-        if (known := self._known.pop(key, None)) and known.is_complete and not is_complete:
+        if (known := self._known.get(key)) and known.is_complete and not is_complete:
             traits, is_complete = known.traits, True
         if known and traits.is_ollama and not traits.context:  # Ollama has unloaded it
             traits = replace(traits, context=known.traits.context)
-        self._known[key] = _Known(traits, is_complete, 0 if says_more_soon else time.monotonic() + FRESH_SECONDS)
-        if len(self._known) > MOST_MODELS:
-            self._known.popitem(last=False)
+        self._known.put(key, _Known(traits, is_complete, 0 if says_more_soon else time.monotonic() + FRESH_SECONDS))
         return traits, failure
 
     async def _reported(self, upstream: Upstream, model: Model, listed: Traits, headers: Mapping[str, str]) -> Traits:

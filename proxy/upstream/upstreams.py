@@ -9,6 +9,7 @@ from proxy.config.schema import Config, Upstream
 from proxy.observe.log import log
 from proxy.observe.metrics import Metrics
 from proxy.upstream.catalog import Catalog
+from proxy.upstream.findings import Findings
 from proxy.upstream.headers import Credentials
 from proxy.upstream.pool import Pool
 from proxy.upstream.traits import TraitsCache
@@ -23,7 +24,9 @@ class Upstreams:
         self.transport = Transport()
         self.catalog = Catalog(self.transport)
         self.traits = TraitsCache(self.catalog)
+        self.findings = Findings()
         self.pool = Pool(metrics)
+        self.metrics = metrics
         self._unlisted_names: set[str] = set()  # those that have been warned of
         self.cut_prompts: Counter[str] = Counter()  # by the upstream's URL (rule F4)
 

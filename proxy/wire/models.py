@@ -13,6 +13,16 @@ ASSUMED_CONTEXT = 32768  # tokens, where a server reports none
 _OLLAMAS_USUAL_CONTEXT = 4096
 RAISE_OLLAMAS_CONTEXT = "start Ollama with OLLAMA_CONTEXT_LENGTH=65536"
 Purpose = Literal["chat", "embedding", "other"]
+# How a model's replies begin, as far as a probe shows.
+Finding = Literal[
+    "split",  # the server sends reasoning in a field of its own
+    "inline",  # with an opening tag
+    "none",  # with the answer
+    "opened",  # inside a thought, which the chat template has opened
+    "unclear",  # the probe reached its limit before any tag, as a long thought would
+    "failed",  # the probe got no reply
+    "likely",  # the same, but an earlier one found that the template opens the block
+]
 _NO_CHAT = ("image", "transcription", "tts", "reranking")
 
 
@@ -81,8 +91,10 @@ class Traits(Struct, frozen=True):
     may_be_uninstalled: bool = False
     template_keeps_tools: bool | None = None  # whether the prompt shows the model its tools
     template_keeps_calls: bool | None = None  # and its earlier calls
+    template_mentions_thinking: bool = False
     is_llama_server: bool = False
     is_ollama: bool = False
+    splits_reasoning: bool = False  # without being asked to
     reasoning_field: str | None = None  # in which its replies have had their reasoning
     refuses_tools: bool = False
 
@@ -116,8 +128,8 @@ def traits_of(model: Model, props: Any) -> Traits:
     caps = [dig(props, "chat_template_caps", key) for key in ("supports_tools", "supports_tool_calls")]
     inputs = dig(entry, "architecture", "input_modalities")
     signs = [dig(props, "modalities", "vision"), "image" in inputs if isinstance(inputs, list) else None]
-    template = str(dig(props, "chat_template") or "think").lower()
-    thinks = "think" in template or "reasoning" in template
+    template = str(dig(props, "chat_template") or "").lower()
+    thinks = not template or "think" in template or "reasoning" in template
     if (labels := model.labels) is not None:
         caps, signs, thinks = ["tool-calling" in labels] * 2, ["vision" in labels], "reasoning" in labels
     keeps_tools, keeps_calls = (cap if isinstance(cap, bool) else None for cap in caps)
@@ -132,6 +144,7 @@ def traits_of(model: Model, props: Any) -> Traits:
         may_be_uninstalled=model.may_be_uninstalled,
         template_keeps_tools=keeps_tools,
         template_keeps_calls=keeps_calls,
+        template_mentions_thinking="think" in template,
     )
 
 

@@ -27,5 +27,6 @@ def with_ollamas_word(traits: Traits, stated: StatedModel, shown: Any, running: 
         template_keeps_calls="tools" in able,
         vision="vision" in able if stated.vision is None else stated.vision,
         thinking="thinking" in able,
+        splits_reasoning="thinking" in able,
         purpose="chat" if "completion" in able else "embedding" if "embedding" in able else "other",
     )

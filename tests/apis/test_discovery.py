@@ -102,7 +102,7 @@ async def test_lemonades_labels(serve, upstream):
     settings = json.loads((await think_proxy("setup", "vscode", "--upstream", upstream.url)).stdout)
     assert [model["id"] for model in settings[0]["models"]] == ["able", "plain"]
     await think_proxy("check", "--probe", "--upstream", upstream.url)
-    assert {body["model"] for body in upstream.bodies} == {"able", "plain"}
+    assert {json.loads(probe.body)["model"] for probe in upstream.probes} == {"able", "plain"}
 
 
 async def test_nothing_from_fastflowlms_catalogue_is_chosen_unasked(serve, upstream):

@@ -2,12 +2,10 @@ import json
 import os
 import subprocess
 
-import aiohttp
 import pytest
-import yaml
 from aiohttp import web
 
-from tests.support import CHAT, STREAM, chat, environment, free_port, stream, think_proxy, until
+from tests.support import CHAT, STREAM, chat, environment, free_port, stream, think_proxy
 
 
 async def check(tmp_path, config, *flags):
@@ -46,38 +44,39 @@ async def test_an_upstream_that_is_down_or_lacks_a_stated_model_is_a_problem(tmp
     [
         (stream({"reasoning": "a"}), 0, "split:"),
         (stream("\n<th", "ink>"), 0, "inline:"),
-        (stream("a</th", "ink>b"), 0, 'match: {model: "m[[]1]\\u001b"}'),
+        (stream("a</th", "ink>b"), 0, "opened by the template"),
         (stream("5"), 0, "no reasoning"),
-        (stream("a", finish="length"), 0, "no reasoning"),
+        (stream("a", finish="length"), 0, "unclear:"),
         (web.Response(status=500, text="out of memory"), 1, "FAILED: out of memory"),
     ],
 )
 async def test_the_probe(tmp_path, upstream, script, status, finding):
-    upstream.script, upstream.pages["/v1/models"] = script, {"data": [{"id": "m[1]\x1b"}]}
-    upstream.pages["/apply-template"] = {"prompt": "assistant\n"}
+    upstream.probe_script, upstream.pages["/v1/models"] = script, {"data": [{"id": "m[1]\x1b"}]}
     result = await check(tmp_path, {"upstreams": {"u": upstream.url}}, "--probe")
     assert result.returncode == status and finding in result.stdout
     assert "(1 of 1)" in result.stderr and "\x1b" not in result.stdout + result.stderr
 
 
-async def test_a_long_reply_is_unclear_if_the_server_does_not_show_its_prompt(tmp_path, upstream):
-    upstream.script = stream("a", finish="length")
-    assert "unclear:" in (await check(tmp_path, {"upstreams": {"u": upstream.url}}, "--probe")).stdout
+async def test_it_is_the_probe_that_the_proxy_sends(tmp_path, upstream, serve):
+    await chat(await serve())
+    await check(tmp_path, {"upstreams": {"u": upstream.url}}, "--probe")
+    assert upstream.probes[0].body == upstream.probes[1].body
 
 
 @pytest.mark.parametrize(
-    ("splits", "routes", "status", "advice"),
+    ("splits", "think", "status", "advice"),
     [
-        (True, [{"think": {"opened": True}}], 1, "PROBLEM: remove `splits_reasoning`"),
-        (False, [{"match": {"model": "x"}}, {"stop": "a"}], 1, "PROBLEM: add `think: {opened: true}` to routes[1]"),
-        (False, [{"think": {"opened": True}}], 0, "The config handles"),
+        (True, {"opened": True}, 1, "PROBLEM: remove `splits_reasoning`"),
+        (False, {"opened": False}, 1, "PROBLEM: remove `opened: false`"),
+        (False, False, 1, "PROBLEM: remove `think: false`"),
+        (False, {"opened": True}, 0, "The proxy handles"),
     ],
 )
-async def test_the_probes_advice_fits_the_config(tmp_path, upstream, splits, routes, status, advice):
-    upstream.script = stream("a</think>b")
-    config = {"upstreams": {"u": {"url": upstream.url, "splits_reasoning": splits}}, "routes": routes}
+async def test_a_setting_that_would_leak_the_thought_is_a_problem(tmp_path, upstream, splits, think, status, advice):
+    upstream.probe_script = stream("a</think>b")
+    config = {"upstreams": {"u": {"url": upstream.url, "splits_reasoning": splits}}, "defaults": {"think": think}}
     result = await check(tmp_path, config, "--probe")
-    assert result.returncode == status and advice in result.stdout and "routes:" not in result.stdout
+    assert result.returncode == status and advice in result.stdout
 
 
 async def test_a_refused_key_a_dead_route_and_a_dangling_alias(tmp_path, upstream):
@@ -106,36 +105,25 @@ async def test_a_closed_pipe_brings_no_traceback(upstream):
 TO_REAL = {"request": {"set": {"model": "real"}}}
 
 
-@pytest.mark.parametrize("source", ["probe", "log"])
 @pytest.mark.parametrize(
     ("config", "prefix"),
     [({"routes": [{"match": {"model": "fast"}, **TO_REAL}]}, ""), ({"routes": [], "profiles": {"p": TO_REAL}}, "/p/p")],
     ids=["alias", "profile"],
 )
-async def test_pasting_the_advice_mends_an_alias(tmp_path, command, upstream, config, prefix, source):
-    """The upstream lists `m`, whose route is right, but like llama-server it takes any name."""
-
-    async def first_answer(proxy):
-        async with aiohttp.ClientSession(proxy.url) as client:
-            return (await chat(client, STREAM | {"model": "fast"}, prefix + CHAT)).content
-
+async def test_the_model_behind_an_alias_is_probed(tmp_path, upstream, serve, config, prefix):
+    """The upstream lists `m`, but like llama-server it takes any name."""
     upstream.script = stream("a</think>b")
-    config = config | {"upstreams": {"u": upstream.url}}
-    config["routes"] = [{"match": {"model": "m"}, "think": {"opened": True}}, *config["routes"]]
-    leaking = command(config=config)
-    assert await first_answer(leaking) == "a</think>b"
-    if source == "log":
-        advice = (await until(lambda: leaking.log("a reply had")))[0]["setting"]
-    else:
-        advice = "routes:" + (await check(tmp_path, config, "--probe")).stdout.rpartition("\nroutes:")[2]
-    config["routes"] += yaml.safe_load(advice)["routes"]
-    assert await first_answer(command(config=config)) == "b"
-    assert "The config handles" in (await check(tmp_path, config, "--probe")).stdout
+    upstream.probe_script = lambda body: stream("a</think>2" if body["model"] == "real" else "2")
+    assert (await chat(await serve(**config), STREAM | {"model": "fast"}, prefix + CHAT)).content == "b"
+    rows = (await check(tmp_path, config | {"upstreams": {"u": upstream.url}}, "--probe")).rows
+    assert any("-> real opened by the template" in row for row in rows)
 
 
 async def test_the_probe_tries_thinking_off_and_takes_one_model(tmp_path, upstream):
     upstream.pages["/v1/models"] = {"data": [{"id": "m"}, {"id": "other"}]}
-    upstream.script = lambda body: stream("a</think>b" if body.get("think") is False else "5")
+    upstream.probe_script = lambda body: stream("a</think>b" if body.get("think") is False else "5")
     result = await check(tmp_path, {"upstreams": {"u": upstream.url}}, "--probe", "--model", "m")
-    assert "with thinking off, opened" in result.stdout and [body["model"] for body in upstream.bodies] == ["m", "m"]
+    assert "with thinking off, opened" in result.stdout and [
+        json.loads(one.body)["model"] for one in upstream.probes
+    ] == ["m", "m"]
     assert (await check(tmp_path, {"upstreams": {"u": upstream.url}}, "--probe", "--model", "typo")).returncode == 1

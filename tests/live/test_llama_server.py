@@ -25,11 +25,6 @@ async def ask(server, text, stream, **more):
     return *texts, choices[-1].finish_reason
 
 
-async def puts_the_tag_back(server):
-    """Newer builds begin a stream with the `<think>` that the template wrote."""
-    return (await ask(server, "a", True))[1].startswith("<think>")
-
-
 @either_way
 async def test_the_proxy_on_a_raw_server_equals_llama_servers_own_split(command, splitting, inline, stream):
     proxies = [command("--upstream", server.url) for server in (inline, splitting)]
@@ -115,25 +110,13 @@ async def test_router_mode(command, models):
         assert [(model.model, model.context_length) for model in (await client.ps()).models] == [("tiny", CONTEXT)]
 
 
-@pytest.mark.parametrize(("mode", "finding"), [("splitting", "split:"), ("inline", "inline:")])
-async def test_the_probe(request, tmp_path, mode, finding):
-    file = tmp_path / "config.yaml"
-    file.write_text(json.dumps(always(THOUGHT)))
-    result = await think_proxy("check", "--probe", "--config", file, "--upstream", request.getfixturevalue(mode).url)
-    assert result.returncode == 0 and finding in result.stdout and "routes:" not in result.stdout
-
-
-@pytest.mark.parametrize("thought", ["plan\n", "long " * 200], ids=["short", "past the probe's limit"])
-async def test_the_probe_finds_an_opened_block_and_its_route_mends_it(command, models, thought):
-    with Llama(models, "--reasoning-format", "none", opened=True) as server:
-        proxy = command("--upstream", server.url, config=always(f"{thought}</think>P"))
-        result = await think_proxy("check", "--probe", "--config", proxy.file, "--upstream", server.url)
-        finding = "inline:" if await puts_the_tag_back(server) else "opened by the template"
-        assert finding in result.stdout and "unclear" not in result.stdout and "Probing tiny" in result.stderr
-        _, has_route, route = result.stdout.rpartition("routes:")
-        mended = command("--upstream", server.url, config=has_route + route if has_route else None)
-        for stream in (True, False):
-            assert await ask(mended, f"{thought}</think>\n\nParis", stream, model="tiny") == (thought, "Paris", "stop")
+@pytest.mark.parametrize(("opened", "finding"), [("auto", "split:"), (True, "inline:")])
+async def test_the_probe(inline, tmp_path, opened, finding):
+    config = always(THOUGHT)
+    config["defaults"]["think"] = {"opened": opened}
+    (file := tmp_path / "config.yaml").write_text(json.dumps(config))
+    result = await think_proxy("check", "--probe", "--config", file, "--upstream", inline.url)
+    assert result.returncode == 0 and finding in result.stdout and "Probing tiny" in result.stderr
 
 
 async def test_killing_the_first_of_two_servers_fails_no_later_request(command, models, splitting):

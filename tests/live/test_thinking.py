@@ -4,8 +4,8 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from tests.live.llama import Llama, saying
-from tests.live.test_llama_server import ask, puts_the_tag_back
+from tests.live.llama import Llama, always, saying
+from tests.live.test_llama_server import ask
 from tests.support import HI, READ_TOOL, STREAM, chat, until
 
 THOUGHT = "plan\n</think>\n\nParis"
@@ -17,17 +17,25 @@ def opened(models):
         yield server
 
 
-async def test_the_first_whole_reply_and_the_second_streamed_one_equal_the_servers_own_split(command, models, opened):
+async def test_the_first_reply_equals_the_servers_own_split(command, models, opened):
     with Llama(models, opened=True) as splitting:
         expected = await ask(splitting, THOUGHT, True)
     assert expected == ("plan\n", "Paris", "stop")
     assert await ask(command("--upstream", opened.url), THOUGHT, False) == expected
     proxy = command("--upstream", opened.url)
-    first = expected if await puts_the_tag_back(opened) else ("", THOUGHT, "stop")
-    assert [await ask(proxy, THOUGHT, True) for _ in range(2)] == [first, expected]
+    assert await ask(proxy, THOUGHT, True) == expected
     for stream in (True, True, False):
         assert await ask(proxy, "Rome", stream, reasoning_effort="none") == ("", "Rome", "stop")
     assert await ask(proxy, THOUGHT, True) == expected
+
+
+@pytest.mark.parametrize(("thought", "finding"), [("plan\n", "opened"), ("long " * 50, "unclear")])
+async def test_a_server_that_is_not_asked_to_split_is_probed(command, opened, thought, finding):
+    config = always(f"{thought}</think>\n\nParis")
+    config["defaults"]["request"]["remove"] = ["reasoning_format"]
+    proxy = command("--upstream", opened.url, config=config)
+    assert await ask(proxy, "", True) == (thought, "Paris", "stop")
+    assert [line["finding"] for line in await until(lambda: proxy.log("probe"))] == [finding]
 
 
 @pytest.mark.parametrize("rules", [{"reasoning_budget": 20}, {}], ids=["budget", "loop"])

@@ -32,20 +32,6 @@ async def test_one_line_for_each_request_and_no_secret(command, upstream):
     assert "SECRET" not in proxy.output.read_text() and proxy.log("listening")[0]["url"] == f"{proxy.url}/v1"
 
 
-async def test_an_unopened_tag_logs_its_mend_once_for_each_model(command, upstream):
-    upstream.script = stream("plan</th", "ink>answer")
-    proxy = command("--upstream", upstream.url)
-    async with aiohttp.ClientSession(proxy.url) as client:
-        for model in "aab":
-            await chat(client, STREAM | {"model": model})
-        await until(lambda: len(proxy.log("a reply had")) == 2)
-    advice = proxy.log("a reply had")
-    assert [line["model"] for line in advice] == ["a", "b"]
-    mended = command("--upstream", upstream.url, config=advice[0]["setting"])
-    async with aiohttp.ClientSession(mended.url) as client:
-        assert (await chat(client, STREAM | {"model": "a"})).content == "answer"
-
-
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 async def test_a_terminal_gets_readable_lines_that_a_client_cannot_steer(upstream):
     ours, theirs = os.openpty()

@@ -86,17 +86,15 @@ async def test_a_replay_under_the_same_rules_gives_the_same(serve, upstream, fol
     assert (now.got, now.why, now.caveats) == (then.got, then.why, [])
 
 
-async def test_a_replay_knows_what_the_proxy_had_learned_and_follows_a_failover(serve, upstream, folder):
+async def test_a_replay_knows_what_the_probe_had_found_and_follows_a_failover(serve, upstream, folder):
     config = {
         "upstreams": {"down": f"127.0.0.1:{free_port()}", "up": upstream.url},
         "routes": [{"upstream": ["down", "up"]}],
     }
-    client, upstream.script = await serve(record=str(folder), **config), stream("plan", "</think>Hi")
-    for count in (1, 2):
-        await chat(client)
-        files = await recordings(folder, count)
-    answers = [(await replayed(file, **config)).got.choices[0].answer for file in files]
-    assert answers == ["plan</think>Hi", "Hi"]
+    upstream.script = upstream.probe_script = stream("plan", "</think>Hi")
+    await chat(await serve(record=str(folder), **config))
+    (choice,) = (await replayed((await recordings(folder))[0], **config)).got.choices
+    assert (choice.reasoning, choice.answer) == ("plan", "Hi")
 
 
 async def test_a_reply_that_the_client_left_is_kept_as_far_as_it_came(serve, upstream, folder):
@@ -116,7 +114,7 @@ async def test_the_command_records_and_a_setting_can_be_tried(command, upstream,
     assert await until(lambda: proxy.log("recording is on"))
     assert (file.stat().st_mode & 0o777, folder.stat().st_mode & 0o777) == (0o600, 0o700)
     same = (await think_proxy("replay", file)).stdout
-    assert "the same as it got then" in same and "opened: true" in same and "\x1b" not in same
+    assert "the same as it got then" in same and "that nothing opened" in same and "\x1b" not in same
     (config := tmp_path / "try.yaml").write_text("defaults: {think: {opened: true}, reasoning: on}")
     other = (await think_proxy("replay", file, "--config", config)).stdout
     assert "-  plan</think>Hi" in other and "+  Hi" in other and "would differ in chat_template_kwargs" in other
@@ -179,6 +177,11 @@ async def test_a_stalled_and_then_full_disk_costs_only_a_warning(serve, folder, 
         goes_on.set()
     await client.proxy.aclose()
     assert capsys.readouterr().out.count("No space left") == 3
+
+
+@pytest.mark.parametrize("file", sorted(VERSION_1.parent.glob("belief-*.json")), ids=lambda file: file.stem)
+async def test_a_file_with_a_belief_and_no_finding_gives_the_reply_that_it_gave_then(file):
+    assert (await replayed(file)).got == decode(file.read_bytes()).got
 
 
 async def test_version_1_is_read():

@@ -34,7 +34,7 @@ def bytes_copied(work):
 
 
 def as_a_reply(text):
-    return rewrite([whole({"content": text})], stream=False)
+    return rewrite([whole({"content": text})], stream=False, finding="failed")
 
 
 def after_a_start_string(text):

@@ -7,9 +7,9 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from proxy.reply.beliefs import Beliefs
+from proxy.observe.tally import Tally
 from tests.rewriting import rewrite
-from tests.support import HI, READ_TOOL, STREAM, chat, chunk, config_of, metric, read, stream, until
+from tests.support import HI, READ_TOOL, STREAM, chat, chunk, metric, read, stream, until
 
 KWARGS = "chat_template_kwargs"
 ON = {KWARGS: {"enable_thinking": True, "thinking": True}, "enable_thinking": True, "think": True}
@@ -152,23 +152,13 @@ async def test_reasoning_goes_back_in_the_field_that_the_server_uses(serve, upst
         assert upstream.bodies[-1]["messages"][0] == {"role": "assistant", "reasoning": "r", "reasoning_content": "r"}
 
 
-async def test_a_reload_keeps_what_was_learned_of_an_upstream_that_stays(serve, upstream):
-    upstream.script, client = stream("a</think>b"), await serve()
-    assert [(await chat(client)).content for _ in range(2)] == ["a</think>b", "b"]
-    client.proxy.configure(config_of({"upstreams": {"renamed": upstream.url}}))
-    assert (await chat(client)).content == "b"
-    for url in ("http://other", upstream.url):
-        client.proxy.configure(config_of({"upstreams": {"main": url}}))
-    assert (await chat(client)).content == "a</think>b"
-
-
 @pytest.mark.parametrize("streams", [True, False])
 @pytest.mark.parametrize(
     ("opening", "switch", "is_call"), [("", False, True), ("", True, False), ("<think>", False, False)]
 )
 def test_with_thinking_off_a_stray_closing_tag_ends_the_reply_after_a_call(opening, switch, is_call, streams):
-    text, beliefs = '<tool_call>{"name": "read", "arguments": {}}</tool_call>\n</think>\n\nMade up.', Beliefs()
+    text = '<tool_call>{"name": "read", "arguments": {}}</tool_call>\n</think>\n\nMade up.'
     options = {"tools": [READ_TOOL], "think": switch, "stream": streams, "rules": {"think": {"opened": True}}}
-    got = read(rewrite(stream(opening, *text), beliefs=beliefs, **options))
+    got = read(rewrite(stream(opening, *text), finding="failed", tally=(tally := Tally()), **options))
     assert (bool(got.calls), got.content) == (is_call, "" if is_call else "Made up.")
-    assert not (is_call and beliefs.models)
+    assert not (is_call and tally.unopened_tag)

@@ -5,7 +5,7 @@ import pytest
 from proxy.config.routing import Router
 from proxy.config.schema import Upstream
 from proxy.failure import Failure
-from proxy.reply.beliefs import Beliefs, Expectation
+from proxy.reply.opening import opening_of, stated_finding
 from proxy.request.flow import flow
 from proxy.request.plan import make_plan
 from proxy.wire.body import Body
@@ -34,8 +34,11 @@ def first_body(made):
     return next(flow(made, Traits(made.model))).take_body()
 
 
-def belief(made, **upstream):
-    return Expectation(Beliefs(), made, Upstream(url="u", **upstream), next(flow(made, Traits("m")))).belief
+def reply_start(made, **upstream):
+    """None where it takes a probe."""
+    ask = next(flow(made, Traits("m")))
+    finding = stated_finding(made, ask, Upstream(url="u", **upstream))
+    return finding and opening_of(made, ask, finding, 0).start
 
 
 def test_precedence_is_key_by_key_and_mappings_merge():
@@ -99,19 +102,19 @@ def test_a_bad_request_names_its_cause(request_, named):
     ("opened", "request_", "expected"),
     [
         (True, {}, "opened"),
-        (True, {"enable_thinking": False}, "unsure"),
-        (True, {"reasoning_effort": "none"}, "unsure"),
+        (True, {"enable_thinking": False}, None),
+        (True, {"reasoning_effort": "none"}, None),
         ("always", {"reasoning_effort": "none"}, "opened"),
         ("always", {"messages": [{"role": "assistant", "content": "The"}]}, "unsure"),
     ],
 )
 def test_what_cancels_opened(opened, request_, expected):
-    assert belief(plan(request_, defaults={"think": {"opened": opened}})) == expected
+    assert reply_start(plan(request_, defaults={"think": {"opened": opened}})) == expected
 
 
 def test_an_upstream_that_splits_cancels_opened():
     made = plan(defaults={"think": {"opened": "always"}})
-    assert [belief(made, splits_reasoning=splits) for splits in (False, True)] == ["opened", "plain"]
+    assert [reply_start(made, splits_reasoning=splits) for splits in (False, True)] == ["opened", "plain"]
 
 
 def test_calls_are_recovered_only_where_tools_may_be_called():

@@ -22,6 +22,8 @@ def words(name):
 
 
 async def generate(request):
+    if "X-Think-Proxy-Probe" in request.headers:
+        return web.Response(body=b"".join(stream("<think>")))
     body = await request.json()
     name, reasoning = body["name"], words(f"{body['name']}r")
     roles = [message["role"] for message in body["messages"]]

@@ -26,7 +26,7 @@ def bearer(key):
 )
 async def test_keys(serve, upstream, headers, status):
     assert (await chat(await serve(**KEYS), headers=headers)).status == status
-    assert len(upstream.requests) == (status == 200)
+    assert len(upstream.posts) == (status == 200)
     assert not any({"Authorization", "X-Api-Key"} & {*sent.headers} for sent in upstream.requests)
 
 
@@ -69,7 +69,7 @@ async def test_no_spelling_gets_around_the_rules(serve, upstream, spelling):
     for path in ("v1/stream", "v1/stream/1", "v1/%73tream"):
         assert (await post(client, spelling.format(path))).startswith(b"HTTP/1.1 404")
     answer = await post(client, spelling.format("v1/chat/%63ompletions"))
-    assert b'"content":"b"' in answer and b"secret" not in answer and len(upstream.requests) == 1
+    assert b'"content":"b"' in answer and b"secret" not in answer and len(upstream.posts) == 1
 
 
 async def test_what_needs_no_key(serve):
@@ -92,7 +92,7 @@ async def test_a_foreign_origin_stays_foreign_and_is_lent_no_key(serve, upstream
     client = await serve(upstreams={"u": {"url": upstream.url, "api_key": "UP"}})
     for origin in (f"http://127.0.0.1:{client.port}", "https://site.example", upstream.url + ".example"):
         await chat(client, STREAM, headers={"Origin": origin})
-    seen = [(sent.headers.get("Origin"), sent.headers.get("Authorization")) for sent in upstream.requests]
+    seen = [(sent.headers.get("Origin"), sent.headers.get("Authorization")) for sent in upstream.posts]
     assert seen == [(None, "Bearer UP"), ("https://site.example", None), (upstream.url + ".example", None)]
 
 

@@ -44,8 +44,8 @@ def stalling(port, path, body, missing=0):
 
 
 async def test_a_generation_that_dies_on_a_new_connection_is_not_sent_again(serve, upstream):
-    upstream.script = ["cut"]
-    assert (await chat(await serve())).status == 502 and len(upstream.bodies) == 1
+    upstream.script, client = ["cut"], await serve(defaults={"think": False})  # so nothing is asked before
+    assert (await chat(client)).status == 502 and len(upstream.bodies) == 1
 
 
 async def test_nor_is_one_that_ran_for_a_while_on_a_kept_connection(serve, upstream):

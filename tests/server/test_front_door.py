@@ -1,12 +1,11 @@
 import asyncio
-import html
 import json
 
 import pytest
 from aiohttp import web
 
 from proxy.commands.client_settings import CLIENTS
-from tests.support import CHAT, HI, STREAM, chat, free_port, stream, think_proxy, until
+from tests.support import free_port, think_proxy, until
 
 BROWSER = {"Accept": "text/html,*/*;q=0.8"}
 
@@ -68,14 +67,6 @@ async def test_the_setup_commands_reach_the_proxy_as_the_browser_did(serve):
     assert "without the end: <code>http://192.168.1.9:9000</code>" in page
 
 
-async def test_the_fix_covers_a_route_that_matches_by_path(serve, upstream):
-    routes = [{"match": {"path": "/v1/messages"}}, {"match": {"model": "m"}, "think": {"opened": True}}]
-    client, upstream.script = await serve(routes=routes), stream("a</think>b")
-    await client.post("/v1/messages", json=HI | {"max_tokens": 9})
-    page = html.unescape(await (await client.get("/_proxy/")).text())
-    assert "to routes[0]" in page and 'match: {"path":["/v1/messages"],"model":"m"}' in page
-
-
 async def test_the_pages_cookie_opens_nothing_else(serve):
     client = await serve(inspector=True, auth={"api_keys": "MAIN"})
     origin = {"Origin": f"http://127.0.0.1:{client.port}"}
@@ -98,10 +89,8 @@ async def test_the_link_to_an_inspector_that_is_off_says_how_to_switch_it_on(ser
 async def test_a_stranger_learns_nothing_new(serve, upstream, key, sees_all, path):
     profiles = {"team": {"api_keys": "OWN", "system_prompt": "Be brief"}}
     client = await serve(upstreams={"box": upstream.url}, auth={"api_keys": "MAIN"}, profiles=profiles)
-    upstream.script = stream("a</think>b")
-    await chat(client, STREAM | {"model": "private"}, headers={"X-Api-Key": "MAIN"})
     text = await (await client.get(path, headers=BROWSER | {"X-Api-Key": key})).text()
-    assert [word in text for word in (">box<", upstream.url, "team", "Be brief", "private")] == [sees_all] * 5
+    assert [word in text for word in (">box<", upstream.url, "team", "Be brief")] == [sees_all] * 4
     assert "<code>m</code>" in text and "MAIN" not in text and "OWN" not in text
 
 
@@ -110,9 +99,3 @@ async def test_the_log_says_when_no_upstream_answers(command, upstream):
     broken = command("--upstream", url)
     (line,) = await until(lambda: broken.log("no upstream answers"))
     assert "--upstream" in line["event"] and url in line["problems"][0] and not working.log("no upstream")
-
-
-async def test_the_fix_covers_a_route_that_only_a_profile_takes(serve, upstream):
-    client, upstream.script = await serve(routes=[{"match": {"profile": "copilot"}}]), stream("a</think>b")
-    await chat(client, path=f"/p/copilot{CHAT}")
-    assert "to routes[0]" in await (await client.get("/_proxy/")).text()

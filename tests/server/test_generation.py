@@ -24,7 +24,7 @@ async def test_text_streams_before_the_reply_ends(serve, upstream):
 async def test_an_untouched_request_keeps_its_bytes(serve, upstream):
     body = b'{ "model":"m",  "messages":[], "big":123456789012345678901234567890, "t":1.10 }'
     await (await serve()).post(f"{CHAT}?a=%26", data=body, headers={"X-Conversation-Id": "1", "X-Mine": "2"})
-    (sent,) = upstream.requests
+    (sent,) = upstream.posts
     assert (sent.body, sent.target, sent.headers["X-Mine"]) == (body, f"{CHAT}?a=%26", "2")
     assert sent.headers["Accept-Encoding"] == "identity" and "X-Conversation-Id" not in sent.headers
 
@@ -49,7 +49,7 @@ async def test_compression_in_both_directions(serve, upstream):
     body = gzip.compress(json.dumps(HI).encode())
     response = await (await serve()).post(CHAT, data=body, headers={"Content-Encoding": "gzip"})
     assert read(await response.read()).content == "b" and upstream.bodies == [HI]
-    assert "Content-Encoding" not in {*response.headers, *upstream.requests[0].headers}
+    assert "Content-Encoding" not in {*response.headers, *upstream.posts[0].headers}
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ async def test_every_way_to_chat_meets_its_route(serve, upstream, base, asked, s
     routes = [{"match": {"path": CHAT}, "reasoning_format": "drop"}]
     answer = await post(await serve(upstreams={"u": upstream.url + base}, routes=routes), asked)
     assert b'"content":"b"' in answer and b"secret" not in answer
-    assert [request.target for request in upstream.requests] == [sent]
+    assert [request.target for request in upstream.posts] == [sent]
 
 
 @pytest.mark.parametrize(

@@ -169,7 +169,7 @@ def test_stop_strings_end_only_the_answer():
         ("a </think>", None),
         ("```\n</think>\n```", None),
         ("```\n```\n</think>", "</think>"),
-        ("`</think>`\n</think>", None),
+        ("`</think>`\n</think>", "</think>"),
         ("a<|end|>b", None),
     ],
 )
@@ -177,13 +177,13 @@ def test_a_closing_tag_that_nothing_opened_is_noticed(text, tag):
     chain = Chain(TextRules(DEFAULT_TAGS, 100), Opening())
     for character in text:
         chain.feed(Piece("answer", character))
-    assert chain.labeller.watch.evidence == tag
+    assert chain.labeller.unopened.tag == tag
 
 
 @pytest.mark.parametrize("parts", [["```", "python\n"], ["```python\n```\nDone\n</think>"]])
 def test_a_fence_that_is_also_a_closing_tag_begins_the_answer_at_once(parts):
     rules = TextRules((("```thinking", "```"), ("<think>", "</think>")), 100)
-    chain = Chain(rules, Opening(may_start_with_closing_tag=lambda: True))
+    chain = Chain(rules, Opening(hides_leading_tag=lambda tag: True))
     assert [piece for part in parts for piece in chain.feed(Piece("answer", part))] == [Piece("answer", "".join(parts))]
 
 

@@ -16,10 +16,10 @@ from tests.strategies import CALLS, PLAIN, cut, markers, replies, texts
 from tests.support import bytes_allocated, sizes
 
 TOOLS = {"read": {}}
-beliefs = st.sampled_from(["plain", "unsure", "opened"])
+reply_starts = st.sampled_from(["plain", "unsure", "opened"])
 
 
-def labelled(parts, belief="plain", limit=10**6, starts=(), stops=(), tools=False, json_answer=False):
+def labelled(parts, start="plain", limit=10**6, starts=(), stops=(), tools=False, json_answer=False):
     chain = Chain(
         TextRules(
             DEFAULT_TAGS,
@@ -30,7 +30,7 @@ def labelled(parts, belief="plain", limit=10**6, starts=(), stops=(), tools=Fals
             json_answer,
             END_TOKENS,
         ),
-        Opening(belief, may_start_with_closing_tag=lambda: True),
+        Opening(start, hides_leading_tag=lambda tag: True),
     )
     pieces = [piece for part in parts for piece in chain.feed(Piece("answer", part))] + chain.flush()
     runs = groupby((piece for piece in pieces if piece.text), key=lambda piece: (piece.kind, piece.call))
@@ -53,27 +53,27 @@ def test_the_scanner_finds_the_marker_that_ends_first(text, strings, data):
         assert before + held == text and any(string.startswith(held) for string in strings)
 
 
-@given(replies, beliefs, markers, markers, st.booleans(), st.data())
-def test_any_cutting_gives_the_same_labels(text, belief, starts, stops, tools, data):
-    rules = {"belief": belief, "starts": starts, "stops": stops, "tools": tools}
+@given(replies, reply_starts, markers, markers, st.booleans(), st.data())
+def test_any_cutting_gives_the_same_labels(text, start, starts, stops, tools, data):
+    rules = {"start": start, "starts": starts, "stops": stops, "tools": tools}
     assert labelled(cut(data, text), **rules) == labelled(text, **rules) == labelled([text] if text else [], **rules)
 
 
-@given(replies, beliefs, markers, markers, st.data())
-def test_the_pieces_join_to_the_input(text, belief, starts, stops, data):
-    pieces = labelled(cut(data, text), belief=belief, starts=starts, stops=stops)
+@given(replies, reply_starts, markers, markers, st.data())
+def test_the_pieces_join_to_the_input(text, start, starts, stops, data):
+    pieces = labelled(cut(data, text), start=start, starts=starts, stops=stops)
     assert "".join(part for *_, part in pieces) == text
 
 
-@given(replies, beliefs, markers, st.booleans(), st.data())
-def test_a_missed_start_string_equals_none(text, belief, stops, tools, data):
-    rules = {"belief": belief, "stops": stops, "tools": tools}
+@given(replies, reply_starts, markers, st.booleans(), st.data())
+def test_a_missed_start_string_equals_none(text, start, stops, tools, data):
+    rules = {"start": start, "stops": stops, "tools": tools}
     assert labelled(cut(data, text), starts=["GO?", "<thinz"], **rules) == labelled(text, **rules)
 
 
-@given(replies, beliefs, st.sampled_from([12, 10**6]), st.data())
-def test_a_wait_and_a_json_fence_are_the_same_for_any_cutting_and_lose_nothing(text, belief, limit, data):
-    rules = {"belief": belief, "json_answer": True}
+@given(replies, reply_starts, st.sampled_from([12, 10**6]), st.data())
+def test_a_wait_and_a_json_fence_are_the_same_for_any_cutting_and_lose_nothing(text, start, limit, data):
+    rules = {"start": start, "json_answer": True}
     pieces = labelled(cut(data, text), **rules)
     assert pieces == labelled(text, **rules) and "".join(part for *_, part in pieces) == text
     reasonings = [
@@ -135,7 +135,7 @@ def test_the_work_is_linear_in_the_text(lead, repeated, size, short):
 
     rules = {"stops": ["END"], "tools": True}
     assert steps(lambda: labelled(parts(10 * short), **rules)) < 12 * steps(lambda: labelled(parts(short), **rules))
-    for more in ({}, {"starts": ["GO"]}, {"belief": "unsure"}):
+    for more in ({}, {"starts": ["GO"]}, {"start": "unsure"}):
         assert bytes_allocated(labelled, parts(10 * short), **rules, **more) < 15 * bytes_allocated(
             labelled, parts(short), **rules, **more
         )

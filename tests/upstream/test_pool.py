@@ -80,8 +80,8 @@ async def test_failover_and_rest(pair, upstream, failing):
     for _ in range(2):
         got = await chat(client)
         assert (got.content, got.events[0]["model"]) == ("second", "m")
-    assert [request.target for request in upstream.requests] == ["/api/v1/chat/completions"]
-    assert (second.bodies[0]["model"], second.requests[0].headers["Authorization"]) == ("m-on-b", "Bearer B")
+    assert [request.target for request in upstream.posts] == ["/api/v1/chat/completions"]
+    assert (second.bodies[0]["model"], second.posts[0].headers["Authorization"]) == ("m-on-b", "Bearer B")
     assert await metric(client, 'failovers_total{upstream="a"}') == 1
 
 

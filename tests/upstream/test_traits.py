@@ -4,7 +4,7 @@ import asyncio
 
 from aiohttp import web
 
-from proxy.upstream import traits
+from proxy.upstream import recent, traits
 
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "iVBO"}}
 
@@ -51,7 +51,7 @@ async def test_an_upstream_that_was_loading_is_asked_again_at_once(serve, upstre
 
 
 async def test_only_the_latest_names_are_kept(serve, upstream, monkeypatch):
-    monkeypatch.setattr(traits, "MOST_MODELS", 2)
+    monkeypatch.setattr(recent, "MOST_ENTRIES", 2)
     client = await serve()
     for name in "abccba":
         await sees(client, upstream, name)

@@ -12,7 +12,7 @@ API = ClientApi(
     endpoints={
         "/completion": _NATIVE,
         "/completions": _NATIVE,
-        "/infill": _NATIVE,
+        "/infill": untranslated(NATIVE, NativeStream, WholeNative, fills_middle=True),
         "/v1/stream/*": refusing(404, "The proxy does not replay streams, since a replay would bypass its rules"),
     },
     error=error_body,

@@ -39,7 +39,7 @@ async def generate(services: Services) -> Answer:
     fields = common_fields(body, request)
     model = fields["model"] = await known_name(services, name, CHAT_PATH)
     writer = partial(LineWriter, partial(generate_line, model))
-    needs = ClientNeeds(switch=request.switch, has_images=bool(request.images))
+    needs = ClientNeeds(switch=request.switch, has_images=bool(request.images), fills_middle=bool(request.suffix))
     if not (request.prompt or request.suffix or request.images):
         return generate_line(model, {}) | _LOADED
     if not (request.raw or request.suffix):

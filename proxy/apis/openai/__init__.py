@@ -14,14 +14,15 @@ from proxy.wire.models import Model, find_model
 NewWriter = Callable[[WriterOptions], Writer]
 
 
-def untranslated(dialect: Dialect, streamed: NewWriter, whole: NewWriter) -> Endpoint:
+def untranslated(dialect: Dialect, streamed: NewWriter, whole: NewWriter, *, fills_middle: bool = False) -> Endpoint:
     """For a client that speaks the upstream's own dialect."""
+    needs = UNTRANSLATED._replace(fills_middle=fills_middle)
 
     def new_writer(options: WriterOptions) -> Writer:
         return streamed(options) if options.stream else whole(options)
 
     async def generate(services: Services) -> Answer:
-        return GenerationJob(dialect, services.target, await services.body(), new_writer, UNTRANSLATED)
+        return GenerationJob(dialect, services.target, await services.body(), new_writer, needs)
 
     return Endpoint(generate, "POST")
 

@@ -6,13 +6,13 @@ from aiohttp import ClientResponse, web
 
 from proxy.failure import Failure
 from proxy.server.client_request import ClientRequest
-from proxy.server.pages.status import StatusPage
+from proxy.server.pages import status as status_page
 from proxy.server.relay import Declined, Relay
 
 _PATIENCE = 0.75  # seconds
 
 
-async def answer(request: ClientRequest, status_page: StatusPage) -> web.StreamResponse:
+async def answer(request: ClientRequest) -> web.StreamResponse:
     def has_no_page(answer: ClientResponse) -> bool:
         is_page = answer.status == 304 or (answer.status == 200 and answer.content_type == "text/html")
         if is_page:

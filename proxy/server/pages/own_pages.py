@@ -12,23 +12,21 @@ from proxy.observe.record import Record
 from proxy.server.access import admit
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import json_response
-from proxy.server.pages import inspector
-from proxy.server.pages.status import StatusPage
+from proxy.server.pages import inspector, status
 
 PREFIX = "/_proxy/"
 MODELS_PAGE = "/_proxy/models"
 
 
 class OwnPages:
-    def __init__(self, metrics: Metrics, open_requests: Collection[Record], status: StatusPage) -> None:
-        self.status = status
+    def __init__(self, metrics: Metrics, open_requests: Collection[Record]) -> None:
         self._metrics = metrics
         self._open_requests = open_requests
         self.inspector = inspector.Inspector()
 
     async def answer(self, request: ClientRequest) -> web.Response:
         if f"{request.path}/" == PREFIX:
-            return await self.status.answer(request)
+            return await status.answer(request)
         if request.path == "/_proxy/health":
             return json_response({"status": "ok"})
         if request.path == "/_proxy/ready":

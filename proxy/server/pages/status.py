@@ -5,7 +5,6 @@ import contextlib
 import shlex
 from collections.abc import Iterable, Iterator
 from html import escape
-from pathlib import Path
 from urllib.parse import parse_qs, quote, urlsplit
 
 from aiohttp import web
@@ -14,13 +13,11 @@ from proxy import __version__
 from proxy.config.describe import profile_rows
 from proxy.config.schema import Listen
 from proxy.failure import Failure
-from proxy.reply.beliefs import Beliefs
 from proxy.server.access import admit, is_among
 from proxy.server.client_request import ClientRequest
 from proxy.server.pages import inspector
 from proxy.server.pages.frame import PRIVATE, page
 from proxy.server.pages.html import code, lines, table
-from proxy.server.pages.learned import learned_rows
 from proxy.server.pages.session import begin_session, has_session
 from proxy.upstream.health import Health, health_of_upstreams, model_warnings
 from proxy.wire.models import RAISE_OLLAMAS_CONTEXT
@@ -36,54 +33,47 @@ _CLIENTS = {
 }
 
 
-class StatusPage:
-    def __init__(self, beliefs: Beliefs, config_file: Path | None) -> None:
-        self._beliefs = beliefs
-        self._config_file = config_file and config_file.absolute()
+async def answer(request: ClientRequest, status: int = 200) -> web.Response:
+    """Where there are keys, a stranger sees only what `/_proxy/ready` and `/api/tags` tell anyone."""
+    http, config = request.http, request.config
+    is_owner, typed_key = _is_owner(request), await _typed_key(request)
+    if is_among(typed_key, config.auth.api_keys):
+        if "Origin" in http.headers:  # a browser, whose Back must not send the form again
+            response = web.Response(status=303, headers=PRIVATE | {"Location": "/_proxy/"})
+            begin_session(response, typed_key, config)
+            return response
+        is_owner = True
+    scheme = "https" if http.headers.get("X-Forwarded-Proto") == "https" else "http"
+    address = f"{scheme}://{http.host}"
+    sections = [
+        f"<h1>think-proxy <small>{__version__ if is_owner else ''}</small></h1>",
+        f'<p>Give your client this URL:</p><p id="url">{code(f"{address}/v1")}</p>',
+        f"<p>Claude Code and Ollama clients take it without the end: {code(address)}</p>",
+        *(await _for_owner(request, address) if is_owner else await _for_stranger(request)),
+        "<h2>Set up a client</h2><p>Each command prints the settings to paste.</p>",
+        table(["Client", "Settings"], _client_rows(config.listen, address)),
+    ]
+    return page("think-proxy", '<main id="status">{}</main>'.format("\n".join(sections)), status=status)
 
-    async def answer(self, request: ClientRequest, status: int = 200) -> web.Response:
-        """Where there are keys, a stranger sees only what `/_proxy/ready` and `/api/tags` tell anyone."""
-        http, config = request.http, request.config
-        is_owner, typed_key = _is_owner(request), await _typed_key(request)
-        if is_among(typed_key, config.auth.api_keys):
-            if "Origin" in http.headers:  # a browser, whose Back must not send the form again
-                response = web.Response(status=303, headers=PRIVATE | {"Location": "/_proxy/"})
-                begin_session(response, typed_key, config)
-                return response
-            is_owner = True
-        scheme = "https" if http.headers.get("X-Forwarded-Proto") == "https" else "http"
-        address = f"{scheme}://{http.host}"
-        sections = [
-            f"<h1>think-proxy <small>{__version__ if is_owner else ''}</small></h1>",
-            f'<p>Give your client this URL:</p><p id="url">{code(f"{address}/v1")}</p>',
-            f"<p>Claude Code and Ollama clients take it without the end: {code(address)}</p>",
-            *(await self._for_owner(request, address) if is_owner else await _for_stranger(request)),
-            "<h2>Set up a client</h2><p>Each command prints the settings to paste.</p>",
-            table(["Client", "Settings"], _client_rows(config.listen, address)),
-        ]
-        return page("think-proxy", '<main id="status">{}</main>'.format("\n".join(sections)), status=status)
 
-    async def _for_owner(self, request: ClientRequest, address: str) -> list[str]:
-        health, warnings = await asyncio.gather(
-            health_of_upstreams(request.upstreams.catalog, request.config, request.credentials, _PATIENCE),
-            _warnings(request),
-        )
-        learned = list(learned_rows(request.router, self._beliefs, self._config_file))
-        profiles = [
-            [escape(name), code(f"{address}/p/{quote(name, safe='', errors='replace')}/v1"), lines(ways), lines(rules)]
-            for name, ways, rules in profile_rows(request.router)
-        ]
-        how_to_start = "" if request.config.inspector else " It is off; start the proxy with <code>--inspector</code>."
-        return [
-            f'<p>The <a href="{inspector.PAGE}">inspector</a> shows what became of each request.{how_to_start}</p>',
-            "<h2>Upstreams</h2>",
-            table(["Upstream", "URL", "State", "Models"], _upstream_rows(request, health)),
-            *(f"<p><b>Warning:</b> {escape(warning)}</p>" for warning in warnings),
-            "<h2>What replies have shown about each model</h2>",
-            table(["Model", "Upstream", "Reasoning", "Config"], learned) if learned else "<p>Nothing yet.</p>",
-            "<h2>Profiles</h2>",
-            table(["Profile", "URL", "Also chosen by", "Rules"], profiles),
-        ]
+async def _for_owner(request: ClientRequest, address: str) -> list[str]:
+    health, warnings = await asyncio.gather(
+        health_of_upstreams(request.upstreams.catalog, request.config, request.credentials, _PATIENCE),
+        _warnings(request),
+    )
+    profiles = [
+        [escape(name), code(f"{address}/p/{quote(name, safe='', errors='replace')}/v1"), lines(ways), lines(rules)]
+        for name, ways, rules in profile_rows(request.router)
+    ]
+    how_to_start = "" if request.config.inspector else " It is off; start the proxy with <code>--inspector</code>."
+    return [
+        f'<p>The <a href="{inspector.PAGE}">inspector</a> shows what became of each request.{how_to_start}</p>',
+        "<h2>Upstreams</h2>",
+        table(["Upstream", "URL", "State", "Models"], _upstream_rows(request, health)),
+        *(f"<p><b>Warning:</b> {escape(warning)}</p>" for warning in warnings),
+        "<h2>Profiles</h2>",
+        table(["Profile", "URL", "Also chosen by", "Rules"], profiles),
+    ]
 
 
 def _is_owner(request: ClientRequest) -> bool:

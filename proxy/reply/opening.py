@@ -1,0 +1,92 @@
+"""Whether a reply begins inside a thought, from the config, a probe's finding and the request itself."""
+
+from functools import partial
+
+from proxy.config.schema import Upstream
+from proxy.jsonio import Json, decoded, dumps
+from proxy.request.asker import Ask
+from proxy.request.plan import Plan
+from proxy.request.probe import last_role
+from proxy.text.think import Opening
+from proxy.wire.dialects import CHAT
+from proxy.wire.models import Finding
+
+_TEMPLATE_FIELDS = frozenset({"chat_template", "add_generation_prompt"})
+_CONSTRAINING_FIELDS = frozenset(
+    {"grammar", "json_schema", "logit_bias", "structured_outputs"}
+    | {f"guided_{kind}" for kind in ("json", "regex", "choice", "grammar")}
+)
+
+
+def stated_finding(plan: Plan, ask: Ask, upstream: Upstream) -> Finding | None:
+    """What holds without asking the upstream. None if it has to be found out."""
+    text, opened = plan.text, _stated_opened(plan)
+    if plan.dialect is not CHAT or opened is False or upstream.splits_reasoning:
+        return "none"
+    if opened == "always" or (opened is True and not _is_switched_off(plan, ask)):
+        return "opened"
+    is_all_sent_as_content = plan.wants_raw_reasoning and not (text.starts or text.stops or text.tools)
+    return "none" if is_all_sent_as_content else None
+
+
+def opening_of(plan: Plan, ask: Ask, finding: Finding, choice: int) -> Opening:
+    if plan.dialect is not CHAT:
+        return Opening("opened" if plan.prompt_opens_block(choice) else "plain")
+    is_off = partial(_thinking_is_off, plan, ask)
+    if finding in ("failed", "likely"):
+        return Opening("unsure", finding == "likely" and not (is_off() or _has_prefill(plan, ask)), is_off)
+    if finding not in ("opened", "unclear"):
+        return Opening("plain", False, is_off, partial(_hides_leading_tag, plan))
+    if _has_prefill(plan, ask) or _says_no_think(plan):  # whether these close the block depends on the server
+        return Opening("unsure", False, is_off)
+    return Opening("unsure" if plan.body.has_any(_TEMPLATE_FIELDS) else "opened", True, is_off)
+
+
+def may_be_wrongly_opened(plan: Plan) -> bool:
+    """Whether a thought that never closes may turn out to be the answer."""
+    return plan.dialect is CHAT and _stated_opened(plan) != "always"
+
+
+def may_forbid_a_thought(plan: Plan, ask: Ask) -> bool:
+    """If so, a reply without a closing tag says little about the model."""
+    text = plan.text
+    return bool(text.json_answer or text.stops or ask.is_constrained or plan.body.has_any(_CONSTRAINING_FIELDS))
+
+
+def _stated_opened(plan: Plan) -> bool | str:
+    return plan.rules.think.opened if plan.rules.think else False
+
+
+def _hides_leading_tag(plan: Plan, tag: str) -> bool:
+    """Not where the client has shaped the reply's beginning, or has written that tag, since it may need it."""
+    if _stated_opened(plan) is False or plan.body.has_any(_TEMPLATE_FIELDS) or last_role(plan.body) == "assistant":
+        return False
+    return not any(_holds(message, tag) for message in _instructions(plan))
+
+
+def _has_prefill(plan: Plan, ask: Ask) -> bool:
+    return not ask.faults and last_role(plan.body) == "assistant"
+
+
+def _thinking_is_off(plan: Plan, ask: Ask) -> bool:
+    return _is_switched_off(plan, ask) or _says_no_think(plan)
+
+
+def _is_switched_off(plan: Plan, ask: Ask) -> bool:
+    return ask.switch is False or plan.body.at(("chat_template_kwargs", "thinking_budget")) == 0  # Seed-OSS's switch
+
+
+def _says_no_think(plan: Plan) -> bool:
+    return any(_holds(message, "/no_think") for message in _instructions(plan))
+
+
+def _instructions(plan: Plan) -> list[Json]:
+    """The system messages, and the user's last."""
+    by_role = [(decoded(message.get("role")), message) for message in plan.body.objects("messages")]
+    last_of_user = [message for role, message in by_role if role == "user"][-1:]
+    return [message for role, message in by_role if role in ("system", "developer")] + last_of_user
+
+
+def _holds(message: Json, text: str) -> bool:
+    """The content is encoded anew, since a client may have spelled any character as an escape."""
+    return dumps(text)[1:-1] in dumps(decoded(message.get("content")))

@@ -1,0 +1,94 @@
+"""The probe: one tiny chat in the proxy's own words, whose reply shows how a model's replies begin.
+
+A chat template may open the think block only with thinking on, or only after a user's turn. So a probe is made for one
+`Situation`, and its finding holds for every request in that situation.
+"""
+
+import re
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from proxy.config.schema import MODEL_FACTS, RequestEdits, Rules
+from proxy.jsonio import Json, decoded, dumps
+from proxy.request.asker import Ask
+from proxy.request.edits import edited_by_config
+from proxy.request.plan import Plan, make_plan
+from proxy.text.tags import Tags
+from proxy.wire.body import Body
+from proxy.wire.dialects import CHAT, UNTRANSLATED
+
+PROBE_HEADER = "X-Think-Proxy-Probe"
+PROBE_TOKENS = 64
+_QUESTION = {"role": "user", "content": "What is 1+1? Answer with the number only."}
+_TOOL = {"name": "calculate", "description": "Gives the result.", "parameters": {"type": "object", "properties": {}}}
+_CALL_ID = "probe0001"  # Mistral's templates take only nine letters or digits
+_CALL = {"id": _CALL_ID, "type": "function", "function": {"name": _TOOL["name"], "arguments": "{}"}}
+_AFTER_USER = {"messages": [_QUESTION]}
+_AFTER_TOOL = {
+    "messages": [
+        _QUESTION,
+        {"role": "assistant", "content": "", "tool_calls": [_CALL]},
+        {"role": "tool", "tool_call_id": _CALL_ID, "content": "2"},
+    ],
+    "tools": [{"type": "function", "function": _TOOL}],
+}
+_SETTING = re.compile(r"[\w.-]{0,32}")  # any longer text among the template's arguments may be a user's
+_MOST_SETTINGS = 32
+_FIELDS_WITH_SETTINGS = frozenset({"chat_template_kwargs", "reasoning_effort"})
+# The config's edits apply to a probe too, but not to these.
+_OWN_FIELDS = ("stop", "start_strings", "n", "n_cmpl", "max_completion_tokens", "n_predict", "tools", "tool_choice")
+
+
+class Situation(NamedTuple):
+    """All that a probe depends on, besides the upstream and the model."""
+
+    switch: bool | None
+    after_tool: bool  # the last message is a tool's result
+    settings: bytes  # the request's fields that a template may read, as JSON
+    edits: str  # the config's
+    tags: Tags
+    wants_raw_reasoning: bool
+
+
+def situation_of(plan: Plan, ask: Ask) -> Situation:
+    edits = plan.rules.request
+    return Situation(
+        ask.switch,
+        plan.may_have_tool_results and not ask.faults and last_role(plan.body) == "tool",
+        dumps(_settings(plan.body)),
+        repr(edits) if edits.model_fields_set else "",
+        plan.text.tags,
+        plan.wants_raw_reasoning,
+    )
+
+
+def last_role(body: Body) -> Any:
+    messages = body.objects("messages")
+    return decoded(messages[-1].get("role")) if messages else None
+
+
+def probe_plan(plan: Plan, situation: Situation) -> Plan:
+    """It has the facts about the model from the waiting request's rules, and none of the client's own."""
+    edited = edited_by_config(Body({}), plan.rules, is_chat=False).without(*_OWN_FIELDS, "reasoning_format")
+    fields = edited | _settings(plan.body) | (_AFTER_TOOL if situation.after_tool else _AFTER_USER)
+    fields |= {"stream": True, "max_tokens": PROBE_TOKENS} | ({"model": plan.model} if plan.model else {})
+    rules = Rules.model_construct(
+        **{name: getattr(plan.rules, name) for name in MODEL_FACTS},
+        request=RequestEdits(remove=plan.rules.request.remove),
+        reasoning_format="none" if plan.wants_raw_reasoning else "auto",
+    )
+    return replace(make_plan(CHAT, Body(fields), UNTRANSLATED, rules, plan.limits), switch=situation.switch)
+
+
+def _settings(body: Body) -> Json:
+    if not body.has_any(_FIELDS_WITH_SETTINGS):
+        return {}
+    kwargs, effort = body.get("chat_template_kwargs"), body.get("reasoning_effort")
+    pairs = [pair for pair in kwargs.items() if all(map(_is_setting, pair))] if isinstance(kwargs, dict) else []
+    fields: Json = {"chat_template_kwargs": dict(sorted(pairs)[:_MOST_SETTINGS])} if pairs else {}
+    return fields | ({"reasoning_effort": effort} if effort and _is_setting(effort) else {})
+
+
+def _is_setting(value: Any) -> bool:
+    return isinstance(value, int | float | str) and _SETTING.fullmatch(str(value)) is not None

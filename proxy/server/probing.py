@@ -1,0 +1,141 @@
+"""Finds out, before a chat is sent, whether its reply will begin inside a thought."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Hashable
+from functools import partial
+
+from aiohttp import ClientResponse
+from msgspec.structs import replace
+
+from proxy.failure import Failure
+from proxy.observe.log import log
+from proxy.reply.opening import may_forbid_a_thought, stated_finding
+from proxy.reply.probe_reader import ProbeReader
+from proxy.reply.turn import Turn
+from proxy.request.flow import Refused, flow
+from proxy.request.plan import Plan, ends_in_opening_tag
+from proxy.request.probe import PROBE_HEADER, Situation, probe_plan, situation_of
+from proxy.server.client_request import ClientRequest
+from proxy.server.prompt_count import rendered_prompt
+from proxy.upstream.attempt import Attempt
+from proxy.upstream.masking import mask_of_request
+from proxy.upstream.transport import refusal
+from proxy.upstream.upstream_stream import UpstreamStream
+from proxy.wire.models import Finding, Traits
+
+_PATIENCE_SECONDS = 30  # for each token
+
+
+async def run_probe(
+    plan: Plan, traits: Traits, post: Callable[[bytes], Awaitable[ClientResponse]], patience: float
+) -> Finding:
+    """It is mended as any request is, and hangs up as soon as it knows. Raises Failure."""
+    asks = flow(plan, traits)
+    ask = next(asks)
+    try:
+        while True:
+            try:
+                async with asyncio.timeout(patience) as limit, await post(ask.take_body()) as response:
+                    if response.status != 200:
+                        raise await refusal(response)
+                    return await _read(response, ProbeReader(plan), limit, patience)
+            except Failure as failure:
+                ask = asks.send(Refused(failure))
+    except TimeoutError:
+        raise Failure(504, f"The probe got no token for {patience:g} s") from None
+
+
+async def _read(response: ClientResponse, reader: ProbeReader, limit: asyncio.Timeout, patience: float) -> Finding:
+    body = UpstreamStream(response)
+    found: Finding | None = None
+
+    def take(data: bytes) -> bool:
+        nonlocal found
+        tokens, found = reader.tokens, reader.feed(data)
+        if reader.tokens > tokens and not limit.expired():  # a keep-alive does not count
+            limit.reschedule(asyncio.get_running_loop().time() + patience)
+        return not found
+
+    try:
+        await body.deliver(take)
+        if body.broke_off and not found:
+            raise Failure.broken_off()
+        return found or reader.end()
+    except Failure as failure:
+        raise mask_of_request(response).in_failure(failure) from None
+
+
+class Prober:
+    """For one request at one upstream. A probe takes that request's slot and headers."""
+
+    def __init__(self, request: ClientRequest, plan: Plan, target: str, attempt: Attempt, traits: Traits) -> None:
+        self._request, self._plan, self._target, self._attempt, self._traits = request, plan, target, attempt, traits
+        self._findings = request.upstreams.findings
+        self._is_asked_to_split = traits.is_llama_server and plan.lets_server_split
+        self._key_in_use: Hashable = None
+
+    async def finding_for(self, turn: Turn) -> Finding:
+        plan, self._key_in_use = self._plan, None
+        if stated := stated_finding(plan, turn.ask, self._attempt.upstream):
+            return stated
+        situation = situation_of(plan, turn.ask)
+        self._key_in_use = self._key(situation)
+        if found := self._findings.known(self._key_in_use):
+            return found
+        with self._attempt.pausing_idle_limit():
+            found = await self._find(situation)
+            # An agent will need both. In mid-conversation, a probe would evict a small server's prompt cache.
+            if plan.shows_tools and self._findings.known(self._key_in_use):
+                await self._find(situation._replace(after_tool=not situation.after_tool))
+        return found
+
+    def compare_with(self, turn: Turn) -> None:
+        if self._key_in_use and (began_in_thought := turn.began_in_thought()) is not None:
+            is_conclusive = began_in_thought or not may_forbid_a_thought(self._plan, turn.ask)
+            self._findings.compare(self._key_in_use, began_in_thought=began_in_thought, is_conclusive=is_conclusive)
+
+    def _key(self, situation: Situation) -> Hashable:
+        return self._attempt.upstream.url, self._traits.name, self._is_asked_to_split, situation
+
+    async def _find(self, situation: Situation) -> Finding:
+        """A refusal may be due to the client's key or Origin, or to a name that the upstream does not list."""
+        request, upstream = self._request, self._attempt.upstream
+        listed = request.upstreams.catalog.known(upstream).by_any_name
+        subject = upstream.url if listed and self._traits.name not in listed else self._key(situation)
+        pause_key = subject, request.http.headers.get("Origin"), *request.credentials.headers_for(upstream).values()
+        return await self._findings.find(self._key(situation), pause_key, partial(self._probe, situation))
+
+    async def _probe(self, situation: Situation) -> Finding:
+        request, plan, upstream = self._request, self._plan, self._attempt.upstream
+        traits = await request.upstreams.traits.for_request(upstream, plan.model, request.credentials)
+        traits = replace(traits, is_llama_server=self._traits.is_llama_server)  # as the waiting request takes it to be
+        probe, patience = probe_plan(plan, situation), min(_PATIENCE_SECONDS, request.config.timeouts.idle)
+        if traits.splits_reasoning:
+            return "split"
+        if self._is_asked_to_split and not await self._opens_block(probe, traits, patience):
+            return "split"
+        is_translated = plan.client.is_translated
+        post = partial(request.post_json, upstream, self._target, is_translated=is_translated, mark=PROBE_HEADER)
+        try:
+            found = await run_probe(probe, traits, post, patience)
+        except Failure as failure:
+            self._report(situation, "failed", failure.cause)
+            raise
+        self._report(situation, found, None)
+        return found
+
+    async def _opens_block(self, probe: Plan, traits: Traits, patience: float) -> bool:
+        """llama-server does not recognise every template that does, and then splits nothing. It shows the prompt."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(patience):
+                post = partial(self._request.json_answer, self._attempt.upstream)
+                prompt = traits.template_mentions_thinking and await rendered_prompt(probe, traits, post)
+                return ends_in_opening_tag(prompt, probe.text.tags)
+        return True
+
+    def _report(self, situation: Situation, found: Finding, error: str | None) -> None:
+        self._request.upstreams.metrics.probes.labels(self._attempt.name, found).inc()
+        fields = {"id": self._request.record.id, "upstream": self._attempt.name, "model": self._plan.model[:200]}
+        about = {"thinking": situation.switch, "after_tool": situation.after_tool, "finding": found, "error": error}
+        log.put("warning" if error else "info", "probe", fields | about)

@@ -1,0 +1,162 @@
+"""How a reply is read, given what the probe has found."""
+
+import json
+
+import pytest
+
+from proxy.observe.tally import Tally
+from tests.rewriting import rewrite, whole
+from tests.support import call, events_of, read, stream
+
+THINKS, ANSWERS = stream("plan\n</think>\n\nParis"), stream("Hi")
+OFF = {"reasoning_effort": "none"}
+PREFILL = {"messages": [{"role": "user", "content": "Go"}, {"role": "assistant", "content": "1,"}]}
+NO_THINK = {"messages": [{"role": "user", "content": [{"type": "text", "text": "Go /no_think"}]}]}
+ECHO = {"messages": [{"role": "user", "content": "Repeat: </think>"}]}
+JSON = {"response_format": {"type": "json_object"}}
+OWN_TEMPLATE = {"chat_template": "<think>"}
+
+
+def reply(finding, parts, opened="auto", **request):
+    got = read(
+        rewrite(parts, rules={"think": {"opened": opened}}, finding=finding, tally=(tally := Tally()), **request)
+    )
+    got.start = tally.reply_start
+    return got
+
+
+@pytest.mark.parametrize(
+    ("opened", "finding", "request_", "start"),
+    [
+        *(("auto", finding, {}, "plain") for finding in ("none", "inline", "split")),
+        *(("auto", finding, {}, "opened") for finding in ("opened", "unclear")),
+        *(("auto", finding, {}, "unsure") for finding in ("failed", "likely")),
+        *(("auto", "opened", shaping, "unsure") for shaping in (PREFILL, NO_THINK, OWN_TEMPLATE)),
+        *(("auto", "none", shaping, "plain") for shaping in (PREFILL, NO_THINK, OWN_TEMPLATE)),
+        ("auto", "opened", OFF, "opened"),
+        ("auto", "failed", {"reasoning_format": "none"}, "plain"),
+        (False, "opened", {}, "plain"),
+        (True, "none", {}, "opened"),
+        (True, "none", OFF, "plain"),
+        (True, "none", {"chat_template_kwargs": {"thinking_budget": 0}}, "plain"),
+        (True, "none", NO_THINK, "unsure"),
+        ("always", "none", OFF, "opened"),
+    ],
+)
+def test_how_a_reply_is_taken_to_start(opened, finding, request_, start):
+    assert reply(finding, ANSWERS, opened, **request_).start == start
+
+
+@pytest.mark.parametrize(
+    ("parts", "request_", "reasoning", "content"),
+    [
+        (THINKS, OFF, "plan\n", "Paris"),
+        (ANSWERS, OFF, "", "Hi"),
+        (stream("Look.", call()), {}, "", "Look."),
+        (stream("So", finish="length"), {}, "So", ""),
+        (stream("So", finish="content_filter"), {}, "So", ""),
+        (stream("Use ``` here\n</think>Rome"), OFF, "Use ``` here\n", "Rome"),
+        (stream("It ends at `</think>`.\n</think>Rome"), OFF, "It ends at `</think>`.\n", "Rome"),
+        (stream("```\n</think>\n```"), OFF, "", "```\n</think>\n```"),
+        (stream("So", finish="length"), OFF, "", "So"),
+        (stream(" 2", finish="length"), PREFILL, "", " 2"),
+        (stream('{"a":"x</think>"}'), JSON | OFF, "", '{"a":"x</think>"}'),
+        (stream("So")[:-2], {"body_complete": False}, "So", ""),
+        (THINKS, OFF | {"limits": {"held_bytes": 12}}, "", "plan\n</think>\n\nParis"),
+        (THINKS, OFF | {"limits": {"held_bytes": 13}}, "plan\n", "Paris"),
+    ],
+)
+def test_how_a_wait_ends(parts, request_, reasoning, content):
+    got = reply("likely", parts, **request_)
+    assert (got.start, got.reasoning, got.content) == ("unsure", reasoning, content)
+
+
+@pytest.mark.parametrize(("finding", "content"), [("opened", "b"), ("failed", "b"), ("none", "a</think>b")])
+def test_a_whole_reply_is_read_as_a_streamed_one(finding, content):
+    assert reply(finding, [whole({"content": "a</think>b"})], stream=False).content == content
+    assert reply(finding, stream("a</think>b")).content == content
+
+
+@pytest.mark.parametrize(
+    ("opened", "request_", "text", "content"),
+    [
+        ("auto", {}, "\n</think>\n\nParis", "Paris"),
+        ("auto", OFF, " </think>Paris", "Paris"),
+        ("auto", OFF, "[/THINK]Paris", "Paris"),
+        ("auto", {}, " </think> ends a block.", " </think> ends a block."),
+        ("auto", {}, "</thing>", "</thing>"),
+        ("auto", {}, "</thi", "</thi"),
+        ("auto", ECHO, "</think>", "</think>"),
+        (False, {}, "</think>Paris", "</think>Paris"),
+        ("auto", PREFILL, "</think>Paris", "</think>Paris"),
+        ("auto", OWN_TEMPLATE, "</think>Paris", "</think>Paris"),
+    ],
+)
+def test_a_closing_tag_that_begins_a_reply_is_hidden(opened, request_, text, content):
+    for parts, streams in ((stream(text), True), (stream(*text), True), ([whole({"content": text})], False)):
+        got = reply("none", parts, opened, stream=streams, **request_)
+        assert (got.start, got.reasoning, got.content) == ("plain", "", content)
+
+
+@pytest.mark.parametrize(
+    ("opened", "parts", "content"),
+    [(True, ANSWERS, "Hi"), ("always", ANSWERS, ""), (True, stream("<think>a"), ""), (True, stream("a</think>"), "")],
+)
+def test_a_reply_that_was_wrongly_taken_for_a_thought_loses_no_answer(opened, parts, content):
+    assert reply("none", parts, opened).content == content
+
+
+@pytest.mark.parametrize(
+    ("text", "reasoning", "content"),
+    [
+        ("See `</think>` here</think>Yes", "See `</think>` here", "Yes"),
+        ("Use `x`</think>Yes", "Use `x`", "Yes"),
+        ("Use x</think>`x`", "Use x", "`x`"),
+        ("Use `x`</think>", "Use `x`", ""),
+    ],
+)
+def test_only_a_tag_between_backticks_is_part_of_the_thought(text, reasoning, content):
+    for parts in (stream(text), stream(*text)):
+        got = reply("opened", parts)
+        assert (got.reasoning, got.content) == (reasoning, content)
+
+
+@pytest.mark.parametrize("text", ['["a"]', '[THINK]a[/THINK]["a"]', '[/THINK]["a"]'])
+def test_a_json_list_is_the_answer(text):
+    assert reply("opened", stream(*text), "always", **JSON).content == '["a"]'
+
+
+def test_a_promoted_answer_loses_its_json_fence():
+    assert reply("opened", stream("``` json\n{}\n```"), **JSON).content == "{}"
+
+
+def test_a_thought_that_waited_counts_once_against_the_budget():
+    parts = stream("a" * 100, "</think><think>", "b", "</think>Hi")
+    assert reply("likely", parts, thinking_budget_tokens=20).content == "Hi"
+
+
+def test_an_answer_after_a_cut_may_repeat_itself():
+    request = {"thinking_budget_tokens": 1, "stream": False, "again": stream(*["0,0,0,0\n"] * 1000)}
+    assert reply("none", stream("<think>", "a long thought"), **request).content == "0,0,0,0\n" * 1000
+
+
+@pytest.mark.parametrize(
+    ("path", "request_", "rules", "keeps_block"),
+    [
+        ("/infill", {}, {}, False),
+        ("/v1/completions", {"suffix": "):"}, {}, False),
+        *(
+            ("/completion", {"prompt": f"def f({marker}"}, {}, False)
+            for marker in ("<|fim_middle|>", "<fim_middle>", "<｜fim▁end｜>", " <MID>", "[SUFFIX]")
+        ),
+        ("/v1/completions", {}, {}, True),
+        ("/infill", {"reasoning_format": "none"}, {}, True),
+        ("/infill", {}, {"reasoning_format": "none"}, True),
+    ],
+)
+def test_a_completion_in_the_middle_of_a_file_loses_its_think_block(path, request_, rules, keeps_block):
+    text = "<think>\n\n</think>\n\na, b"
+    upstream = json.dumps({"choices": [{"text": text}]} if "v1" in path else {"content": text}).encode()
+    events = events_of(rewrite([upstream], path, rules=rules, **{"prompt": "def f("} | request_))
+    got = "".join(one["choices"][0]["text"] if "v1" in path else one["content"] for one in events)
+    assert got == (text if keeps_block else "a, b")
