@@ -53,6 +53,8 @@ class Tap:
         if not request.path.endswith("/chat/completions"):
             return await self._pass_on(request, body, reply)
         fields = json.loads(body)
+        if fields.get("reasoning_format") == "deepseek":  # the server's default
+            del fields["reasoning_format"]
         kept = self._replies / hashlib.sha256(_CALL_ID.sub("", json.dumps(fields, sort_keys=True)).encode()).hexdigest()
         try:
             if kept.exists():

@@ -13,7 +13,7 @@ from proxy.wire.models import Finding
 
 _TEMPLATE_FIELDS = frozenset({"chat_template", "add_generation_prompt"})
 _CONSTRAINING_FIELDS = frozenset(
-    {"grammar", "json_schema", "logit_bias", "structured_outputs"}
+    {"grammar", "json_schema", "logit_bias", "structured_outputs", "stop_token_ids"}
     | {f"guided_{kind}" for kind in ("json", "regex", "choice", "grammar")}
 )
 

@@ -2,8 +2,8 @@
 
 from proxy.failure import Failure
 from proxy.request.plan import Plan
-from proxy.request.probe import PROBE_TOKENS
 from proxy.text.chain import Chain, TextRules
+from proxy.text.scanner import Scanner
 from proxy.text.think import Opening
 from proxy.wire.delta import Delta, Token
 from proxy.wire.models import Finding
@@ -13,6 +13,8 @@ class ProbeReader:
     def __init__(self, plan: Plan) -> None:
         self._reader = plan.new_reader()
         self._chain = Chain(TextRules(plan.text.tags, plan.text.limit), Opening())
+        self._closing_tags = Scanner(self._chain.labeller.tags.closers)
+        self._most_tokens: int = plan.body.get("max_tokens")
         self.tokens = 0  # events with text
 
     def feed(self, data: bytes) -> Finding | None:
@@ -33,10 +35,10 @@ class ProbeReader:
         if any(piece.kind == "reasoning" for piece in pieces):
             return "split"
         kinds = {out.kind for piece in pieces for out in self._chain.feed(piece)}
-        if self._chain.labeller.unopened.tag:
+        if kinds <= {"answer"} and any(self._closing_tags.feed(piece.text)[1] for piece in pieces):
             return "opened"
         if kinds - {"answer", "call"}:
             return "inline"
-        if self.tokens > PROBE_TOKENS or (self.tokens and finish == "length"):
+        if self.tokens >= self._most_tokens or (self.tokens and finish == "length"):
             return "unclear"
         return "none" if finish in ("stop", "tool_calls", "length") else None

@@ -20,6 +20,7 @@ from proxy.wire.dialects import CHAT, UNTRANSLATED
 
 PROBE_HEADER = "X-Think-Proxy-Probe"
 PROBE_TOKENS = 64
+SECOND_PROBE_TOKENS = 1024  # after a reply has contradicted the first
 _QUESTION = {"role": "user", "content": "What is 1+1? Answer with the number only."}
 _TOOL = {"name": "calculate", "description": "Gives the result.", "parameters": {"type": "object", "properties": {}}}
 _CALL_ID = "probe0001"  # Mistral's templates take only nine letters or digits
@@ -33,7 +34,7 @@ _AFTER_TOOL = {
     ],
     "tools": [{"type": "function", "function": _TOOL}],
 }
-_SETTING = re.compile(r"[\w.-]{0,32}")  # any longer text among the template's arguments may be a user's
+_SETTING = re.compile(r"[\w.-]{0,32}", re.ASCII)  # any longer text among the template's arguments may be a user's
 _MOST_SETTINGS = 32
 _FIELDS_WITH_SETTINGS = frozenset({"chat_template_kwargs", "reasoning_effort"})
 # The config's edits apply to a probe too, but not to these.
@@ -68,11 +69,11 @@ def last_role(body: Body) -> Any:
     return decoded(messages[-1].get("role")) if messages else None
 
 
-def probe_plan(plan: Plan, situation: Situation) -> Plan:
+def probe_plan(plan: Plan, situation: Situation, tokens: int = PROBE_TOKENS) -> Plan:
     """It has the facts about the model from the waiting request's rules, and none of the client's own."""
     edited = edited_by_config(Body({}), plan.rules, is_chat=False).without(*_OWN_FIELDS, "reasoning_format")
     fields = edited | _settings(plan.body) | (_AFTER_TOOL if situation.after_tool else _AFTER_USER)
-    fields |= {"stream": True, "max_tokens": PROBE_TOKENS} | ({"model": plan.model} if plan.model else {})
+    fields |= {"stream": True, "max_tokens": tokens} | ({"model": plan.model} if plan.model else {})
     rules = Rules.model_construct(
         **{name: getattr(plan.rules, name) for name in MODEL_FACTS},
         request=RequestEdits(remove=plan.rules.request.remove),

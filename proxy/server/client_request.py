@@ -106,6 +106,7 @@ class ClientRequest:
         headers = self.headers_for(upstream, _NOT_WITH_A_NEW_BODY)
         if mark:
             headers[mark] = "1"
+            headers.popall("Idempotency-Key", None)  # which is that of the client's own request
         headers["Accept-Encoding"] = "identity"
         if "Origin" not in headers:  # a page's type stays, since an upstream may refuse a form from another site
             headers["Content-Type"] = "application/json"

@@ -15,7 +15,7 @@ from proxy.reply.probe_reader import ProbeReader
 from proxy.reply.turn import Turn
 from proxy.request.flow import Refused, flow
 from proxy.request.plan import Plan, ends_in_opening_tag
-from proxy.request.probe import PROBE_HEADER, Situation, probe_plan, situation_of
+from proxy.request.probe import PROBE_HEADER, PROBE_TOKENS, SECOND_PROBE_TOKENS, Situation, probe_plan, situation_of
 from proxy.server.client_request import ClientRequest
 from proxy.server.prompt_count import rendered_prompt
 from proxy.upstream.attempt import Attempt
@@ -78,20 +78,22 @@ class Prober:
     async def finding_for(self, turn: Turn) -> Finding:
         plan, self._key_in_use = self._plan, None
         if stated := stated_finding(plan, turn.ask, self._attempt.upstream):
-            return stated
+            is_split_anyway = stated == "opened" and self._traits.splits_reasoning and not plan.wants_raw_reasoning
+            return "split" if is_split_anyway else stated
         situation = situation_of(plan, turn.ask)
         self._key_in_use = self._key(situation)
-        if found := self._findings.known(self._key_in_use):
-            return found
-        with self._attempt.pausing_idle_limit():
-            found = await self._find(situation)
-            # An agent will need both. In mid-conversation, a probe would evict a small server's prompt cache.
-            if plan.shows_tools and self._findings.known(self._key_in_use):
-                await self._find(situation._replace(after_tool=not situation.after_tool))
+        found = await self._find(situation)
+        # An agent will need both. In mid-conversation, a probe would evict a small server's prompt cache.
+        if plan.shows_tools and not turn.ask.faults and self._findings.known(self._key_in_use):
+            await self._find(situation._replace(after_tool=not situation.after_tool))
         return found
 
     def compare_with(self, turn: Turn) -> None:
-        if self._key_in_use and (began_in_thought := turn.began_in_thought()) is not None:
+        began_in_thought, upstream = turn.began_in_thought(), self._attempt.upstream
+        was_asked_to_split = self._is_asked_to_split or "reasoning_format" in self._plan.body
+        if (turn.reasoning_field or began_in_thought) and not (was_asked_to_split or self._plan.wants_raw_reasoning):
+            self._request.upstreams.traits.observe(upstream, self._traits.name, splits_reasoning=not began_in_thought)
+        if self._key_in_use and began_in_thought is not None:
             is_conclusive = began_in_thought or not may_forbid_a_thought(self._plan, turn.ask)
             self._findings.compare(self._key_in_use, began_in_thought=began_in_thought, is_conclusive=is_conclusive)
 
@@ -100,20 +102,24 @@ class Prober:
 
     async def _find(self, situation: Situation) -> Finding:
         """A refusal may be due to the client's key or Origin, or to a name that the upstream does not list."""
+        if found := self._findings.known(self._key(situation)):
+            return found
         request, upstream = self._request, self._attempt.upstream
         listed = request.upstreams.catalog.known(upstream).by_any_name
         subject = upstream.url if listed and self._traits.name not in listed else self._key(situation)
         pause_key = subject, request.http.headers.get("Origin"), *request.credentials.headers_for(upstream).values()
-        return await self._findings.find(self._key(situation), pause_key, partial(self._probe, situation))
+        with self._attempt.pausing_idle_limit():
+            return await self._findings.find(self._key(situation), pause_key, partial(self._probe, situation))
 
-    async def _probe(self, situation: Situation) -> Finding:
+    async def _probe(self, situation: Situation, is_second: bool) -> Finding:
         request, plan, upstream = self._request, self._plan, self._attempt.upstream
         traits = await request.upstreams.traits.for_request(upstream, plan.model, request.credentials)
         traits = replace(traits, is_llama_server=self._traits.is_llama_server)  # as the waiting request takes it to be
-        probe, patience = probe_plan(plan, situation), min(_PATIENCE_SECONDS, request.config.timeouts.idle)
+        probe = probe_plan(plan, situation, SECOND_PROBE_TOKENS if is_second else PROBE_TOKENS)
+        patience = min(_PATIENCE_SECONDS, request.config.timeouts.idle)
         if traits.splits_reasoning:
             return "split"
-        if self._is_asked_to_split and not await self._opens_block(probe, traits, patience):
+        if self._is_asked_to_split and not is_second and await self._opens_no_block(probe, traits, patience):
             return "split"
         is_translated = plan.client.is_translated
         post = partial(request.post_json, upstream, self._target, is_translated=is_translated, mark=PROBE_HEADER)
@@ -125,14 +131,16 @@ class Prober:
         self._report(situation, found, None)
         return found
 
-    async def _opens_block(self, probe: Plan, traits: Traits, patience: float) -> bool:
-        """llama-server does not recognise every template that does, and then splits nothing. It shows the prompt."""
+    async def _opens_no_block(self, probe: Plan, traits: Traits, patience: float) -> bool:
+        """False unless that is certain. llama-server splits nothing under some templates that do open one."""
+        request, upstream = self._request, self._attempt.upstream
+        if not traits.template_mentions_thinking:
+            return request.upstreams.traits.is_complete(upstream, self._plan.model)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(patience):
-                post = partial(self._request.json_answer, self._attempt.upstream)
-                prompt = traits.template_mentions_thinking and await rendered_prompt(probe, traits, post)
-                return ends_in_opening_tag(prompt, probe.text.tags)
-        return True
+                prompt = await rendered_prompt(probe, traits, partial(request.json_answer, upstream))
+                return prompt is not None and not ends_in_opening_tag(prompt, probe.text.tags)
+        return False
 
     def _report(self, situation: Situation, found: Finding, error: str | None) -> None:
         self._request.upstreams.metrics.probes.labels(self._attempt.name, found).inc()

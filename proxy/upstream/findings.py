@@ -12,11 +12,14 @@ from proxy.wire.models import Finding
 PAUSE_SECONDS = 60.0  # after a probe that failed, or that only found the same again
 _PAUSE_WHILE_DOWN_SECONDS = 5.0
 
+Probe = Callable[[bool], Awaitable[Finding]]  # its argument: whether an earlier one has been contradicted
+
 
 @dataclass
 class _Entry:
     finding: Finding
     is_contradicted: bool = False
+    if_still_unclear: Finding = "unclear"  # what the contradicting reply has shown
     is_settled_until: float = 0  # a contradiction before then is ignored
 
 
@@ -30,7 +33,7 @@ class Findings:
         entry = self._entries.get(key)
         return entry.finding if entry and not entry.is_contradicted else None
 
-    async def find(self, key: Hashable, pause_key: Hashable, probe: Callable[[], Awaitable[Finding]]) -> Finding:
+    async def find(self, key: Hashable, pause_key: Hashable, probe: Probe) -> Finding:
         """Those who ask at once share a probe; if its client leaves, the next takes over.
 
         After a failure there is no probe for a while, for anyone with the same `pause_key`.
@@ -40,28 +43,27 @@ class Findings:
         if found := self.known(key):
             return found
         earlier = self._entries.get(key)
-        if_it_fails: Finding = "likely" if earlier and earlier.finding == "opened" else "failed"
+        if_it_fails: Finding = "likely" if earlier and earlier.finding in ("opened", "unclear") else "failed"
         if time.monotonic() < (self._paused_until.get(pause_key) or 0):
             return if_it_fails
         self._running[key] = asyncio.Event()
         try:
-            found = await probe()
+            found = await probe(earlier is not None)
         except Failure as failure:
             pause = _PAUSE_WHILE_DOWN_SECONDS if failure.status in (502, 503) else PAUSE_SECONDS
             self._paused_until.put(pause_key, time.monotonic() + pause)
             return if_it_fails
         finally:
             self._running.pop(key).set()
-        is_same_again = earlier and earlier.finding == found != "unclear"
-        self._entries.put(key, _Entry(found, False, time.monotonic() + PAUSE_SECONDS if is_same_again else 0))
+        found = earlier.if_still_unclear if earlier and found == "unclear" else found
+        is_same_again = earlier and earlier.finding == found
+        self._entries.put(key, _Entry(found, is_settled_until=time.monotonic() + PAUSE_SECONDS if is_same_again else 0))
         return found
 
     def compare(self, key: Hashable, *, began_in_thought: bool, is_conclusive: bool) -> None:
-        """With how a client's reply began. That decides only what a probe has left unclear."""
-        if (entry := self._entries.get(key)) is None:
-            return
-        if entry.finding == "unclear":
-            if is_conclusive:
-                entry.finding = "opened" if began_in_thought else "none"
-        elif began_in_thought != (entry.finding == "opened") and time.monotonic() >= entry.is_settled_until:
+        """With how a client's reply began."""
+        entry = self._entries.get(key)
+        is_contradiction = entry and began_in_thought != (entry.finding in ("opened", "unclear"))
+        if entry and is_contradiction and time.monotonic() >= entry.is_settled_until:
             entry.is_contradicted = True
+            entry.if_still_unclear = "none" if is_conclusive and not began_in_thought else "unclear"

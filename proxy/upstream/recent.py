@@ -14,9 +14,6 @@ class Recent(Generic[T]):
     def __init__(self) -> None:
         self._entries: OrderedDict[Hashable, T] = OrderedDict()
 
-    def __len__(self) -> int:
-        return len(self._entries)
-
     def get(self, key: Hashable) -> T | None:
         if (value := self._entries.get(key)) is not None:
             self._entries.move_to_end(key)

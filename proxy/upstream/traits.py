@@ -50,6 +50,11 @@ class TraitsCache:
     def with_observed(self, upstream: Upstream, traits: Traits) -> Traits:
         return replace(traits, **observed) if (observed := self._observed.get((upstream.url, traits.name))) else traits
 
+    def is_complete(self, upstream: Upstream, model: str) -> bool:
+        """Not if the upstream was loading, busy or locked when it was asked."""
+        known = self._known.get((upstream.url, upstream.name_for(model), upstream.stated(model)))
+        return known is not None and known.is_complete
+
     async def for_request(self, upstream: Upstream, model: str, credentials: Credentials) -> Traits:
         """Under the upstream's name for the model. It waits for the network only where they are unknown or stale."""
         unlisted = Model(model, "", upstream.name_for(model), {}, upstream.stated(model))

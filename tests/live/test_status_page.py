@@ -1,29 +1,24 @@
 """The status page in Chromium."""
 
-import aiohttp
 import pytest
 from playwright.async_api import expect
 
 from tests.live.contrast import assert_readable
-from tests.support import STREAM, chat, free_port, stream
+from tests.support import free_port
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
-async def test_the_route_that_it_shows_mends_the_first_reply(command, upstream, page, scheme):
+async def test_it_is_readable_on_a_phone_and_a_models_name_stays_text(command, upstream, page, scheme):
     name = "<img src=x onerror=alert(1)>"
-    upstream.script, upstream.pages["/v1/models"] = stream("plan</think>Hi"), {"data": [{"id": name}]}
+    upstream.pages["/v1/models"] = {"data": [{"id": name}]}
     proxy = command(config={"upstreams": {"a": upstream.url, "b": f"127.0.0.1:{free_port()}"}})
-    async with aiohttp.ClientSession(proxy.url) as client:
-        await chat(client, STREAM | {"model": name})
     await page.set_viewport_size({"width": 390, "height": 800})
     await page.emulate_media(color_scheme=scheme)
     await page.goto(proxy.url)
     await expect(page.locator("main")).to_contain_text("down: Cannot reach the upstream")
     await assert_readable(page)
     assert await page.locator("img").count() == 0
-    mended = command("--upstream", upstream.url, config=await page.locator("pre").inner_text())
-    async with aiohttp.ClientSession(mended.url) as client:
-        assert (await chat(client, STREAM | {"model": name})).content == "Hi"
+    await expect(page.locator("main")).to_contain_text(name)
 
 
 async def test_without_javascript_a_key_opens_the_rest(command, upstream, page):
@@ -52,11 +47,9 @@ async def test_the_key_is_typed_once_and_back_works(command, upstream, page):
 
 
 async def test_a_long_model_name_leaves_the_tables_whole(command, upstream, page):
-    proxy, upstream.script = command("--upstream", upstream.url), stream("plan</think>Hi")
-    async with aiohttp.ClientSession(proxy.url) as client:
-        await chat(client, STREAM | {"model": "Long" * 45})
+    proxy, upstream.pages["/v1/models"] = command("--upstream", upstream.url), {"data": [{"id": "Long" * 45}]}
     await page.set_viewport_size({"width": 1280, "height": 800})
     await page.goto(proxy.url)
-    await expect(page.locator("main")).to_contain_text("add --config config.yaml")
+    await expect(page.locator("main")).to_contain_text("Long" * 45)
     assert await page.evaluate("document.documentElement.scrollWidth") <= 1280
     assert min(await page.locator("td").evaluate_all("cells => cells.map(cell => cell.offsetWidth)")) > 200

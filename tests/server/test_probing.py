@@ -54,7 +54,7 @@ async def test_twenty_first_requests_share_one_probe_that_is_logged_and_counted(
 
 
 async def test_it_has_the_requests_key_origin_and_switches_and_none_of_its_text(serve, opening):
-    kwargs = {"enable_thinking": True, "level": "low", "instructions": "a SECRET", "documents": ["SECRET"]}
+    kwargs = {"enable_thinking": True, "level": "low", "instructions": "a SECRET", "documents": ["SECRET"], "a": "秘密"}
     body = STREAM | {"messages": [{"role": "user", "content": "SECRET"}], "chat_template_kwargs": kwargs}
     client = await serve(defaults={"system_prompt": "SECRET", "stop": "SECRET", "request": {"set": {"vendor": 1}}})
     headers = {"Authorization": "Bearer k", "Origin": "http://site.test"}
@@ -150,7 +150,7 @@ async def test_names_that_the_upstream_does_not_know_cost_one_probe_together(ser
     ],
 )
 async def test_llama_server_is_asked_to_split(serve, upstream, rules, fields, sent, probes):
-    upstream.pages["/v1/models"] = llama_servers_list
+    upstream.pages |= {"/v1/models": llama_servers_list, "/props": partial(from_llama_server, {})}
     await chat(await serve(defaults=rules), STREAM | fields)
     assert (upstream.bodies[0].get("reasoning_format"), len(upstream.probes)) == (sent, probes)
 
@@ -187,14 +187,49 @@ async def test_a_swapped_model_is_found_by_the_next_probe(serve, opening):
 
 
 @pytest.mark.parametrize(
-    ("earlier", "fields", "reasoning"), [(ANSWERS, {}, ""), (ANSWERS, {"grammar": "x"}, "Hi"), (THINKS, {}, "Hi")]
+    ("tokens", "earlier", "fields", "reasoning"),
+    [
+        (2000, ANSWERS, {}, ""),
+        (2000, ANSWERS, {"grammar": "x"}, "Hi"),
+        (2000, THINKS, {}, "Hi"),
+        (99, ANSWERS, {}, "Hi"),
+    ],
 )
-async def test_a_probe_that_reaches_its_limit_holds_until_a_free_reply_has_no_tag(
-    serve, upstream, earlier, fields, reasoning
+async def test_an_unclear_probe_holds_until_a_reply_has_no_tag_and_a_longer_one_finds_none(
+    serve, upstream, tokens, earlier, fields, reasoning
 ):
-    client, upstream.probe_script, upstream.script = await serve(), [chunk("hm ")] * 65 + [asyncio.Event()], earlier
+    upstream.probe_script = lambda body: stream(*[*["hm "] * tokens, "</think>"][: body["max_tokens"]])
+    client, upstream.script = await serve(), earlier
     await chat(client, STREAM | fields)
     upstream.script = stream("Hi")
+    assert (await chat(client)).reasoning == reasoning
+
+
+async def test_any_closing_tag_counts_in_a_probe(serve, opening):
+    opening.probe_script = stream("Easy. </think> 2")
+    assert (await chat(await serve())).content == "Paris"
+
+
+async def test_a_first_request_with_tools_finds_both_even_after_a_plain_chat(serve, upstream):
+    client = await serve()
+    await chat(client)
+    await chat(client, STREAM | {"tools": [READ_TOOL]})
+    assert len(upstream.probes) == 2
+
+
+async def test_llama_server_is_probed_if_it_did_not_show_its_template(serve, opening):
+    async def loading(request):
+        return web.Response(status=503, headers={"Server": "llama.cpp"})
+
+    opening.pages |= {"/v1/models": llama_servers_list, "/props": loading}
+    assert (await chat(await serve())).content == "Paris"
+
+
+@pytest.mark.parametrize(("fields", "reasoning"), [({}, ""), ({"reasoning_format": "deepseek"}, "Paris")])
+async def test_a_stated_true_gives_way_to_a_server_that_splits_unasked(serve, upstream, fields, reasoning):
+    client, upstream.script = await serve(defaults={"think": {"opened": True}}), stream({"reasoning": "a"}, "b")
+    await chat(client, STREAM | fields)
+    upstream.script = ANSWERS
     assert (await chat(client)).reasoning == reasoning
 
 
