@@ -18,6 +18,7 @@ Meaning = Literal[
     "no_images",
     "call_ids",
     "blank_turn",
+    "text_or_thought",  # beside a call, but not both
 ]
 
 
@@ -64,6 +65,7 @@ _WORDINGS = (
     ),
     Wording("vLLM", "no_kwargs", r"chat_template\w* (?:is|are) not supported"),
     Wording("vLLM", "no_budget", "reasoning_config is not configured"),
+    Wording("gpt-oss's template", "text_or_thought", "both content and (?:thinking|reasoning)"),
     Wording("Mistral's templates", "call_ids", "length (?:of )?9"),
     Wording("Mistral's templates", "blank_turn", "message must have"),
     Wording(
@@ -72,7 +74,7 @@ _WORDINGS = (
         rf"{_MOST}.{{0,120}}?{_ASKED} PROMPT (?:input )?tokens",
     ),
     Wording("any", "full_context", f"{_MOST}|maximum context length"),
-    Wording("any", "no_effort", "reasoning[_ .]effort"),
+    Wording("any", "no_effort", "(?:reasoning|thinking)[_ .]effort"),
     Wording("any", "no_images", r"image|\bvision|multi-?modal|mmproj"),
 )
 

@@ -62,19 +62,19 @@ def rewrite(
     reply = Reply(plan, writer or job.new_writer(plan.writing), tally or Tally())
     responses = chain([parts], repeat(parts if again is None else again))
     try:
-        for turn in reply.turns(Traits(plan.model, **traits or {})):
-            turn.finding = stated_finding(plan, turn.ask, config.upstreams["u"]) or finding
+        for response in reply.responses(Traits(plan.model, **traits or {})):
+            response.finding = stated_finding(plan, response.request, config.upstreams["u"]) or finding
             if asked is not None:
-                asked.append(json.loads(turn.ask.take_body()))
-            turn.is_from_llama_server = (traits or {}).get("is_llama_server", False)
+                asked.append(json.loads(response.request.take_body()))
+            response.is_from_llama_server = (traits or {}).get("is_llama_server", False)
             try:
                 for part in next(responses):
-                    if not turn.outcome:
-                        reply.feed(turn, part)
-                if not turn.outcome:
-                    reply.end(turn, body_complete=body_complete)
+                    if not response.is_over:
+                        reply.feed(response, part)
+                if not response.is_over:
+                    reply.end(response, body_complete=body_complete)
             except Failure as failure:
-                reply.fail_turn(turn, failure)
+                reply.fail_response(response, failure)
     except Failure as failure:
         if remaining := reply.fall_back(failure):
             if not (reply.started and plan.writing.stream):

@@ -1,6 +1,7 @@
 """What the rules did to a request and its reply, in sentences for the inspector and for `replay`."""
 
-from proxy.observe.tally import Tally
+from proxy.observe.tally import Ending, Tally, Try
+from proxy.observe.transcripts import ERROR_CHARACTERS
 
 _REPAIRS = {
     "name": "its tool's name had the wrong case or a prefix",
@@ -10,31 +11,72 @@ _REPAIRS = {
     "syntax": "its arguments were not quite JSON",
     "glued_calls": "several calls were glued into one",
 }
-_CUTS = {"budget": "passed its budget", "loop": "went round in a loop"}
+_FAULTS = {
+    "invalid_call": "a call was not valid",
+    "repeated_call": "it made a call that had got the same result twice",
+    "call_demanded": "the client demanded a call, and it made none",
+    "no_answer": "it gave neither an answer nor a call",
+    "call_as_text": "it wrote a call where that could also be an example",
+    "colon": "it stopped after a colon",
+    "no_call": "it wrote only prose, and no call",
+}
+_ENDINGS: dict[Ending | None, str] = {
+    "length": "It was cut short, by the output limit or a full context.",
+    "filtered": "The server's filter ended it.",
+    "budget": "The thought passed its budget, so it was cut.",
+    "loop": "The thought went round in a loop, so it was cut.",
+}
+
+
+def remaining_fault(tally: Tally) -> str:
+    return f"The reply still has a fault: {_FAULTS[tally.fault]}" if tally.fault else ""
 
 
 def explain(tally: Tally) -> list[str]:
     sentences = []
-    if tally.tools_as_text:
+    if tally.latest.tools_as_text:
         sentences.append(
             "The tools went to the model as text, since its template or its server lacks them, or `tools_as_text` is"
             " `always`."
         )
-    if tally.mends:
-        sentences.append(f"The upstream refused the request as it came, so it was mended: {', '.join(tally.mends)}.")
+    if tally.latest.mends:
+        sentences.append(
+            f"The upstream refused the request as it came, so it was mended: {', '.join(tally.latest.mends)}."
+        )
     if tally.reply_start == "opened":
         sentences.append("The reply was read as starting in a thought, since the chat template opens the block.")
     elif tally.unopened_tag and tally.reply_start == "plain":
         sentences.append(f"The reply was read as the answer, but it has a {tally.unopened_tag} that nothing opened.")
-    if tally.thought_cut:
-        sentences.append(
-            f"The thought {_CUTS[tally.thought_cut]}, so it was cut, and the model was asked again with thinking off."
-        )
+    sentences += _story(tally.tries)
     if tally.start_matched is False:
         sentences.append("No start string ever matched, so the text was held, and then sent with nothing dropped.")
     if tally.recovered_calls:
         sentences.append(f"Calls that the model wrote as text were sent as tool calls: {tally.recovered_calls}.")
     sentences += [f"A call was repaired, since {_REPAIRS.get(repair, repair)}." for repair in tally.repairs]
-    if tally.finish == "length":
-        sentences.append("The reply was cut short, by the output limit or a full context.")
     return sentences + (tally.transcripts.reasons if tally.transcripts else [])
+
+
+def _story(tries: list[Try]) -> list[str]:
+    if len(tries) < 2:
+        return [_ENDINGS[one.end] for one in tries if one.end in _ENDINGS]
+    sentences = []
+    for number, one in enumerate(tries, 1):
+        is_asked_again = number < len(tries)
+        parts = [f"It failed: {one.error}" if one.error else _ENDINGS.get(one.end, "")]
+        if one.fault:
+            since = "The model was asked again, since" if is_asked_again else "It was not asked again, though"
+            parts.append(f"{since} {_fault(one)}")
+        if any(parts):
+            sentences.append(" ".join(filter(None, [f"Try {number}:", *parts]))[:ERROR_CHARACTERS])
+    used = next((number for number, one in enumerate(tries, 1) if one.is_used), None)
+    if used == len(tries):
+        sentences.append(f"The client got what try {used} brought.")
+    elif used:
+        sentences.append(
+            f"No further try did better, so the client got {'the first reply' if used == 1 else f'try {used}'}."
+        )
+    return sentences
+
+
+def _fault(one: Try) -> str:
+    return f"{_FAULTS[one.fault or '']}. {one.problem}".rstrip()

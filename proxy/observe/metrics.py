@@ -35,7 +35,7 @@ class Metrics:
         self._cut = counter("cut_thoughts", "Thoughts that the proxy cut short", "reason")
         self._mends = counter("mends", "Requests that were asked again with this mend", "mend")
         self._repairs = counter("repairs", "Replies in which a tool call got this repair", "repair")
-        self._asked_again = counter("asked_again", "Further tries after a turn that no agent could act on", "reason")
+        self._asked_again = counter("asked_again", "Retries after a reply that the client could not use", "reason")
         self._tokens = cache(counter("tokens", "Tokens, as the upstream reported them", "upstream", "kind").labels)
         self._first_token = histogram("time_to_first_token_seconds", "From the request to the upstream's first token")
         self._first_answer = histogram("time_to_first_answer_seconds", "From the request to its answer or tool call")
@@ -57,7 +57,8 @@ class Metrics:
         if record.error and record.status == 200:
             self._broken.labels(upstream).inc()
         for by_name, names in (
-            (self._mends, tally.mends),
+            (self._mends, tally.latest.mends),
+            (self._cut, tally.thought_cuts),
             (self._repairs, tally.repairs),
             (self._asked_again, tally.asked_again),
         ):
@@ -73,8 +74,6 @@ class Metrics:
                 self._kinds[kind].inc(characters)
         if tally.start_matched is False:
             self._misses.inc()
-        if tally.thought_cut:
-            self._cut.labels(tally.thought_cut).inc()
         if tally.recovered_calls:
             self._recovered.inc(tally.recovered_calls)
         for histogram, seconds in ((self._first_token, record.first_token), (self._first_answer, record.first_answer)):

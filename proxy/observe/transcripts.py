@@ -15,6 +15,7 @@ class BothEnds:
     def __init__(self, pieces: Iterable[Piece] = ()) -> None:
         self._head, self._tail = Held(), Held()
         self._characters = 0
+        self._latest_call: tuple[object, ...] | None = None
         for piece in pieces:
             self.add(piece.kind, piece.text)
 
@@ -26,6 +27,16 @@ class BothEnds:
         if self._tail.size > 5 * END_CHARACTERS:  # a character takes up to four bytes
             for piece in _last_characters(self._tail.take()):
                 self._tail.add(piece.kind, piece.text)
+
+    def add_piece(self, piece: Piece, *, as_written: bool) -> None:
+        """A line break stands between two calls."""
+        if not (call := piece.call):
+            return self.add(piece.kind, piece.text)
+        identity = (call.index, call.id) if call.name else self._latest_call
+        if self._latest_call and (identity != self._latest_call or call.index is None):
+            self.add("markup", "\n")
+        self._latest_call = identity
+        return self.add("call", (as_written and piece.text) or call.name + call.arguments)
 
     @property
     def characters_left_out(self) -> int:
@@ -56,10 +67,9 @@ def _labelled(pieces: list[Piece]) -> Labelled:
 
 class Transcripts:
     def __init__(self) -> None:
-        self.received, self.sent = BothEnds(), BothEnds()
+        self.sent = BothEnds()
         self.upstream_errors: list[str] = []  # also those that a mend or a failover got past
         self.client_error: str | None = None
-        self.later_replies: list[tuple[str, BothEnds]] = []  # each under a heading that says why it was asked for
         self.reasons: list[str] = []  # in words, for what became of its calls
 
     def note_upstream_error(self, words: str | None) -> None:
@@ -68,17 +78,3 @@ class Transcripts:
 
     def note_client_error(self, message: str) -> None:
         self.client_error = message[:ERROR_CHARACTERS]
-
-    def note_later_reply(self, heading: str) -> None:
-        self.later_replies.append((heading[:ERROR_CHARACTERS], BothEnds()))
-
-    def note_received(self, piece: Piece) -> None:
-        side = self.later_replies[-1][1] if self.later_replies else self.received
-        side.add(piece.kind, piece.text or _call_text(piece))
-
-    def note_sent(self, piece: Piece) -> None:
-        self.sent.add(piece.kind, _call_text(piece) or piece.text)
-
-
-def _call_text(piece: Piece) -> str:
-    return piece.call.name + piece.call.arguments if piece.call else ""

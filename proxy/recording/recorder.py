@@ -13,7 +13,7 @@ from proxy.observe.record import CLIENT_LEFT, Record
 from proxy.recording.format import Attempt, Exchange, Knowledge, Recording, Request, as_text
 from proxy.recording.got import WatchedWriter
 from proxy.reply.reply import Reply
-from proxy.reply.turn import Turn
+from proxy.reply.upstream_response import UpstreamResponse
 from proxy.request.plan import Plan
 from proxy.wire.events import Writer
 from proxy.wire.models import Traits
@@ -42,34 +42,40 @@ class RecordedReply(Reply):
         self._response = bytearray()
         self.size = len(request.body)  # past MOST_BYTES, nothing more is kept
 
-    def turns(self, traits: Traits) -> Iterator[Turn]:
+    def responses(self, traits: Traits) -> Iterator[UpstreamResponse]:
         knowledge = Knowledge(traits.reasoning_field, traits.refuses_tools)
         attempt = Attempt(self._record.upstream or "", msgspec.to_builtins(traits), knowledge)
         self._attempts.append(attempt)
-        for turn in super().turns(traits):
-            attempt.exchanges.append(exchange := Exchange(as_text(self._if_there_is_room(turn.ask.encoded_body()))))
+        for response in super().responses(traits):
+            attempt.exchanges.append(
+                exchange := Exchange(as_text(self._if_there_is_room(response.request.encoded_body())))
+            )
             self._exchanges.append((exchange, bytearray()))
-            yield turn
+            yield response
 
-    def feed(self, turn: Turn, data: bytes) -> None:
+    def feed(self, response: UpstreamResponse, data: bytes) -> None:
         exchange, reply = self._exchanges[-1]
-        exchange.status, exchange.is_from_llama_server, exchange.finding = 200, turn.is_from_llama_server, turn.finding
+        exchange.status, exchange.is_from_llama_server, exchange.finding = (
+            200,
+            response.is_from_llama_server,
+            response.finding,
+        )
         reply += self._if_there_is_room(data)
-        super().feed(turn, data)
+        super().feed(response, data)
 
-    def end(self, turn: Turn, *, body_complete: bool) -> None:
+    def end(self, response: UpstreamResponse, *, body_complete: bool) -> None:
         exchange, _ = self._exchanges[-1]
         exchange.status, exchange.end = 200, "complete" if body_complete else "broken_off"
-        super().end(turn, body_complete=body_complete)
+        super().end(response, body_complete=body_complete)
 
-    def fail_turn(self, turn: Turn, failure: Failure) -> None:
+    def fail_response(self, response: UpstreamResponse, failure: Failure) -> None:
         exchange, reply = self._exchanges[-1]
         if exchange.status is None and failure.raw_report is None:
             exchange.error = failure.message
         elif exchange.status is None:
             exchange.status, exchange.end = failure.status, "complete"
             reply += failure.raw_report or b""
-        super().fail_turn(turn, failure)
+        super().fail_response(response, failure)
 
     def take_output(self) -> bytes:
         self._response += self._if_there_is_room(output := super().take_output())

@@ -20,7 +20,7 @@ from proxy.recording.got import WatchedWriter
 from proxy.recording.recorder import CLIENT_HAS_LEFT
 from proxy.reply.opening import stated_finding
 from proxy.reply.reply import Reply
-from proxy.reply.turn import Turn
+from proxy.reply.upstream_response import UpstreamResponse
 from proxy.request.plan import Plan, make_plan
 from proxy.wire.body import Body
 from proxy.wire.models import Finding, Traits
@@ -123,22 +123,24 @@ class _Player:
         upstream = self._config.servers.get(attempt.upstream) or next(iter(self._config.servers.values()))
         traits, unused = msgspec.convert(attempt.traits, Traits), list(attempt.exchanges)
         known = msgspec.structs.asdict(attempt.knowledge)
-        for turn in reply.turns(msgspec.structs.replace(traits, name=upstream.name_for(plan.model), **known)):
+        for response in reply.responses(msgspec.structs.replace(traits, name=upstream.name_for(plan.model), **known)):
             try:
-                exchange = self._exchange_for(turn, unused)
-                turn.finding = _finding(stated_finding(plan, turn.ask, upstream), exchange.finding or "none")
-                self._play_exchange(exchange, turn, reply)
+                exchange = self._exchange_for(response, unused)
+                response.finding = _finding(
+                    stated_finding(plan, response.request, upstream), exchange.finding or "none"
+                )
+                self._play_exchange(exchange, response, reply)
             except Failure as failure:
-                reply.fail_turn(turn, failure)
+                reply.fail_response(response, failure)
 
-    def _exchange_for(self, turn: Turn, unused: list[Exchange]) -> Exchange:
+    def _exchange_for(self, response: UpstreamResponse, unused: list[Exchange]) -> Exchange:
         """The one with the same request, or else the next. It is taken from `unused`, with all before it."""
         self._requests_made += 1
         about = f"Request {self._requests_made} to the upstream"
         if not unused:
             self.caveats.append(f"{about} was not made then, so its reply is not known.")
             raise Failure(502, "The recording has no reply to this request")
-        body = json_object(as_text(turn.ask.take_body())) or {}
+        body = json_object(as_text(response.request.take_body())) or {}
         recorded = [json_object(one.request) or {} for one in unused]
         place = recorded.index(body) if body in recorded else 0
         if changed := sorted(key for key in body | recorded[place] if body.get(key) != recorded[place].get(key)):
@@ -147,19 +149,19 @@ class _Player:
         del unused[: place + 1]
         return exchange
 
-    def _play_exchange(self, exchange: Exchange, turn: Turn, reply: Reply) -> None:
+    def _play_exchange(self, exchange: Exchange, response: UpstreamResponse, reply: Reply) -> None:
         if exchange.status is None:
             raise Failure(502, exchange.error) if exchange.error else self._end_of_recording()
         if exchange.status != 200:
             raise Failure.reported(as_bytes(exchange.reply), exchange.status)
-        turn.is_from_llama_server = exchange.is_from_llama_server
-        reply.feed(turn, as_bytes(exchange.reply))
-        if turn.outcome:
+        response.is_from_llama_server = exchange.is_from_llama_server
+        reply.feed(response, as_bytes(exchange.reply))
+        if response.is_over:
             return
-        if exchange.end == "unread" and not turn.choices_ended:
+        if exchange.end == "unread" and not response.choices_ended:
             self.caveats.append("The recorded reply ends early, so what more the model would write is not known.")
             raise self._end_of_recording()
-        reply.end(turn, body_complete=exchange.end == "complete")
+        reply.end(response, body_complete=exchange.end == "complete")
 
     def _end_of_recording(self) -> Failure | _ClientLeft:
         return (

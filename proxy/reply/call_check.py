@@ -3,7 +3,6 @@
 No value is guessed at (rules C4, C5, V2 and V3).
 """
 
-import json
 from collections.abc import Callable
 from functools import cache
 
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 
 from proxy.jsonio import is_strict_json, json_object, loads
 from proxy.reply.schema_check import Misfit, SchemaCheck
+from proxy.request.repeats import CallKey, call_key
 from proxy.text.calls.json_syntax import parsed_arguments
 from proxy.text.calls.tools import DeclaredTools
 from proxy.text.pieces import Call, End
@@ -25,6 +25,10 @@ class CheckedCall(Struct, frozen=True):
     repairs: list[str] = []  # by their names in the log
     problem: str | None = None  # in words for the model
     tool: str | None = None  # the one that the model should have called, if that is clear
+
+    @property
+    def key(self) -> CallKey:
+        return call_key(self.call.name, self.call.arguments)
 
 
 class CallCheck:
@@ -73,12 +77,6 @@ class CallCheck:
         except ValueError:  # nested too deeply to be judged
             return CheckedCall(call, written, repairs)
         return CheckedCall(replace(call, arguments=arguments), written, repairs + more)
-
-
-def meaning(name: str, arguments: str) -> tuple[str, str]:
-    """The same for two calls that differ only in how their JSON is laid out."""
-    value = json_object(arguments)
-    return name, arguments if value is None else json.dumps(value, sort_keys=True)
 
 
 def without_marker(name: str, tools: DeclaredTools) -> str:

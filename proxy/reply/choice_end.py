@@ -1,38 +1,37 @@
-"""The last that a client gets of one choice: the calls that were held, what a further try brought, and the finish."""
+"""The last that a client gets of one choice: the calls that were held, what a retry brought, and the finish."""
 
 from proxy.observe.tally import Tally
-from proxy.reply.call_check import CheckedCall, meaning
-from proxy.reply.choice_turn import ChoiceTurn
+from proxy.reply.call_check import CheckedCall
+from proxy.reply.choice_stream import ChoiceStream
 from proxy.text.calls.runs import MOST_CALLS
 from proxy.text.pieces import Piece
 from proxy.wire.events import Finish
 
 
-def end_choice(first: ChoiceTurn, further: ChoiceTurn | None, *, tally: Tally, complete: bool) -> Finish:
-    """`further` is the try that succeeded, if one did (rule N4). `complete` is false if the reply failed."""
-    first.end(complete=complete)
-    blocks, extras, calls, last = first.blocks, first.latest_extras, first.calls, first
-    pieces = []
-    if further:
-        calls = _corrected(calls, further.calls)[: 1 if first.sends_one_call_only else MOST_CALLS]
-        pieces.append(Piece("answer", further.answer_for_client()))
-        last = further
+def end_choice(shown: ChoiceStream, correction: ChoiceStream | None, tally: Tally, *, complete: bool) -> Finish:
+    """The client has seen the text of `shown`. `correction` is a later reply that was held, and found to be right."""
+    blocks, extras, last = shown.blocks, shown.latest_extras, correction or shown
+    calls, pieces = shown.calls, []
+    if correction and shown.this_try.fault == "repeated_call":
+        calls, pieces = correction.calls, [] if correction.calls else [Piece("answer", correction.completion().answer)]
+    elif correction:
+        calls = _corrected(calls, correction.calls)[: 1 if shown.sends_one_call_only else MOST_CALLS]
     pieces += map(_as_piece, calls)
+    tally.characters["answer"] += sum(len(piece.text) for piece in pieces if not piece.call)
     if complete and last.reason == "stop" and not (pieces or blocks.numbering.calls):
-        pieces.append(Piece("answer", first.thought_as_answer()))
+        pieces.append(Piece("answer", shown.thought_as_answer()))
     tally.repairs = list(dict.fromkeys([*tally.repairs, *(repair for one in calls for repair in one.repairs)]))
     for piece in pieces:
         if piece.call:
             tally.recovered_calls += bool(piece.text)
             blocks.add_call(piece.call, extras, is_whole=True)
         elif piece.text:
-            tally.characters["answer"] += len(piece.text) * (further is not None or bool(calls))
             blocks.add_text("answer", piece.text, extras)
         if tally.transcripts and blocks.choice == 0:
-            tally.transcripts.note_sent(piece)
+            tally.transcripts.sent.add_piece(piece, as_written=False)
     blocks.end(extras, last.way_of_ending if complete else "broken_off")
-    if first.chain.gate and tally.start_matched is not False:
-        tally.start_matched = first.chain.gate.matched
+    if shown.chain.gate and tally.start_matched is not False:
+        tally.start_matched = shown.chain.gate.matched
     has_recovered_call = any(piece.call and piece.text for piece in pieces)
     ends_in_calls = blocks.numbering.calls and (last.reason == "stop" or has_recovered_call)
     tally.finish = "error" if not complete else "tool_calls" if ends_in_calls else last.reason
@@ -43,8 +42,8 @@ def _corrected(first: list[CheckedCall], further: list[CheckedCall]) -> list[Che
     """The new calls take the place of the first invalid one, since a client may run them in order."""
     kept = [one for one in first if not one.problem]
     place = next((place for place, one in enumerate(first) if one.problem), len(kept))
-    meanings = set(map(_meaning, kept))
-    return [*kept[:place], *(one for one in further if _meaning(one) not in meanings), *kept[place:]]
+    kept_keys = {one.key for one in kept}
+    return [*kept[:place], *(one for one in further if one.key not in kept_keys), *kept[place:]]
 
 
 def _as_piece(checked: CheckedCall) -> Piece:
@@ -52,7 +51,3 @@ def _as_piece(checked: CheckedCall) -> Piece:
     return (
         Piece("answer", checked.written) if checked.call.is_unreadable else Piece("call", checked.written, checked.call)
     )
-
-
-def _meaning(checked: CheckedCall) -> tuple[str, str]:
-    return meaning(checked.call.name, checked.call.arguments)

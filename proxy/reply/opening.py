@@ -4,7 +4,7 @@ from functools import partial
 
 from proxy.config.schema import Upstream
 from proxy.jsonio import Json, decoded, dumps
-from proxy.request.asker import Ask
+from proxy.request.build import UpstreamRequest
 from proxy.request.plan import Plan
 from proxy.request.probe import last_role
 from proxy.text.think import Opening
@@ -18,26 +18,26 @@ _CONSTRAINING_FIELDS = frozenset(
 )
 
 
-def stated_finding(plan: Plan, ask: Ask, upstream: Upstream) -> Finding | None:
+def stated_finding(plan: Plan, request: UpstreamRequest, upstream: Upstream) -> Finding | None:
     """What holds without asking the upstream. None if it has to be found out."""
     text, opened = plan.text, _stated_opened(plan)
-    if plan.dialect is not CHAT or opened is False or upstream.splits_reasoning:
+    if plan.dialect is not CHAT or opened is False or upstream.splits_reasoning or request.continues_thought:
         return "none"
-    if opened == "always" or (opened is True and not _is_switched_off(plan, ask)):
+    if opened == "always" or (opened is True and not _is_switched_off(plan, request)):
         return "opened"
     is_all_sent_as_content = plan.wants_raw_reasoning and not (text.starts or text.stops or text.tools)
     return "none" if is_all_sent_as_content else None
 
 
-def opening_of(plan: Plan, ask: Ask, finding: Finding, choice: int) -> Opening:
+def opening_of(plan: Plan, request: UpstreamRequest, finding: Finding, choice: int) -> Opening:
     if plan.dialect is not CHAT:
         return Opening("opened" if plan.prompt_opens_block(choice) else "plain")
-    is_off = partial(_thinking_is_off, plan, ask)
+    is_off = partial(_thinking_is_off, plan, request)
     if finding in ("failed", "likely"):
-        return Opening("unsure", finding == "likely" and not (is_off() or _has_prefill(plan, ask)), is_off)
+        return Opening("unsure", finding == "likely" and not (is_off() or _has_prefill(plan, request)), is_off)
     if finding not in ("opened", "unclear"):
         return Opening("plain", False, is_off, partial(_hides_leading_tag, plan))
-    if _has_prefill(plan, ask) or _says_no_think(plan):  # whether these close the block depends on the server
+    if _has_prefill(plan, request) or _says_no_think(plan):  # whether these close the block depends on the server
         return Opening("unsure", False, is_off)
     return Opening("unsure" if plan.body.has_any(_TEMPLATE_FIELDS) else "opened", True, is_off)
 
@@ -47,10 +47,10 @@ def may_be_wrongly_opened(plan: Plan) -> bool:
     return plan.dialect is CHAT and _stated_opened(plan) != "always"
 
 
-def may_forbid_a_thought(plan: Plan, ask: Ask) -> bool:
+def may_forbid_a_thought(plan: Plan, request: UpstreamRequest) -> bool:
     """If so, a reply without a closing tag says little about the model."""
     text = plan.text
-    return bool(text.json_answer or text.stops or ask.is_constrained or plan.body.has_any(_CONSTRAINING_FIELDS))
+    return bool(text.json_answer or text.stops or request.is_constrained or plan.body.has_any(_CONSTRAINING_FIELDS))
 
 
 def _stated_opened(plan: Plan) -> bool | str:
@@ -64,16 +64,18 @@ def _hides_leading_tag(plan: Plan, tag: str) -> bool:
     return not any(_holds(message, tag) for message in _instructions(plan))
 
 
-def _has_prefill(plan: Plan, ask: Ask) -> bool:
-    return not ask.faults and last_role(plan.body) == "assistant"
+def _has_prefill(plan: Plan, request: UpstreamRequest) -> bool:
+    return not request.retries and last_role(plan.body) == "assistant"
 
 
-def _thinking_is_off(plan: Plan, ask: Ask) -> bool:
-    return _is_switched_off(plan, ask) or _says_no_think(plan)
+def _thinking_is_off(plan: Plan, request: UpstreamRequest) -> bool:
+    return _is_switched_off(plan, request) or _says_no_think(plan)
 
 
-def _is_switched_off(plan: Plan, ask: Ask) -> bool:
-    return ask.switch is False or plan.body.at(("chat_template_kwargs", "thinking_budget")) == 0  # Seed-OSS's switch
+def _is_switched_off(plan: Plan, request: UpstreamRequest) -> bool:
+    return (
+        request.switch is False or plan.body.at(("chat_template_kwargs", "thinking_budget")) == 0
+    )  # Seed-OSS's switch
 
 
 def _says_no_think(plan: Plan) -> bool:

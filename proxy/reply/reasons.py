@@ -1,63 +1,74 @@
-"""Why a model was asked again, and why a client got no call, a faulty one, or no answer. No decision reads these."""
+"""Why a client got no call, a faulty one, or no answer. They are for people; no decision reads them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from proxy.observe.transcripts import ERROR_CHARACTERS, BothEnds, Transcripts
-from proxy.reply.call_check import CheckedCall
-from proxy.request.further_try import Fault, Reason
+from proxy.observe.transcripts import ERROR_CHARACTERS, BothEnds
+from proxy.reply.choice_stream import ChoiceStream
 from proxy.request.plan import Plan
-from proxy.text.calls.reading import BEGINNINGS
+from proxy.text.calls.reading import BEGINNINGS, Setting, read_at
+from proxy.text.calls.tools import DeclaredTools, listed
 
-_FAULTS: dict[Reason, str] = {
-    "invalid_call": "a call was not valid",
-    "no_answer": "it gave neither an answer nor a call",
-    "call_demanded": "the client demanded a call, and it made none",
-    "call_as_text": "it wrote a call where that could also be an example",
-    "colon": "it stopped after a colon",
-}
 _TAGS = [re.escape(marker) for marker in BEGINNINGS.strings if marker.startswith(("<", "[T"))]
-_SIGN_OF_A_CALL = re.compile("|".join([*_TAGS, r"""\{\s*["']name["'][^{}]{1,200}["'](?:arguments|parameters)["']"""]))
+_JSON_CALL = r"""\{\s*["']name["'][^{}]{1,200}["'](?:arguments|parameters)["']"""
+_PYTHON_CALL = r"\[\s*[\w.-]{1,200}\((?:\w+=|\))"
+_SIGN_OF_A_CALL = re.compile("|".join([*_TAGS, _JSON_CALL, _PYTHON_CALL]))
 _END_OF_A_CALL = re.compile(r"</[\w:]*(?:call|function|invoke)", re.IGNORECASE)
 _MOST_PROBLEMS = 5
 
 
-def why_asked_again(fault: Fault) -> str:
-    problem = f" {fault.problem}" if fault.reason == "invalid_call" else ""
-    return f"The model was asked again, since {_FAULTS[fault.reason]}.{problem}"[:ERROR_CHARACTERS]
-
-
-def about_the_reply(plan: Plan, texts: Transcripts, calls: Sequence[CheckedCall], finish: str | None) -> Iterator[str]:
-    """`calls` are those that were held and checked, of the reply that the client got."""
-    faulty = [one for one in calls if one.problem][:_MOST_PROBLEMS]
+def about_the_reply(plan: Plan, used: ChoiceStream, sent: BothEnds, finish: str | None) -> Iterator[str]:
+    faulty = [one for one in used.calls if one.problem][:_MOST_PROBLEMS]
     for one in faulty:
         fate = "was left as text" if one.call.is_unreadable else "was sent with a fault, for the client to refuse"
         yield f"A call {fate}: {one.problem}"[:ERROR_CHARACTERS]
-    answer, thought = _text_of(texts.sent, "answer"), _text_of(texts.received, "reasoning")
+    answer, thought = _text_of(sent, "answer"), _text_of(used.this_try.text or BothEnds(), "reasoning")
     if finish == "stop" and plan.may_call and _SIGN_OF_A_CALL.search(thought):
         yield "What looks like a call stayed in the thought, where a model may only be rehearsing it."
     if finish == "stop" and not answer.strip():
-        yield "The model gave no answer." + " `promote_reasoning: true` sends its thought as one." * bool(thought)
+        yield _why_no_answer(used, has_thought=bool(thought))
     if not any(one.call.is_unreadable for one in faulty) and (sign := _SIGN_OF_A_CALL.search(answer)):
-        cause = _why_left_as_text(plan, answer[: sign.start()], answer[sign.start() :], finish)
-        yield f"What looks like a call was left as text, since {cause}."
+        yield f"What looks like a call was left as text, since {_why_left_as_text(plan, answer, sign.start(), finish)}."
 
 
 def _text_of(side: BothEnds, wanted: str) -> str:
     return "".join([text for kind, text in side.labelled() if kind == wanted])
 
 
-def _why_left_as_text(plan: Plan, before: str, text: str, finish: str | None) -> str:
+def _why_no_answer(used: ChoiceStream, *, has_thought: bool) -> str:
+    if used.stop_string:
+        return f"The stop string {used.stop_string!r} came first, and removed the whole answer."
+    if used.chain.gate and (start := used.chain.gate.answer_removed_by):
+        return f"The start string {start!r} came last, and removed the whole answer."
+    return "The model gave no answer." + (" `promote_reasoning: true` sends its thought as one." if has_thought else "")
+
+
+def _why_left_as_text(plan: Plan, answer: str, start: int, finish: str | None) -> str:
+    text = answer[start:]
     if not plan.may_call:
         return "the request declares no tools, or its `tool_choice` is `none`"
     if not plan.rules.recover_tool_calls:
         return "`recover_tool_calls` is off"
     if finish in ("length", "error") and not _END_OF_A_CALL.search(text):
         return "the reply was cut before the call was complete"
-    if not any(name in text for name in plan.tools.schemas):
+    without_schemas = DeclaredTools(lambda: dict.fromkeys(plan.tools.schemas))
+    calls = read_at(text, 0, Setting(without_schemas, True), leads=True, as_whole_answer=True, as_unopened=True).calls
+    calls = [call for call in calls if not call.is_unreadable]
+    if not calls and not any(re.search(rf"(?<![\w-]){re.escape(name)}\b", text[:300]) for name in plan.tools.schemas):
         return "it names no tool that the request declares"
-    if before.count("`") % 2:
+    is_json_or_python = text.startswith(("{", "[")) and not text.startswith("[TOOL")
+    if plan.text.json_answer and is_json_or_python:
+        return "the request sets a `response_format`, so JSON is taken for the answer"
+    for call in calls:
+        required = listed(plan.tools.schemas[plan.tools.find(call.name) or ""], "required")
+        if (call.is_doubtful or is_json_or_python) and (
+            missing := [key for key in required if str(key) not in call.keys]
+        ):
+            return f"it lacks a tag, and also the required argument `{missing[0]}`"
+    if answer.count("`", 0, start) % 2:
         return "it stands in code, where it is taken for an example"
     if plan.text.stops and not _END_OF_A_CALL.search(text):
         return "it lacks its closing tag, and a stop string may have cut it"
+    if is_json_or_python and text.startswith("["):
+        return "it is a Python list, which counts only as the whole answer, and with plain values"
     return "it stands amid prose, where it is taken for an example, or its form is not one that is known"

@@ -1,24 +1,23 @@
-"""The one reply that a client gets (rules W1 to W4 and W6 in docs/behaviour.md).
+"""The one reply that a client gets.
 
-Its turns put their text into its blocks, and it gives the events that come of that to the client API's Writer.
-Streamed or whole, on either side, a reply goes this one way. Finishes and usage wait for its end, so that they come
-last even where the upstream sent text or an error after them.
+The upstream's responses put their text into its blocks, and it gives the events that come of that to the client API's
+Writer. Streamed or whole, on either side, a reply goes this one way. Finishes and usage wait for its end, so that they
+come last even where the upstream sent text or an error after them.
 """
 
 import time
 from collections.abc import Iterator
-from functools import partial
 
 from proxy.failure import Failure
 from proxy.jsonio import new_id
-from proxy.observe.tally import Tally
-from proxy.observe.transcripts import Transcripts
+from proxy.observe.tally import Tally, Try
+from proxy.observe.transcripts import BothEnds
 from proxy.reply.blocks import Blocks
 from proxy.reply.choice_end import end_choice
-from proxy.reply.reasons import about_the_reply, why_asked_again
-from proxy.reply.turn import Turn
-from proxy.request.asker import Ask
-from proxy.request.flow import Done, Unusable, flow
+from proxy.reply.reasons import about_the_reply
+from proxy.reply.upstream_response import UpstreamResponse
+from proxy.request.build import UpstreamRequest
+from proxy.request.flow import flow
 from proxy.request.plan import Plan
 from proxy.text.pieces import Piece
 from proxy.wire.delta import NO_EXTRAS
@@ -32,84 +31,86 @@ class Reply:
         self._plan = plan
         self._writer = writer
         self._tally = tally
-        self._turn: Turn | None = None  # the latest that is no further try
+        self._responses: list[UpstreamResponse] = []  # the latest of each try
         self._blocks: dict[int, Blocks] = {}  # by choice
         self._events: list[Event] = []  # not yet written
-        self._unsent_events: list[Event] = []  # those of a further try
+        self._unsent_events: list[Event] = []  # those of a retry that is held
         self._output: list[bytes] = []
         self._has_last_event = self._writer_has_ended = False
         self.started = False
         self.tokens = ReportedTokens()  # once it is complete
 
-    def turns(self, traits: Traits) -> Iterator[Turn]:
-        """One for each request that the flow makes. The caller carries it to its outcome, and then takes the next.
+    def responses(self, traits: Traits) -> Iterator[UpstreamResponse]:
+        """One for each request that the flow makes. The caller carries it until it is over, and then takes the next.
 
         After the last, the reply is complete. If a Failure is raised, the caller may try another upstream, or `fail`.
         """
-        asks = flow(self._plan, traits)
-        ask = next(asks)
+        requests = flow(self._plan, traits)
+        request = next(requests)
         while True:
-            turn = self._new_turn(ask)
-            yield turn
-            assert turn.outcome
+            yield (response := self._new_response(request))
             try:
-                ask = asks.send(turn.outcome)
+                request = requests.send(response.outcome)
             except StopIteration:
-                return self._complete(turn if ask.faults and isinstance(turn.outcome, Done) else None)
+                return self._complete()
 
-    def _new_turn(self, ask: Ask) -> Turn:
-        plan, tally = self._plan, self._tally
-        tally.mends, tally.tools_as_text = ask.mends, ask.tools_are_text
-        for fault in ask.faults[len(tally.asked_again) :]:
-            tally.asked_again.append(fault.reason)
-            if tally.transcripts:
-                heading = f"Try {len(tally.asked_again) + 1}, after this note: {fault.note(tools_are_text=False)}"
-                tally.transcripts.note_later_reply(heading)
-                tally.transcripts.reasons.append(why_asked_again(fault))
-        if ask.faults:  # its text goes into blocks that nobody gets
-            unsent, unsent_events = Tally(transcripts=tally.transcripts), self._unsent_events
-            return Turn(plan, ask, unsent, lambda choice: Blocks(choice, unsent_events, 0, plan.tools))
-        if tally.transcripts and ask.follows_cut and not tally.transcripts.later_replies:
-            tally.transcripts.note_later_reply("Here the thought was cut. The second reply, with thinking off:")
-        self._turn = Turn(plan, ask, tally, self._blocks_of)
-        return self._turn
+    def _new_response(self, request: UpstreamRequest) -> UpstreamResponse:
+        number, tally = len(request.retries), self._tally
+        this_try = Try(mends=request.mends, tools_as_text=request.tools_are_text)
+        if request.retries:
+            this_try.reason = request.retries[-1].reason
+            this_try.note = "" if request.continues_thought else request.retries[-1].note
+        this_try.text = BothEnds() if tally.transcripts else None
+        tally.tries[number:] = [this_try]
+        response = UpstreamResponse(self._plan, request, tally, self._blocks_of if request.streams else self._unsent)
+        self._responses[number:] = [response]
+        return response
 
     def fall_back(self, failure: Failure) -> Failure | None:
-        """Whatever goes wrong while asking again, the client gets the first reply, or the failure that it ended in.
+        """Whatever goes wrong while asking again, the client gets what it would have got without.
 
         Returns the failure that the client must be told of, or None if the reply is now complete.
         """
-        if not (self._turn and isinstance(self._turn.outcome, Unusable)):
+        if not self._responses[1:] or self._has_last_event:
             return failure
+        if not self._responses[-1].is_over:
+            self._tally.latest.error = failure.cause
         try:
-            self._complete(None)
+            self._complete()
         except Failure as first_failure:
             return first_failure
         return None
 
-    def _complete(self, further: Turn | None) -> None:
-        """`further` is the try that succeeded. Without one, it raises the failure that the first turn ended in."""
-        if not further and self._turn and self._turn.failure:
-            raise self._turn.failure
-        self._close(None, further)
+    def _complete(self) -> None:
+        shown, correction = self._shown_and_correction()
+        if shown.failure and not correction:
+            raise shown.failure
+        self._close(None)
 
-    def feed(self, turn: Turn, data: bytes) -> None:
+    def _shown_and_correction(self) -> tuple[UpstreamResponse, UpstreamResponse | None]:
+        """The response whose answer the client has seen, or else the first; and a later one that mends its calls."""
+        first, last = self._responses[0], self._responses[-1]
+        streamed = [response for response in self._responses[1:] if response.request.streams and response.has_output]
+        is_right = last.completion and not (last.completion.is_empty or last.this_try.fault)
+        return streamed[-1] if streamed else first, last if is_right and not last.request.streams else None
+
+    def feed(self, response: UpstreamResponse, data: bytes) -> None:
         try:
-            turn.feed(data)
+            response.feed(data)
         finally:  # what came before a failure is not lost
             self._write_events()
 
-    def end(self, turn: Turn, *, body_complete: bool) -> None:
+    def end(self, response: UpstreamResponse, *, body_complete: bool) -> None:
         try:
-            turn.end(body_complete=body_complete)
+            response.end(body_complete=body_complete)
         finally:
             self._write_events()
 
-    def fail_turn(self, turn: Turn, failure: Failure) -> None:
+    def fail_response(self, response: UpstreamResponse, failure: Failure) -> None:
         """Raises it again if it can only end the reply."""
         if self._tally.transcripts:
             self._tally.transcripts.note_upstream_error(failure.upstream_words)
-        turn.fail(failure)
+        response.fail(failure)
 
     def fail(self, failure: Failure) -> None:
         if not self._has_last_event:
@@ -122,7 +123,11 @@ class Reply:
         return b"".join(output)
 
     def held_text(self) -> list[Piece]:
-        return self._turn.choices[0].chain.waiting() if self._turn and 0 in self._turn.choices else []
+        choice = self._responses[-1].choices.get(0) if self._responses else None
+        return choice.chain.waiting() if choice else []
+
+    def _unsent(self, choice: int) -> Blocks:
+        return Blocks(choice, self._unsent_events, 0, self._plan.tools)
 
     def _blocks_of(self, choice: int) -> Blocks:
         if choice not in self._blocks:
@@ -131,7 +136,7 @@ class Reply:
         return self._blocks[choice]
 
     def _write_events(self) -> None:
-        if not self.started and self._turn and self._turn.reader.head:  # its first event had no choices
+        if not self.started and self._responses and self._responses[0].reader.head:  # its first event had no choices
             self._start()
         try:
             self._output += map(self._writer.write, self._events)
@@ -141,35 +146,46 @@ class Reply:
 
     def _start(self) -> None:
         if not self.started:
-            self.started, head = True, (self._turn and self._turn.reader.head) or {}
+            self.started, head = True, (self._responses and self._responses[0].reader.head) or {}
             name = self._plan.asked_model or head.get("model") or self._plan.model or "unknown"
             created = head.get("created") or int(time.time())
             self._events.append(Start(str(head.get("id") or new_id("chatcmpl-")), created, name))
 
-    def _close(self, failure: Failure | None, further: Turn | None = None) -> None:
-        plan, turn = self._plan, self._turn
+    def _close(self, failure: Failure | None) -> None:
         self._start()
-        if not self._blocks and plan.dialect is CHAT:
+        if not self._blocks and self._plan.dialect is CHAT:
             self._events.append(Aside(0, NO_EXTRAS))  # for the role
-        if turn and (self._blocks or further):
-            rescue = further.choice(0) if further else None
-            end = partial(end_choice, tally=self._tally, complete=not failure)
-            self._events += [end(turn.choice(n), rescue) for n in sorted(self._blocks) or [0]]
-            if self._tally.transcripts:
-                self._explain(self._tally.transcripts, further or turn, was_rescued=further is not None)
+        shown, correction = self._shown_and_correction() if self._responses else (None, None)
+        if shown and (self._blocks or correction):
+            self._end_choices(shown, correction, complete=not failure)
         else:
             self._tally.finish = "error" if failure else "stop"
             self._events.append(Finish(0, self._tally.finish, None, NO_EXTRAS))
-        usage = last.usage() if (last := further or turn) else NO_USAGE
+        usage = used.usage() if (used := correction or shown) else NO_USAGE
         self._tally.tokens = self.tokens = reported_tokens(usage.tokens, usage.timings)
         self._events.append(usage)
         self._write_events()
-        self._has_last_event, self._turn = True, None  # which frees the turn at once, as it refers to this reply
+        self._has_last_event, self._responses = True, []  # which frees them at once, as they refer to this reply
         self._output.append(self._writer.end(failure))
         self._writer_has_ended = True
 
-    def _explain(self, transcripts: Transcripts, last: Turn, *, was_rescued: bool) -> None:
-        if self._tally.asked_again and not was_rescued:
-            transcripts.reasons.append("No further try did better, so the client got the first reply.")
-        calls = last.choices[0].calls if 0 in last.choices else []
-        transcripts.reasons += about_the_reply(self._plan, transcripts, calls, self._tally.finish)
+    def _end_choices(self, shown: UpstreamResponse, correction: UpstreamResponse | None, *, complete: bool) -> None:
+        tally, used = self._tally, correction or shown
+        used.this_try.is_used = True
+        if shown.request.retries and not shown.completion:  # the answer that it was asked for broke off
+            shown.choice(0).cut_short()
+        elif self._has_cut_retry and not (shown.has_output or shown.choice(0).thought_as_answer()):
+            shown.choice(0).finish = "length"
+        for number in sorted(self._blocks) or [0]:
+            shown.choice(number).end(complete=complete)
+            self._events.append(
+                end_choice(shown.choice(number), correction.choice(0) if correction else None, tally, complete=complete)
+            )
+        if tally.transcripts:
+            tally.transcripts.reasons += about_the_reply(
+                self._plan, used.choice(0), tally.transcripts.sent, tally.finish
+            )
+
+    @property
+    def _has_cut_retry(self) -> bool:
+        return any(one.end in ("length", "budget", "loop") for one in self._tally.tries[1:])

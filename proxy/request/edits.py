@@ -2,7 +2,7 @@
 
 from proxy.config.schema import Rules
 from proxy.jsonio import decoded, merged
-from proxy.request.history import edit_history
+from proxy.request.history import edit_history, fill_reasoning_content
 from proxy.request.late_lines import move_late_lines
 from proxy.wire.body import Body
 
@@ -18,6 +18,8 @@ def edited_by_config(sent: Body, rules: Rules, *, is_chat: bool) -> Body:
         body.set(key, merged(body.get(key), value))
     if is_chat and rules.history_reasoning != "keep":
         edit_history(body, rules.think.tags if rules.think else (), restore=rules.history_reasoning == "restore")
+    elif is_chat:
+        fill_reasoning_content(body)
     if is_chat and rules.system_prompt:
         add_system_prompt(body, rules.system_prompt)
     if is_chat and rules.late_lines:

@@ -7,12 +7,13 @@ from proxy.jsonio import Json, dig
 from proxy.request.history import copy_reasoning_to
 from proxy.request.mends.messages import images_as_notes
 from proxy.request.plan import Plan
-from proxy.request.switch import budget_fields, remove_opposite, switch_fields
+from proxy.request.switch import budget_fields, read_effort, remove_opposite, switch_fields
 from proxy.wire.body import Body, FieldPath
 from proxy.wire.dialects import CHAT
 from proxy.wire.models import Traits
 
 _FORMAT = ("reasoning_format",)
+_EFFORT_FOR_THE_TEMPLATE = ("chat_template_kwargs", "reasoning_effort")  # older builds pass on no other
 USAGE = ("stream_options", "include_usage")
 TIMINGS = ("timings_per_token",)  # llama-server's counts on every token, for usage where the proxy hangs up
 
@@ -21,17 +22,21 @@ def depends_on_traits(plan: Plan) -> bool:
     """If not, the upstream need not be asked about itself."""
     if plan.shows_tools or plan.may_send_tools_as_text:
         return True
-    return plan.client.has_images or plan.reports_stop_string or bool(_in_llama_spelling(plan))
+    return (
+        plan.client.has_images or plan.reports_stop_string or bool(read_effort(plan.body) or _in_llama_spelling(plan))
+    )
 
 
-def fit(plan: Plan, traits: Traits, switch: bool | None, refused: Container[FieldPath]) -> tuple[Body, list[FieldPath]]:
+def fit(
+    plan: Plan, traits: Traits, switch: bool | None, refused: Container[FieldPath], *, hides_stops: bool
+) -> tuple[Body, list[FieldPath]]:
     """Also gives the fields that it added for the proxy's own ends. Those that are `refused` it leaves out."""
     body, stops = plan.body.copy(), plan.text.stops
     if traits.name != plan.model:
         body.set("model", traits.name)
     body.remove("start_strings")
     # On chat, llama-server does not say which stop string matched.
-    hides_stops = plan.rules.stop_scope == "answer" or (plan.reports_stop_string and traits.is_llama_server)
+    hides_stops |= plan.rules.stop_scope == "answer" or (plan.reports_stop_string and traits.is_llama_server)
     if stops and not hides_stops:
         body.set("stop", list(stops))
     else:
@@ -42,11 +47,13 @@ def fit(plan: Plan, traits: Traits, switch: bool | None, refused: Container[Fiel
         body.remove("reasoning_format")
     if plan.client.is_translated:
         _fit_translation(body, plan, traits)
-    if plan.restores_history and traits.reasoning_field == "reasoning":
+    if traits.reasoning_field == "reasoning" or (traits.is_ollama and traits.thinking):
         copy_reasoning_to(body, "reasoning")
     wanted = _fields_for_hanging_up(body, plan, at_a_stop_string=bool(stops) and hides_stops)
     if traits.is_llama_server and plan.lets_server_split and "reasoning_format" not in body:
         wanted[_FORMAT] = "deepseek"
+    if traits.is_llama_server and switch is not False and (effort := read_effort(body)):
+        wanted[_EFFORT_FOR_THE_TEMPLATE] = body.at(_EFFORT_FOR_THE_TEMPLATE) or effort
     if traits.is_ollama and plan.shows_tools and plan.writing.stream:  # only the usage shows a prompt that it cut
         wanted[USAGE] = True
     if switch is not None:

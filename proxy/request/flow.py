@@ -1,65 +1,39 @@
-"""Decides what one upstream is asked for a reply, and whether it is asked again (rules M1, R3, B2, X1 and N2).
+"""The requests that one upstream gets for one reply.
 
-`flow` yields an `Ask`, and is sent its `Outcome`. It returns once the reply is whole, or raises what the client gets.
-A new reason to ask again is one more outcome, which `reply/turn.py` gives, and one more branch in `flow`.
+`flow` yields a request, and is sent what came of it: the upstream's refusal, a `Retry`, or None once the reply stands.
 """
 
 from collections.abc import Generator
 
-from msgspec import Struct
-
 from proxy.failure import Failure
-from proxy.request.asker import Ask, Asker
-from proxy.request.further_try import Fault, has_tries_left
+from proxy.request.build import UpstreamRequest, Workarounds, build_request
 from proxy.request.plan import Plan
+from proxy.request.refusals import is_about_the_request, next_workarounds
+from proxy.request.retry import Retry
 from proxy.wire.models import Traits
 
-MOST_REQUESTS = 24  # to one upstream for one reply, whatever the reasons
+MOST_REQUESTS = 24  # whatever the reasons
+_NO_WORKAROUNDS = Workarounds()
+
+Outcome = Failure | Retry | None
 
 
-class Done(Struct):
-    """The reply is complete."""
-
-
-class Refused(Struct):
-    """The upstream gave an error in place of a reply."""
-
-    failure: Failure
-
-
-class ThoughtCut(Struct):
-    """The proxy hung up on a thought that looped, or passed its budget."""
-
-
-class Unusable(Struct):
-    """The agent could not act on the turn."""
-
-    fault: Fault
-
-
-class TryFailed(Struct):
-    """A further try broke off, or was cut short. The first reply stands."""
-
-
-Outcome = Done | Refused | ThoughtCut | Unusable | TryFailed
-
-
-def flow(plan: Plan, traits: Traits) -> Generator[Ask, Outcome, None]:
-    asker, follows_cut, faults = Asker(plan, traits), False, tuple[Fault, ...]()
+def flow(plan: Plan, traits: Traits) -> Generator[UpstreamRequest, Outcome, None]:
+    """Raises the refusal that the client gets. One of a retry only ends the flow, and the earlier reply stands."""
+    workarounds, retries = _NO_WORKAROUNDS, tuple[Retry, ...]()
+    first_mended: Failure | None = None  # it is about the request as the client sent it, so it says the most
     for _ in range(MOST_REQUESTS):
-        match (yield asker.ask(follows_cut=follows_cut, faults=faults)):
-            case Done() | TryFailed():
-                return
-            case Refused(failure):
-                if not asker.gives_in_to(failure):
-                    if faults:  # the first reply stands
-                        return
-                    raise asker.refusal_for_client(failure)
-            case ThoughtCut():
-                follows_cut = True
-            case Unusable(fault):
-                faults += (fault,)
-                if not has_tries_left(plan, faults):
-                    return
-    if not faults:
+        outcome = yield (request := build_request(plan, traits, workarounds, retries))
+        if outcome is None:
+            return
+        if isinstance(outcome, Retry):
+            retries += (outcome,)
+        elif more := next_workarounds(plan, traits, request, outcome):
+            first_mended, workarounds = first_mended or (outcome if more.mends else None), more
+        elif retries:
+            return
+        else:
+            is_one_more_of_a_kind = is_about_the_request(outcome) and not outcome.output_room
+            raise first_mended if first_mended and is_one_more_of_a_kind else outcome
+    if not retries:
         raise Failure(502, f"The upstream gave no reply in {MOST_REQUESTS} requests")

@@ -23,10 +23,25 @@ def edit_history(body: Body, tags: Tags, *, restore: bool) -> None:
         body.replace("messages", edited + messages[-1:])
 
 
+def fill_reasoning_content(body: Body) -> None:
+    """Templates read earlier thoughts only from that field. VS Code's own counts where a tool loop needs it."""
+    if not body.has_words("messages", '"reasoning"', '"reasoning_text"', '"cot_summary"'):
+        return
+    messages = body.objects("messages")
+    filled = [_filled(message) for message in messages[:-1]] + messages[-1:]
+    if filled != messages:
+        body.replace("messages", filled)
+
+
+def _filled(message: Json) -> Json:
+    fields = [field for field in _FIELDS if field != "cot_summary" or "tool_calls" in message]
+    field = next((one for one in fields if (text := decoded(message.get(one))) and isinstance(text, str)), None)
+    return message | {"reasoning_content": message[field]} if field else message
+
+
 def copy_reasoning_to(body: Body, field: str) -> None:
     """For a server that reads earlier reasoning from the field in which it sends it."""
-    messages = body.objects("messages")
-    if any("reasoning_content" in message for message in messages):
+    if body.has_words("messages", '"reasoning_content"') and (messages := body.objects("messages")):
         body.replace(
             "messages", [{field: m["reasoning_content"]} | m if "reasoning_content" in m else m for m in messages]
         )

@@ -41,7 +41,8 @@ class Plan(msgspec.Struct, frozen=True):
     tool_choice: Any
     may_call: bool  # tools are declared, and not forbidden
     shows_tools: bool
-    may_ask_again: bool
+    may_ask_for_a_call: bool
+    may_ask_for_an_answer: bool
     may_have_tool_results: bool
     may_send_tools_as_text: bool  # or earlier calls
     writing: WriterOptions
@@ -55,7 +56,6 @@ class Plan(msgspec.Struct, frozen=True):
     switch: bool | None  # thinking on, off or unsaid
     budget: int | None  # for a thought, in tokens
     cuts_loops: bool
-    restores_history: bool  # the proxy chooses the field for earlier turns' reasoning
 
     def new_reader(self, *, hide_timings: bool = False) -> Reader:
         return Reader(
@@ -123,7 +123,7 @@ def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, l
     may_call = has_tools and tool_choice != "none"
     body = with_shown_tools(body, rules) if has_tools else body  # a call is judged by all that the client declared
     shows_tools = has_tools and body.has_items("tools")
-    uses_tools = shows_tools or (is_chat and body.mentions("messages", "tool_call_id"))
+    uses_tools = shows_tools or (is_chat and _has_tool_results(body))
     return Plan(
         dialect=dialect,
         body=body,
@@ -143,7 +143,8 @@ def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, l
         tool_choice=tool_choice,
         may_call=may_call,
         shows_tools=shows_tools,
-        may_ask_again=may_call and shows_tools and choices == 1 and rules.ask_again > 0,
+        may_ask_for_a_call=may_call and shows_tools and choices == 1 and rules.ask_again > 0,
+        may_ask_for_an_answer=may_cut,
         may_have_tool_results=uses_tools,
         may_send_tools_as_text=uses_tools and rules.allows_tools_as_text,
         writing=WriterOptions(
@@ -164,8 +165,11 @@ def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, l
         switch=_switch(body, rules, client.switch) if is_chat else None,
         budget=min(filter(None, [read_budget(body), rules.reasoning_budget]), default=None) if may_cut else None,
         cuts_loops=may_cut and rules.cut_loops,
-        restores_history=is_chat and (rules.history_reasoning == "restore" or client.is_translated),
     )
+
+
+def _has_tool_results(body: Body) -> bool:
+    return body.has_words("messages", "tool_call_id") and any("tool_call_id" in one for one in body.objects("messages"))
 
 
 def _switch(body: Body, rules: Rules, in_own_api: bool | None) -> bool | None:

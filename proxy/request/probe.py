@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from proxy.config.schema import MODEL_FACTS, RequestEdits, Rules
 from proxy.jsonio import Json, decoded, dumps
-from proxy.request.asker import Ask
+from proxy.request.build import UpstreamRequest
 from proxy.request.edits import edited_by_config
 from proxy.request.plan import Plan, make_plan
 from proxy.text.tags import Tags
@@ -52,11 +52,11 @@ class Situation(NamedTuple):
     wants_raw_reasoning: bool
 
 
-def situation_of(plan: Plan, ask: Ask) -> Situation:
+def situation_of(plan: Plan, request: UpstreamRequest) -> Situation:
     edits = plan.rules.request
     return Situation(
-        ask.switch,
-        plan.may_have_tool_results and not ask.faults and last_role(plan.body) == "tool",
+        request.switch,
+        plan.may_have_tool_results and not request.retries and last_role(plan.body) == "tool",
         dumps(_settings(plan.body)),
         repr(edits) if edits.model_fields_set else "",
         plan.text.tags,

@@ -1,5 +1,7 @@
 """The thinking switch and budget: read in any client's spelling, and sent in every server's (rules R1, R2, B1)."""
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 from proxy.jsonio import dig
@@ -21,6 +23,7 @@ BUDGETS: tuple[FieldPath, ...] = (
     ("reasoning_budget_tokens",),
     ("thinking", "budget_tokens"),
 )
+_EFFORT_LEVELS = ("minimal", "low", "medium", "high", "xhigh", "max")
 _SAYING_FIELDS = frozenset(path[0] for path in (*SWITCHES, *EFFORTS, *BUDGETS))  # most requests have none
 
 
@@ -44,6 +47,26 @@ def remove_opposite(body: Body, switch: bool) -> None:
 
 def switch_fields(switch: bool) -> dict[FieldPath, Any]:
     return dict.fromkeys(_SENT_SWITCHES, switch) | ({} if switch else {("reasoning_effort",): "none"})
+
+
+def read_effort(body: Body) -> str | None:
+    efforts = map(body.at, EFFORTS) if body.has_any(_SAYING_FIELDS) else ()
+    return next((effort for effort in efforts if isinstance(effort, str)), None)
+
+
+def replace_effort(body: Body, effort: str) -> None:
+    for path in EFFORTS:
+        if body.at(path) is not None:
+            body.set_at(path, effort)
+
+
+def nearest_named_effort(body: Body, tried: Sequence[str], refusal: str) -> str | None:
+    """The next lower one that the refusal names, or else the lowest."""
+    if (own := read_effort(body)) is None:
+        return None
+    named = [level for level in _EFFORT_LEVELS if level not in (own, *tried) and re.search(rf"\b{level}\b", refusal)]
+    lower = [level for level in named if own not in _EFFORT_LEVELS[: _EFFORT_LEVELS.index(level)]]
+    return lower[-1] if lower else named[0] if named else None
 
 
 def read_budget(body: Body) -> int | None:

@@ -26,14 +26,18 @@ _AFTER_TOOLS = f"""{HOW_TO_CALL}
 
 You cannot see or change anything except through these functions. When one is needed, start your reply with \
 <tool_call>, with no words before it. Its result then comes in <tool_response> tags."""
+# Without it, a model that thinks takes a result for the user's words, and makes the same call again.
+_AFTER_RESULTS = """That is the result of your call, which has been run. If my request needs another step, call the \
+function for that. If not, answer me in plain words."""
 
 
 def with_tools_as_text(body: Body) -> Body:
     messages = body.fully_decoded("messages")
     if not (isinstance(messages, list) and all(type(message) is dict for message in messages)):
         return body  # it is left to be refused
-    messages = _with_calls_as_text(messages)
-    if body.has_items("tools") and body.get("tool_choice") != "none":
+    may_call = body.has_items("tools") and body.get("tool_choice") != "none"
+    messages = _with_calls_as_text(messages, _AFTER_RESULTS if may_call else "")
+    if may_call:
         messages = _with_instruction(messages, body.fully_decoded("tools"))
     body = body.with_field("messages", messages)
     for field in ("tools", "tool_choice", "parallel_tool_calls"):
@@ -61,7 +65,7 @@ def _with_instruction(messages: list[Json], tools: list[Any]) -> list[Json]:
     return [*earlier, instructed, *messages[len(leading) :]]
 
 
-def _with_calls_as_text(messages: list[Json]) -> list[Json]:
+def _with_calls_as_text(messages: list[Json], after_results: str) -> list[Json]:
     """Results become one user turn, together with what the user says straight after them."""
     written: list[Json] = []
     calls: list[Any] = []  # the latest
@@ -69,7 +73,7 @@ def _with_calls_as_text(messages: list[Json]) -> list[Json]:
     for role, group in groupby(messages, lambda message: message.get("role")):
         run = list(group)
         if role == "tool":
-            written.append({"role": "user", "content": _results(run, calls)})
+            written.append({"role": "user", "content": joined_content([_results(run, calls), after_results])})
         else:
             if role == "user" and follows_results:
                 written[-1]["content"] = joined_content([written[-1]["content"], run.pop(0).get("content")])

@@ -1,4 +1,4 @@
-"""Carries one generation over the network: each turn's request up, and each read of its response down."""
+"""Carries one generation over the network: each request up, and each read of its response down."""
 
 import asyncio
 from functools import partial
@@ -10,9 +10,8 @@ from proxy.apis.base import GenerationJob
 from proxy.config.schema import Rules, Upstream
 from proxy.failure import Failure
 from proxy.observe.log import log
-from proxy.reply.turn import Turn
+from proxy.reply.upstream_response import UpstreamResponse
 from proxy.request.fit import depends_on_traits
-from proxy.request.flow import Done
 from proxy.request.plan import make_plan
 from proxy.request.prompt_size import least_tokens, was_cut, would_be_cut
 from proxy.server.client_request import ClientRequest
@@ -50,18 +49,18 @@ class Generation:
         traits = request.upstreams.traits.with_observed(upstream, await self._traits(upstream))
         prober = Prober(request, plan, self._target, attempt, traits)
         attempt.last_activity = attempt.now()
-        for turn in self._reply.turns(traits):
-            attempt.may_fail_over &= not turn.ask.faults
-            turn.finding = await prober.finding_for(turn)
+        for response in self._reply.responses(traits):
+            attempt.may_fail_over &= not response.request.retries
+            response.finding = await prober.finding_for(response)
             try:
-                await self._carry(turn, attempt)
+                await self._carry(response, attempt)
             except Failure as failure:
-                self._reply.fail_turn(turn, failure)
-            prober.compare_with(turn)
-            if turn.ask.tools_were_refused:
+                self._reply.fail_response(response, failure)
+            prober.compare_with(response)
+            if response.request.workarounds.tools_as_text:
                 request.upstreams.traits.observe(upstream, traits.name, refuses_tools=True)
-            if turn.reasoning_field:
-                request.upstreams.traits.observe(upstream, traits.name, reasoning_field=turn.reasoning_field)
+            if response.reasoning_field:
+                request.upstreams.traits.observe(upstream, traits.name, reasoning_field=response.reasoning_field)
         if traits.is_ollama and traits.context and plan.shows_tools:
             self._report_if_cut(upstream, traits.context)
         return await self._response()
@@ -106,50 +105,52 @@ class Generation:
             self._pinging.cancel()
             self._pinging = None
 
-    async def _carry(self, turn: Turn, attempt: Attempt) -> None:
+    async def _carry(self, response: UpstreamResponse, attempt: Attempt) -> None:
         upstream, is_translated = attempt.upstream, self._plan.client.is_translated
-        sending = self._request.post_json(upstream, self._target, turn.ask.take_body(), is_translated=is_translated)
-        async with await sending as response:
-            if not 200 <= response.status < 300:
-                raise await refusal(response)
-            turn.is_from_llama_server = self._request.upstreams.catalog.was_llama_server(upstream)
-            self._upstream_headers = end_to_end(response.headers, _NOT_RETURNED)
+        sending = self._request.post_json(
+            upstream, self._target, response.request.take_body(), is_translated=is_translated
+        )
+        async with await sending as http:
+            if not 200 <= http.status < 300:
+                raise await refusal(http)
+            response.is_from_llama_server = self._request.upstreams.catalog.was_llama_server(upstream)
+            self._upstream_headers = end_to_end(http.headers, _NOT_RETURNED)
             if upstream.api_key:
-                headers = key_mask(upstream.api_key).in_headers(self._upstream_headers.items(), response.status)
+                headers = key_mask(upstream.api_key).in_headers(self._upstream_headers.items(), http.status)
                 self._upstream_headers = CIMultiDict(headers)
             try:
-                await self._read(UpstreamStream(response), turn, attempt)
+                await self._read(UpstreamStream(http), response, attempt)
             except Failure as failure:
-                raise mask_of_request(response).in_failure(failure) from None
+                raise mask_of_request(http).in_failure(failure) from None
             finally:
                 attempt.may_fail_over &= not self._reply.started
 
-    async def _read(self, response: UpstreamStream, turn: Turn, attempt: Attempt) -> None:
+    async def _read(self, body: UpstreamStream, response: UpstreamResponse, attempt: Attempt) -> None:
         """`_rewrite_and_write` handles the tokens. This loop is woken only for what has to be awaited."""
-        take = partial(self._rewrite_and_write, turn, attempt)
+        take = partial(self._rewrite_and_write, response, attempt)
         usage_wait = min(_WAIT_FOR_USAGE_SECONDS, self._request.config.timeouts.idle / 2)
-        while not turn.outcome:
+        while not response.is_over:
             try:
-                async with asyncio.timeout(usage_wait if turn.choices_ended else None):
-                    has_more = await response.deliver(take)
+                async with asyncio.timeout(usage_wait if response.choices_ended else None):
+                    has_more = await body.deliver(take)
             except TimeoutError:
                 has_more = False
             if not has_more:
-                self._reply.end(turn, body_complete=response.body_complete)
+                self._reply.end(response, body_complete=body.body_complete)
                 self._record.note_progress()
-            elif self._pinging and self._reply.started and not isinstance(turn.outcome, Done):
+            elif self._pinging and self._reply.started and (response.outcome or not response.is_over):
                 await self._write()
                 with attempt.pausing_idle_limit():
                     await self._stream.drain()
 
-    def _rewrite_and_write(self, turn: Turn, attempt: Attempt, data: bytes) -> bool:
+    def _rewrite_and_write(self, response: UpstreamResponse, attempt: Attempt, data: bytes) -> bool:
         """One read, one write. True if the next read may follow at once."""
         reply, record = self._reply, self._record
         now = attempt.last_activity = attempt.now()
-        reply.feed(turn, data)
+        reply.feed(response, data)
         if record.first_token is None or (record.first_answer is None and record.tally.has_answer):
             record.note_progress()
-        if turn.choices_ended or turn.outcome:
+        if response.choices_ended or response.is_over:
             return False
         if not (self._plan.writing.stream and reply.started):
             return True

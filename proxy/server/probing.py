@@ -12,8 +12,8 @@ from proxy.failure import Failure
 from proxy.observe.log import log
 from proxy.reply.opening import may_forbid_a_thought, stated_finding
 from proxy.reply.probe_reader import ProbeReader
-from proxy.reply.turn import Turn
-from proxy.request.flow import Refused, flow
+from proxy.reply.upstream_response import UpstreamResponse
+from proxy.request.flow import flow
 from proxy.request.plan import Plan, ends_in_opening_tag
 from proxy.request.probe import PROBE_HEADER, PROBE_TOKENS, SECOND_PROBE_TOKENS, Situation, probe_plan, situation_of
 from proxy.server.client_request import ClientRequest
@@ -41,7 +41,7 @@ async def run_probe(
                         raise await refusal(response)
                     return await _read(response, ProbeReader(plan), limit, patience)
             except Failure as failure:
-                ask = asks.send(Refused(failure))
+                ask = asks.send(failure)
     except TimeoutError:
         raise Failure(504, f"The probe got no token for {patience:g} s") from None
 
@@ -75,26 +75,28 @@ class Prober:
         self._is_asked_to_split = traits.is_llama_server and plan.lets_server_split
         self._key_in_use: Hashable = None
 
-    async def finding_for(self, turn: Turn) -> Finding:
+    async def finding_for(self, response: UpstreamResponse) -> Finding:
         plan, self._key_in_use = self._plan, None
-        if stated := stated_finding(plan, turn.ask, self._attempt.upstream):
+        if stated := stated_finding(plan, response.request, self._attempt.upstream):
             is_split_anyway = stated == "opened" and self._traits.splits_reasoning and not plan.wants_raw_reasoning
             return "split" if is_split_anyway else stated
-        situation = situation_of(plan, turn.ask)
+        situation = situation_of(plan, response.request)
         self._key_in_use = self._key(situation)
         found = await self._find(situation)
         # An agent will need both. In mid-conversation, a probe would evict a small server's prompt cache.
-        if plan.shows_tools and not turn.ask.faults and self._findings.known(self._key_in_use):
+        if plan.shows_tools and not response.request.retries and self._findings.known(self._key_in_use):
             await self._find(situation._replace(after_tool=not situation.after_tool))
         return found
 
-    def compare_with(self, turn: Turn) -> None:
-        began_in_thought, upstream = turn.began_in_thought(), self._attempt.upstream
+    def compare_with(self, response: UpstreamResponse) -> None:
+        began_in_thought, upstream = response.began_in_thought(), self._attempt.upstream
         was_asked_to_split = self._is_asked_to_split or "reasoning_format" in self._plan.body
-        if (turn.reasoning_field or began_in_thought) and not (was_asked_to_split or self._plan.wants_raw_reasoning):
+        if (response.reasoning_field or began_in_thought) and not (
+            was_asked_to_split or self._plan.wants_raw_reasoning
+        ):
             self._request.upstreams.traits.observe(upstream, self._traits.name, splits_reasoning=not began_in_thought)
         if self._key_in_use and began_in_thought is not None:
-            is_conclusive = began_in_thought or not may_forbid_a_thought(self._plan, turn.ask)
+            is_conclusive = began_in_thought or not may_forbid_a_thought(self._plan, response.request)
             self._findings.compare(self._key_in_use, began_in_thought=began_in_thought, is_conclusive=is_conclusive)
 
     def _key(self, situation: Situation) -> Hashable:

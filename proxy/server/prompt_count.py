@@ -6,7 +6,7 @@ from typing import Any
 
 from proxy.failure import Failure
 from proxy.jsonio import Json, dig, loads
-from proxy.request.flow import Refused, flow
+from proxy.request.flow import flow
 from proxy.request.plan import Plan
 from proxy.wire.body import Body
 from proxy.wire.models import Traits
@@ -29,7 +29,7 @@ async def rendered_prompt(plan: Plan, traits: Traits, post: Post) -> str | None:
                 prompt = dig(await post("/apply-template", Body(ask.take_body())), "prompt")
                 return prompt if isinstance(prompt, str) else None
             except Failure as refusal:
-                ask = asks.send(Refused(refusal))
+                ask = asks.send(refusal)
     return None
 
 

@@ -37,6 +37,11 @@ class ThoughtMeter:
         self._check_at = next_size - self._forgotten_bytes
 
 
+def without_loop(thought: str) -> str:
+    """Shown its own loop, a model would go on with it."""
+    return thought[: max(_CHECK_EVERY // 4, len(thought) - _SHORTEST_LOOP)]
+
+
 def _ends_in_a_loop(text: bytearray) -> bool:
     """If it does, the nearest earlier copy of its last 2 KiB lies exactly one stretch back."""
     if len(text) < _SHORTEST_LOOP:

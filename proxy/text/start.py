@@ -16,6 +16,7 @@ class StartGate:
         self._limit = limit
         self.held = Held()
         self.matched: bool | None = None  # None while it waits
+        self.answer_removed_by: str | None = None  # the start string, if any of the answer came before its end
 
     @property
     def holds(self) -> bool:
@@ -57,6 +58,8 @@ class StartGate:
         self.matched = True
         before = self.held.take()
         text = "".join([piece.text for piece in before])
+        if match not in self._closers and any(piece.kind == "answer" and piece.text.strip() for piece in before):
+            self.answer_removed_by = match
         if rest.kind == "answer" and not later and all(piece.kind == "answer" for piece in before):
             after_block = match in self._closers
             if after_block or not any(tag in text for tag in self._closers):

@@ -145,12 +145,11 @@ class Body:
             return bool(_FILLED_LIST.match(memoryview(value)))
         return isinstance(value, list) and bool(value)
 
-    def mentions(self, key: str, inner_key: str) -> bool:
-        """Whether an object in that list has the inner key. It decodes the list only if its text has that word."""
+    def has_words(self, key: str, *words: str) -> bool:
+        """Whether the field's JSON has one of them. It is much quicker than decoding."""
         value = self._fields.get(key)
-        if isinstance(value, msgspec.Raw) and inner_key.encode() not in bytes(value):
-            return False
-        return any(inner_key in one for one in self.objects(key))
+        text = bytes(value) if isinstance(value, msgspec.Raw) else dumps(value)
+        return any(word.encode() in text for word in words)
 
     def objects(self, key: str) -> list[Json]:
         """A list of objects whose values may be undecoded; empty if the field is anything else."""

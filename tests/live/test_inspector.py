@@ -10,7 +10,7 @@ from aiohttp import web
 from playwright.async_api import expect
 
 from tests.live.contrast import assert_readable
-from tests.support import CHAT, HI, STREAM, chat, chunk, event, stream
+from tests.support import CHAT, HI, READ_TOOL, STREAM, chat, chunk, event, stream
 
 
 @pytest.fixture
@@ -209,10 +209,10 @@ async def test_it_shows_the_api_the_belief_the_mends_and_a_cut_thought(inspected
     client = await inspected(defaults={"reasoning_budget": 1})
     await client.post("/api/chat", json=HI | {"messages": HI["messages"] * 2, "stream": False})
     await expect(page.locator("#facts")).to_contain_text(re.compile("ollama.*plain.*joined_turns.*budget"))
-    await expect(page.locator("#notes")).to_have_text("It succeeded. To an earlier try, the upstream said: no")
+    await expect(page.locator("#notes")).to_have_text("To one of the requests, the upstream said: no")
     await expect(page.locator(".failed:visible")).to_have_count(0)
     await expect(page.locator("#why")).to_contain_text("The thought passed its budget")
-    await expect(page.locator("#upstream")).to_contain_text(re.compile("x\\s*Here the thought was cut.*\\s*Hi"))
+    await expect(page.locator("#upstream")).to_contain_text(re.compile("x\\s*Try 2, after this note.*\\s*Hi"))
 
 
 async def test_neither_lookups_nor_later_requests_end_a_selection_in_a_pane(inspected, upstream, page):
@@ -272,3 +272,10 @@ async def test_each_pane_is_copied_by_keyboard_and_its_parts_are_named(inspected
         assert await page.evaluate("navigator.clipboard.readText()") == text
     labels = "spans => spans.map(span => getComputedStyle(span, '::before').content)"
     assert await page.locator("#client span").evaluate_all(labels) == ['"reasoning"', '"answer"']
+
+
+async def test_a_reply_that_no_retry_mended_is_marked_in_the_list(inspected, upstream, page):
+    upstream.script = stream('<tool_call>{"name": "open", "arguments": {}}</tool_call>')
+    await chat(await inspected(), STREAM | {"tools": [READ_TOOL]})
+    await expect(page.locator("#rows .failed")).to_contain_text("still has a fault: a call was not valid")
+    await expect(page.locator("#why")).to_contain_text(re.compile("Try 1: .*Try 2: .*Try 3: .*got the first reply"))

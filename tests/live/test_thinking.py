@@ -4,6 +4,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
+from tests.apis.reading import QUESTIONS, essence
 from tests.live.llama import Llama, always, saying
 from tests.live.test_llama_server import ask
 from tests.support import HI, READ_TOOL, STREAM, chat, until
@@ -69,3 +70,23 @@ async def test_logprobs_with_tools_work_as_without_the_proxy(command, opened):
     )
     async with aiohttp.ClientSession(proxy.url) as client:
         assert (await chat(client, body)).status == 200
+
+
+@pytest.mark.parametrize("streams", [True, False])
+@pytest.mark.parametrize("path", QUESTIONS)
+async def test_a_thought_that_uses_up_the_limit_is_continued_into_an_answer(command, opened, upstream, path, streams):
+    async def model(request):
+        body = await request.json()
+        body |= saying("A title") if "continue_final_message" in body else saying("hm " * 99)
+        async with aiohttp.request("POST", opened.url + request.path, json=body) as answer:
+            return web.Response(status=answer.status, body=await answer.read(), headers={"Server": "llama.cpp"})
+
+    async def models(request):
+        return web.json_response({"data": [{"id": "m"}]}, headers={"Server": "llama.cpp"})
+
+    upstream.pages |= {"/v1/chat/completions": model, "/v1/models": models, "/props": models}
+    limit = {"max_tokens": 64, "max_output_tokens": 64, "options": {"num_predict": 64}, "store": False}
+    async with aiohttp.ClientSession(command("--upstream", upstream.url).url) as client:
+        data = await (await client.post(path, json=QUESTIONS[path] | limit | {"stream": streams})).read()
+    reasoning, answer, _, error = essence(path, data)
+    assert (answer, error) == ("A title", None) and set(reasoning) <= set("hm \n")

@@ -88,7 +88,6 @@ def test_each_reason(first, options, reason, content, named, streams):
         (stream(INVALID), {"traits": {"is_llama_server": True}}),
         (stream(INVALID), {"rules": {"ask_again": 0}}),
         (stream(INVALID), {"tool_choice": "none"}),
-        (stream("<think>Hm.</think>"), {"tools": []}),
     ],
 )
 def test_what_costs_no_further_request(first, options):

@@ -19,7 +19,13 @@ OWN_TEMPLATE = {"chat_template": "<think>"}
 
 def reply(finding, parts, opened="auto", **request):
     got = read(
-        rewrite(parts, rules={"think": {"opened": opened}}, finding=finding, tally=(tally := Tally()), **request)
+        rewrite(
+            parts,
+            rules={"think": {"opened": opened}, "ask_again": 0},
+            finding=finding,
+            tally=(tally := Tally()),
+            **request,
+        )
     )
     got.start = tally.reply_start
     return got

@@ -99,14 +99,18 @@ async def test_a_budget_ends_a_thought_within_one_reply_and_one_slot(command, up
 
 @pytest.mark.parametrize(
     ("second", "content", "finish"),
-    [(stream("Paris"), "Paris", "stop"), (LOOPING, "", "length"), (web.Response(status=503, text="gone"), "", "error")],
+    [
+        (stream("Paris"), "Paris", "stop"),
+        (LOOPING, "", "length"),
+        (web.Response(status=503, text="gone"), "", "length"),
+    ],
 )
 async def test_after_a_loop(serve, upstream, new_upstream, second, content, finish):
     upstream.script, other = in_turn(LOOPING, second), await new_upstream()
     client = await serve(upstreams={"a": upstream.url, "b": other.url}, routes=[{"upstream": ["a", "b"]}])
     got = await chat(client)
     assert (got.content, got.finish, len(upstream.bodies), other.requests) == (content, finish, 2, [])
-    assert got.error == ("gone" if finish == "error" else None)
+    assert got.error is None
 
 
 @pytest.mark.parametrize(

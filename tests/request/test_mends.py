@@ -23,11 +23,11 @@ SHAPES = [
 conversations = st.lists(st.sampled_from(SHAPES), min_size=1, max_size=8).map(
     lambda shapes: [json.loads(re.sub("TEXT|THOUGHT", rf"\g<0>{n}", json.dumps(one))) for n, one in enumerate(shapes)]
 )
-steps, refusals = st.sampled_from([1, 2]), st.sampled_from(["", "image", "message must have"])
+steps, refusals = st.sampled_from([1, 2, 3]), st.sampled_from(["", "image", "message must have"])
 UNRULY = [{"role": role, "content": role} for role in ("system", "developer", "user", "user")]
 
 
-def mended(value, step=2, refusals="", field="messages"):
+def mended(value, step=3, refusals="", field="messages"):
     body, _ = mended_body(Body(json.dumps({field: value}).encode()), mends_for_step(step, refusals))
     return json.loads(body.encode())[field]
 
@@ -171,4 +171,53 @@ async def test_every_api_is_served_unless_it_is_switched_off(serve, upstream, pa
 async def test_the_request_after_a_cut_thought_keeps_the_mends(serve, upstream):
     upstream.script = refusing((400, "no"), stream("<think>", "x" * 99), stream("Hi"))
     got = await chat(await serve(defaults={"reasoning_budget": 1}), STREAM | {"messages": UNRULY})
-    assert got.content == "Hi" and upstream.bodies[2]["messages"] == upstream.bodies[1]["messages"] != UNRULY
+    assert got.content == "Hi" and upstream.bodies[2]["messages"][:-2] == upstream.bodies[1]["messages"] != UNRULY
+
+
+CALLING = {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "look", "arguments": "{}"}}]}
+
+
+async def test_text_beside_a_call_joins_the_thought_where_a_template_takes_only_one(serve, upstream):
+    upstream.script = refusing((500, "Cannot pass both content and thinking in an assistant message"), stream("Hi"))
+    messages = [
+        *STREAM["messages"],
+        CALLING | {"content": "B", "reasoning_content": "A"},
+        {"role": "tool", "content": ""},
+    ]
+    assert (await chat(await serve(), STREAM | {"messages": messages})).content == "Hi"
+    assert upstream.bodies[1]["messages"][1] == CALLING | {"content": "", "reasoning_content": "A\n\nB"}
+
+
+async def test_an_image_in_a_result_moves_behind_all_results_before_it_is_given_up(serve, upstream):
+    upstream.script = refusing(*[(400, "No image here")] * 2, stream("Hi"))
+    messages = [
+        *STREAM["messages"],
+        CALLING | {"content": ""},
+        *({"role": "tool", "content": one} for one in ([IMAGE], "b")),
+    ]
+    assert (await chat(await serve(), STREAM | {"messages": messages})).content == "Hi"
+    assert [one["role"] for one in upstream.bodies[1]["messages"][2:]] == ["tool", "tool", "user"]
+    assert upstream.bodies[1]["messages"][-1]["content"] == [IMAGE] and "image_url" not in str(upstream.bodies[2])
+
+
+@pytest.mark.parametrize(
+    ("effort", "words", "sent"),
+    [
+        ("xhigh", "Unsupported reasoning_effort: 'xhigh'. Supported values: high, medium, low.", "high"),
+        ("medium", "reasoning_effort error : medium, should be no_think/low/high", "low"),
+        ("minimal", "reasoning_effort must be low or high", "low"),
+        ("high", "Unknown reasoning_effort: high", None),
+    ],
+)
+async def test_a_refused_effort_becomes_the_next_lower_that_is_named(serve, upstream, effort, words, sent):
+    async def props(request):
+        return web.json_response({}, headers={"Server": "llama.cpp"})
+
+    def model(body):
+        return web.Response(status=500, text=words) if effort in json.dumps(body) else stream("Hi")
+
+    upstream.pages["/props"], upstream.script = props, model
+    assert (await chat(await serve(), STREAM | {"reasoning_effort": effort})).content == "Hi"
+    assert upstream.bodies[0]["chat_template_kwargs"] == {"reasoning_effort": effort}
+    last = upstream.bodies[-1]
+    assert last.get("reasoning_effort") == last.get("chat_template_kwargs", {}).get("reasoning_effort") == sent

@@ -31,7 +31,12 @@ def test_the_tools_the_calls_and_the_results_become_text():
     system, _, calls, results = body.pop("messages")
     assert not body and system["role"] == "system" and '{"name": "run", "parameters"' in system["content"]
     assert re.sub(r"\n", "", calls["content"]) == written() + written(arguments='{"path": "b"}')
-    assert results["content"] == "<tool_response>\nA\n</tool_response>\n\n<tool_response>\nB\n</tool_response>\n\nAnd?"
+    assert (
+        results["content"]
+        == "<tool_response>\nA\n</tool_response>\n\n<tool_response>\nB\n</tool_response>\n\n"
+        + _AFTER_RESULTS
+        + "\n\nAnd?"
+    )
 
 
 def test_results_out_of_order_name_their_call_and_images_stay():

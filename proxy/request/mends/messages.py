@@ -2,13 +2,14 @@
 
 import hashlib
 import json
-from itertools import takewhile
+from itertools import groupby, takewhile
 from typing import Any
 
 from proxy.jsonio import Json, dig, is_strict_json, json_object
 from proxy.request.mends.content import as_content, joined_content
 from proxy.text.calls.recovery import MISTRAL_ID
 
+_MOVED_IMAGE_NOTE = "[An image; see the next user message.]"
 _IMAGE_NOTE = "[An image was left out here, because this model cannot see images.]"
 
 
@@ -42,6 +43,25 @@ def text_parts_as_strings(messages: list[Json]) -> list[Json]:
         one | {"content": as_content(one["content"])} if isinstance(one.get("content"), list) else one
         for one in messages
     ]
+
+
+def text_beside_calls_as_thought(messages: list[Json]) -> list[Json]:
+    return [
+        one | {"content": "", "reasoning_content": joined_content([one["reasoning_content"], one["content"]])}
+        if all(map(one.get, ("tool_calls", "content", "reasoning_content")))
+        else one
+        for one in messages
+    ]
+
+
+def tool_images_as_user_turns(messages: list[Json]) -> list[Json]:
+    """They follow all results of that turn, which must stay together."""
+    mended: list[Json] = []
+    for is_result, group in groupby(messages, lambda message: message.get("role") == "tool"):
+        run = list(group)
+        images = [part for one in run if is_result and _has_image(one) for part in one["content"] if _is_image(part)]
+        mended += [*images_as_notes(run, _MOVED_IMAGE_NOTE), {"role": "user", "content": images}] if images else run
+    return mended
 
 
 def nine_character_ids(messages: list[Json]) -> list[Json]:
@@ -93,9 +113,10 @@ def _is_thinking(part: Any) -> bool:
     return dig(part, "type") in ("thinking", "reasoning", "redacted_thinking")
 
 
-def images_as_notes(messages: list[Json]) -> list[Json]:
+def images_as_notes(messages: list[Json], note: str = _IMAGE_NOTE) -> list[Json]:
     return [
-        message | {"content": _noted(message["content"])} if _has_image(message) else message for message in messages
+        message | {"content": _noted(message["content"], note)} if _has_image(message) else message
+        for message in messages
     ]
 
 
@@ -107,5 +128,5 @@ def _has_image(message: Json) -> bool:
     return isinstance(message.get("content"), list) and any(map(_is_image, message["content"]))
 
 
-def _noted(parts: list[Any]) -> str | list[Any]:
-    return as_content([{"type": "text", "text": _IMAGE_NOTE} if _is_image(part) else part for part in parts])
+def _noted(parts: list[Any], note: str) -> str | list[Any]:
+    return as_content([{"type": "text", "text": note} if _is_image(part) else part for part in parts])

@@ -9,13 +9,13 @@ from proxy.request.switch import BUDGETS, EFFORTS, SWITCHES
 from proxy.wire.body import Body, FieldPath
 from proxy.wordings import Meaning, means
 
-LAST_STEP = 2
+LAST_STEP = 3
 
 
 class Mend(NamedTuple):
     name: str
     change: Callable[[Body], Body]  # it gives the very same body if there is nothing to mend
-    step: int = 1  # the second step is more drastic, and includes the first
+    step: int = 1  # a later step is more drastic, and includes the earlier ones
     named_by: Meaning | None = None  # the mend is made only after a refusal that means this
 
 
@@ -52,16 +52,18 @@ MENDS = (
     Mend("system_messages", _of("messages", messages.one_leading_system_message)),
     Mend("call_arguments", _of("messages", messages.object_arguments)),
     Mend("assistant_content", _of("messages", messages.plain_assistant_content)),
+    Mend("tool_images", _of("messages", messages.tool_images_as_user_turns)),
     Mend("tool_schemas", _of("tools", schemas.schemas_for_a_grammar)),
     Mend("text_parts", _of("messages", messages.text_parts_as_strings)),
     Mend("reasoning_effort", _without(*REFUSED_FIELDS["no_effort"]), named_by="no_effort"),
     Mend("thinking_switch", _without(*REFUSED_FIELDS["no_thinking"]), named_by="no_thinking"),
     Mend("thinking_budget", _without(*REFUSED_FIELDS["no_budget"]), named_by="no_budget"),
     Mend("template_kwargs", _without(*REFUSED_FIELDS["no_kwargs"]), named_by="no_kwargs"),
+    Mend("text_beside_calls", _of("messages", messages.text_beside_calls_as_thought), named_by="text_or_thought"),
     Mend("call_ids", _of("messages", messages.nine_character_ids), named_by="call_ids"),
-    Mend("images", _of("messages", messages.images_as_notes), named_by="no_images"),
-    Mend("joined_turns", _of("messages", turns.joined_neighbours), step=2),
-    Mend("alternating_turns", _of("messages", turns.alternating), step=2),
+    Mend("images", _of("messages", messages.images_as_notes), step=2, named_by="no_images"),
+    Mend("joined_turns", _of("messages", turns.joined_neighbours), step=3),
+    Mend("alternating_turns", _of("messages", turns.alternating), step=3),
     Mend("blank_turns", _of("messages", turns.space_in_empty_turns), named_by="blank_turn"),
 )
 

@@ -86,7 +86,7 @@ function showRows(requests) {
     const cells = [time, statusOf(request), request.id, request.path, request.model ?? "", request.profile ?? "",
       duration(request.duration_ms), reasonOf(request)];
     fill(row, cells, () => document.createElement("td"), setText);
-    row.className = request.error || request.status >= 400 ? "failed" : "";
+    row.className = request.error || request.fault || request.status >= 400 ? "failed" : "";
     row.dataset.words = [...cells, request.method, ...factsOf(request).flat(), ...request.found].join(" ").toLowerCase();
   }
   for (const [id, row] of rows) {
@@ -108,7 +108,7 @@ function applyFilter() {
 
 function showRequest(request, texts) {
   const error = texts.client.findLast(([kind]) => kind === "error")?.[1];
-  const saying = error === undefined && request.finish ? "It succeeded. To an earlier try, the upstream said" : "The upstream said";
+  const saying = error === undefined && request.finish ? "To one of the requests, the upstream said" : "The upstream said";
   const said = texts.upstream_errors.map(words => `${saying}: ${words}`);
   const isHolding = isRunning(request) && texts.upstream.at(-1)?.[0] === "held";
   const own = error === undefined ? reasonOf(request) : texts.upstream_errors.includes(error) ? "" : error;

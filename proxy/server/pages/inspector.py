@@ -9,7 +9,7 @@ from aiohttp import web
 from proxy.config.schema import Config
 from proxy.failure import Failure
 from proxy.jsonio import Json, dumps
-from proxy.observe.explain import explain
+from proxy.observe.explain import explain, remaining_fault
 from proxy.observe.record import Record
 from proxy.observe.transcripts import BothEnds, Labelled, Transcripts
 from proxy.server.access import admit, is_same_origin, require_known_host
@@ -47,7 +47,7 @@ class _Entry:
             "client_api": record.client_api,
             "is_queued": record.queued_since is not None,
             "recovered_calls": record.tally.recovered_calls,
-            "reason": (self.transcripts.client_error or record.error or "")[:200],
+            "reason": (self.transcripts.client_error or record.error or remaining_fault(record.tally))[:200],
             "found": [word for word in sought if word.lower() in texts],
         }
 
@@ -58,14 +58,17 @@ class _Entry:
             "upstream": self._received(),
             "upstream_errors": both.upstream_errors,
             "client": both.sent.labelled() + ([] if both.client_error is None else [("error", both.client_error)]),
-            "shortened": bool(both.received.characters_left_out),
+            "shortened": any(one.text and one.text.characters_left_out for one in self.record.tally.tries),
             "why": explain(self.record.tally),
         }
 
     def _received(self) -> Labelled:
-        pieces = self.transcripts.received.labelled()
-        for heading, text in self.transcripts.later_replies:
-            pieces += [("retry", f"\n{heading}\n"), *text.labelled()]
+        pieces: Labelled = []
+        for number, one in enumerate(self.record.tally.tries, 1):
+            if one.reason:
+                after = f"after this note: {one.note}" if one.note else "which goes on from the thought"
+                pieces.append(("retry", f"\nTry {number}, {after}\n"))
+            pieces += one.text.labelled() if one.text else []
         return pieces + ([("held", held)] if (held := _held_text(self.record)) else [])
 
     def _searchable_text(self) -> str:

@@ -1,22 +1,27 @@
 """One choice of one upstream response. Its deltas go through the text filters, and into the reply's blocks."""
 
+from functools import cached_property
+from io import StringIO
+
 from msgspec.structs import replace
 
-from proxy.observe.tally import Tally
-from proxy.reply.blocks import Blocks, destinations
+from proxy.observe.tally import Ending, Tally
+from proxy.reply.blocks import Blocks, Destinations, destinations
 from proxy.reply.call_check import CallCheck, CheckedCall
 from proxy.reply.call_numbering import too_many_calls
+from proxy.reply.completion import Completion
 from proxy.reply.extras import TokenData, without_reasoning
 from proxy.reply.held_calls import HeldCalls
 from proxy.reply.opening import may_be_wrongly_opened, opening_of
-from proxy.reply.verdict import Written
-from proxy.request.asker import Ask
+from proxy.reply.written import Written
+from proxy.request.build import UpstreamRequest
 from proxy.request.plan import Plan
+from proxy.request.repeats import calls_in_circles
 from proxy.text.calls.runs import MOST_CALLS
 from proxy.text.chain import Chain
 from proxy.text.endings import without_fence
-from proxy.text.pieces import Call, End, Held, Piece
-from proxy.text.runaway import ThoughtMeter
+from proxy.text.pieces import Call, End, Piece
+from proxy.text.runaway import Runaway, ThoughtMeter
 from proxy.wire.delta import NO_EXTRAS, NOTHING, Delta, Extras
 from proxy.wire.dialects import CHAT
 from proxy.wire.events import Aside, Text
@@ -26,41 +31,54 @@ from proxy.wire.reader import FAILED_FINISHES
 _KNOWN_FINISHES = ("stop", "length", "tool_calls", "content_filter")
 _OTHER_ANSWERS = ("refusal", "function_call", "audio", "images")
 _CUT_SHORT = (*FAILED_FINISHES, "length", "content_filter")
+_ONLY_THE_ANSWER: Destinations = {"answer": ("answer",)}
 
 
-class ChoiceTurn:
-    """`holds_parsed_calls`: those that the server parsed wait for the turn's end too, as recovered ones always do."""
-
+class ChoiceStream:
     def __init__(
-        self, plan: Plan, ask: Ask, finding: Finding, tally: Tally, blocks: Blocks, *, holds_parsed_calls: bool
+        self,
+        plan: Plan,
+        request: UpstreamRequest,
+        finding: Finding,
+        tally: Tally,
+        blocks: Blocks,
+        *,
+        is_from_llama: bool,
     ) -> None:
         self._plan = plan
+        self._request = request
         self._tally = tally
+        self._characters = tally.characters if request.streams else Tally().characters
+        self._is_from_llama = is_from_llama
+        self.this_try = tally.latest
         self.blocks = blocks
         blocks.numbering.watches_for_loops = plan.may_call
-        self._transcripts = tally.transcripts if blocks.choice == 0 else None
-        self._faults = ask.faults  # with any, it is a further try, and nothing of it is sent as it comes
+        self._transcript = self.this_try.text if blocks.choice == 0 else None
         self._destinations = destinations(plan.reasoning_format, plan.rules.reasoning_fields)
-        opening, budget = opening_of(plan, ask, finding, blocks.choice), None if ask.follows_cut else plan.budget
+        if request.retries:  # the client has had one thought already
+            self._destinations = _ONLY_THE_ANSWER if request.streams else {}
+        opening = opening_of(plan, request, finding, blocks.choice)
         self._start = opening.start
-        if plan.dialect is CHAT:
-            tally.reply_start = tally.reply_start or opening.start
+        self.this_try.reply_start = opening.start if plan.dialect is CHAT else None
+        # A model that cannot stop thinking must be left to finish when it is asked for its answer.
+        budget = None if any(retry.reason == "no_answer" for retry in request.retries) else plan.budget
         may_be_cut = plan.switch is not False and (budget or plan.cuts_loops)
         self.meter = ThoughtMeter(budget, plan.cuts_loops) if may_be_cut else None
-        self.chain = Chain(plan.text_for_a_call if ask.is_constrained else plan.text, opening, self.meter)
-        is_wanted = plan.rules.promote_reasoning or (opening.start == "opened" and may_be_wrongly_opened(plan))
-        self._may_promote = is_wanted and "markup" not in self._destinations and not plan.text.stops
-        # The answer, or until there is one the thought, for as long as it may be needed and stays within its limit.
-        self._kept = Held() if self._may_promote or plan.may_ask_again else None
-        self._has_answer = self._has_parsed_call = self._has_ended = False
-        self.sends_one_call_only = ask.tools_are_text and plan.body.get("parallel_tool_calls") is False  # rule X3
+        self.chain = Chain(plan.text_for_a_call if request.is_constrained else plan.text, opening, self.meter)
+        keeps_thought = plan.dialect is CHAT or plan.rules.promote_reasoning
+        self._written = Written(
+            plan.text.limit, StringIO() if keeps_thought else None, StringIO() if plan.may_ask_for_a_call else None
+        )
+        self._thought_was_split = self._has_content = self._has_parsed_call = self._has_ended = False
+        self._repeated_thought: Piece | None = None  # the first content, while it is nothing but the thought again
+        self.sends_one_call_only = request.tools_are_text and plan.body.get("parallel_tool_calls") is False
         self._has_answer_in_other_field = False
-        self._holds_parsed_calls = holds_parsed_calls
         self._held_calls: HeldCalls | None = None  # until one comes
         self._token_data: TokenData | None = None  # likewise
-        self.calls: list[CheckedCall] = []  # those that were held, once the turn has ended
+        self.calls: list[CheckedCall] = []  # those that were held, once the response has ended
         self.latest_extras = NO_EXTRAS
         self.finish: str | None = None  # the upstream's; it is passed on only when the reply ends
+        self.runaway: Runaway | None = None  # for which the thought was cut
         self.stop_string: str | None = None  # the one that matched
         self.is_over = False  # by the proxy's decision, whatever more the upstream sends
 
@@ -70,10 +88,41 @@ class ChoiceTurn:
         self._tally.has_token = True
         if not self.finish:
             self.latest_extras = extras
+        if not self._has_content and self._holds_back(piece, extras):
+            return
         if piece.call and not piece.call.name and self._has_parsed_call:
             self._add_call(piece, piece.call, extras, has_other_fields)  # the filters have seen its start
         else:
             self._put_in_blocks(self.chain.feed(piece), extras, has_other_fields)
+
+    def _holds_back(self, piece: Piece, extras: Extras) -> bool:
+        """Some servers repeat a thought that the limit has cut as the answer, in one delta. The finish will tell."""
+        if piece.kind == "reasoning":
+            self._thought_was_split = True
+            return False
+        if self._thought_was_split and not self._repeated_thought:
+            thought = self._written.thought.strip()
+            if thought and piece.kind == "answer" and piece.text.strip() == thought:
+                self._repeated_thought = piece
+                return True
+        self._release_repeated_thought(extras)
+        return False
+
+    def _release_repeated_thought(self, extras: Extras) -> None:
+        piece, self._repeated_thought, self._has_content = self._repeated_thought, None, True
+        if piece:
+            is_no_answer = self.finish == "length"
+            self._put_in_blocks([Piece("discarded", piece.text)] if is_no_answer else self.chain.feed(piece), extras)
+
+    @cached_property
+    def _holds_parsed_calls(self) -> bool:
+        """llama-server's grammar holds its calls to names and types. A held call would lose its logprobs."""
+        plan, rule = self._plan, self._plan.rules.check_calls
+        if self._request.retries or not plan.may_call:
+            return bool(self._request.retries)
+        if rule != "auto" or plan.body.get("logprobs"):
+            return rule == "always"
+        return not self._is_from_llama or (plan.may_ask_for_a_call and bool(calls_in_circles(plan.body)))
 
     def feed(self, delta: Delta) -> None:
         gate, extras, blocks = self.chain.gate, delta.extras, self.blocks
@@ -84,7 +133,7 @@ class ChoiceTurn:
         if not self.is_over and (delta.finish or not self.finish):
             self.latest_extras = for_every_text
         needs_role, blocks.has_begun = self._plan.dialect is CHAT and not blocks.has_begun, True
-        sends_nothing = not delta.pieces or (self._holds_parsed_calls and all(piece.call for piece in delta.pieces))
+        sends_nothing = not delta.pieces or (all(piece.call for piece in delta.pieces) and self._holds_parsed_calls)
         if needs_role or (sends_nothing and not self.is_over and _is_news(extras)):
             blocks.events.append(Aside(blocks.choice, extras))
         has_other_fields = bool(delta.token_data or extras.message)
@@ -108,6 +157,7 @@ class ChoiceTurn:
             return
         self._has_ended, events, end = True, self.blocks.events, self.way_of_ending if complete else "broken_off"
         extras = self.latest_extras = replace(self.latest_extras)  # a copy: what is given up is a Text of its own
+        self._release_repeated_thought(extras)
         self._put_in_blocks(self.chain.flush(end), extras)
         if self._token_data and events and isinstance(last := events[-1], Text) and last.extras is extras:
             self._token_data.attach_waiting(last)
@@ -120,6 +170,14 @@ class ChoiceTurn:
                     raise too_many_calls()
             del self.calls[1 if self.sends_one_call_only else len(self.calls) :]
         self._tally.unopened_tag = self._tally.unopened_tag or self._unopened_tag
+
+    def cut_short(self) -> None:
+        """For a retry that broke off, which is no error to the client. What it holds is dropped."""
+        self._has_ended, self.finish, self.is_over = True, "length", False
+
+    @property
+    def has_sent_answer(self) -> bool:
+        return self._written.has_answer and self._request.streams
 
     @property
     def _unopened_tag(self) -> str | None:
@@ -146,22 +204,43 @@ class ChoiceTurn:
         """The finish, if no call changes it."""
         return self.finish if self.finish in _KNOWN_FINISHES and not self.is_over else "stop"
 
-    def written(self) -> Written:
-        text = self._kept.text() if self._kept else "…"
-        is_answer = self._has_answer or (self._may_promote and self.chain.labeller.is_untagged_thought)
-        is_cut = self.way_of_ending == "cut_short" or self.stop_string is not None
-        if self._has_answer_in_other_field and not is_answer:
-            text, is_answer = "…", True
-        return Written(text if is_answer else "", "" if is_answer else text, self.calls, is_cut)
+    def completion(self, *, is_unparsed: bool = False) -> Completion:
+        written, gate = self._written, self.chain.gate
+        is_removed = bool(self.stop_string or (gate and gate.answer_removed_by))
+        answer = self._thought_if_it_may_serve() if self._was_no_thought else written.answer
+        return Completion(
+            end="unparsed" if is_unparsed else self._ending,
+            has_answer=written.has_answer or is_removed or self._has_answer_in_other_field or bool(answer.strip()),
+            answer=answer,
+            has_thought=bool(written.thought_characters or (gate and gate.matched)),
+            thought=written.thought.strip(),
+            thought_was_split=self._thought_was_split,
+            calls=self.calls,
+            has_sent_calls=bool(self.blocks.numbering.calls),
+        )
 
-    def answer_for_client(self) -> str:
-        """Of a further try, that is only an answer which the first turn lacked."""
-        return self.written().answer if self._faults[0].reason == "no_answer" else ""
+    @property
+    def _ending(self) -> Ending:
+        if self.runaway or self.stop_string:
+            return self.runaway or "stop_string"
+        if self.way_of_ending != "cut_short":
+            return "stop"
+        return "filtered" if self.finish == "content_filter" else "length"
+
+    @property
+    def _was_no_thought(self) -> bool:
+        """The reply was read as starting inside a block, but it ended normally, and no tag ever closed one."""
+        is_untagged = self._start == "opened" and self.chain.labeller.is_untagged_thought
+        return is_untagged and self.reason == "stop" and may_be_wrongly_opened(self._plan)
 
     def thought_as_answer(self) -> str:
-        """For a reply that has no answer (`promote_reasoning`, or a wrong finding). It may be empty."""
-        is_wanted = self._plan.rules.promote_reasoning or self.chain.labeller.is_untagged_thought
-        thought = self._kept.text() if self._kept and self._may_promote and is_wanted and not self._has_answer else ""
+        """For a reply that has no answer. It may be empty."""
+        return self._thought_if_it_may_serve() if self._plan.rules.promote_reasoning or self._was_no_thought else ""
+
+    def _thought_if_it_may_serve(self) -> str:
+        """Not if it has gone out as content already, or if the server may have cut it at a stop string."""
+        may_be_cut = self._plan.text.stops and not self._request.retries
+        thought = "" if "markup" in self._destinations or may_be_cut else self._written.thought
         return without_fence(thought) if self._plan.text.json_answer else thought
 
     def _note_finish(self, reason: str, is_whole_reply: bool) -> None:
@@ -169,6 +248,7 @@ class ChoiceTurn:
         if reason in FAILED_FINISHES or self.finish not in _CUT_SHORT:
             self.finish = reason
         if is_whole_reply and reason not in FAILED_FINISHES:  # now, so that its logprobs stay with its text
+            self._release_repeated_thought(self.latest_extras)
             self._put_in_blocks(self.chain.flush(self.way_of_ending), self.latest_extras)
             self.blocks.end(self.latest_extras, self.way_of_ending)
 
@@ -179,37 +259,39 @@ class ChoiceTurn:
             if piece.call:
                 self._add_call(piece, piece.call, extras, has_other_fields)
                 continue
-            self._tally.characters[kind] += len(text)
-            if kind == "answer" and not self._has_answer:
-                self._has_answer = self._tally.has_answer = True
-                self._kept = Held() if self._plan.may_ask_again else None
-            if self._kept and kind == ("answer" if self._has_answer else "reasoning"):
-                self._kept.add(kind, text)
-                self._kept = self._kept if self._kept.size <= self._plan.text.limit else None
+            self._characters[kind] += len(text)
+            if kind == "answer":
+                self._tally.has_answer = True
+                self._written.add_answer(text)
+            elif kind == "reasoning":
+                self._written.add_thought(text)
             if text:
                 for block in self._destinations.get(kind, ()):
                     self.blocks.add_text(block, text, extras)
-            if self._transcripts:
-                self._transcripts.note_received(piece)
-                if kind in self._destinations and not self._faults:
-                    self._transcripts.note_sent(piece)
+            if self._transcript:
+                self._note(piece, is_sent=kind in self._destinations)
         if self.chain.has_ended_reply:
             self.is_over, self.stop_string = True, self.chain.cutter.match if self.chain.cutter else None
 
     def _add_call(self, piece: Piece, fragment: Call, extras: Extras, has_other_fields: bool) -> None:
         self._tally.has_answer = True
         self._has_parsed_call |= not piece.text
-        if self._transcripts:
-            self._transcripts.note_received(piece)
-        if piece.text or self._holds_parsed_calls:
+        is_held = bool(piece.text) or self._holds_parsed_calls
+        if self._transcript:
+            self._note(piece, is_sent=not is_held)
+        if is_held:
             held = self._held_calls = self._held_calls or HeldCalls(self._plan.limits.reply_bytes)
             held.add(piece, fragment)
             self.is_over |= held.numbering.is_looping
             return
         self.blocks.add_call(fragment, extras, has_other_fields=has_other_fields)
         self.is_over |= self.blocks.numbering.is_looping
-        if self._transcripts:
-            self._transcripts.note_sent(piece)
+
+    def _note(self, piece: Piece, *, is_sent: bool) -> None:
+        if self._transcript and self._tally.transcripts:
+            self._transcript.add_piece(piece, as_written=True)
+            if is_sent:
+                self._tally.transcripts.sent.add_piece(piece, as_written=False)
 
 
 def _is_news(extras: Extras) -> bool:

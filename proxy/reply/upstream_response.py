@@ -6,10 +6,12 @@ from proxy.failure import Failure
 from proxy.jsonio import Json, decoded
 from proxy.observe.tally import Tally
 from proxy.reply.blocks import Blocks
-from proxy.reply.choice_turn import ChoiceTurn
-from proxy.reply.verdict import Written, fault_of
-from proxy.request.asker import Ask
-from proxy.request.flow import Done, Outcome, Refused, ThoughtCut, TryFailed, Unusable
+from proxy.reply.choice_stream import ChoiceStream
+from proxy.reply.completion import Completion
+from proxy.reply.retry_rules import Case, find_fault, may_retry
+from proxy.request.build import UpstreamRequest
+from proxy.request.fit import TIMINGS, USAGE
+from proxy.request.flow import Outcome
 from proxy.request.plan import Plan
 from proxy.text.runaway import Runaway
 from proxy.wire.delta import Delta, Token
@@ -18,23 +20,26 @@ from proxy.wire.events import Usage, usage_from_timings
 from proxy.wire.models import Finding
 
 
-class Turn:
-    """The caller sends `ask.body`, and passes the response to `Reply.feed` and `end` until there is an `outcome`."""
+class UpstreamResponse:
+    """The caller sends `request`, and passes what comes to `Reply.feed` and `Reply.end` until this `is_over`."""
 
-    def __init__(self, plan: Plan, ask: Ask, tally: Tally, blocks_of: Callable[[int], Blocks]) -> None:
+    def __init__(self, plan: Plan, request: UpstreamRequest, tally: Tally, blocks_of: Callable[[int], Blocks]) -> None:
         self._plan = plan
-        self.ask = ask
+        self.request = request
         self._tally = tally
+        self.this_try = tally.latest
         self._blocks_of = blocks_of  # a choice, in the client's reply
-        self.reader = plan.new_reader(hide_timings=ask.hides_timings)
-        self.choices: dict[int, ChoiceTurn] = {}
+        self.reader = plan.new_reader(hide_timings=TIMINGS in request.added_fields)
+        self.choices: dict[int, ChoiceStream] = {}
         self._ended_choices: set[int] = set()
         self.choices_ended = False  # usage or an error may still come
         self.is_from_llama_server = False  # the caller sets this and the next before it feeds
         self.finding: Finding = "none"
         self.reasoning_field: str | None = None  # in which split reasoning came
-        self.outcome: Outcome | None = None
-        self.failure: Failure | None = None  # what the client gets, unless a further try succeeds
+        self.is_over = False
+        self.outcome: Outcome = None
+        self.completion: Completion | None = None  # of its first choice; None unless it came to its end
+        self.failure: Failure | None = None  # what the client gets, unless a retry succeeds
 
     def feed(self, data: bytes) -> None:
         self._rewrite(self.reader.feed(data))
@@ -42,7 +47,7 @@ class Turn:
     def end(self, *, body_complete: bool) -> None:
         """The upstream has no more to send."""
         self._rewrite(self.reader.end(body_complete=body_complete))
-        if self.outcome:
+        if self.is_over:
             return
         if not (self.choices_ended or self.reader.failed_finish or (body_complete and self.reader.has_choices)):
             raise Failure(502, "The upstream sent no reply") if body_complete else Failure.broken_off()
@@ -50,37 +55,32 @@ class Turn:
 
     def fail(self, failure: Failure) -> None:
         """Raises it again if it can only end the client's reply."""
-        if failure.is_about_output and self._may_be_judged:
+        has_sent_calls = 0 in self.choices and self.choices[0].blocks.numbering.calls
+        if failure.is_about_output and self._plan.may_ask_for_a_call and not has_sent_calls:
             if self.choices:
                 self.choices[0].end(complete=False)
-            self.failure, self.outcome = failure, self._judged(server_could_not_parse=True)
-        elif self.reader.head is None:
-            self.outcome = Refused(failure)
-        elif self.ask.faults:
-            self.outcome = TryFailed()
+            self.failure = failure
+            self._judge(self.choices[0].completion(is_unparsed=True) if self.choices else Completion("unparsed"))
+        elif self.reader.head is None or self.request.retries:
+            self.is_over, self.outcome = True, failure if self.reader.head is None else None
+            self.this_try.error = failure.cause
         else:
             raise failure
 
-    def choice(self, index: int) -> ChoiceTurn:
+    def choice(self, index: int) -> ChoiceStream:
         if index not in self.choices:
-            blocks, holds = self._blocks_of(index), self._holds_parsed_calls
-            self.choices[index] = ChoiceTurn(
-                self._plan, self.ask, self.finding, self._tally, blocks, holds_parsed_calls=holds
+            blocks, is_from_llama = self._blocks_of(index), self.is_from_llama_server
+            self.choices[index] = ChoiceStream(
+                self._plan, self.request, self.finding, self._tally, blocks, is_from_llama=is_from_llama
             )
         return self.choices[index]
 
     @property
-    def _holds_parsed_calls(self) -> bool:
-        """Rule V1. llama-server's grammar holds its calls to names and types. A held call would lose its logprobs."""
-        plan, rule = self._plan, self._plan.rules.check_calls
-        if self.ask.faults or not plan.may_call:
-            return bool(self.ask.faults)
-        return rule == "always" or (rule == "auto" and not (self.is_from_llama_server or plan.body.get("logprobs")))
-
-    @property
-    def _may_be_judged(self) -> bool:
-        """Not once a part of a call has been sent."""
-        return self._plan.may_ask_again and not (self.choices and self.choices[0].blocks.numbering.calls)
+    def has_output(self) -> bool:
+        """An answer or a call; if it broke off, an answer that has been sent."""
+        if self.completion:
+            return not self.completion.is_empty and not (self.failure and self.request.retries)
+        return 0 in self.choices and self.choices[0].has_sent_answer
 
     def began_in_thought(self) -> bool | None:
         """As the reply itself shows; None if it does not."""
@@ -89,7 +89,7 @@ class Turn:
     def usage(self) -> Usage:
         reader = self.reader
         tokens = reader.usage and _with_total(reader.usage)
-        came_alone = reader.usage_came_alone and not self.ask.hides_usage_chunk
+        came_alone = reader.usage_came_alone and USAGE not in self.request.added_fields
         return Usage(tokens, decoded(reader.timings), reader.closing_extras, came_alone)
 
     def _rewrite(self, deltas: Iterable[Token | Delta]) -> None:
@@ -110,14 +110,10 @@ class Turn:
                 return self._cut_thought(choice, choice.meter.runaway)
         return self._finish() if self.reader.done else None
 
-    def _cut_thought(self, choice: ChoiceTurn, cause: Runaway) -> None:
-        self._tally.thought_cut = self._tally.thought_cut or cause
-        if self.ask.follows_cut:
-            choice.finish = "length"
-            self._hang_up()
-        else:
-            choice.end(complete=False)
-            self.outcome = ThoughtCut()
+    def _cut_thought(self, choice: ChoiceStream, cause: Runaway) -> None:
+        choice.finish, choice.runaway = "length", cause
+        choice.end(complete=False)
+        self._hang_up()
 
     def _hang_up(self) -> None:
         """The upstream is still generating, so its usage will not be waited for."""
@@ -126,21 +122,22 @@ class Turn:
         self._finish()
 
     def _finish(self) -> None:
-        """All that the model wrote is now known, and the client's reply is still open. So here a turn is judged."""
+        """All that the model wrote is now known, and the client's reply is still open."""
         if reason := self.reader.failed_finish:
             raise Failure(502, f"The upstream ended the reply with finish_reason `{reason}`")
         for _, choice in sorted(self.choices.items()):
             choice.end(complete=True)
-        self.outcome = self._judged() if self._may_be_judged else Done()
+        self._judge(self.choices[0].completion() if 0 in self.choices else Completion("stop"))
 
-    def _judged(self, *, server_could_not_parse: bool = False) -> Outcome:
-        written = self.choices[0].written() if self.choices else Written("", "", [], is_cut=False)
-        written.server_could_not_parse = server_could_not_parse
-        if (fault := fault_of(written, self._plan, self.ask)) is None:
-            return Done()
-        return (
-            TryFailed() if self.ask.faults and written.is_cut and fault.reason != "call_demanded" else Unusable(fault)
-        )
+    def _judge(self, completion: Completion) -> None:
+        self.is_over, self.completion, self.this_try.end = True, completion, completion.end
+        if retry := find_fault(case := Case(self._plan, self.request, completion)):
+            has_only_prose = (
+                case.purpose and not completion.calls and retry.reason not in ("no_answer", "call_demanded")
+            )
+            self.this_try.fault = "no_call" if has_only_prose and completion.end != "unparsed" else retry.reason
+            self.this_try.problem = "" if self.this_try.fault == "no_call" else retry.problem
+            self.outcome = retry if may_retry(case, retry) else None
 
 
 def _with_total(usage: Json) -> Json:

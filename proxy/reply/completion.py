@@ -1,0 +1,35 @@
+"""All that the model wrote in one response."""
+
+from msgspec import Struct
+
+from proxy.observe.tally import Ending
+from proxy.reply.call_check import CheckedCall
+from proxy.request.text_tools import call_as_text
+
+
+class Completion(Struct, frozen=True):
+    end: Ending
+    has_answer: bool = False  # even one that a start or stop string has removed
+    answer: str = ""  # only where calls may be asked for; it and the thought are empty past `limits.held_bytes`
+    has_thought: bool = False
+    thought: str = ""
+    thought_was_split: bool = False  # by the server
+    calls: list[CheckedCall] = []  # those that were held
+    has_sent_calls: bool = False  # unchecked, as they came
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.has_answer or self.calls or self.has_sent_calls)
+
+    @property
+    def is_cut(self) -> bool:
+        return self.end not in ("stop", "unparsed")
+
+    @property
+    def is_runaway(self) -> bool:
+        return self.end in ("budget", "loop")
+
+    def as_text(self) -> str:
+        """The answer and the calls. Servers refuse a history with broken arguments, or a call with no result."""
+        calls = [one.written or call_as_text(one.call.name, one.call.arguments) for one in self.calls]
+        return "\n".join(filter(None, map(str.strip, [self.answer, *calls])))

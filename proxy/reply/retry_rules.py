@@ -1,0 +1,175 @@
+"""When a model is asked again. A new reason is one more function in `_RULES`, and its name in `request/retry.py`."""
+
+from collections.abc import Callable
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from proxy.jsonio import json_object
+from proxy.reply.completion import Completion
+from proxy.request.build import UpstreamRequest
+from proxy.request.plan import Plan
+from proxy.request.probe import last_role
+from proxy.request.repeats import call_key, calls_in_circles, latest_calls
+from proxy.request.retry import Reason, Retry
+from proxy.text.calls.runs import json_calls_in
+from proxy.text.runaway import without_loop
+
+_UNPARSED = "The server could not read your reply, probably because a tool call in it is not well formed."
+_MOST_PROBLEMS = 5
+_HEALTH_CHECK_TOKENS = 8  # whoever sets a limit up to this wants no answer
+_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "n_predict")
+_ASKED_ONCE: tuple[Reason, ...] = ("no_answer", "repeated_call", "call_as_text", "colon")
+
+
+class Case(NamedTuple):
+    """What a rule looks at."""
+
+    plan: Plan
+    request: UpstreamRequest
+    reply: Completion
+
+    @property
+    def purpose(self) -> Retry | None:
+        """The retry since which replies are held, if they are."""
+        held = list(takewhile(lambda retry: not retry.streams, reversed(self.request.retries)))
+        return held[-1] if held else None
+
+    def retry(self, reason: Reason, note: str, **more: Any) -> Retry:
+        reply = self.reply
+        calls = [
+            {
+                "id": one.call.id,
+                "type": "function",
+                "function": {"name": one.call.name, "arguments": one.call.arguments},
+            }
+            for one in reply.calls
+            if one.call.id and one.call.name and json_object(one.call.arguments) is not None
+        ]
+        thought = without_loop(reply.thought) if reply.end == "loop" else reply.thought
+        return Retry(
+            reason, note, reply.as_text(), thought, calls=calls if len(calls) == len(reply.calls) else [], **more
+        )
+
+
+def _invalid_call(case: Case) -> Retry | None:
+    plan, request, reply = case
+    invalid = [one for one in reply.calls if one.problem]
+    if not (plan.may_ask_for_a_call and (invalid or reply.end == "unparsed")) or (reply.is_cut and not case.purpose):
+        return None
+    problem = " ".join(list(dict.fromkeys(one.problem or "" for one in invalid))[:_MOST_PROBLEMS]) or _UNPARSED
+    note = f"{problem} Nothing of that was run. Write the corrected call now."
+    if len(invalid) < len(reply.calls) and not case.purpose:
+        note += " Your other calls are fine, so do not repeat them."
+    # Only the last try is forced, and only to the call's own tool: one that would delete a file must not overwrite it.
+    is_last_try = len(request.retries) + 1 == plan.rules.ask_again
+    tool = invalid[0].tool if invalid else None
+    forced = [tool] if tool and is_last_try else []
+    is_demanded = case.purpose and case.purpose.reason == "call_demanded"
+    return case.retry(
+        "invalid_call", note, problem=problem, tool=tool, force_tools=plan.demanded_tools() if is_demanded else forced
+    )
+
+
+def _repeated_call(case: Case) -> Retry | None:
+    """Not if it comes with a new call, since the model then still gets ahead."""
+    plan, _, reply = case
+    if case.purpose or not (plan.may_ask_for_a_call and reply.calls) or plan.demanded_tools():
+        return None
+    if not {one.key for one in reply.calls} <= calls_in_circles(plan.body):
+        return None
+    note = "You have made this call twice already, and its result is above. Use it: take the next step, or answer."
+    return case.retry("repeated_call", note)
+
+
+def _demanded_call(case: Case) -> Retry | None:
+    plan, _, reply = case
+    if reply.calls or reply.is_runaway or not (plan.may_ask_for_a_call and (demanded := plan.demanded_tools())):
+        return None
+    names = f"`{demanded[0]}`" if len(demanded) == 1 else "one of your tools"
+    note, is_only_thought = f"A tool call is required now. Call {names}.", reply.has_thought and not reply.has_answer
+    return case.retry("call_demanded", note, force_tools=demanded, switches_thinking_off=is_only_thought)
+
+
+def _empty_answer(case: Case) -> Retry | None:
+    plan, request, reply = case
+    if not (plan.may_ask_for_an_answer and reply.is_empty) or reply.end in ("filtered", "unparsed"):
+        return None
+    has_prefill = last_role(plan.body) == "assistant"
+    is_health_check = any(type(n) is int and 0 <= n <= _HEALTH_CHECK_TOKENS for n in map(plan.body.get, _OUTPUT_LIMITS))
+    may_be_meant = not reply.has_thought and (plan.text.stops or has_prefill or case.purpose)
+    if is_health_check or may_be_meant:
+        return None
+    wanted = "Call a tool now, or give your answer." if plan.may_call else "Give your answer now."
+    return case.retry(
+        "no_answer",
+        f"You have not answered yet. {wanted}",
+        force_tools=request.retries[-1].force_tools if request.retries else (),
+        switches_thinking_off=True,
+        continues_thought=reply.thought_was_split and bool(reply.thought) and not has_prefill,
+        streams=request.streams,
+    )
+
+
+def _still_no_call(case: Case) -> Retry | None:
+    plan, request, reply = case
+    if reply.calls or not (purpose := case.purpose) or purpose.reason == "repeated_call":
+        return None
+    latest = next(retry for retry in reversed(request.retries) if retry.reason != "no_answer")
+    is_last_try = len(request.retries) + 1 == plan.rules.ask_again
+    forced = [latest.tool] if latest.tool and is_last_try else []
+    return replace(latest, wrote=reply.as_text(), thought=reply.thought, calls=(), force_tools=forced)
+
+
+def _call_as_text(case: Case) -> Retry | None:
+    """A model may quote the call that it has just made. Asked about it, it would make it a second time."""
+    plan, request, reply = case
+    if not (_is_plain_answer(case) and plan.text.tools) or plan.text.json_answer:
+        return None
+    quoted = {call_key(*call[:2]) for call in json_calls_in(reply.answer, plan.tools, anywhere=request.tools_are_text)}
+    if not (quoted and quoted - latest_calls(plan.body)):
+        return None
+    note = "That call was only text, so it was not run. Unless it was just an example, make it now."
+    return case.retry("call_as_text", note)
+
+
+def _colon(case: Case) -> Retry | None:
+    if not (case.plan.rules.ask_after_colon and _is_plain_answer(case) and case.reply.answer.rstrip().endswith(":")):
+        return None
+    return case.retry("colon", "You stopped after a colon. Unless you are waiting for me, make your call now.")
+
+
+def _is_plain_answer(case: Case) -> bool:
+    return case.plan.may_ask_for_a_call and not (case.reply.calls or case.reply.is_cut or case.purpose)
+
+
+_RULES: tuple[Callable[[Case], Retry | None], ...] = (
+    _invalid_call,
+    _repeated_call,
+    _demanded_call,
+    _empty_answer,
+    _still_no_call,
+    _call_as_text,
+    _colon,
+)
+
+
+def find_fault(case: Case) -> Retry | None:
+    """The first thing that is wrong with the reply, as the retry that would mend it. A call cannot be taken back."""
+    if case.reply.has_sent_calls or (case.reply.has_answer and not case.plan.may_ask_for_a_call):
+        return None
+    return next(filter(None, (rule(case) for rule in _RULES)), None)
+
+
+def may_retry(case: Case, retry: Retry) -> bool:
+    earlier = [one.reason for one in case.request.retries]
+    if retry.reason in _ASKED_ONCE and retry.reason in earlier:
+        return False
+    if case.reply.is_runaway:  # a budget and `cut_loops` have their own keys
+        return retry.reason == "no_answer"
+    if case.purpose and case.purpose.reason in _ASKED_ONCE and retry.reason != "no_answer":
+        return False  # the model may have meant what it wrote at first
+    if case.purpose and case.reply.is_cut and retry.reason not in ("call_demanded", "no_answer"):
+        return False
+    return len(earlier) < case.plan.rules.ask_again

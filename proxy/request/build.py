@@ -1,0 +1,94 @@
+"""Builds one request to one upstream, from the plan, what that upstream has refused, and the retries so far."""
+
+import contextlib
+
+from msgspec import Struct
+
+from proxy.request.constraint import constrained
+from proxy.request.fit import fit
+from proxy.request.mends.table import Mend, mended
+from proxy.request.plan import Plan
+from proxy.request.retry import Retry, with_retries
+from proxy.request.switch import replace_effort
+from proxy.request.text_tools import with_tools_as_text
+from proxy.wire.body import Body, FieldPath
+from proxy.wire.models import Traits
+
+
+class Workarounds(Struct, frozen=True):
+    """What is changed in a request because the upstream has refused it. `refusals.py` gives the next."""
+
+    refused_fields: tuple[FieldPath, ...] = ()  # of those that the proxy adds
+    tools_as_text: bool = False
+    no_schema: bool = False  # with which a reply is held to a call
+    no_continuation: bool = False  # of a thought
+    shortens_thought: bool = False  # that a retry carries
+    efforts: tuple[str, ...] = ()  # those tried in place of the client's; the last one counts
+    output_limits: dict[str, int | None] = {}  # None leaves a limit out
+    mend_step: int = 0
+    mends: list[Mend] = []
+    refusal_words: str = ""  # of all that only a mend could answer
+
+
+class UpstreamRequest(Struct):
+    _body: Body | None
+    retries: tuple[Retry, ...]  # those that led to it; none for the first try
+    workarounds: Workarounds
+    mends: list[str]  # the names of those that changed it
+    added_fields: list[FieldPath]  # for the proxy's own ends
+    switch: bool | None  # thinking on, off or unsaid
+    tools_are_text: bool
+    is_constrained: bool  # the reply can only be one call, as JSON
+    continues_thought: bool
+
+    @property
+    def streams(self) -> bool:
+        """Whether its answer goes to the client as it comes."""
+        return not self.retries or self.retries[-1].streams
+
+    def encoded_body(self) -> bytes:
+        assert self._body
+        return self._body.encode()
+
+    def take_body(self) -> bytes:
+        """Only once, so that an edited body is freed while the reply streams."""
+        data, self._body = self.encoded_body(), None
+        return data
+
+
+def build_request(plan: Plan, traits: Traits, workarounds: Workarounds, retries: tuple[Retry, ...]) -> UpstreamRequest:
+    may_continue = traits.is_llama_server and not workarounds.no_continuation
+    with_notes = [retry for retry in retries if not (retry.continues_thought and may_continue)]
+    switch = False if any(retry.switches_thinking_off for retry in with_notes) else plan.switch
+    needs_text = plan.rules.tools_as_text == "always" or traits.hides_tools or workarounds.tools_as_text
+    tools_are_text = needs_text and plan.may_send_tools_as_text
+
+    # A stop string may be what ended the thought, so it is kept from the server, and applies only to the answer.
+    hides_stops = any(retry.reason == "no_answer" for retry in retries)
+    body, added_fields = fit(plan, traits, switch, workarounds.refused_fields, hides_stops=hides_stops)
+    if workarounds.efforts:
+        replace_effort(body, workarounds.efforts[-1])
+    for field, limit in workarounds.output_limits.items():
+        body.replace(field, limit)
+        if limit is None:
+            body.remove(field)
+    if retries:
+        shortens = workarounds.shortens_thought
+        body = with_retries(
+            body, retries, tools_are_text=tools_are_text, may_continue=may_continue, shortens_thought=shortens
+        )
+    if tools_are_text:
+        body = with_tools_as_text(body)
+    body, mends = mended(body, workarounds.mends)
+    mends += ["output_limit"] if workarounds.output_limits else []
+    mends += ["reasoning_effort"] if workarounds.efforts and "reasoning_effort" not in mends else []
+
+    forced = retries[-1].force_tools if retries else plan.demanded_tools() if tools_are_text else []
+    is_constrained = False
+    if forced and not workarounds.no_schema:
+        with contextlib.suppress(RecursionError):
+            body, is_constrained = constrained(body, {name: plan.tools.schemas[name] for name in forced}), True
+    continues = bool(retries) and retries[-1].continues_thought and may_continue
+    return UpstreamRequest(
+        body, retries, workarounds, mends, added_fields, switch, tools_are_text, is_constrained, continues
+    )

@@ -1,0 +1,54 @@
+"""Holds a reply to one tool call, with the call's JSON schema as the request's `response_format`."""
+
+from typing import Any
+
+from proxy.jsonio import Json
+from proxy.wire.body import Body
+
+_DEFINITIONS = ("$defs", "definitions")
+
+
+def constrained(body: Body, schemas: Json) -> Body:
+    """The reply must be one call to one of these tools. A stop string could only cut it."""
+    definitions: Json = {}
+    calls = []
+    for number, (name, schema) in enumerate(schemas.items()):
+        arguments = _movable(schema, f"tool{number}", definitions) if isinstance(schema, dict) else {}
+        properties = {"name": {"enum": [name]}, "arguments": {"type": "object"} | arguments}
+        calls.append(
+            {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
+        )
+    root = (calls[0] if len(calls) == 1 else {"anyOf": calls}) | ({"$defs": definitions} if definitions else {})
+    body = body.with_field("response_format", {"type": "json_schema", "json_schema": {"name": "call", "schema": root}})
+    for field in ("stop", "tool_choice"):
+        body.remove(field)
+    return body
+
+
+def _movable(schema: Json, prefix: str, definitions: Json) -> Json:
+    """References start at the root, so what they lead to moves into `definitions`, under names of its own."""
+    refers_to_itself = False
+
+    def renamed(part: Any) -> Any:
+        nonlocal refers_to_itself
+        if isinstance(part, list):
+            return list(map(renamed, part))
+        if not isinstance(part, dict):
+            return part
+        copy = {key: renamed(value) for key, value in part.items()}
+        if isinstance(reference := copy.get("$ref"), str):
+            start, *steps = reference.split("/")
+            if start != "#":  # a server might fetch it
+                del copy["$ref"]
+            elif steps[1:] and steps[0] in _DEFINITIONS:
+                copy["$ref"] = f"#/$defs/{prefix}_{'/'.join(steps[1:])}"
+            else:
+                copy["$ref"], refers_to_itself = "/".join(["#/$defs", prefix, *steps]), True
+        return copy
+
+    moved: Json = renamed(schema)
+    for key in _DEFINITIONS:
+        if isinstance(own := moved.pop(key, None), dict):
+            definitions |= {f"{prefix}_{name}": part for name, part in own.items()}
+    definitions |= {prefix: moved} if refers_to_itself else {}
+    return moved

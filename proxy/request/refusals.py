@@ -1,0 +1,82 @@
+"""What to try next after an upstream has refused a request."""
+
+import contextlib
+import re
+
+from msgspec.structs import replace
+
+from proxy.failure import Failure
+from proxy.jsonio import dumps
+from proxy.request.build import UpstreamRequest, Workarounds, build_request
+from proxy.request.fit import USAGE
+from proxy.request.mends.table import LAST_STEP, REFUSED_FIELDS, mends_for_step
+from proxy.request.plan import Plan
+from proxy.request.switch import nearest_named_effort
+from proxy.wire.body import FieldPath
+from proxy.wire.dialects import CHAT
+from proxy.wire.models import Traits
+from proxy.wordings import means
+
+_REFUSALS = (400, 422, 500)
+_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
+
+
+def is_about_the_request(refusal: Failure) -> bool:
+    return refusal.status in _REFUSALS and not (refusal.is_full_context or refusal.is_about_output)
+
+
+def next_workarounds(plan: Plan, traits: Traits, request: UpstreamRequest, refusal: Failure) -> Workarounds | None:
+    """None if there is nothing else to try."""
+    so_far, words = request.workarounds, refusal.message + dumps(refusal.fields).decode()
+    if refusal.is_full_context and not so_far.shortens_thought and any(retry.thought for retry in request.retries):
+        return replace(so_far, shortens_thought=True)
+    if not is_about_the_request(refusal):
+        return None
+    if refusal.output_room:
+        lowered = _lowered_output_limits(plan, so_far, refusal.output_room)
+        return replace(so_far, output_limits=so_far.output_limits | lowered) if lowered else None
+    if plan.may_send_tools_as_text and not request.tools_are_text and means(refusal.message, "no_tools"):
+        return replace(so_far, tools_as_text=True)
+    is_about_effort = plan.rules.mend_requests and request.switch is not False and means(words, "no_effort")
+    if is_about_effort and (effort := nearest_named_effort(plan.body, so_far.efforts, refusal.message)):
+        return replace(so_far, efforts=(*so_far.efforts, effort))
+    if named := _named_fields(request.added_fields, words):
+        return replace(so_far, refused_fields=(*so_far.refused_fields, *named))
+    if request.is_constrained:
+        return replace(so_far, no_schema=True)
+    if request.continues_thought:
+        return replace(so_far, no_continuation=True)
+    return _with_more_mends(plan, traits, request, so_far.refusal_words + words)
+
+
+def _named_fields(added: list[FieldPath], words: str) -> list[FieldPath]:
+    meant = {path[-1] for meaning, paths in REFUSED_FIELDS.items() if means(words, meaning) for path in paths}
+    named = [path for path in added if any(key in meant or re.search(rf"\b{key}\b", words) for key in path)]
+    named = [path for path in named if len(path) == 1] or named
+    return [*named, USAGE] if ("stream",) in named else named  # its options are valid only in a stream
+
+
+def _lowered_output_limits(plan: Plan, so_far: Workarounds, counts: dict[str, int]) -> dict[str, int | None]:
+    """To what the prompt leaves. If that is not known, a chat goes without a limit, which comes to the same."""
+    lowered: dict[str, int | None] = {}
+    for field in _OUTPUT_LIMITS if plan.rules.mend_requests else ():
+        if type(limit := so_far.output_limits.get(field, plan.body.get(field))) is int and limit > 1:
+            if "prompt" in counts:
+                lowered[field] = min(limit - 1, counts["context"] - counts["prompt"])
+            else:  # a text completion without a limit gets only a few tokens
+                lowered[field] = None if plan.dialect is CHAT else min(limit, counts["context"]) // 2
+    return lowered
+
+
+def _with_more_mends(plan: Plan, traits: Traits, request: UpstreamRequest, words: str) -> Workarounds | None:
+    """A step that changes nothing is skipped. The last is repeated only if a refusal has named something new."""
+    if plan.dialect is not CHAT or not plan.rules.mend_requests:
+        return None
+    for step in range(min(request.workarounds.mend_step + 1, LAST_STEP), LAST_STEP + 1):
+        mends = mends_for_step(step, words)
+        # The schema is tried again, since it may not have been the cause.
+        more = replace(request.workarounds, mend_step=step, mends=mends, refusal_words=words, no_schema=False)
+        with contextlib.suppress(RecursionError, ValueError, Failure):
+            if set(build_request(plan, traits, more, request.retries).mends).difference(request.mends):
+                return more
+    return None

@@ -1,0 +1,45 @@
+"""Finds the calls with which a model goes in circles."""
+
+import json
+
+from proxy.jsonio import Json, decoded, dig, dumps, json_object
+from proxy.wire.body import Body
+
+CallKey = tuple[str, str]
+
+
+def call_key(name: str, arguments: str) -> CallKey:
+    """The same for two calls that differ only in how their JSON is laid out."""
+    value = json_object(arguments or "{}")
+    return name, arguments if value is None else json.dumps(value, sort_keys=True)
+
+
+def latest_calls(body: Body) -> set[CallKey]:
+    turns = (_calls_by_id(message) for message in reversed(body.objects("messages")))
+    return {key for _, key in next(filter(None, turns), [])}
+
+
+def calls_in_circles(body: Body) -> set[CallKey]:
+    """Those that both of the model's latest two turns since the user's have made, with the same result."""
+    turns: list[set[tuple[CallKey, bytes]]] = []
+    results: dict[str, bytes] = {}
+    for message in reversed(body.objects("messages")):
+        role = decoded(message.get("role"))
+        if role == "user" or len(turns) == 2:
+            break
+        if role == "tool":
+            results[str(decoded(message.get("tool_call_id")))] = dumps(message.get("content"))
+        elif role == "assistant":
+            turns.append({(key, results[call_id]) for call_id, key in _calls_by_id(message) if call_id in results})
+            results = {}
+    return {key for key, _ in turns[0] & turns[1]} if len(turns) == 2 else set()
+
+
+def _calls_by_id(message: Json) -> list[tuple[str, CallKey]]:
+    calls = decoded(message.get("tool_calls"))
+    return [(str(dig(call, "id")), _key_of(dig(call, "function"))) for call in calls] if isinstance(calls, list) else []
+
+
+def _key_of(function: Json | None) -> CallKey:
+    arguments = dig(function, "arguments") or ""
+    return call_key(str(dig(function, "name")), arguments if isinstance(arguments, str) else dumps(arguments).decode())

@@ -1,0 +1,69 @@
+"""How a model is asked again after a reply that the client cannot use. `reply/retry_rules.py` decides when."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from proxy.jsonio import Json, decoded
+from proxy.request.text_tools import HOW_TO_CALL
+from proxy.wire.body import Body
+
+Reason = Literal["invalid_call", "repeated_call", "call_demanded", "no_answer", "call_as_text", "colon"]
+_CLOSING_SENTENCE = "\n\nI have thought enough, and will now reply.\n"
+_SHORTENED_THOUGHT_CHARACTERS = 1000
+
+
+class Retry(Struct, frozen=True):
+    reason: Reason
+    note: str  # to the model
+    wrote: str = ""  # its answer and its calls, as text
+    thought: str = ""
+    problem: str = ""  # what was wrong with a call
+    tool: str | None = None  # the declared one that this call was for
+    calls: Sequence[Json] = ()  # as a chat message has them, if all are well formed
+    force_tools: Sequence[str] = ()  # the reply is held to a call to one of these
+    switches_thinking_off: bool = False  # under many templates, that makes the server read the prompt again
+    continues_thought: bool = False  # the server closes the thought, and the model goes on from there, with no note
+    streams: bool = False  # its answer goes to the client as it comes; otherwise the reply is held, and judged first
+
+
+def with_retries(
+    body: Body, retries: Sequence[Retry], *, tools_are_text: bool, may_continue: bool, shortens_thought: bool
+) -> Body:
+    """The conversation, then each failed reply with its note."""
+    body, messages = body.copy(), list(body.objects("messages"))
+    keeps_loop_open = _is_in_loop_with_thoughts(messages)
+    for retry in retries:
+        thought = retry.thought[-_SHORTENED_THOUGHT_CHARACTERS:] if shortens_thought else retry.thought
+        if not (retry.continues_thought and may_continue):
+            messages += _reply_and_note(retry, thought, tools_are_text, keeps_loop_open)
+        elif retry is retries[-1]:
+            messages.append({"role": "assistant", "content": "", "reasoning_content": thought + _CLOSING_SENTENCE})
+            body.replace("continue_final_message", "content")
+            body.replace("add_generation_prompt", False)
+    body.replace("messages", messages)
+    return body
+
+
+def _reply_and_note(retry: Retry, thought: str, tools_are_text: bool, keeps_loop_open: bool) -> list[Json]:
+    """Templates like Qwen3.5's drop a tool loop's thoughts at the next user's message, but not at a tool's result."""
+    note = retry.note
+    if tools_are_text and retry.reason not in ("no_answer", "repeated_call"):
+        note += f"\n{HOW_TO_CALL}"
+    if keeps_loop_open and retry.calls and not tools_are_text:
+        results = [{"role": "tool", "tool_call_id": call["id"], "content": note} for call in retry.calls]
+        return [{"role": "assistant", "content": "", "reasoning_content": thought, "tool_calls": retry.calls}, *results]
+    return [
+        {"role": "assistant", "content": retry.wrote or thought or "…"},  # some templates refuse an empty turn
+        {"role": "user", "content": f"<tool_response>\n{note}\n</tool_response>" if keeps_loop_open else note},
+    ]
+
+
+def _is_in_loop_with_thoughts(messages: list[Json]) -> bool:
+    for message in reversed(messages):
+        if decoded(message.get("role")) == "user":
+            break
+        if "tool_calls" in message and decoded(message.get("reasoning_content")):
+            return True
+    return False
