@@ -101,6 +101,7 @@ class Blocks(msgspec.Struct):
         for block in waiting:
             self._start_waiting(block, extras)
         self._end_block(extras)
+        self._end = "finished"  # for what a retry may add
 
     def _open_block_may_end(self) -> bool:
         """After one "no" it does not parse again, which keeps the work linear."""

@@ -13,7 +13,8 @@ def end_choice(shown: ChoiceStream, correction: ChoiceStream | None, tally: Tall
     blocks, extras, last = shown.blocks, shown.latest_extras, correction or shown
     calls, pieces = shown.calls, []
     if correction and shown.this_try.fault == "repeated_call":
-        calls, pieces = correction.calls, [] if correction.calls else [Piece("answer", correction.completion().answer)]
+        answer = ("\n\n" if shown.has_sent_answer else "") + correction.completion().answer
+        calls, pieces = correction.calls, [] if correction.calls else [Piece("answer", answer)]
     elif correction:
         calls = _corrected(calls, correction.calls)[: 1 if shown.sends_one_call_only else MOST_CALLS]
     pieces += map(_as_piece, calls)

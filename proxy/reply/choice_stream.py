@@ -17,6 +17,7 @@ from proxy.reply.written import Written
 from proxy.request.build import UpstreamRequest
 from proxy.request.plan import Plan
 from proxy.request.repeats import calls_in_circles
+from proxy.request.retry import EMPTY_TURN
 from proxy.text.calls.runs import MOST_CALLS
 from proxy.text.chain import Chain
 from proxy.text.endings import without_fence
@@ -61,10 +62,13 @@ class ChoiceStream:
         self._start = opening.start
         self.this_try.reply_start = opening.start if plan.dialect is CHAT else None
         # A model that cannot stop thinking must be left to finish when it is asked for its answer.
-        budget = None if any(retry.reason == "no_answer" for retry in request.retries) else plan.budget
+        budget = None if request.follows_empty_answer else plan.budget
         may_be_cut = plan.switch is not False and (budget or plan.cuts_loops)
         self.meter = ThoughtMeter(budget, plan.cuts_loops) if may_be_cut else None
-        self.chain = Chain(plan.text_for_a_call if request.is_constrained else plan.text, opening, self.meter)
+        rules = plan.text_for_a_call if request.is_constrained else plan.text
+        if request.retries:
+            rules = replace(rules, own_words=(EMPTY_TURN, *(retry.note for retry in request.retries)))
+        self.chain = Chain(rules, opening, self.meter)
         keeps_thought = plan.dialect is CHAT or plan.rules.promote_reasoning
         self._written = Written(
             plan.text.limit, StringIO() if keeps_thought else None, StringIO() if plan.may_ask_for_a_call else None
@@ -239,7 +243,7 @@ class ChoiceStream:
 
     def _thought_if_it_may_serve(self) -> str:
         """Not if it has gone out as content already, or if the server may have cut it at a stop string."""
-        may_be_cut = self._plan.text.stops and not self._request.retries
+        may_be_cut = self._plan.text.stops and not self._request.follows_empty_answer
         thought = "" if "markup" in self._destinations or may_be_cut else self._written.thought
         return without_fence(thought) if self._plan.text.json_answer else thought
 

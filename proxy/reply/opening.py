@@ -34,7 +34,8 @@ def opening_of(plan: Plan, request: UpstreamRequest, finding: Finding, choice: i
         return Opening("opened" if plan.prompt_opens_block(choice) else "plain")
     is_off = partial(_thinking_is_off, plan, request)
     if finding in ("failed", "likely"):
-        return Opening("unsure", finding == "likely" and not (is_off() or _has_prefill(plan, request)), is_off)
+        may_think = request.switch != plan.switch or not is_off()  # it may be unable to stop when a retry asks
+        return Opening("unsure", finding == "likely" and may_think and not _has_prefill(plan, request), is_off)
     if finding not in ("opened", "unclear"):
         return Opening("plain", False, is_off, partial(_hides_leading_tag, plan))
     if _has_prefill(plan, request) or _says_no_think(plan):  # whether these close the block depends on the server

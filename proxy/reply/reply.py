@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from proxy.failure import Failure
 from proxy.jsonio import new_id
-from proxy.observe.tally import Tally, Try
+from proxy.observe.tally import Ending, Tally, Try
 from proxy.observe.transcripts import BothEnds
 from proxy.reply.blocks import Blocks
 from proxy.reply.choice_end import end_choice
@@ -24,6 +24,9 @@ from proxy.wire.delta import NO_EXTRAS
 from proxy.wire.dialects import CHAT
 from proxy.wire.events import NO_USAGE, Aside, Event, Finish, ReportedTokens, Start, Writer, reported_tokens
 from proxy.wire.models import Traits
+
+# Where a retry has no answer either, the finish says why.
+_FINISHES: dict[Ending | None, str] = {"length": "length", "loop": "length", "filtered": "content_filter"}
 
 
 class Reply:
@@ -83,7 +86,7 @@ class Reply:
 
     def _complete(self) -> None:
         shown, correction = self._shown_and_correction()
-        if shown.failure and not correction:
+        if shown.failure and not (correction or shown.request.retries):
             raise shown.failure
         self._close(None)
 
@@ -91,8 +94,7 @@ class Reply:
         """The response whose answer the client has seen, or else the first; and a later one that mends its calls."""
         first, last = self._responses[0], self._responses[-1]
         streamed = [response for response in self._responses[1:] if response.request.streams and response.has_output]
-        is_right = last.completion and not (last.completion.is_empty or last.this_try.fault)
-        return streamed[-1] if streamed else first, last if is_right and not last.request.streams else None
+        return streamed[-1] if streamed else first, last if last.is_usable_correction else None
 
     def feed(self, response: UpstreamResponse, data: bytes) -> None:
         try:
@@ -172,10 +174,12 @@ class Reply:
     def _end_choices(self, shown: UpstreamResponse, correction: UpstreamResponse | None, *, complete: bool) -> None:
         tally, used = self._tally, correction or shown
         used.this_try.is_used = True
-        if shown.request.retries and not shown.completion:  # the answer that it was asked for broke off
+        if shown.request.retries and (
+            shown.failure or not shown.completion
+        ):  # the answer that it was asked for broke off
             shown.choice(0).cut_short()
-        elif self._has_cut_retry and not (shown.has_output or shown.choice(0).thought_as_answer()):
-            shown.choice(0).finish = "length"
+        elif tally.tries[1:] and not (shown.has_output or shown.choice(0).thought_as_answer()):
+            shown.choice(0).finish = _FINISHES.get(tally.latest.end) or shown.choice(0).finish
         for number in sorted(self._blocks) or [0]:
             shown.choice(number).end(complete=complete)
             self._events.append(
@@ -185,7 +189,3 @@ class Reply:
             tally.transcripts.reasons += about_the_reply(
                 self._plan, used.choice(0), tally.transcripts.sent, tally.finish
             )
-
-    @property
-    def _has_cut_retry(self) -> bool:
-        return any(one.end in ("length", "budget", "loop") for one in self._tally.tries[1:])

@@ -36,6 +36,10 @@ class Case(NamedTuple):
         held = list(takewhile(lambda retry: not retry.streams, reversed(self.request.retries)))
         return held[-1] if held else None
 
+    @property
+    def retries_left(self) -> int:
+        return self.plan.rules.ask_again - sum(not retry.follows_cut for retry in self.request.retries)
+
     def retry(self, reason: Reason, note: str, **more: Any) -> Retry:
         reply = self.reply
         calls = [
@@ -54,7 +58,7 @@ class Case(NamedTuple):
 
 
 def _invalid_call(case: Case) -> Retry | None:
-    plan, request, reply = case
+    plan, _, reply = case
     invalid = [one for one in reply.calls if one.problem]
     if not (plan.may_ask_for_a_call and (invalid or reply.end == "unparsed")) or (reply.is_cut and not case.purpose):
         return None
@@ -63,7 +67,7 @@ def _invalid_call(case: Case) -> Retry | None:
     if len(invalid) < len(reply.calls) and not case.purpose:
         note += " Your other calls are fine, so do not repeat them."
     # Only the last try is forced, and only to the call's own tool: one that would delete a file must not overwrite it.
-    is_last_try = len(request.retries) + 1 == plan.rules.ask_again
+    is_last_try = case.retries_left == 1
     tool = invalid[0].tool if invalid else None
     forced = [tool] if tool and is_last_try else []
     is_demanded = case.purpose and case.purpose.reason == "call_demanded"
@@ -108,16 +112,17 @@ def _empty_answer(case: Case) -> Retry | None:
         force_tools=request.retries[-1].force_tools if request.retries else (),
         switches_thinking_off=True,
         continues_thought=reply.thought_was_split and bool(reply.thought) and not has_prefill,
+        follows_cut=reply.is_runaway,
         streams=request.streams,
     )
 
 
 def _still_no_call(case: Case) -> Retry | None:
-    plan, request, reply = case
+    _, request, reply = case
     if reply.calls or not (purpose := case.purpose) or purpose.reason == "repeated_call":
         return None
     latest = next(retry for retry in reversed(request.retries) if retry.reason != "no_answer")
-    is_last_try = len(request.retries) + 1 == plan.rules.ask_again
+    is_last_try = case.retries_left == 1
     forced = [latest.tool] if latest.tool and is_last_try else []
     return replace(latest, wrote=reply.as_text(), thought=reply.thought, calls=(), force_tools=forced)
 
@@ -172,4 +177,4 @@ def may_retry(case: Case, retry: Retry) -> bool:
         return False  # the model may have meant what it wrote at first
     if case.purpose and case.reply.is_cut and retry.reason not in ("call_demanded", "no_answer"):
         return False
-    return len(earlier) < case.plan.rules.ask_again
+    return case.retries_left > 0

@@ -78,9 +78,17 @@ class UpstreamResponse:
     @property
     def has_output(self) -> bool:
         """An answer or a call; if it broke off, an answer that has been sent."""
-        if self.completion:
-            return not self.completion.is_empty and not (self.failure and self.request.retries)
+        if self.completion and not self.failure:
+            return not self.completion.is_empty
         return 0 in self.choices and self.choices[0].has_sent_answer
+
+    @property
+    def is_usable_correction(self) -> bool:
+        """For a retry that was held: it has valid calls, or an answer that is whole."""
+        reply = self.completion
+        if reply is None or self.request.streams or self.this_try.fault:
+            return False
+        return bool(reply.calls or (reply.end == "stop" and reply.answer.strip()))
 
     def began_in_thought(self) -> bool | None:
         """As the reply itself shows; None if it does not."""

@@ -46,6 +46,10 @@ class UpstreamRequest(Struct):
         """Whether its answer goes to the client as it comes."""
         return not self.retries or self.retries[-1].streams
 
+    @property
+    def follows_empty_answer(self) -> bool:
+        return any(retry.reason == "no_answer" for retry in self.retries)
+
     def encoded_body(self) -> bytes:
         assert self._body
         return self._body.encode()

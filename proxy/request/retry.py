@@ -10,6 +10,7 @@ from proxy.request.text_tools import HOW_TO_CALL
 from proxy.wire.body import Body
 
 Reason = Literal["invalid_call", "repeated_call", "call_demanded", "no_answer", "call_as_text", "colon"]
+EMPTY_TURN = "…"  # some templates refuse a turn with no text
 _CLOSING_SENTENCE = "\n\nI have thought enough, and will now reply.\n"
 _SHORTENED_THOUGHT_CHARACTERS = 1000
 
@@ -25,6 +26,7 @@ class Retry(Struct, frozen=True):
     force_tools: Sequence[str] = ()  # the reply is held to a call to one of these
     switches_thinking_off: bool = False  # under many templates, that makes the server read the prompt again
     continues_thought: bool = False  # the server closes the thought, and the model goes on from there, with no note
+    follows_cut: bool = False  # of a thought, by the proxy. It does not count against `ask_again`
     streams: bool = False  # its answer goes to the client as it comes; otherwise the reply is held, and judged first
 
 
@@ -33,6 +35,8 @@ def with_retries(
 ) -> Body:
     """The conversation, then each failed reply with its note."""
     body, messages = body.copy(), list(body.objects("messages"))
+    for field in ("continue_final_message", "add_generation_prompt"):  # the client's are about its own last message
+        body.remove(field)
     keeps_loop_open = _is_in_loop_with_thoughts(messages)
     for retry in retries:
         thought = retry.thought[-_SHORTENED_THOUGHT_CHARACTERS:] if shortens_thought else retry.thought
@@ -55,7 +59,7 @@ def _reply_and_note(retry: Retry, thought: str, tools_are_text: bool, keeps_loop
         results = [{"role": "tool", "tool_call_id": call["id"], "content": note} for call in retry.calls]
         return [{"role": "assistant", "content": "", "reasoning_content": thought, "tool_calls": retry.calls}, *results]
     return [
-        {"role": "assistant", "content": retry.wrote or thought or "…"},  # some templates refuse an empty turn
+        {"role": "assistant", "content": retry.wrote or thought or EMPTY_TURN},
         {"role": "user", "content": f"<tool_response>\n{note}\n</tool_response>" if keeps_loop_open else note},
     ]
 

@@ -9,6 +9,7 @@ from proxy.text.calls.recovery import CallRecovery
 from proxy.text.calls.runs import RESULT_TAG, Enders
 from proxy.text.calls.tools import DeclaredTools
 from proxy.text.channels import ANALYSIS_HEADER, ChannelReader
+from proxy.text.echo import EchoFilter
 from proxy.text.endings import Ending, JsonFence
 from proxy.text.pieces import End, Filter, Piece, piece_if_nonempty
 from proxy.text.runaway import ThoughtMeter
@@ -27,6 +28,7 @@ class TextRules(msgspec.Struct, frozen=True):
     tools: DeclaredTools | None = None  # those whose calls are recovered
     json_answer: bool = False
     end_tokens: tuple[str, ...] = ()
+    own_words: tuple[str, ...] = ()  # of the proxy, which the model may repeat
     is_constrained: bool = False  # the model can write nothing but one call, as JSON
 
 
@@ -39,11 +41,12 @@ class Chain:
         self._channels = ChannelReader() if ANALYSIS_HEADER in self.labeller.tags.in_block_opened_by else None
         self.gate = StartGate(self.labeller, rules.starts, rules.limit) if rules.starts else None
         ending = Ending(rules.end_tokens, rules.limit) if rules.end_tokens else None
+        echo = EchoFilter(rules.own_words) if rules.own_words else None
         fence = JsonFence(rules.limit) if rules.json_answer else None
         self.recovery = _recovery(rules, opening)
         self.cutter = StopCutter(rules.stops) if rules.stops else None
         self._first: Filter = self.gate or self.labeller
-        self._others: list[Filter] = list(filter(None, (ending, fence, self.recovery, self.cutter)))
+        self._others: list[Filter] = list(filter(None, (ending, echo, fence, self.recovery, self.cutter)))
         self._half_character: Piece | None = None  # the first of a surrogate pair that came in two events
 
     def feed(self, piece: Piece) -> list[Piece]:

@@ -85,6 +85,10 @@ def test_what_is_not_asked_again(first, options):
         (THOUGHT, THOUGHT, False, "", "stop"),
         (THOUGHT, SPLIT, False, "", "length"),
         (SPLIT, THOUGHT, True, "", "length"),
+        (THOUGHT, stream(finish="content_filter"), False, "", "content_filter"),
+        (THOUGHT, stream("…\n"), False, "", "stop"),
+        (THOUGHT, stream(*"You have not answered yet. Give your answer now."), False, "", "stop"),
+        (THOUGHT, stream(*"\n\nYou have won."), False, "You have won.", "stop"),
         (THOUGHT, SPLIT, True, "Hm.", "stop"),
         (THOUGHT, [event({"error": "crashed"})], True, "Hm.", "stop"),
         (THOUGHT, [chunk("Par"), event({"error": "crashed"})], True, "Par", "length"),
@@ -102,6 +106,29 @@ def test_a_cut_thought_that_is_repeated_is_no_answer(finish, more, content):
     assert exchange(stream({"reasoning_content": "4"}, "4", *more, finish=finish)).content == content
     message = {"reasoning_content": "4", "content": "".join(["4", *more])}
     assert exchange([whole(message, finish)], stream=False).content == content
+
+
+def test_an_answer_that_the_server_then_fails_to_parse_ends_in_length():
+    again = [chunk("Par"), event({"error": "Failed to parse input"})]
+    got = exchange(THOUGHT, again, rules={"promote_reasoning": True, "ask_again": 1}, **WITH_TOOLS)
+    assert (got.content, got.finish, got.error) == ("Par", "length", None)
+
+
+def test_a_second_thought_that_is_held_and_cut_is_no_answer():
+    cut = stream("So", finish="length")
+    assert exchange(cut, cut, finding="likely").content == ""
+
+
+def test_a_note_is_not_continued_as_the_clients_prefill_would_be():
+    prefill = {"messages": [*HI["messages"], {"role": "assistant", "content": "A"}], "continue_final_message": True}
+    assert "continue_final_message" not in exchange(THOUGHT, **prefill).asked[1]
+
+
+async def test_a_cut_thought_uses_up_no_retry(serve, upstream):
+    scripted(upstream, stream("<think>", "x" * 99), stream(INVALID), stream(written()))
+    assert (await chat(await serve(defaults={"ask_again": 1, "reasoning_budget": 1}), STREAM | WITH_TOOLS)).calls == [
+        GOOD
+    ]
 
 
 def test_a_loop_is_not_carried_back():
@@ -139,6 +166,8 @@ CIRCLING = {"messages": [*HI["messages"], *turn(1), *turn(2)]} | WITH_TOOLS
         (stream("So. ", written()), "", [GOOD]),
         (stream(written("open")), "", [GOOD]),
         (stream(), "", [GOOD]),
+        (stream("It is", finish="length"), "", [GOOD]),
+        (stream({"refusal": "No."}), "", [GOOD]),
     ],
 )
 def test_a_call_that_goes_in_circles_is_asked_about_once(server, again, content, calls):

@@ -8,7 +8,7 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.request.text_tools import with_tools_as_text
+from proxy.request.text_tools import _AFTER_RESULTS, with_tools_as_text
 from proxy.wire.body import Body
 from tests.reply.test_asking_again import GOOD, WITH_TOOLS, exchange, written
 from tests.request.test_mends import IMAGE, conversations, texts
