@@ -13,7 +13,7 @@ _REPAIRS = {
 }
 _FAULTS = {
     "invalid_call": "a call was not valid",
-    "repeated_call": "it made a call that had got the same result twice",
+    "repeated_call": "it made a call whose result it already had",
     "call_demanded": "the client demanded a call, and it made none",
     "no_answer": "it gave neither an answer nor a call",
     "call_as_text": "it wrote a call where that could also be an example",

@@ -77,14 +77,17 @@ def _invalid_call(case: Case) -> Retry | None:
 
 
 def _repeated_call(case: Case) -> Retry | None:
-    """Not if it comes with a new call, since the model then still gets ahead."""
-    plan, _, reply = case
+    """Not if it comes with a new call, since the model then still gets ahead.
+
+    A model that has its tools as text easily misses that a call was run, and would file the same ticket twice.
+    """
+    plan, request, reply = case
     if case.purpose or not (plan.may_ask_for_a_call and reply.calls) or plan.demanded_tools():
         return None
-    if not {one.key for one in reply.calls} <= calls_in_circles(plan.body):
+    if not {one.key for one in reply.calls} <= calls_in_circles(plan.body, once_is_enough=request.tools_are_text):
         return None
-    note = "You have made this call twice already, and its result is above. Use it: take the next step, or answer."
-    return case.retry("repeated_call", note)
+    note = "You have made this call already, and its result is above. If my request needs another step, take it now."
+    return case.retry("repeated_call", f"{note} If not, answer me in plain words.", switches_thinking_off=True)
 
 
 def _demanded_call(case: Case) -> Retry | None:

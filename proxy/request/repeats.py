@@ -19,8 +19,11 @@ def latest_calls(body: Body) -> set[CallKey]:
     return {key for _, key in next(filter(None, turns), [])}
 
 
-def calls_in_circles(body: Body) -> set[CallKey]:
-    """Those that both of the model's latest two turns since the user's have made, with the same result."""
+def calls_in_circles(body: Body, *, once_is_enough: bool = False) -> set[CallKey]:
+    """Those that both of the model's latest two turns since the user's have made, with the same result.
+
+    With `once_is_enough`, all of its latest turn, but for those whose result has changed since the turn before.
+    """
     turns: list[set[tuple[CallKey, bytes]]] = []
     results: dict[str, bytes] = {}
     for message in reversed(body.objects("messages")):
@@ -32,7 +35,9 @@ def calls_in_circles(body: Body) -> set[CallKey]:
         elif role == "assistant":
             turns.append({(key, results[call_id]) for call_id, key in _calls_by_id(message) if call_id in results})
             results = {}
-    return {key for key, _ in turns[0] & turns[1]} if len(turns) == 2 else set()
+    latest, before = (*turns, set(), set())[:2]
+    changing = {key for key, _ in before - latest}
+    return {key for key, _ in (latest if once_is_enough else latest & before)} - changing
 
 
 def _calls_by_id(message: Json) -> list[tuple[str, CallKey]]:

@@ -37,7 +37,7 @@ def with_retries(
     body, messages = body.copy(), list(body.objects("messages"))
     for field in ("continue_final_message", "add_generation_prompt"):  # the client's are about its own last message
         body.remove(field)
-    keeps_loop_open = _is_in_loop_with_thoughts(messages)
+    keeps_loop_open = not tools_are_text and _is_in_loop_with_thoughts(messages)
     for retry in retries:
         thought = retry.thought[-_SHORTENED_THOUGHT_CHARACTERS:] if shortens_thought else retry.thought
         if not (retry.continues_thought and may_continue):
@@ -55,7 +55,7 @@ def _reply_and_note(retry: Retry, thought: str, tools_are_text: bool, keeps_loop
     note = retry.note
     if tools_are_text and retry.reason not in ("no_answer", "repeated_call"):
         note += f"\n{HOW_TO_CALL}"
-    if keeps_loop_open and retry.calls and not tools_are_text:
+    if keeps_loop_open and retry.calls:
         results = [{"role": "tool", "tool_call_id": call["id"], "content": note} for call in retry.calls]
         return [{"role": "assistant", "content": "", "reasoning_content": thought, "tool_calls": retry.calls}, *results]
     return [

@@ -188,6 +188,17 @@ def test_a_call_that_may_be_meant_is_not(turns):
     assert len(exchange(stream(written()), messages=HI["messages"] + turns, **WITH_TOOLS).asked) == 1
 
 
+@pytest.mark.parametrize(("turns", "requests"), [(turn(1), 2), ([*turn(1), *turn(2, "x = 2")], 1)])
+def test_with_tools_as_text_the_first_repeat_is_asked_about(turns, requests):
+    options = WITH_TOOLS | {"rules": {"tools_as_text": "always"}}
+    assert len(exchange(stream(written()), messages=HI["messages"] + turns, **options).asked) == requests
+
+
+def test_json_after_a_call_is_a_made_up_result():
+    got = exchange(stream(written(), '\n{"version": "1.0"}\n</tool_call>', written("run")), **WITH_TOOLS)
+    assert (got.content, got.calls) == ("", [GOOD])
+
+
 @pytest.mark.parametrize("field", ["reasoning", "reasoning_text", "cot_summary"])
 def test_an_earlier_thought_reaches_the_template_in_any_field(field):
     got = exchange(stream("Hi"), messages=[*HI["messages"], *turn(1, **{field: "Look."})])

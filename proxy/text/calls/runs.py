@@ -68,7 +68,8 @@ def find_run(text: str, setting: Setting, enders: Enders, *, is_final: bool) -> 
         if reading.calls:
             at = skip_space(text, calls[-1].end)
         elif leads and (certain := list(takewhile(lambda call: not call.is_doubtful, calls))):
-            return Run(start, certain, "prose")
+            is_made_up_result = text[at] == "{" and certain == calls
+            return Run(start, certain, "excess" if is_made_up_result else "prose")
         elif is_unfinished:  # what looks like a later call is only quoted in this one
             return Run(len(text), [])
         else:
