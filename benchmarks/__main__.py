@@ -17,6 +17,7 @@ from benchmarks import prompts, tasks
 from benchmarks.chart import chart
 from benchmarks.load import MESSAGES, RESPONSES, Load, agent_request, cpu, latency, memory, tools
 from benchmarks.servers import Server, started
+from benchmarks.stalls import report_stalls
 
 Rounds = dict[str, list[float]]
 OURS = "think-proxy"
@@ -135,7 +136,10 @@ async def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument(
-        "--only", choices=[*parts, "tasks", "prompts"], action="append", help="default: all but the last two"
+        "--only",
+        choices=[*parts, "tasks", "prompts", "stalls"],
+        action="append",
+        help="default: all but the last three",
     )
     parser.add_argument("--litellm", metavar="COMMAND", help="the path of LiteLLM's command, to measure its CPU too")
     parser.add_argument("--chart", metavar="FILE", type=Path, help="write the CPU ratios as an SVG")
@@ -150,6 +154,8 @@ async def main() -> None:
         await tasks.run_tasks(options)
     if "prompts" in chosen:
         await prompts.run_prompts(options)
+    if "stalls" in chosen:
+        report_stalls()
     if set(chosen) & set(parts):
         await measure_costs(chosen, options)
 

@@ -13,6 +13,9 @@ import msgspec
 Json = dict[str, Any]
 
 _decode = msgspec.json.Decoder().decode
+_decode_exactly = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
+_skip = msgspec.json.Decoder(msgspec.Raw).decode
+_MANY_VALUES = 30_000
 _encode = msgspec.json.Encoder().encode
 
 
@@ -45,12 +48,44 @@ def json_object(text: str) -> Json | None:
     return value if isinstance(value, dict) else None
 
 
+def loads_exactly(text: str | bytes) -> Any:
+    """Like `loads`, but a number that is not whole stays undecoded, so that `dumps` gives it back to the digit."""
+    try:
+        try:
+            return _decode_exactly(text)
+        except (msgspec.DecodeError, UnicodeError):
+            return json.loads(text, strict=False, parse_float=msgspec.Raw, parse_constant=_finite)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def exact_object(text: str) -> Any:
+    """For `dumps` to put into a document, on one line. None if the text is no JSON object."""
+    if is_strict_object(text):
+        return msgspec.Raw(msgspec.json.format(text, indent=-1))
+    return None if has_many_values(text) or json_object(text) is None else loads_exactly(text)
+
+
+def has_many_values(text: str) -> bool:
+    """Perhaps so many that decoding them would keep other requests waiting."""
+    return len(text) > _MANY_VALUES and count_marks(text) > _MANY_VALUES
+
+
+def count_marks(text: str) -> int:
+    """At least as many as the JSON has values."""
+    return sum(map(text.count, ",[{"))
+
+
 def is_strict_json(text: str) -> bool:
     try:
-        _decode(text)
+        (_skip if has_many_values(text) else _decode)(text)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return False
     return True
+
+
+def is_strict_object(text: str) -> bool:
+    return text.lstrip().startswith("{") and is_strict_json(text)
 
 
 def dumps(value: Any) -> bytes:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from proxy.config.schema import ReasoningFormat
 from proxy.failure import Failure
-from proxy.jsonio import json_object
+from proxy.jsonio import exact_object, is_strict_object
 from proxy.reply.call_check import whole_arguments, without_marker
 from proxy.reply.call_numbering import CallNumbering, GrowingCall
 from proxy.text.calls.tools import DeclaredTools
@@ -56,6 +56,7 @@ class Blocks(msgspec.Struct):
     _queued_calls: int = 0
     _waiting: list[_WaitingBlock] = []
     _is_interleaved: bool = False
+    _ended_in_half_a_call: bool = False
     _end: End = "finished"  # of the choice, once it has ended
 
     def add_text(self, kind: BlockKind, text: str, extras: Extras) -> None:
@@ -100,13 +101,23 @@ class Blocks(msgspec.Struct):
         self._end, waiting, self._waiting = end, self._waiting, []
         for block in waiting:
             self._start_waiting(block, extras)
+        self._ended_in_half_a_call = end == "cut_short" and self.has_half_a_call
         self._end_block(extras)
         self._end = "finished"  # for what a retry may add
+
+    @property
+    def has_half_a_call(self) -> bool:
+        """Of those that were sent as they came."""
+        return (
+            not is_strict_object(self._open_call.arguments.getvalue())
+            if self._open_call
+            else self._ended_in_half_a_call
+        )
 
     def _open_block_may_end(self) -> bool:
         """After one "no" it does not parse again, which keeps the work linear."""
         if self._open_call and not self._is_interleaved:
-            self._is_interleaved = json_object(self._open_call.arguments.getvalue()) is None
+            self._is_interleaved = exact_object(self._open_call.arguments.getvalue()) is None
         return not self._is_interleaved
 
     def _start_waiting(self, block: _WaitingBlock, extras: Extras) -> None:

@@ -9,9 +9,10 @@ from functools import cache
 from msgspec import Struct
 from msgspec.structs import replace
 
-from proxy.jsonio import is_strict_json, json_object, loads
+from proxy.jsonio import dig, exact_object, is_strict_object, loads
 from proxy.reply.schema_check import Misfit, SchemaCheck
 from proxy.request.repeats import CallKey, call_key
+from proxy.text.calls.cursor import Steps
 from proxy.text.calls.json_syntax import parsed_arguments
 from proxy.text.calls.tools import DeclaredTools
 from proxy.text.pieces import Call, End
@@ -39,7 +40,8 @@ class CallCheck:
         self._demanded = demanded
         self._end = end
         self._shown = cache(shown or (lambda: list(tools.schemas)))
-        self._schemas = SchemaCheck(tools)
+        self._steps = Steps()
+        self._schemas = SchemaCheck(tools, Steps())
 
     def check(self, call: Call, written: str) -> list[CheckedCall]:
         """Objects that are glued into one call's arguments give several."""
@@ -58,16 +60,26 @@ class CallCheck:
             problem = (
                 f"Your call{f' to `{tool}`' if tool else ''} cannot be read: it is not complete, or not well formed."
             )
+            if isinstance(keys := dig(self._tools.schemas.get(tool or ""), "properties"), dict) and keys:
+                problem += f" Its only arguments are: {', '.join(keys)[:_MOST_NAMES_CHARACTERS]}."
             return [CheckedCall(call, written, repairs, problem, self._demanded or tool)]
         repairs += ["glued_calls"] if objects[1:] else ["syntax"] * (objects[0] != call.arguments)
         calls = [replace(call, arguments=one, id=None if n else call.id) for n, one in enumerate(objects)]
         return [self._held_to_schema(one, written, repairs) for one in calls]
 
     def _objects_in(self, arguments: str) -> list[str]:
-        """Each as valid JSON; none if they cannot be read."""
-        if arguments.lstrip().startswith("{") and is_strict_json(arguments):
+        """Each as valid JSON; none if they cannot be read.
+
+        Some servers send `{}` before the arguments, or the arguments twice. So those are not taken for several calls.
+        """
+        if is_strict_object(arguments):
             return [arguments]
-        return parsed_arguments(whole_arguments(arguments, self._end), self._tools, is_uncut=self._end == "finished")
+        text, is_uncut = whole_arguments(arguments, self._end), self._end == "finished"
+        objects = parsed_arguments(text, self._tools, self._steps, is_uncut=is_uncut)
+        different = {call_key("", one) for one in objects}
+        if len(different) <= 1:
+            return objects[:1]
+        return objects if len(different) == len(objects) and call_key("", "{}") not in different else []
 
     def _held_to_schema(self, call: Call, written: str, repairs: list[str]) -> CheckedCall:
         try:
@@ -90,7 +102,7 @@ def whole_arguments(arguments: str, end: End) -> str:
     if not arguments.strip():
         return "{}" if end in ("finished", "unexplained") else ""
     try:
-        decoded_once = loads(arguments)
+        decoded_once = loads(arguments) if arguments.lstrip().startswith('"') else None
     except ValueError:
         return arguments
-    return decoded_once if isinstance(decoded_once, str) and json_object(decoded_once) is not None else arguments
+    return decoded_once if isinstance(decoded_once, str) and exact_object(decoded_once) is not None else arguments

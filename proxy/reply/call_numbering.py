@@ -24,6 +24,7 @@ class GrowingCall(Struct, eq=False, gc=False):
     arguments: StringIO = field(default_factory=StringIO)  # until its block ends
     argument_fragments: int = 0  # those that are not blank
     ends_in_brace: bool = False
+    is_empty_object: bool = False  # so far
     checksum: int = 0  # of the arguments so far
     needs_repair: bool = True  # its arguments are blank so far, or begin as a JSON string
 
@@ -35,6 +36,8 @@ class GrowingCall(Struct, eq=False, gc=False):
         if fragment.name != self.name and self.name:
             return bool(upstream_id) and not self.argument_fragments  # more of the name
         first_character = fragment.arguments.lstrip()[:1]
+        if self.is_empty_object and first_character == "{" and fragment.arguments.strip() != "{}":
+            return True  # it may have been a placeholder, so it must not run by itself
         if fragment.id and upstream_id:
             return not (self.ends_in_brace and self.argument_fragments == 1 and first_character == "{")
         return not (self.ends_in_brace and first_character in ("", "{"))
@@ -67,6 +70,7 @@ class CallNumbering(Struct):
         if arguments := fragment.arguments.rstrip():
             if not call.argument_fragments:
                 call.needs_repair = arguments.lstrip()[0] == '"'
+            call.is_empty_object = arguments == "{}" and not call.argument_fragments
             call.argument_fragments += 1
             call.ends_in_brace = arguments[-1] == "}"
         if not call.name_is_whole and call.name and (call.argument_fragments or has_other_fields):

@@ -3,6 +3,8 @@
 from proxy.observe.tally import Tally
 from proxy.reply.call_check import CheckedCall
 from proxy.reply.choice_stream import ChoiceStream
+from proxy.reply.corrections import corrected
+from proxy.request.text_tools import call_as_text
 from proxy.text.calls.runs import MOST_CALLS
 from proxy.text.pieces import Piece
 from proxy.wire.events import Finish
@@ -11,13 +13,13 @@ from proxy.wire.events import Finish
 def end_choice(shown: ChoiceStream, correction: ChoiceStream | None, tally: Tally, *, complete: bool) -> Finish:
     """The client has seen the text of `shown`. `correction` is a later reply that was held, and found to be right."""
     blocks, extras, last = shown.blocks, shown.latest_extras, correction or shown
-    calls, pieces = shown.calls, []
+    calls, pieces, reason, has_cut_call = shown.calls, [], last.reason, last.has_cut_call
     if correction and shown.this_try.fault == "repeated_call":
         answer = ("\n\n" if shown.has_sent_answer else "") + correction.completion().answer
         calls, pieces = correction.calls, [] if correction.calls else [Piece("answer", answer)]
     elif correction:
-        calls = _corrected(calls, correction.calls)[: 1 if shown.sends_one_call_only else MOST_CALLS]
-    pieces += map(_as_piece, calls)
+        calls = correction.calls = corrected(calls, correction.calls)[: 1 if shown.sends_one_call_only else MOST_CALLS]
+    pieces += _as_pieces(calls)
     tally.characters["answer"] += sum(len(piece.text) for piece in pieces if not piece.call)
     if complete and last.reason == "stop" and not (pieces or blocks.numbering.calls):
         pieces.append(Piece("answer", shown.thought_as_answer()))
@@ -34,21 +36,20 @@ def end_choice(shown: ChoiceStream, correction: ChoiceStream | None, tally: Tall
     if shown.chain.gate and tally.start_matched is not False:
         tally.start_matched = shown.chain.gate.matched
     has_recovered_call = any(piece.call and piece.text for piece in pieces)
-    ends_in_calls = blocks.numbering.calls and (last.reason == "stop" or has_recovered_call)
-    tally.finish = "error" if not complete else "tool_calls" if ends_in_calls else last.reason
+    ends_in_calls = blocks.numbering.calls and (reason == "stop" or has_recovered_call) and not has_cut_call
+    tally.finish = "error" if not complete else "tool_calls" if ends_in_calls else reason
     return Finish(blocks.choice, tally.finish, last.stop_string, extras)
 
 
-def _corrected(first: list[CheckedCall], further: list[CheckedCall]) -> list[CheckedCall]:
-    """The new calls take the place of the first invalid one, since a client may run them in order."""
-    kept = [one for one in first if not one.problem]
-    place = next((place for place, one in enumerate(first) if one.problem), len(kept))
-    kept_keys = {one.key for one in kept}
-    return [*kept[:place], *(one for one in further if one.key not in kept_keys), *kept[place:]]
+def _as_pieces(calls: list[CheckedCall]) -> list[Piece]:
+    """A call that is not valid is sent all the same, for the client to refuse.
 
-
-def _as_piece(checked: CheckedCall) -> Piece:
-    """A call that is not valid is sent all the same, for the client to refuse. One that cannot be read stays text."""
-    return (
-        Piece("answer", checked.written) if checked.call.is_unreadable else Piece("call", checked.written, checked.call)
-    )
+    One that cannot be read stays text, and so do all after it, which may depend on it.
+    """
+    pieces: list[Piece] = []
+    for one in calls:
+        if one.call.is_unreadable or (pieces and not pieces[-1].call):
+            pieces.append(Piece("answer", one.written or call_as_text(one.call.name, one.call.arguments)))
+        else:
+            pieces.append(Piece("call", one.written, one.call))
+    return pieces

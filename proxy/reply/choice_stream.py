@@ -5,6 +5,7 @@ from io import StringIO
 
 from msgspec.structs import replace
 
+from proxy.jsonio import is_strict_object
 from proxy.observe.tally import Ending, Tally
 from proxy.reply.blocks import Blocks, Destinations, destinations
 from proxy.reply.call_check import CallCheck, CheckedCall
@@ -82,6 +83,7 @@ class ChoiceStream:
         self.calls: list[CheckedCall] = []  # those that were held, once the response has ended
         self.latest_extras = NO_EXTRAS
         self.finish: str | None = None  # the upstream's; it is passed on only when the reply ends
+        self.reached_limit = False  # by the usage, whatever the finish says
         self.runaway: Runaway | None = None  # for which the thought was cut
         self.stop_string: str | None = None  # the one that matched
         self.is_over = False  # by the proxy's decision, whatever more the upstream sends
@@ -201,12 +203,22 @@ class ChoiceStream:
     def way_of_ending(self) -> End:
         if self.finish is None or (self.is_over and not self.stop_string):
             return "unexplained"
-        return "cut_short" if self.finish in _CUT_SHORT else "finished"
+        return "cut_short" if self.finish in _CUT_SHORT or self.reached_limit else "finished"
 
     @property
     def reason(self) -> str:
         """The finish, if no call changes it."""
+        if self.reached_limit and self.has_cut_call:
+            return "length"
         return self.finish if self.finish in _KNOWN_FINISHES and not self.is_over else "stop"
+
+    @property
+    def has_cut_call(self) -> bool:
+        if self.way_of_ending != "cut_short":
+            return False
+        if self.calls and (self.calls[-1].call.is_unreadable or not is_strict_object(self.calls[-1].call.arguments)):
+            return True
+        return self.blocks.has_half_a_call or bool(self.chain.recovery and self.chain.recovery.left_text_at_end)
 
     def completion(self, *, is_unparsed: bool = False) -> Completion:
         written, gate = self._written, self.chain.gate
@@ -280,7 +292,7 @@ class ChoiceStream:
     def _add_call(self, piece: Piece, fragment: Call, extras: Extras, has_other_fields: bool) -> None:
         self._tally.has_answer = True
         self._has_parsed_call |= not piece.text
-        is_held = bool(piece.text) or self._holds_parsed_calls
+        is_held = bool(piece.text or self._held_calls) or self._holds_parsed_calls  # a later call must not overtake
         if self._transcript:
             self._note(piece, is_sent=not is_held)
         if is_held:

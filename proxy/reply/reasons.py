@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from proxy.observe.transcripts import ERROR_CHARACTERS, BothEnds
 from proxy.reply.choice_stream import ChoiceStream
 from proxy.request.plan import Plan
+from proxy.text.calls.cursor import OutOfSteps, Steps
 from proxy.text.calls.reading import BEGINNINGS, Setting, read_at
 from proxy.text.calls.tools import DeclaredTools, listed
 
@@ -52,7 +53,10 @@ def _why_left_as_text(plan: Plan, answer: str, start: int, finish: str | None) -
     if finish in ("length", "error") and not _END_OF_A_CALL.search(text):
         return "the reply was cut before the call was complete"
     without_schemas = DeclaredTools(lambda: dict.fromkeys(plan.tools.schemas))
-    calls = read_at(text, 0, Setting(without_schemas, True), leads=True, as_whole_answer=True, as_unopened=True).calls
+    try:
+        calls = read_at(text, 0, Setting(without_schemas, Steps()), as_whole_answer=True, as_unopened=True).calls
+    except OutOfSteps:
+        return "reading it would take too long"
     calls = [call for call in calls if not call.is_unreadable]
     if not calls and not any(re.search(rf"(?<![\w-]){re.escape(name)}\b", text[:300]) for name in plan.tools.schemas):
         return "it names no tool that the request declares"
@@ -65,6 +69,8 @@ def _why_left_as_text(plan: Plan, answer: str, start: int, finish: str | None) -
             missing := [key for key in required if str(key) not in call.keys]
         ):
             return f"it lacks a tag, and also the required argument `{missing[0]}`"
+    if calls and plan.text.is_in_a_result(text[: calls[-1].end]):
+        return "a tool's result holds it word for word, so it is taken for a quotation"
     if answer.count("`", 0, start) % 2:
         return "it stands in code, where it is taken for an example"
     if plan.text.stops and not _END_OF_A_CALL.search(text):

@@ -6,20 +6,20 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from proxy.jsonio import json_object
+from proxy.jsonio import is_strict_object
 from proxy.reply.completion import Completion
 from proxy.request.build import UpstreamRequest
-from proxy.request.plan import Plan
+from proxy.request.plan import OUTPUT_LIMITS, Plan
 from proxy.request.probe import last_role
 from proxy.request.repeats import call_key, calls_in_circles, latest_calls
 from proxy.request.retry import Reason, Retry
-from proxy.text.calls.runs import json_calls_in
+from proxy.text.calls.runs import ends_in_fenced_call, json_calls_in
 from proxy.text.runaway import without_loop
 
 _UNPARSED = "The server could not read your reply, probably because a tool call in it is not well formed."
 _MOST_PROBLEMS = 5
+_MOST_SEARCHED = 2**20  # characters of an answer, for a call that was left as text
 _HEALTH_CHECK_TOKENS = 8  # whoever sets a limit up to this wants no answer
-_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "n_predict")
 _ASKED_ONCE: tuple[Reason, ...] = ("no_answer", "repeated_call", "call_as_text", "colon")
 
 
@@ -49,7 +49,7 @@ class Case(NamedTuple):
                 "function": {"name": one.call.name, "arguments": one.call.arguments},
             }
             for one in reply.calls
-            if one.call.id and one.call.name and json_object(one.call.arguments) is not None
+            if one.call.id and one.call.name and is_strict_object(one.call.arguments)
         ]
         thought = without_loop(reply.thought) if reply.end == "loop" else reply.thought
         return Retry(
@@ -92,7 +92,8 @@ def _repeated_call(case: Case) -> Retry | None:
 
 def _demanded_call(case: Case) -> Retry | None:
     plan, _, reply = case
-    if reply.calls or reply.is_runaway or not (plan.may_ask_for_a_call and (demanded := plan.demanded_tools())):
+    has_call = any(not one.call.is_unreadable for one in reply.calls)
+    if has_call or reply.is_runaway or not (plan.may_ask_for_a_call and (demanded := plan.demanded_tools())):
         return None
     names = f"`{demanded[0]}`" if len(demanded) == 1 else "one of your tools"
     note, is_only_thought = f"A tool call is required now. Call {names}.", reply.has_thought and not reply.has_answer
@@ -104,7 +105,7 @@ def _empty_answer(case: Case) -> Retry | None:
     if not (plan.may_ask_for_an_answer and reply.is_empty) or reply.end in ("filtered", "unparsed"):
         return None
     has_prefill = last_role(plan.body) == "assistant"
-    is_health_check = any(type(n) is int and 0 <= n <= _HEALTH_CHECK_TOKENS for n in map(plan.body.get, _OUTPUT_LIMITS))
+    is_health_check = any(type(n) is int and 0 <= n <= _HEALTH_CHECK_TOKENS for n in map(plan.body.get, OUTPUT_LIMITS))
     may_be_meant = not reply.has_thought and (plan.text.stops or has_prefill or case.purpose)
     if is_health_check or may_be_meant:
         return None
@@ -131,19 +132,24 @@ def _still_no_call(case: Case) -> Retry | None:
 
 
 def _call_as_text(case: Case) -> Retry | None:
-    """A model may quote the call that it has just made. Asked about it, it would make it a second time."""
+    """A model may quote the call that it has just made, or one in a tool's result. If asked, it would make it."""
     plan, request, reply = case
-    if not (_is_plain_answer(case) and plan.text.tools) or plan.text.json_answer:
+    if not (_is_plain_answer(case) and plan.text.tools) or plan.text.json_answer or len(reply.answer) > _MOST_SEARCHED:
         return None
-    quoted = {call_key(*call[:2]) for call in json_calls_in(reply.answer, plan.tools, anywhere=request.tools_are_text)}
-    if not (quoted and quoted - latest_calls(plan.body)):
+    found = json_calls_in(reply.answer, plan.tools, anywhere=request.tools_are_text)
+    own = {call_key(call.name, call.arguments) for call, text in found if not plan.text.is_in_a_result(text)}
+    if not ((own and own - latest_calls(plan.body)) or ends_in_fenced_call(reply.answer, plan.tools)):
         return None
     note = "That call was only text, so it was not run. Unless it was just an example, make it now."
     return case.retry("call_as_text", note)
 
 
 def _colon(case: Case) -> Retry | None:
-    if not (case.plan.rules.ask_after_colon and _is_plain_answer(case) and case.reply.answer.rstrip().endswith(":")):
+    if not (
+        case.plan.rules.ask_after_colon
+        and _is_plain_answer(case)
+        and case.reply.answer.rstrip().endswith((":", "\uff1a"))
+    ):
         return None
     return case.retry("colon", "You stopped after a colon. Unless you are waiting for me, make your call now.")
 

@@ -6,10 +6,13 @@ Nothing else is judged, and a part of a schema that cannot be read passes everyt
 import contextlib
 from typing import Any
 
-from proxy.jsonio import Json, dumps, is_strict_json, loads
+from msgspec import Raw
+
+from proxy.jsonio import Json, count_marks, dumps, has_many_values, is_strict_json, loads, loads_exactly
+from proxy.text.calls.cursor import OutOfSteps, Steps
 from proxy.text.calls.tools import DEEPEST_SCHEMA, JSON_TYPES, DeclaredTools, choices, listed, own_types
 
-_STEPS_FOR_A_REPLY, _STEPS_FOR_A_CHARACTER = 50_000, 2
+_STEPS_FOR_A_VALUE = 15
 _MOST_SHOWN_CHARACTERS = 600
 
 Place = tuple[str | int, ...]  # the keys and indexes that lead to a value
@@ -26,46 +29,41 @@ class Misfit(Exception):
         return f"{f'the argument `{path[:200]}`' if path else 'the arguments'} {self._demand}{options}"
 
 
-class _OutOfSteps(Exception):
-    pass
-
-
 class SchemaCheck:
     """One serves all calls of a reply. Its work has a budget, since alternatives within alternatives multiply."""
 
-    def __init__(self, tools: DeclaredTools) -> None:
+    def __init__(self, tools: DeclaredTools, steps: Steps) -> None:
         self._tools = tools
-        self._steps_left = _STEPS_FOR_A_REPLY
+        self._spend = steps.spend
         self._root: Any = None
         self._repairs: list[str] | None = None  # those made so far; None while none may be made
 
     def checked(self, name: str, arguments: str) -> tuple[str, list[str]]:
         """The arguments, which keep their spelling unless they are repaired, and the repairs. Raises Misfit."""
-        self._root, self._repairs, value = self._tools.schemas[name], None, loads(arguments, finite=True)
-        self._steps_left += _STEPS_FOR_A_CHARACTER * len(arguments)
-        with contextlib.suppress(_OutOfSteps):
+        self._root, self._repairs, misfit = self._tools.schemas[name], None, None
+        with contextlib.suppress(OutOfSteps):
+            if has_many_values(arguments):
+                return arguments, []
+            self._spend(count_marks(arguments) // 4)
             try:
-                self._fitted(value, self._root, (), 0)
-            except Misfit:
-                self._repairs = []
+                self._fitted(value := loads_exactly(arguments), self._root, (), 0)
+            except Misfit as first_misfit:
+                self._repairs, misfit = [], first_misfit
                 return dumps(self._fitted(value, self._root, (), 0)).decode(), self._repairs
+        if misfit:
+            raise misfit
         return arguments, []
 
-    def _spend(self, steps: int) -> None:
-        self._steps_left -= steps
-        if self._steps_left < 0:
-            raise _OutOfSteps
-
     def _fitted(self, value: Any, schema: Any, place: Place, depth: int) -> Any:
-        self._spend(1)
+        self._spend(_STEPS_FOR_A_VALUE)
         if not isinstance(schema, dict) or depth > DEEPEST_SCHEMA:
             return value
         if self._repairs is not None and isinstance(value, str):
             value = self._unquoted(value, self._tools.types(schema, self._root), self._repairs)
-        self._spend((len(listed(schema, "type")) + len(choices(schema)) + len(listed(schema, "required"))) // 8)
+        self._spend(len(listed(schema, "type")) + len(choices(schema)) + len(listed(schema, "required")))
         if (types := own_types(schema)) and not _has_type(value, types):
             raise Misfit(place, f"must be of type {' or '.join(sorted(types))}")
-        if (options := choices(schema)) and not any(_is_same(value, option) for option in options):
+        if (options := choices(schema)) and not _is_among(value, options):
             raise Misfit(place, "must be one of", options)
         for part in [self._tools.target(schema, self._root), *listed(schema, "allOf")]:
             value = value if part is None else self._fitted(value, part, place, depth + 1)
@@ -110,7 +108,7 @@ class SchemaCheck:
             try:
                 fitted[key] = self._fitted(member, properties.get(key, others), (*place, key), depth)
             except Misfit:
-                if self._repairs is None or member is not None or key in required:
+                if self._repairs is None or member is not None or key in required or key not in properties:
                     raise
                 self._repairs.append("null_argument")
         return fitted
@@ -118,17 +116,19 @@ class SchemaCheck:
     def _unquoted(self, text: str, types: frozenset[str], repairs: list[str]) -> Any:
         if "string" in types or not types:
             return text
-        self._spend(len(text) // 64)
-        if not (is_strict_json(text) and _has_type(value := loads(text), types)):
+        self._spend(len(text) // 8)
+        if not (is_strict_json(text) and _has_type(value := loads_exactly(text), types)):
             return text
         repairs.append("quoted_value")
         return value
 
 
 def _has_type(value: Any, types: set[str] | frozenset[str]) -> bool:
+    value = float(bytes(value)) if isinstance(value, Raw) else value
     kind = "integer" if isinstance(value, float) and value.is_integer() else JSON_TYPES[type(value)]
     return kind in types or (kind == "integer" and "number" in types)
 
 
-def _is_same(value: Any, option: Any) -> bool:
-    return bool(value == option) and isinstance(value, bool) == isinstance(option, bool)
+def _is_among(value: Any, options: list[Any]) -> bool:
+    value = loads(dumps(value)) if isinstance(value, Raw | list | dict) else value  # with its numbers decoded
+    return any(value == option and isinstance(value, bool) == isinstance(option, bool) for option in options)

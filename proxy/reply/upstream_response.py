@@ -12,11 +12,11 @@ from proxy.reply.retry_rules import Case, find_fault, may_retry
 from proxy.request.build import UpstreamRequest
 from proxy.request.fit import TIMINGS, USAGE
 from proxy.request.flow import Outcome
-from proxy.request.plan import Plan
+from proxy.request.plan import OUTPUT_LIMITS, Plan
 from proxy.text.runaway import Runaway
 from proxy.wire.delta import Delta, Token
 from proxy.wire.dialects import NATIVE
-from proxy.wire.events import Usage, usage_from_timings
+from proxy.wire.events import Usage, reported_tokens, usage_from_timings
 from proxy.wire.models import Finding
 
 
@@ -107,6 +107,7 @@ class UpstreamResponse:
                 choice.feed_piece(delta.piece, delta.extras)
             else:
                 choice = self.choice(delta.choice)
+                choice.reached_limit = delta.whole and self._reached_limit()
                 choice.feed(delta)
                 self.reasoning_field = delta.reasoning_field or self.reasoning_field
             if choice.finish or choice.is_over:
@@ -134,8 +135,17 @@ class UpstreamResponse:
         if reason := self.reader.failed_finish:
             raise Failure(502, f"The upstream ended the reply with finish_reason `{reason}`")
         for _, choice in sorted(self.choices.items()):
+            choice.reached_limit = self._reached_limit()
             choice.end(complete=True)
         self._judge(self.choices[0].completion() if 0 in self.choices else Completion("stop"))
+
+    def _reached_limit(self) -> bool:
+        """Some servers say `tool_calls` or `stop` all the same. It matters only where a call might be completed."""
+        if not self._plan.may_call or self._plan.choices > 1:
+            return False
+        tokens = reported_tokens(self.reader.usage, decoded(self.reader.timings)).output or 0
+        limits = (self.request.workarounds.output_limits.get(key, self._plan.body.get(key)) for key in OUTPUT_LIMITS)
+        return any(type(limit) is int and 0 < limit <= tokens for limit in limits)
 
     def _judge(self, completion: Completion) -> None:
         self.is_over, self.completion, self.this_try.end = True, completion, completion.end

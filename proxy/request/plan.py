@@ -13,7 +13,8 @@ from proxy.config.schema import Limits, ReasoningFormat, Rules, checked_strings
 from proxy.failure import Failure
 from proxy.jsonio import dig
 from proxy.request.edits import edited_by_config
-from proxy.request.shown_tools import is_shown, with_shown_tools
+from proxy.request.repeats import is_in_a_result
+from proxy.request.shown_tools import allowed_tools, is_shown, with_shown_tools
 from proxy.request.switch import read_budget, read_switch
 from proxy.text.calls.tools import DeclaredTools, Schemas
 from proxy.text.chain import TextRules
@@ -25,6 +26,7 @@ from proxy.wire.events import WriterOptions
 from proxy.wire.reader import Reader
 from proxy.wire.sse import Framer
 
+OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "n_predict")
 _MOST_CHOICES = 4096
 _FORMATS = get_args(ReasoningFormat)
 _FILL_IN_THE_MIDDLE = re.compile(r"<[|｜\[]?fim[_▁-]|<\|code_(?:middle|suffix)\|>|<MID>|\[SUFFIX]")  # in a prompt
@@ -84,7 +86,7 @@ class Plan(msgspec.Struct, frozen=True):
 
     def demanded_tools(self) -> list[str]:
         """One of which must be called; none if no call is demanded."""
-        if self.tool_choice == "required":
+        if "required" in (self.tool_choice, dig(self.tool_choice, "allowed_tools", "mode")):
             return self.shown_tools()
         return [self.named_tool] if self.named_tool else []
 
@@ -137,6 +139,7 @@ def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, l
             stops=tuple(stops),
             tools=tools if may_call and (rules.recover_tool_calls or rules.allows_tools_as_text) else None,
             json_answer=is_chat and dig(body.get("response_format"), "type") not in (None, "text"),
+            is_in_a_result=partial(is_in_a_result, body),
             end_tokens=_end_tokens(stops) if is_chat and tags else (),
         ),
         tools=tools,
@@ -231,5 +234,7 @@ def _selected_fields(body: Body) -> list[Any] | None:
 
 
 def _schemas(body: Body) -> Schemas:
-    functions = [dig(tool, "function") for tool in body.get("tools")] if body.has_items("tools") else []
+    functions = (
+        [dig(tool, "function") for tool in allowed_tools(body, body.get("tools"))] if body.has_items("tools") else []
+    )
     return {one["name"]: one.get("parameters") for one in functions if isinstance(dig(one, "name"), str)}

@@ -10,7 +10,7 @@ from proxy.jsonio import dumps
 from proxy.request.build import UpstreamRequest, Workarounds, build_request
 from proxy.request.fit import USAGE
 from proxy.request.mends.table import LAST_STEP, REFUSED_FIELDS, mends_for_step
-from proxy.request.plan import Plan
+from proxy.request.plan import OUTPUT_LIMITS, Plan
 from proxy.request.switch import nearest_named_effort
 from proxy.wire.body import FieldPath
 from proxy.wire.dialects import CHAT
@@ -18,7 +18,6 @@ from proxy.wire.models import Traits
 from proxy.wordings import means
 
 _REFUSALS = (400, 422, 500)
-_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
 
 
 def is_about_the_request(refusal: Failure) -> bool:
@@ -59,7 +58,7 @@ def _named_fields(added: list[FieldPath], words: str) -> list[FieldPath]:
 def _lowered_output_limits(plan: Plan, so_far: Workarounds, counts: dict[str, int]) -> dict[str, int | None]:
     """To what the prompt leaves. If that is not known, a chat goes without a limit, which comes to the same."""
     lowered: dict[str, int | None] = {}
-    for field in _OUTPUT_LIMITS if plan.rules.mend_requests else ():
+    for field in OUTPUT_LIMITS if plan.rules.mend_requests else ():
         if type(limit := so_far.output_limits.get(field, plan.body.get(field))) is int and limit > 1:
             if "prompt" in counts:
                 lowered[field] = min(limit - 1, counts["context"] - counts["prompt"])

@@ -1,8 +1,8 @@
-"""Finds the calls with which a model goes in circles."""
+"""What a model may only be repeating from its conversation: its own calls, or a tool's result."""
 
 import json
 
-from proxy.jsonio import Json, decoded, dig, dumps, json_object
+from proxy.jsonio import Json, decoded, dig, dumps, has_many_values, json_object, loads_exactly
 from proxy.wire.body import Body
 
 CallKey = tuple[str, str]
@@ -10,8 +10,17 @@ CallKey = tuple[str, str]
 
 def call_key(name: str, arguments: str) -> CallKey:
     """The same for two calls that differ only in how their JSON is laid out."""
-    value = json_object(arguments or "{}")
-    return name, arguments if value is None else json.dumps(value, sort_keys=True)
+    if has_many_values(arguments) or json_object(arguments or "{}") is None:
+        return name, arguments
+    return name, json.dumps(loads_exactly(arguments or "{}"), sort_keys=True, default=lambda number: [*bytes(number)])
+
+
+def is_in_a_result(body: Body, text: str) -> bool:
+    """A result may be JSON that has the text as one of its strings."""
+    results = (one.get("content") for one in body.objects("messages") if decoded(one.get("role")) == "tool")
+    spelled = dumps(text)[1:-1]
+    spellings = spelled, dumps(spelled.decode(errors="replace"))[1:-1]
+    return any(spelling in content for content in map(dumps, map(decoded, results)) for spelling in spellings)
 
 
 def latest_calls(body: Body) -> set[CallKey]:

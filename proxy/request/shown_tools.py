@@ -1,5 +1,7 @@
 """Which of the declared tools the model is shown, and with what description (rule F1)."""
 
+from typing import Any
+
 from proxy.config.routing import matches
 from proxy.config.schema import Rules
 from proxy.jsonio import decoded, dig
@@ -24,6 +26,15 @@ def with_shown_tools(body: Body, rules: Rules) -> Body:
     for field in () if shown else ("tools", "tool_choice", "parallel_tool_calls"):
         body.remove(field)
     return body
+
+
+def allowed_tools(body: Body, tools: list[Any]) -> list[Any]:
+    """All of them, unless `tool_choice` lists some."""
+    allowed = body.at(("tool_choice", "allowed_tools", "tools"))
+    if not isinstance(allowed, list):
+        return tools
+    names = {str(dig(tool, "function", "name") or dig(tool, "name")) for tool in allowed}
+    return [tool for tool in tools if str(dig(tool, "function", "name")) in names]
 
 
 def is_shown(name: str, rules: Rules) -> bool:

@@ -4,14 +4,18 @@ The text for a message depends on no later one, so a conversation's request begi
 """
 
 import json
+import re
 from itertools import groupby, takewhile
 from typing import Any
 
-from proxy.jsonio import Json, dig, json_object
+from proxy.jsonio import Json, dig, has_many_values, json_object
 from proxy.request.mends.content import as_content, joined_content, parts_of
 from proxy.request.mends.messages import is_system
+from proxy.request.shown_tools import allowed_tools
 from proxy.text.calls.tools import listed
 from proxy.wire.body import Body
+
+_RESULT_END = re.compile(r"</(?=\s*tool_response)", re.IGNORECASE)
 
 # Small models are sensitive to these words. Before changing them, run the task benchmark.
 HOW_TO_CALL = """To call a function, reply with a JSON object that has its name and arguments, inside \
@@ -38,7 +42,7 @@ def with_tools_as_text(body: Body) -> Body:
     may_call = body.has_items("tools") and body.get("tool_choice") != "none"
     messages = _with_calls_as_text(messages, _AFTER_RESULTS if may_call else "")
     if may_call:
-        messages = _with_instruction(messages, body.fully_decoded("tools"))
+        messages = _with_instruction(messages, allowed_tools(body, body.fully_decoded("tools")))
     body = body.with_field("messages", messages)
     for field in ("tools", "tool_choice", "parallel_tool_calls"):
         body.remove(field)
@@ -47,7 +51,9 @@ def with_tools_as_text(body: Body) -> Body:
 
 def call_as_text(name: Any, arguments: Any) -> str:
     """Arguments that are no JSON object stay as the model wrote them."""
-    value = json_object(arguments or "{}") if isinstance(arguments, str) else arguments or {}
+    value = arguments or {}
+    if isinstance(value, str):
+        value = None if has_many_values(value) else json_object(value)
     written = arguments if value is None else _json(value)
     return f'<tool_call>\n{{"name": {_json(name)}, "arguments": {written}}}\n</tool_call>'
 
@@ -92,6 +98,12 @@ def _with_own_calls_as_text(message: Json) -> Json:
     return others | {"content": joined_content([message.get("content"), calls])}
 
 
+def _without_end_tag(part: Any) -> Any:
+    """Text after that tag would pass for the user's."""
+    text = dig(part, "text")
+    return part | {"text": _RESULT_END.sub(r"<\\/", text)} if isinstance(text, str) else part
+
+
 def _results(results: list[Json], calls: list[Any]) -> str | list[Any]:
     """One that is not in its call's place says which call it answers."""
     places = {str(dig(call, "id")): place for place, call in enumerate(calls)}
@@ -100,7 +112,7 @@ def _results(results: list[Json], calls: list[Any]) -> str | list[Any]:
         own_id = str(result.get("tool_call_id"))
         is_in_place = own_id not in places or (place < len(calls) and str(dig(calls[place], "id")) == own_id)
         opening = "<tool_response>" + ("" if is_in_place else f"\n(The result of call number {places[own_id] + 1})")
-        content = as_content(parts_of(result.get("content")))
+        content = as_content(list(map(_without_end_tag, parts_of(result.get("content")))))
         if isinstance(content, str):
             parts += parts_of(f"{opening}\n{content}\n</tool_response>")
         else:

@@ -1,9 +1,11 @@
 """The filters of one choice, in their order: labels, start strings, endings, tool calls, stop strings."""
 
+from collections.abc import Callable
 from functools import partial
 
 import msgspec
 
+from proxy.text.calls.cursor import Steps
 from proxy.text.calls.reading import Setting
 from proxy.text.calls.recovery import CallRecovery
 from proxy.text.calls.runs import RESULT_TAG, Enders
@@ -28,6 +30,7 @@ class TextRules(msgspec.Struct, frozen=True):
     tools: DeclaredTools | None = None  # those whose calls are recovered
     json_answer: bool = False
     end_tokens: tuple[str, ...] = ()
+    is_in_a_result: Callable[[str], bool] = lambda text: False  # of a tool, word for word
     own_words: tuple[str, ...] = ()  # of the proxy, which the model may repeat
     is_constrained: bool = False  # the model can write nothing but one call, as JSON
 
@@ -115,11 +118,12 @@ def _recovery(rules: TextRules, opening: Opening) -> CallRecovery | None:
     is_uncut = not rules.stops
     setting = Setting(
         rules.tools,
-        is_answer=True,
+        Steps(),
         allows_doubtful=is_uncut,
         is_uncut=is_uncut,
         is_constrained=rules.is_constrained,
         stops=rules.stops,
+        is_in_a_result=rules.is_in_a_result,
         may_be_whole_answer=is_uncut and not rules.json_answer,
     )
     tags = markers((RESULT_TAG, *(closer for _, closer in rules.tags)))

@@ -10,6 +10,7 @@ from proxy.text.tags import TagSet
 
 _FENCES = ("```", "~~~")
 _DEEPEST_INDENT = 32
+_MOST_MARKERS = 10_000  # that are passed over, since each takes time
 _QUOTING = frozenset(" `'\"\u2018\u2019\u201c\u201d\u00ab\u00bb")  # a tag right after one of these may be quoted
 
 
@@ -25,6 +26,7 @@ class UnopenedTagFinder:
         self._open_fence: str | None = None
         self._latest_text = ""  # the last few characters
         self._maybe_quoted_tag: str | None = None  # the next character decides
+        self._markers_seen = 0
         self.characters_read = 0  # up to the decision
         self.is_decided = False  # the first think tag that counts has been seen
         self.tag: str | None = None  # that tag, if it is a closing one
@@ -46,7 +48,10 @@ class UnopenedTagFinder:
         return None
 
     def _see(self, marker: str) -> None:
-        if self._open_fence:
+        self._markers_seen += 1
+        if self._markers_seen > _MOST_MARKERS:
+            self.is_decided = True
+        elif self._open_fence:
             self._open_fence = None if marker == self._open_fence else self._open_fence
         elif marker in _FENCES:
             self._open_fence = None if self._latest_text.rpartition("\n")[2].strip() else marker

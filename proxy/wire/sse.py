@@ -12,7 +12,7 @@ from typing import Any, Literal
 import msgspec
 
 from proxy.failure import Failure
-from proxy.jsonio import loads
+from proxy.jsonio import loads, loads_exactly
 
 FrameKind = Literal["data", "bare", "error", "done"]
 Frame = tuple[FrameKind, Any]
@@ -20,6 +20,12 @@ Frame = tuple[FrameKind, Any]
 _FIELD = re.compile(rb"([\w-]*)(?:: ?|\Z)")
 _LINE_FEED = ord("\n")
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_ARGUMENTS_AS_AN_OBJECT = re.compile(rb'"arguments"\s*:\s*\{')
+
+
+def _loads(data: bytes) -> Any:
+    """Some servers send a call's arguments as an object, whose numbers must not be rounded."""
+    return loads_exactly(data) if _ARGUMENTS_AS_AN_OBJECT.search(data) else loads(data)
 
 
 class Framer(msgspec.Struct, gc=False):
@@ -90,7 +96,7 @@ class Framer(msgspec.Struct, gc=False):
             if value.strip() == b"[DONE]":
                 return [*self._frames(), ("done", None)]
             try:
-                return self._frames(loads(value))
+                return self._frames(_loads(value))
             except ValueError:
                 if not value.strip():
                     return []
@@ -101,7 +107,7 @@ class Framer(msgspec.Struct, gc=False):
     def _end_event(self) -> list[Frame]:
         data = bytes(self._data).strip()
         try:
-            return self._frames(loads(data)) if data else self._frames()
+            return self._frames(_loads(data)) if data else self._frames()
         except ValueError as error:
             if data.startswith(b'{"error"'):
                 self._kind = "error"

@@ -1,4 +1,7 @@
-"""Writes tool calls as each model does. A writer takes a list of (name, arguments)."""
+"""Writes tool calls as each model's chat template does, with no more escaping or padding than that.
+
+A writer takes a list of (name, arguments).
+"""
 
 import json
 import re
@@ -20,13 +23,13 @@ def each(write, before="", after="", between=""):
     return lambda calls: before + between.join(write(*call) for call in calls) + after
 
 
-def function(name, arguments):
-    values = "".join(f"<parameter={key}>\n{plain(value)}\n</parameter>\n" for key, value in arguments.items())
+def function(name, arguments, frame="\n", spell=plain):
+    values = "".join(f"<parameter={k}>{frame}{spell(v)}{frame}</parameter>\n" for k, v in arguments.items())
     return f"<function={name}>\n{values}</function>\n"
 
 
 def pairs(name, arguments):
-    values = "".join(f"<arg_key>{k}</arg_key><arg_value>\n{plain(v)}\n</arg_value>" for k, v in arguments.items())
+    values = "".join(f"<arg_key>{k}</arg_key><arg_value>{plain(v)}</arg_value>" for k, v in arguments.items())
     return f"<tool_call>{name}{values}</tool_call>"
 
 
@@ -42,15 +45,23 @@ def python(name, arguments):
     return f"{name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
 
 
-def dsml(name, arguments):
-    tag = '<｜DSML｜parameter name="{}" string="{}">{}</｜DSML｜parameter>\n'
+def dsml(name, arguments, mark="｜DSML｜"):
+    tag = f'<{mark}parameter name="{{}}" string="{{}}">{{}}</{mark}parameter>\n'
     values = "".join(tag.format(key, json.dumps(isinstance(v, str)), plain(v)) for key, v in arguments.items())
-    return f'<｜DSML｜invoke name="{name}">\n{values}</｜DSML｜invoke>\n'
+    return f'<{mark}invoke name="{name}">\n{values}</{mark}invoke>\n'
 
 
 def invoke(name, arguments):
-    values = "".join(f'<parameter name="{key}">\n{plain(value)}\n</parameter>\n' for key, value in arguments.items())
+    values = "".join(f'<parameter name="{key}">{plain(value)}</parameter>\n' for key, value in arguments.items())
     return f'<invoke name="{name}">\n{values}</invoke>\n'
+
+
+def minicpm(name, arguments):
+    def spelled(value):
+        return f"<![CDATA[{value}]]>" if isinstance(value, str) and re.search("[<&\n]", value) else plain(value)
+
+    values = "".join(f'<param name="{key}">{spelled(value)}</param>' for key, value in arguments.items())
+    return f'<function name="{name}">{values}</function>'
 
 
 def named(template):
@@ -78,7 +89,7 @@ AFTER_PROSE = {
     "qwen-coder": each(lambda *call: f"<tool_call>\n{function(*call)}</tool_call>\n"),
     "no opening tag": each(lambda *call: f"{function(*call)}</tool_call>\n"),
     "glm": each(pairs),
-    "seed": each(function, "<seed:tool_call>\n", "</seed:tool_call>"),
+    "seed": each(lambda *call: function(*call, frame="", spell=str), "<seed:tool_call>\n", "</seed:tool_call>"),
     "mistral": lambda calls: f"[TOOL_CALLS]{listed(calls, id='abcDEF123')}",
     "mistral, newer": each(named("[TOOL_CALLS]NAME[ARGS]JSON")),
     "mistral, with ids": each(named("[TOOL_CALLS]NAME[CALL_ID]abcDEF123[ARGS]JSON")),
@@ -132,9 +143,7 @@ AFTER_PROSE = {
         "<|tool_calls|>",
         "<|calls|>",
     ),
-    "deepseek v4.1": each(
-        lambda *call: dsml(*call).replace("｜DSML｜", "｜DSML｜ "), "<｜DSML｜ calls>\n", "</｜DSML｜ calls>"
-    ),
+    "deepseek v4.1": each(lambda *call: dsml(*call, mark="｜DSML｜ "), "<｜DSML｜ calls>\n", "</｜DSML｜ calls>"),
     "kimi k3": each(
         tagged(
             '<|open|>call tool="NAME" index="1"<|sep|>VALUES<|close|>call<|sep|>',
@@ -144,23 +153,23 @@ AFTER_PROSE = {
         "<|close|>tools<|sep|><|close|>message<|sep|>",
     ),
     "minimax m3": each(
-        tagged(f'{M3}<invoke name="NAME">VALUES{M3}</invoke>\n', f"{M3}<KEY>\nVALUE\n{M3}</KEY>"),
+        tagged(f'{M3}<invoke name="NAME">VALUES{M3}</invoke>\n', f"{M3}<KEY>VALUE{M3}</KEY>"),
         f"{M3}<tool_call>\n",
         f"{M3}</tool_call>",
     ),
     "muse": each(
         tagged(
             '<atem:invoke name="NAME">\nVALUES</atem:invoke>\n',
-            '<atem:parameter name="KEY">\nVALUE\n</atem:parameter>\n',
+            '<atem:parameter name="KEY">VALUE</atem:parameter>\n',
         ),
         "<atem:function_calls>\n",
         "</atem:function_calls>",
     ),
-    "minicpm5": each(tagged('<function name="NAME">VALUES</function>', '<param name="KEY">\nVALUE\n</param>')),
+    "minicpm5": each(minicpm),
     "k2 horizon": each(
         tagged(
             "<ifm|tool_call>NAME\nVALUES</ifm|tool_call>\n",
-            "<ifm|arg_key>KEY</ifm|arg_key>\n<ifm|arg_value>\nVALUE\n</ifm|arg_value>\n",
+            "<ifm|arg_key>KEY</ifm|arg_key>\n<ifm|arg_value>VALUE</ifm|arg_value>\n",
         ),
         "<ifm|tool_calls>\n",
         "</ifm|tool_calls>",
@@ -168,7 +177,7 @@ AFTER_PROSE = {
     "hy3": each(
         tagged(
             "<tool_call:opensource>NAME<tool_sep:opensource>\nVALUES</tool_call:opensource>\n",
-            "<arg_key:opensource>KEY</arg_key:opensource><arg_value:opensource>\nVALUE\n</arg_value:opensource>\n",
+            "<arg_key:opensource>KEY</arg_key:opensource><arg_value:opensource>VALUE</arg_value:opensource>\n",
         ),
         "<tool_calls:opensource>\n",
         "</tool_calls:opensource>",

@@ -144,7 +144,16 @@ def test_a_made_up_result_in_code_ends_nothing():
     [
         ("""{'name': 'get', 'arguments': {'city': 'it\\'s "a"', 'on': True}}""", 'it\'s "a"'),
         ('{"arguments": {"city": "a\\/b",}, "name": "get",}', "a/b"),
-        ('{"name": "get", "arguments": {"city": "it\\\'s\nhere"}}', "it's\nhere"),
+        ('{"name": "get", "arguments": {"city": "it\\\'s"}}', None),
+        ('{"name": "get", "arguments": {"city": "is\nhere"}}', "is\nhere"),
+        ("{'name': 'get', 'arguments': {'city': '\\d+'}}", "\\d+"),
+        *(
+            (f"{{'name': 'get', 'arguments': {{'city': '{path}'}}}}", None)
+            for path in (r"C:\new\dir", r"C:\bin", r"a\"b")
+        ),
+        ("<function=get>\n<parameter=city>\na</parameter>\n</parameter>\n</function>", "a</parameter>"),
+        ("<function=get>\n<parameter=city>\na\nb\n</parameter>\n</parameter>\n</function>", None),
+        ("<function=get>\n<parameter=city>\na\nb\n<parameter=n>\n1\n</parameter>\n</function>", None),
         ('{"type": "function", "function": {"name": "get", "arguments": "{\\"city\\": \\"a\\"}"}}', "a"),
         ('{"name": "get", "arguments": {"city": "a"}\n', "a"),
         ("<function=get>\n<parameter=city>\na\n</parameter>\n</parameter>\n</function>", "a"),
@@ -211,13 +220,8 @@ def test_a_doubtful_call_in_open_code_stays_text(before, found):
 @pytest.mark.parametrize("form", ["qwen-coder", "glm", "minimax"])
 def test_neither_a_missing_end_tag_nor_later_prose_gets_into_a_value(form):
     text = WRITERS[form]([("get", {"city": "Oslo", "n": 1})])
-    assert calls_in(re.sub(r"\n</parameter>\n|\n</arg_value>", "", text, count=1)) == []
+    assert calls_in(re.sub(r"\n?</parameter>\n|</arg_value>", "", text, count=1)) == []
     assert calls_in(f"{text}\nIt ends in {text.rpartition('1')[2]}") == []
-
-
-def test_a_minimax_value_keeps_its_own_last_line_break():
-    text = WRITERS["minimax"](OSLO).replace("\nOslo", "Oslo")
-    assert calls_in(text) == [("get", {"city": "Oslo\n"})]
 
 
 @pytest.mark.parametrize(
@@ -245,10 +249,10 @@ def test_mistrals_own_id_is_kept_since_its_template_takes_no_other():
         "So: <tool_call><function=get><parameter=city>a</parameter></function></tool_call>\nThat is",
         "a[0] < b[1] and <div>x",
         "[TOOL_CALLS] is a token",
-        "<|tool_call_start|>[get(city=oh no)]<|tool_call_end|> is wrong",
+        "So <|tool_call_start|>[get(city=oh no)]<|tool_call_end|> is wrong",
         'Some data:\n{"version": 2',
         "[read this](https://example.org)",
-        "<function=get><parameter=city>a</parameter></function> is the form",
+        "So <function=get><parameter=city>a</parameter></function>\nis the form",
     ],
 )
 def test_what_cannot_be_a_call_streams(text):

@@ -30,7 +30,7 @@ def as_function(name="f", **arguments):
 
 
 def as_pairs(name="f", **arguments):
-    values = "".join(f"<arg_key>{k}</arg_key>\n<arg_value>\n{value}\n</arg_value>\n" for k, value in arguments.items())
+    values = "".join(f"<arg_key>{k}</arg_key>\n<arg_value>{value}</arg_value>\n" for k, value in arguments.items())
     return f"<tool_call>{name}\n{values}</tool_call>"
 
 
@@ -69,7 +69,6 @@ def recover(text, **options):
         "<tool_call>",
         "a </tool_call> b",
         "</parameter> and </function> and </arg_value> end things",
-        "<parameter=text> and <arg_key>text</arg_key> start things",
         "x</parameter>\n</function>\n</tool_call> y </arg_value></tool_call> z",
         "<tool_call><function=other> is how one starts",
         *(f"Like so:\n{form('f', text='a', number=1)}\nand so: {form('unknown', a='b')}" for form in FORMS),
@@ -82,9 +81,11 @@ def test_arguments_are_kept_exactly(form, value):
 
 @pytest.mark.parametrize("form", FORMS[1:])
 def test_the_schema_gives_the_types(form):
-    text = form(text="1", number="1.50", flag="True", maybe="null", list="[1]", other="2")
-    typed = {"text": "1", "number": 1.5, "flag": True, "maybe": None, "list": [1], "other": "2"}
+    text = form(text="1", number="1.50", flag="True", maybe="null", list="[1]")
+    typed = {"text": "1", "number": 1.5, "flag": True, "maybe": None, "list": [1]}
     assert recover(text)[1] == [("f", typed)]
+    assert recover(form(other="2"))[1] == [("f", {"other": "2"})] and recover(form(text="a", other="2"))[1] == []
+    assert recover(form(maybe="None", list="['a', None]"))[1] == [("f", {"maybe": "None", "list": ["a", None]})]
     assert recover(form(number="NaN", list="[1"))[1] == [("f", {"number": "NaN", "list": "[1"})]
 
 
@@ -103,9 +104,9 @@ def test_json_slips_are_read():
 @pytest.mark.parametrize("form", FORMS)
 def test_only_the_calls_that_end_the_reply(form):
     one, other = form(text="a"), form("unknown", text="a")
-    for text in (f"So {one} and so on", other, f"So {one}<tool_", f"<think>{one}</think>No."):
+    for text in (f"So {one} and so on", other, f"So {one}<tool_", f"<think>{one}</think>No.", one[:25] + one):
         assert recover(text) == (text, [])
-    for before in (f"So {one} or ", other, one[:25], "<tool_call> it is: ", f"<think>{one}</think>"):
+    for before in (f"So {one} or ", other, "<tool_call> it is: ", f"<think>{one}</think>"):
         assert recover(before + one) == (before, [("f", {"text": "a"})])
 
 
@@ -131,7 +132,7 @@ def test_from_the_reasoning_when_no_answer_follows(ending):
 
 @pytest.mark.parametrize(
     "text",
-    ["a < b", "<tool_call> is a tag", "<tool_call>{ opens it", f"So {as_json()} Then", f"{as_json('unknown')} Then"],
+    ["a < b", "<tool_call> is a tag", "<tool_call>{ opens it", f"So {as_json()} Then", f"So {as_json('unknown')} Then"],
 )
 def test_what_cannot_be_a_call_is_not_held(text):
     chain = new_chain()

@@ -6,7 +6,7 @@ from proxy.apis.envelope import SLOT, named_event, split_at_slot
 from proxy.apis.joined import JSON_TYPE
 from proxy.apis.token_counts import count_tokens
 from proxy.failure import Failure
-from proxy.jsonio import Json, decoded, dumps, json_object, new_id
+from proxy.jsonio import Json, decoded, dumps, exact_object, new_id
 from proxy.wire.delta import NO_EXTRAS
 from proxy.wire.events import NO_USAGE, BlockEnd, BlockStart, Event, Finish, Start, Text, Usage, Writer, WriterOptions
 
@@ -166,6 +166,6 @@ class _Whole(_MessageWriter):
 
 def _filled(event: BlockEnd, text: str) -> Json:
     if event.kind == "call":  # the input must be an object, so broken JSON is wrapped, as Anthropic's docs advise
-        arguments = json_object(text or "{}")
+        arguments = exact_object(text or "{}")
         return {"input": {"INVALID_JSON": text} if arguments is None else arguments}
     return {"thinking": text, "signature": _SIGNATURE} if event.kind == "reasoning" else {"text": text}

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from proxy.apis.joined import JSON_TYPE, JoinedChoice, JoinedReply
 from proxy.failure import Failure
-from proxy.jsonio import Json, dig, dumps, json_object
+from proxy.jsonio import Json, dig, dumps, exact_object
 from proxy.wire.events import Event, Text, Usage, WriterOptions, usage_from_timings
 
 _COUNTS = {"prompt_eval_count": "prompt_tokens", "eval_count": "completion_tokens"}  # Ollama's name, and OpenAI's
@@ -74,7 +74,7 @@ class LineWriter:
 def _message(choice: JoinedChoice) -> Json:
     calls = []
     for call in choice.calls:
-        if (arguments := json_object(call.arguments or "{}")) is None:
+        if (arguments := exact_object(call.arguments or "{}")) is None:
             is_cut = choice.finish.reason == "length"
             problem = "the output limit cut off a tool call" if is_cut else "a tool call is malformed"
             raise Failure.unreadable(f"{problem}: its arguments are not a JSON object")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from proxy.apis.responses.tools import ARGUMENTS_FIELDS, CUSTOM_ARGUMENT, Target, Toolbox
-from proxy.jsonio import Json, json_object, new_id
+from proxy.jsonio import Json, exact_object, json_object, new_id
 from proxy.wire.events import BlockStart
 
 NamedEvents = list[tuple[str, Json]]  # each name without its leading "response."
@@ -114,14 +114,14 @@ class _CustomCall(_Call):
 
 class _SearchCall(_Call):
     def fields(self, text: str | None) -> Json:
-        return {"execution": "client", "arguments": json_object(text or "") or {}}
+        return {"execution": "client", "arguments": exact_object(text or "") or {}}
 
 
 class _BuiltInCall(_Call):
     can_start_empty = False  # clients read its arguments when it is added
 
     def fields(self, text: str | None) -> Json:
-        return {ARGUMENTS_FIELDS[self.head["type"].removesuffix("_call")]: json_object(text or "") or {}}
+        return {ARGUMENTS_FIELDS[self.head["type"].removesuffix("_call")]: exact_object(text or "") or {}}
 
 
 _CALLS = {

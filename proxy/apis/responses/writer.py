@@ -10,7 +10,7 @@ from proxy.apis.responses.items import Item, NamedEvents, new_item
 from proxy.apis.responses.request import Translation
 from proxy.apis.token_counts import count_tokens
 from proxy.failure import Failure
-from proxy.jsonio import Json, dumps, json_object, new_id
+from proxy.jsonio import Json, dumps, exact_object, new_id
 from proxy.wire.events import NO_USAGE, BlockEnd, BlockStart, Event, Finish, Start, Text, Usage, WriterOptions
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
@@ -120,7 +120,7 @@ class ResponseWriter:
 
     def _end_item(self, item: Item, end: BlockEnd) -> bytes:
         text, index = self._text.getvalue(), len(self._output)
-        is_half = end.is_cut and (end.kind != "call" or json_object(text) is None)
+        is_half = end.is_cut and (end.kind != "call" or exact_object(text) is None)
         events = [] if item.can_start_empty else self._adding(item, text)
         events += [(name, self._place(item) | more) for name, more in item.closing_events(text)]
         self._output.append(item.head | {"status": "incomplete" if is_half else "completed"} | item.fields(text))

@@ -20,14 +20,31 @@ class Mismatch(Exception):
     """The text is no call of the form that was tried."""
 
 
+class OutOfSteps(Exception):
+    pass
+
+
+class Steps:
+    """A budget for work that is done at a stretch, while no other request is served. A step takes about 1 µs."""
+
+    def __init__(self, count: int = 150_000) -> None:
+        self.left = count
+
+    def spend(self, count: int) -> None:
+        self.left -= count
+        if self.left < 0:
+            raise OutOfSteps
+
+
 class Cursor:
-    def __init__(self, text: str, at: int, tools: DeclaredTools, *, is_uncut: bool = False) -> None:
+    def __init__(self, text: str, at: int, tools: DeclaredTools, steps: Steps, *, is_uncut: bool = False) -> None:
+        self.steps = steps
         self.text = text
         self.at = at
         self.tools = tools
         self.is_uncut = is_uncut  # the model ended the text itself
         self.ran_out = False  # something looked at the end of the text, so more text could change the outcome
-        self.begins_answer = self.has_opening_tag = False
+        self.has_opening_tag = False
         self.call_name: str | None = None  # set once the text is clearly meant as a call; empty until it has a name
         self.is_mended = False  # it was only nearly right
         self.lacks_brace = False
@@ -39,6 +56,7 @@ class Cursor:
         return self.at == len(self.text)
 
     def take(self, literal: str) -> bool:
+        self.steps.spend(1)
         at = skip_space(self.text, self.at)
         if self.text.startswith(literal, at):
             self.at = at + len(literal)
@@ -54,12 +72,14 @@ class Cursor:
         """After any whitespace; empty if it does not match. The pattern must also match each beginning of a match."""
         self.at = skip_space(self.text, self.at)
         found = pattern.match(self.text, self.at)
+        self.steps.spend(1)
         self.at = found.end() if found else self.at
         self.ran_out |= self.at == len(self.text)
         return found[0] if found else ""
 
     def seek(self, pattern: re.Pattern[str]) -> re.Match[str]:
         """Moves past the next match."""
+        self.steps.spend(2)
         found = pattern.search(self.text, self.at)
         if found is None:
             self.at, self.ran_out = len(self.text), True
@@ -107,6 +127,7 @@ class WrittenCall(NamedTuple):
     is_doubtful: bool = False
     is_mended: bool = False
     is_unreadable: bool = False  # or it names no declared tool
+    loose_end: str = ""  # see Form
 
 
 class Form(NamedTuple):
@@ -119,6 +140,19 @@ class Form(NamedTuple):
     may_lack_section_start: bool = False
     is_whole_answer: bool = False  # it looks like ordinary data, so nothing may come before it
     mistaken_tails: tuple[str, ...] = ()  # tags that small models write in place of `tail`
+    escapes_values: bool = True
+
+    @property
+    def loose_end(self) -> str:
+        """Where a value can pass for the call's end: the text that is then left over. Otherwise empty."""
+        if not self.closing_tags:
+            return "}"
+        return "" if self.escapes_values and not hasattr(self.read_arguments, "value_end") else self.closing_tags[0]
+
+    @property
+    def closing_tags(self) -> list[str]:
+        """Those that it cannot do without."""
+        return [word for word in _words(f"{self.tail} {self.section[1]}") if not word.endswith("?")]
 
 
 def first_words(template: str) -> list[str]:

@@ -5,7 +5,7 @@ from proxy.text.calls.json_syntax import json_arguments, json_call, json_calls, 
 from proxy.text.calls.literal_syntax import gemma_arguments, python_calls
 from proxy.text.calls.tagged_syntax import Tagged
 
-_PARAMETERS = Tagged("<parameter= KEY >", "</parameter>")
+_PARAMETER = ("<parameter= KEY >", "</parameter>")
 _DSML = (
     '<｜DSML｜invoke name=" NAME ">',
     Tagged('<｜DSML｜parameter name=" KEY " string=" WORD ">', "</｜DSML｜parameter>"),
@@ -14,7 +14,7 @@ _DSML = (
 _DEEPSEEK = ("<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>")
 _ATEM = (
     '<atem:invoke name=" NAME ">',
-    Tagged('<atem:parameter name=" KEY ">', "</atem:parameter>", frames_values=False),
+    Tagged('<atem:parameter name=" KEY ">', "</atem:parameter>"),
     "</atem:invoke>",
 )
 _M3 = "]<]minimax[>["  # before each of MiniMax M3's tags
@@ -27,10 +27,16 @@ FORMS = (
     # Qwen 3, Hermes, Granite 4
     Form("<tool_call>", json_calls, "</tool_call>", mistaken_tails=("<tool_call>", "</tool_response>")),
     # Qwen 3.5, Qwen Coder, Nemotron 3; Seed-OSS
-    Form("<function= NAME >", _PARAMETERS, "</function>", ("<tool_call>", "</tool_call>"), may_lack_section_start=True),
     Form(
         "<function= NAME >",
-        _PARAMETERS,
+        Tagged(*_PARAMETER, frames_values=True),
+        "</function>",
+        ("<tool_call>", "</tool_call>"),
+        may_lack_section_start=True,
+    ),
+    Form(
+        "<function= NAME >",
+        Tagged(*_PARAMETER),
         "</function>",
         ("<seed:tool_call>", "</seed:tool_call>"),
         may_lack_section_start=True,
@@ -74,9 +80,9 @@ FORMS = (
     Form(f"<|start|>assistant to= functions.? NAME <|channel|> WORD {_HEADER_END}", json_arguments, "<|call|>?"),
     Form(f"to=functions. NAME <|channel|> WORD {_HEADER_END}", json_arguments, "<|call|>?", is_whole_answer=True),
     # Gemma 4
-    Form("<|tool_call> call: NAME", gemma_arguments, "<tool_call|>"),
+    Form("<|tool_call> call: NAME", gemma_arguments, "<tool_call|>", escapes_values=False),
     # LFM2
-    Form("<|tool_call_start|>", python_calls, "<|tool_call_end|>"),
+    Form("<|tool_call_start|>", python_calls, "<|tool_call_end|>", escapes_values=False),
     # DeepSeek V3.1; R1; V3.2; V4
     Form(
         "<｜tool▁call▁begin｜> NAME <｜tool▁sep｜>",
@@ -122,14 +128,14 @@ FORMS = (
     # MiniMax M2
     Form(
         '<invoke name=" NAME ">',
-        Tagged('<parameter name=" KEY ">', "</parameter>", frames_values=False),
+        Tagged('<parameter name=" KEY ">', "</parameter>"),
         "</invoke>",
         ("<minimax:tool_call>", "</minimax:tool_call>"),
     ),
     # MiniMax M3
     Form(
         f'{_M3}<invoke name=" NAME ">',
-        Tagged(f"{_M3}< KEY >", f"{_M3}</KEY>", frames_values=False, nests=True),
+        Tagged(f"{_M3}< KEY >", f"{_M3}</KEY>", nests=True),
         f"{_M3}</invoke>",
         (f"{_M3}<tool_call>", f"{_M3}</tool_call>"),
     ),
@@ -140,13 +146,13 @@ FORMS = (
     # MiniCPM5
     Form(
         '<function name=" NAME ">',
-        Tagged('<param name=" KEY ">', "</param>", frames_values=False, may_use_cdata=True),
+        Tagged('<param name=" KEY ">', "</param>", may_use_cdata=True),
         "</function>",
     ),
     # K2 Horizon; Hy3
     Form(
         "<ifm|tool_call> NAME",
-        Tagged("<ifm|arg_key> KEY </ifm|arg_key> <ifm|arg_value>", "</ifm|arg_value>", frames_values=False),
+        Tagged("<ifm|arg_key> KEY </ifm|arg_key> <ifm|arg_value>", "</ifm|arg_value>"),
         "</ifm|tool_call>",
         ("<ifm|tool_calls>", "</ifm|tool_calls>"),
     ),
@@ -155,7 +161,6 @@ FORMS = (
         Tagged(
             "<arg_key:opensource> KEY </arg_key:opensource> <arg_value:opensource>",
             "</arg_value:opensource>",
-            frames_values=False,
         ),
         "</tool_call:opensource>",
         ("<tool_calls:opensource>", "</tool_calls:opensource>"),

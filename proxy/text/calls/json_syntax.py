@@ -1,18 +1,23 @@
 """Arguments written as JSON. They are passed on to the letter, unless they are only nearly right (rule C5)."""
 
 import contextlib
+import json
 import re
 from typing import Any
 
 import msgspec
 
-from proxy.jsonio import dumps, is_strict_json, loads
-from proxy.text.calls.cursor import Cursor, Form, Mismatch, WrittenCall
+from proxy.jsonio import dumps, has_many_values, is_strict_json, loads, loads_exactly
+from proxy.text.calls.cursor import Cursor, Form, Mismatch, OutOfSteps, Steps, WrittenCall
 from proxy.text.calls.literal_syntax import UNFINISHED_STRING, nearly_json, quoted_string
 from proxy.text.calls.tools import DeclaredTools
+from proxy.text.scanner import skip_space
 
 _UP_TO_A_BRACKET = re.compile(r'(?:[\s\d:,.+\-Eaeflnrstu]++|"(?:[^"\\]++|\\.)*+")*+', re.DOTALL)
 _DEEPEST = 500
+_MANY_BRACKETS = 2000
+_LONGEST_TOKEN = 12  # that may be unfinished: a pair of escapes
+_read_whole = json.JSONDecoder(parse_int=len, parse_float=len, object_pairs_hook=len).raw_decode  # it keeps little
 _ENDS_OF_WHOLE_VALUES = tuple("\"'}]el")  # the letters end true, false and null. A number may have been cut
 # What each key of a call stands for.
 _ROLES = {
@@ -54,7 +59,11 @@ def json_call(cursor: Cursor, form: Form, name: str, *, is_wrapped: bool = False
     if "name" not in fields or "function" in fields or not ("arguments" in fields or cursor.has_opening_tag):
         raise Mismatch
     arguments, keys = _arguments(fields.get("arguments", "{}"))
-    if {"type", "properties"} <= keys and _parsed(arguments) == cursor.schema_of(name):
+    if (
+        {"type", "properties"} <= keys
+        and not has_many_values(arguments)
+        and _parsed(arguments) == cursor.schema_of(name)
+    ):
         raise Mismatch  # it only repeats the tool's declaration
     return [WrittenCall(name, arguments, keys, cursor.at, _parsed(fields.get("id", "0")))]
 
@@ -82,11 +91,11 @@ def json_calls_by_key(cursor: Cursor, form: Form, name: str) -> list[WrittenCall
     return calls
 
 
-def parsed_arguments(text: str, tools: DeclaredTools, *, is_uncut: bool) -> list[str]:
+def parsed_arguments(text: str, tools: DeclaredTools, steps: Steps, *, is_uncut: bool) -> list[str]:
     """For a call that the server parsed: its arguments as valid JSON, or nothing. Glued objects give several."""
     may_lack_brace = is_uncut and text.rstrip().endswith(_ENDS_OF_WHOLE_VALUES)
-    for cursor in [Cursor(text + ending, 0, tools) for ending in ["", "}"][: 1 + may_lack_brace]]:
-        with contextlib.suppress(Mismatch):
+    for cursor in [Cursor(text + ending, 0, tools, steps) for ending in ["", "}"][: 1 + may_lack_brace]]:
+        with contextlib.suppress(Mismatch, OutOfSteps):
             found = []
             while not cursor.at_end():
                 found.append(_arguments(_value(cursor))[0])
@@ -123,18 +132,32 @@ def _value(cursor: Cursor, *, may_lack_brace: bool = False) -> str:
 
 def _skip_brackets(cursor: Cursor) -> int:
     """Returns how many stay open. It stops at the first character that JSON does not have outside a string."""
-    depth = 0
-    while depth <= _DEEPEST:
+    start, depth = cursor.at, 0
+    for _ in range(_MANY_BRACKETS):
         cursor.match(_UP_TO_A_BRACKET)
         bracket = cursor.text[cursor.at : cursor.at + 1]
         if not bracket or bracket not in "{[]}":
             cursor.match(UNFINISHED_STRING)
-            break
+            return depth
         cursor.at += 1
         depth += 1 if bracket in "{[" else -1
-        if not depth:
-            break
-    return depth
+        if not 0 < depth <= _DEEPEST:
+            return depth
+    _skip_strict_json(cursor, start)
+    return 0
+
+
+def _skip_strict_json(cursor: Cursor, start: int) -> None:
+    """Much quicker than going from bracket to bracket, but it mends nothing."""
+    cursor.steps.spend(sum(cursor.text.count(bracket, start) for bracket in "[{") // 8)
+    try:
+        cursor.at = _read_whole(cursor.text, skip_space(cursor.text, start))[1]
+    except json.JSONDecodeError as error:
+        cursor.at = len(cursor.text) if error.msg.startswith("Unterminated") else error.pos
+        cursor.ran_out |= cursor.at + _LONGEST_TOKEN >= len(cursor.text)
+        raise Mismatch from None
+    except RecursionError:
+        raise Mismatch from None
 
 
 def _add_missing_brace(cursor: Cursor) -> None:
@@ -152,9 +175,9 @@ def _arguments(text: str) -> tuple[str, frozenset[str]]:
     try:
         return text, frozenset(_members(text))
     except (msgspec.MsgspecError, UnicodeError, RecursionError):
-        if not isinstance(value := _parsed(text), dict):
+        if has_many_values(text) or not isinstance(value := _parsed(text), dict):
             raise Mismatch from None
-        return dumps(value).decode(), frozenset(value)
+        return dumps(loads_exactly(text)).decode(), frozenset(value)
 
 
 def _parsed(text: str) -> Any:

@@ -10,9 +10,13 @@ WORDS = {"True": "true", "False": "false", "None": "null"} | {word: word for wor
 UNFINISHED_STRING = re.compile(r'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)  # JSON's, or the beginning of one
 _GEMMA_QUOTE = '<|"|>'
 _GEMMA_STRING_END = re.compile(re.escape(_GEMMA_QUOTE))
-_STRING_ENDS = {quote: re.compile(rf"\\.|{quote}", re.DOTALL) for quote in ('"""', "'''", '"', "'")}
-_ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|[0-7]{1,3}|.)", re.DOTALL)
-_ESCAPED = dict(zip("abfnrtv\\'\"", "\a\b\f\n\r\t\v\\'\"", strict=True)) | {"\n": ""}
+_STRING_BODIES = {
+    quote: re.compile(rf"(?:[^\\{quote[0]}]++|\\.?|(?!{quote}){quote[0]})*+", re.DOTALL)
+    for quote in ('"""', "'''", '"', "'")
+}
+_ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|.)", re.DOTALL)
+_ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\"}
+_SELDOM_MEANT_AS_ESCAPES = frozenset("abfv01234567'\"\n")  # Python has them, but so do paths, patterns and code
 _BARE_WORD = re.compile(r"[\w.+-]{1,1024}")
 _BARE_KEY = re.compile(r"[^\n:=,{}\[\]()<>]{1,1024}")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
@@ -73,6 +77,7 @@ def _members(cursor: Cursor, separator: str, closer: str, depth: int, *, is_json
 
 
 def _value(cursor: Cursor, depth: int, *, is_json: bool) -> str:
+    cursor.steps.spend(3)
     if depth > _DEEPEST:
         raise Mismatch
     if word := cursor.match(_BARE_WORD):
@@ -82,18 +87,19 @@ def _value(cursor: Cursor, depth: int, *, is_json: bool) -> str:
     if cursor.take("{"):
         return json_object_text(_members(cursor, ":", "}", depth, is_json=is_json))
     if cursor.take("["):
-        return "[" + ",".join([_value(cursor, depth + 1, is_json=is_json) for _ in _items(cursor, "]")]) + "]"
+        items = [_value(cursor, depth + 1, is_json=is_json) for _ in _items(cursor, "]")]
+        if cursor.text.endswith(",]", 0, cursor.at) and not is_json:
+            raise Mismatch  # Gemma's template writes a null as nothing
+        return f"[{','.join(items)}]"
     if (string := quoted_string(cursor, is_json=is_json)) is None:
         raise Mismatch
     return dumps(string).decode()
 
 
 def quoted_string(cursor: Cursor, *, is_json: bool) -> str | None:
-    """In JSON, an escape that JSON lacks is not guessed at, except for `\\'`."""
+    """An escape that JSON lacks is not guessed at. Even `\\'` may be the value's own."""
     if is_json and cursor.sees('"'):
         written = cursor.match(UNFINISHED_STRING)
-        if "\\'" in written:
-            written = _ESCAPE.sub(lambda escape: "'" if escape[1] == "'" else escape[0], written)
         try:
             return str(loads(written))
         except ValueError:
@@ -101,17 +107,20 @@ def quoted_string(cursor: Cursor, *, is_json: bool) -> str | None:
     if cursor.take(_GEMMA_QUOTE):
         start = cursor.at
         return cursor.text[start : cursor.seek(_GEMMA_STRING_END).start()]
-    for quote, escape_or_end in _STRING_ENDS.items():
+    for quote, body in _STRING_BODIES.items():
         if cursor.take(quote):
-            start = cursor.at
-            while (end := cursor.seek(escape_or_end))[0] != quote:
-                pass
-            return _ESCAPE.sub(_unescaped, cursor.text[start : end.start()])
+            written = body.match(cursor.text, cursor.at)[0]  # type: ignore[index]  # it matches the empty string
+            cursor.steps.spend(written.count("\\"))
+            cursor.at += len(written)
+            cursor.expect(quote)
+            return _unescaped(written, quote[0])
     return None
 
 
-def _unescaped(escape: re.Match[str]) -> str:
-    code = escape[1]
-    if code[0] in "01234567":
-        return chr(int(code, 8))
-    return chr(int(code[1:], 16)) if code[1:] else _ESCAPED.get(code, escape[0])
+def _unescaped(written: str, quote: str) -> str:
+    """A string that has both escapes and other backslashes, as `C:\\new\\dir` has, can be read in two ways."""
+    escaped, codes = _ESCAPED | {quote: quote}, set(_ESCAPE.findall(written))
+    others = {code for code in codes if len(code) == 1 and code not in escaped}
+    if others and (others != codes or not others.isdisjoint(_SELDOM_MEANT_AS_ESCAPES)):
+        raise Mismatch
+    return written if others else _ESCAPE.sub(lambda code: escaped.get(code[1]) or chr(int(code[1][1:], 16)), written)

@@ -1,12 +1,14 @@
 """Reads what stands at one place of a text: calls of some form, a call that cannot be read, or neither."""
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
-from proxy.text.calls.cursor import Cursor, Form, Mismatch, WrittenCall, first_words
+from proxy.text.calls.code import Code
+from proxy.text.calls.cursor import Cursor, Form, Mismatch, Steps, WrittenCall, first_words
 from proxy.text.calls.forms import FORMS, UNOPENED_JSON
 from proxy.text.calls.tools import DeclaredTools, listed
-from proxy.text.scanner import Markers, markers, skip_space
+from proxy.text.scanner import Markers, markers
 
 
 def _beginnings(form: Form) -> list[str]:
@@ -18,23 +20,27 @@ _TAGGED_FORMS = [(word, form) for form in FORMS if not form.is_whole_answer for 
 _BY_BEGINNING = {word: [form for other, form in _TAGGED_FORMS if other.startswith(word)] for word, _ in _TAGGED_FORMS}
 BEGINNINGS = Markers(tuple(_BY_BEGINNING))
 _LONGEST = max(map(len, _BY_BEGINNING))
+_CHARACTERS_IN_A_STEP = 1000
 _WHOLE_ANSWERS = [form for form in FORMS if form.is_whole_answer]
 WHOLE_ANSWER_INITIALS = {"{", "[", *(word[0] for form in _WHOLE_ANSWERS for word in _beginnings(form))}
 
 
 class Setting(NamedTuple):
-    """What decides whether a doubtful call counts (rule C3), and whether a brace may be added (rule C5)."""
+    """What decides whether a call counts, and whether it may be completed."""
 
     tools: DeclaredTools
-    is_answer: bool
+    steps: Steps
+    is_answer: bool = True
     allows_doubtful: bool = True  # a call that lacks a tag, or that has none by its form
     is_uncut: bool = True  # the model ended the text itself
     is_constrained: bool = False  # the model could write nothing but a call, so a whole answer is not doubtful
     stops: tuple[str, ...] = ()  # text that may have to be cut at one of these stays text
+    is_in_a_result: Callable[[str], bool] = lambda text: False  # of a tool, word for word
     is_cut_short: bool = False
+    follows_calls: bool = False  # that began the answer
     is_at_answer_start: bool = False  # this and the next two are about the text's first character
     is_at_line_start: bool = False
-    is_in_code: bool = False
+    code: Code = Code()
     may_be_whole_answer: bool = False
 
 
@@ -42,28 +48,35 @@ class Reading(NamedTuple):
     calls: list[WrittenCall]
     is_whole_answer: bool
     is_unfinished: bool  # more text could change it
-    characters_read: int
+    text_until: int  # without calls: no other call begins before this place
 
 
-def read_at(text: str, at: int, setting: Setting, *, leads: bool, as_whole_answer: bool, as_unopened: bool) -> Reading:
-    """Of the forms that fit, the one that takes the most text wins. `leads`: only calls come before it."""
+def read_at(
+    text: str, at: int, setting: Setting, *, as_whole_answer: bool = False, as_unopened: bool = False
+) -> Reading:
+    """Of the forms that fit, the one that takes the most text wins."""
     forms = _WHOLE_ANSWERS * as_whole_answer + [UNOPENED_JSON] * as_unopened
     calls: list[WrittenCall] = []
-    is_whole_answer, is_unfinished, characters_read = False, BEGINNINGS.begin_with(text[at : at + _LONGEST + 1]), 0
+    is_whole_answer, is_unfinished = False, BEGINNINGS.begin_with(text[at : at + _LONGEST + 1])
     begun: tuple[Cursor, Form] | None = None  # a form whose opening tag is there, and the beginning of a call
-    for form in forms + _BY_BEGINNING.get(opening := BEGINNINGS.at(text, at) or "", []):
-        cursor = Cursor(text, at, setting.tools, is_uncut=setting.is_uncut)
-        cursor.begins_answer = leads
+    for form in forms + _BY_BEGINNING.get(BEGINNINGS.at(text, at) or "", []):
+        cursor = Cursor(text, at, setting.tools, setting.steps, is_uncut=setting.is_uncut)
         if (found := _try_form(cursor, form, setting)) and not (calls and calls[-1].end >= found[-1].end):
             calls, is_whole_answer = found, form.is_whole_answer
-        if cursor.has_opening_tag and cursor.call_name is not None:
+        if cursor.has_opening_tag and cursor.call_name is not None and not (begun and begun[0].at > cursor.at):
             begun = cursor, form
-        is_unfinished, characters_read = is_unfinished or cursor.ran_out, characters_read + cursor.at - at
-    if begun and not calls and setting.is_answer and not setting.is_cut_short:
-        calls = _unreadable_call(*begun, at, opening)
-        calls = [call for call in calls if not any(stop in call.arguments for stop in setting.stops)]
-        is_unfinished |= begun[0].ran_out
-    return Reading(calls, is_whole_answer, is_unfinished, characters_read)
+        is_unfinished |= cursor.ran_out
+        setting.steps.spend(2 + (cursor.at - at) // _CHARACTERS_IN_A_STEP)
+    if calls or not begun:
+        return Reading(calls, is_whole_answer, is_unfinished, at + 1)
+    end, is_prose = _end_of_unreadable_call(*begun)
+    is_held = setting.is_answer and not (is_prose or any(stop in text[at:end] for stop in setting.stops))
+    calls = [unreadable_call(begun[0].call_name or "", text, at, end)] if is_held else []
+    return Reading(calls, False, is_unfinished or begun[0].ran_out, end)
+
+
+def unreadable_call(name: str, text: str, start: int, end: int) -> WrittenCall:
+    return WrittenCall(name, text[start:end], frozenset(), end, is_doubtful=True, is_unreadable=True)
 
 
 def _try_form(cursor: Cursor, form: Form, setting: Setting) -> list[WrittenCall]:
@@ -75,7 +88,9 @@ def _try_form(cursor: Cursor, form: Form, setting: Setting) -> list[WrittenCall]
     if is_doubtful and not (setting.allows_doubtful and all(_is_filled_in(call, cursor) for call in calls)):
         return []
     calls[-1] = calls[-1]._replace(end=cursor.at)
-    return [call._replace(is_doubtful=is_doubtful, is_mended=cursor.is_mended) for call in calls]
+    return [
+        call._replace(is_doubtful=is_doubtful, is_mended=cursor.is_mended, loose_end=form.loose_end) for call in calls
+    ]
 
 
 def _read_section(cursor: Cursor, form: Form, setting: Setting) -> tuple[list[WrittenCall], bool]:
@@ -98,7 +113,18 @@ def _read_section(cursor: Cursor, form: Form, setting: Setting) -> tuple[list[Wr
             _skip_mistaken_tail(cursor, form)
     if lacks_tail and form is UNOPENED_JSON:
         raise Mismatch
+    if not (form.closing_tags or form.is_whole_answer or _is_set_apart(cursor)):
+        raise Mismatch  # a quote that was not escaped has ended a value early
     return calls, cursor.follow(form.section[1]) is None or lacks_tail or not cursor.has_opening_tag
+
+
+def _is_set_apart(cursor: Cursor) -> bool:
+    """Whether a call ends in a tag, or whitespace, a tag or another call follows it."""
+    last, following = cursor.text[cursor.at - 1], cursor.text[cursor.at : cursor.at + _LONGEST + 1]
+    if last == ">" or not following[:1].strip() or following[0] in "<`" or BEGINNINGS.at(following, 0):
+        return True
+    cursor.ran_out |= BEGINNINGS.begin_with(following)
+    return BEGINNINGS.begin_with(following)
 
 
 def _skip_mistaken_tail(cursor: Cursor, form: Form) -> None:
@@ -112,20 +138,17 @@ def _is_filled_in(call: WrittenCall, cursor: Cursor) -> bool:
     return all(isinstance(key, str) and key in call.keys for key in listed(cursor.schema_of(call.name), "required"))
 
 
-def _unreadable_call(cursor: Cursor, form: Form, start: int, opening: str) -> list[WrittenCall]:
-    """It reaches to its closing tag. Without one it reaches to the end, unless a new call or prose follows."""
+def _end_of_unreadable_call(cursor: Cursor, form: Form) -> tuple[int, bool]:
+    """Also gives whether it is only prose that mentions the tag.
+
+    It reaches to its closing tag. Without one, or where it quotes another call, it reaches to the end of the text.
+    """
     text, found = cursor.text, None
-    has_paragraphs = False
     if not cursor.ran_out:
-        closing = (form.section[1] or form.tail).split()[-1:]
-        found = markers((opening, *(word.removesuffix("?") for word in closing))).pattern.search(text, cursor.at)
-        cursor.ran_out = found is None
-        has_paragraphs = found is None and "\n\n" in text[cursor.at :].strip()
-        if found and found[0] in form.mistaken_tails and skip_space(text, found.end()) == len(text):
-            found, cursor.ran_out = None, True  # it opens no new call
-    if found[0] == opening if found else has_paragraphs or text.rstrip().endswith((".", "!", "?")):
-        return []
-    end = found.end() if found else len(text)
-    return [
-        WrittenCall(cursor.call_name or "", text[start:end], frozenset(), end, is_doubtful=True, is_unreadable=True)
-    ]
+        closing = [word.removesuffix("?") for word in (form.section[1] or form.tail).split()[-1:]]
+        found = markers((*BEGINNINGS.strings, *closing)).pattern.search(text, cursor.at)
+        if found and found[0] in closing:
+            return found.end(), False
+    has_paragraphs = not (cursor.ran_out or found) and "\n\n" in text[cursor.at :].strip()
+    cursor.ran_out = True
+    return len(text), has_paragraphs or text.rstrip().endswith((".", "!", "?"))

@@ -2,13 +2,15 @@
 
 import re
 
+from proxy.text.calls.code import Code
+from proxy.text.calls.cursor import OutOfSteps, Steps
 from proxy.text.calls.reading import WHOLE_ANSWER_INITIALS, Setting
 from proxy.text.calls.runs import STARTS, Enders, Run, find_run
 from proxy.text.pieces import Call, End, Held, Kind, Piece, piece_if_nonempty
 from proxy.text.scanner import Markers, skip_space
 
 _CHECK_ALWAYS_BELOW = 1024  # bytes; longer held text is checked only when it has grown by half
-_is_ordinary = Markers((*STARTS.strings, "`")).none_begins_in
+_is_ordinary = Markers((*STARTS.strings, "`", "~")).none_begins_in
 MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")  # its templates refuse a history with any other kind
 
 
@@ -24,7 +26,10 @@ class CallRecovery:
         self._kind: Kind = "answer"
         self.held = Held()
         self._markup = Held()  # what followed the held text: the end of its block
-        self._backticks = 0  # in the answer that has gone out
+        self._code = Code()  # after the text of this kind that has gone out
+        self._follows_calls = False
+        self._steps = Steps()
+        self.left_text_at_end = False  # that was held, since it might have become a call
         self._next_check_size = 0
         self._given_up = False
         self.has_ended_reply = False  # all that follows its last call is discarded
@@ -41,7 +46,7 @@ class CallRecovery:
         is_first_answer = self._is_at_answer_start and piece.kind == "answer"
         if is_first_answer and not self.held.size and not _may_begin_with_call(piece.text):
             is_first_answer = self._is_at_answer_start = False
-        if not (self.held.size or is_first_answer) and _is_ordinary(piece.text):
+        if not (self.held.size or is_first_answer or self._code.tail) and _is_ordinary(piece.text):
             self._latest_text = piece.text
             return [piece]
         if piece.kind not in ("reasoning", "answer"):
@@ -50,9 +55,10 @@ class CallRecovery:
                 return [piece]
             self._markup.add(piece.kind, piece.text)
             return self._release_all() if self._markup.size > self._limit else []
+        self._steps = Steps()
         out = self._release_all() if piece.kind != self._kind or self._markup.size else []
-        if not self._given_up:
-            self._kind = piece.kind
+        if not self._given_up and piece.kind != self._kind:
+            self._kind, self._code = piece.kind, Code()
         at = 0
         while at < len(piece.text) and not self._given_up:
             # In steps that cannot jump the limit, so that it is passed at the same place in any cutting.
@@ -66,8 +72,10 @@ class CallRecovery:
     def flush(self, end: End) -> list[Piece]:
         if not self.held.size:
             return []
-        out = self._release_decided() + ([] if end == "broken_off" else self._release_decided(end))
-        return out + self._release_all(checked=True)
+        self._steps = Steps()
+        out = self._release_decided(None if end == "broken_off" else end) + self._release_all(checked=True)
+        self.left_text_at_end = any(piece.kind == "answer" and piece.text.strip() for piece in out[-1:])
+        return out
 
     def _before_parsed_call(self, call: Piece) -> list[Piece]:
         is_blank = self._is_at_answer_start and self._kind == "answer" and not self.held.text().strip()
@@ -85,7 +93,9 @@ class CallRecovery:
             is_cut_short=end == "cut_short",
             is_at_answer_start=is_at_start,
             is_at_line_start=self._latest_text.endswith("\n"),
-            is_in_code=is_answer and self._backticks % 2 == 1,
+            code=self._code,
+            follows_calls=self._follows_calls and is_answer,
+            steps=self._steps,
             may_be_whole_answer=first.may_be_whole_answer and is_at_start,
         )
 
@@ -99,7 +109,10 @@ class CallRecovery:
         """Lets go of the text that can no longer be part of a call, and of the calls that are sure to count."""
         text, out = self.held.take_text(), []
         while text:
-            run = find_run(text, self._setting(end), self._enders, is_final=end is not None)
+            try:
+                run = find_run(text, self._setting(end), self._enders, is_final=end is not None)
+            except OutOfSteps:
+                run, self._given_up = Run(0, []), True
             out += self._released(text[: run.start])
             if not run.calls:
                 self.held.add(self._kind, text[run.start :])
@@ -108,6 +121,7 @@ class CallRecovery:
             out += self._markup.take() if calls_end == len(text) else []
             out += _call_pieces(text[:calls_end], run)
             self._is_at_answer_start, self._latest_text, text = False, text[calls_end - 1], text[calls_end:]
+            self._follows_calls = True
             if run.followed_by == "excess":
                 self._given_up = self.has_ended_reply = True
                 return out + piece_if_nonempty("discarded", text + self._markup.take_text())
@@ -119,7 +133,8 @@ class CallRecovery:
         self._latest_text = text or self._latest_text
         if text and self._kind == "answer":
             self._is_at_answer_start = False
-            self._backticks += text.count("`")
+        if not self._given_up:
+            self._code = self._code.after(text)
         return piece_if_nonempty(self._kind, text)
 
 
