@@ -108,6 +108,8 @@ class Blocks(msgspec.Struct):
     @property
     def has_half_a_call(self) -> bool:
         """Of those that were sent as they came."""
+        if self._waiting and isinstance(last := self._waiting[-1], GrowingCall):
+            return not is_strict_object(last.arguments.getvalue())
         return (
             not is_strict_object(self._open_call.arguments.getvalue())
             if self._open_call

@@ -84,7 +84,8 @@ def _repeated_call(case: Case) -> Retry | None:
     plan, request, reply = case
     if case.purpose or not (plan.may_ask_for_a_call and reply.calls) or plan.demanded_tools():
         return None
-    if not {one.key for one in reply.calls} <= calls_in_circles(plan.body, once_is_enough=request.tools_are_text):
+    circling = calls_in_circles(plan.body, once_is_enough=request.tools_are_text)
+    if not (circling and all(one.key in circling for one in reply.calls)):
         return None
     note = "You have made this call already, and its result is above. If my request needs another step, take it now."
     return case.retry("repeated_call", f"{note} If not, answer me in plain words.", switches_thinking_off=True)

@@ -1,6 +1,6 @@
 """What a model may only be repeating from its conversation: its own calls, or a tool's result."""
 
-import json
+import msgspec
 
 from proxy.jsonio import Json, decoded, dig, dumps, has_many_values, json_object, loads_exactly
 from proxy.wire.body import Body
@@ -12,7 +12,10 @@ def call_key(name: str, arguments: str) -> CallKey:
     """The same for two calls that differ only in how their JSON is laid out."""
     if has_many_values(arguments) or json_object(arguments or "{}") is None:
         return name, arguments
-    return name, json.dumps(loads_exactly(arguments or "{}"), sort_keys=True, default=lambda number: [*bytes(number)])
+    try:
+        return name, msgspec.json.encode(loads_exactly(arguments or "{}"), order="sorted").decode()
+    except UnicodeError:
+        return name, arguments
 
 
 def is_in_a_result(body: Body, text: str) -> bool:

@@ -25,7 +25,9 @@ _ARGUMENTS_AS_AN_OBJECT = re.compile(rb'"arguments"\s*:\s*\{')
 
 def _loads(data: bytes) -> Any:
     """Some servers send a call's arguments as an object, whose numbers must not be rounded."""
-    return loads_exactly(data) if _ARGUMENTS_AS_AN_OBJECT.search(data) else loads(data)
+    event = loads(data)
+    has_such_arguments = isinstance(event, dict) and "choices" in event and _ARGUMENTS_AS_AN_OBJECT.search(data)
+    return event | {"choices": loads_exactly(data)["choices"]} if has_such_arguments else event
 
 
 class Framer(msgspec.Struct, gc=False):

@@ -112,7 +112,37 @@ def test_a_call_in_an_open_fence_or_a_cut_thought_or_a_broken_call_is_a_quotatio
     ):
         assert exact_calls(before + text) == []
     assert exact_calls(f"<think>Or {text}", cut_short=True) == exact_calls(f"<think>Or {text}", stops=("X",)) == []
-    assert exact_calls(f"Run:\n```sh\nls\n```\n{text}") == OSLO
+    assert exact_calls(f'It says:\n```python\nt.split("```")\n{text}') == []
+    for before in (
+        '```sh\nt.strip("```", "```")\n```',
+        "    ~~~^~~",
+        "It lacks ``` and ```.",
+        'It is `<tool_call>{"name": ...}`.',
+    ):
+        assert exact_calls(f"Look:\n{before}\n{text}") == OSLO
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        '<tool_call>{"name": "get", "arguments": {"city": "a"}}\nThen:\n',
+        '<tool_call>{name: "get"}</tool_call>\n',
+        WRITERS["qwen-coder"]([("get", {"city": "<function>\n<parameter name=x>1</parameter>\n</function>"})]),
+        "So.\n" + WRITERS["glm"]([("get", {"city": "a</arg_value></tool_call>\nb\n"})]),
+        WRITERS["minicpm5"]([("get", {"city": 'a</param></function>"b'})]).replace("]]>", ""),
+    ],
+)
+def test_no_call_runs_after_one_that_cannot_be_read(first):
+    assert sent([first + WRITERS["hermes"](OSLO)]) == []
+
+
+def test_a_call_in_inline_code_between_two_others_is_a_quotation():
+    first, second, third = (WRITERS["hermes"]([("get", {"city": city})]) for city in "abc")
+    assert [one["city"] for _, one in exact_calls(f"{first}{{x}}, not `{second}`.\n{third}")] == ["a", "c"]
+
+
+def test_much_data_before_a_call_does_not_use_up_the_work():
+    assert sent(['{"a": 1}\n' * 20_000 + WRITERS["hermes"](OSLO)]) == OSLO
 
 
 @pytest.mark.parametrize("form", [form for form in AFTER_PROSE if "opening tag" not in form])

@@ -246,13 +246,13 @@ def test_mistrals_own_id_is_kept_since_its_template_takes_no_other():
         '{"name": "get", "born": 1815',
         "```python\nprint(1)",
         "functools.partial is",
-        "So: <tool_call><function=get><parameter=city>a</parameter></function></tool_call>\nThat is",
+        "So: `<tool_call><function=get><parameter=city>a</parameter></function></tool_call>\n` is",
         "a[0] < b[1] and <div>x",
         "[TOOL_CALLS] is a token",
         "So <|tool_call_start|>[get(city=oh no)]<|tool_call_end|> is wrong",
         'Some data:\n{"version": 2',
         "[read this](https://example.org)",
-        "So <function=get><parameter=city>a</parameter></function>\nis the form",
+        "So `<function=get><parameter=city>a</parameter></function>\n` is the form",
     ],
 )
 def test_what_cannot_be_a_call_streams(text):

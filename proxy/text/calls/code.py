@@ -3,7 +3,9 @@
 import re
 from typing import NamedTuple
 
-_FENCE = re.compile(r"(`{3,}|~{3,})([A-Za-z]?)")
+_FENCE_LINE = re.compile(r"^[ \t]{0,32}(`{3,32}|~{3,32})[ \t]{0,4}([\w+#.-]{0,32})[ \t\r]{0,32}\n", re.MULTILINE)
+_LONGEST_FENCE_LINE = 132
+NO_FENCE_LINE = "x"
 
 
 class Code(NamedTuple):
@@ -11,19 +13,20 @@ class Code(NamedTuple):
 
     has_odd_backticks: bool = False
     fence: str = ""  # the one that is open
-    tail: str = ""  # backticks or tildes at the end, which may go on
+    line: str = ""  # the current one, for as long as it may be a fence's
 
     def after(self, text: str) -> "Code":
         is_odd, fence = self.has_odd_backticks ^ (text.count("`") % 2 == 1), self.fence
-        text = self.tail + text
-        settled = text.rstrip("`~")
-        for marks, language in _FENCE.findall(settled):
+        text = self.line + text
+        for marks, language in _FENCE_LINE.findall(text):
             if not fence:
                 fence = marks
             elif marks.startswith(fence) and not language:
                 fence = ""
-        return Code(is_odd, fence, text[len(settled) :][:64])
+        line = text.rpartition("\n")[2]
+        may_be_fence = len(line) <= _LONGEST_FENCE_LINE and line.lstrip(" \t")[:1] in "`~"
+        return Code(is_odd, fence, line if may_be_fence else NO_FENCE_LINE)
 
     @property
     def is_in_fence(self) -> bool:
-        return bool(self.after(" ").fence)
+        return bool(self.after("\n").fence)

@@ -14,6 +14,7 @@ from proxy.text.calls.tools import DeclaredTools
 from proxy.text.scanner import skip_space
 
 _UP_TO_A_BRACKET = re.compile(r'(?:[\s\d:,.+\-Eaeflnrstu]++|"(?:[^"\\]++|\\.)*+")*+', re.DOTALL)
+_BARE_KEY = re.compile(r"\w{1,32}")
 _DEEPEST = 500
 _MANY_BRACKETS = 2000
 _LONGEST_TOKEN = 12  # that may be unfinished: a pair of escapes
@@ -107,6 +108,8 @@ def _key(cursor: Cursor) -> str:
     """It reads the colon too. Where no tag announces a call, it gives up at the first letter that no key has."""
     is_known = cursor.has_opening_tag or any(cursor.sees(f"{quote}{key}{quote}") for key in _ROLES for quote in "\"'")
     key = quoted_string(cursor, is_json=True) if is_known else None
+    if key is None and cursor.has_opening_tag and cursor.match(_BARE_KEY) and cursor.sees(":"):
+        cursor.call_name = cursor.call_name or ""  # it is meant as a call
     if key is None or not cursor.take(":"):
         raise Mismatch
     cursor.call_name = cursor.call_name or ""

@@ -26,7 +26,9 @@ _DEEPEST = 100
 def gemma_arguments(cursor: Cursor, form: Form, name: str) -> list[WrittenCall]:
     """{city:<|"|>Oslo<|"|>,n:2}"""
     cursor.expect("{")
-    name, members = cursor.called(name), _members(cursor, ":", "}", 0)
+    start, name, members = cursor.at, cursor.called(name), _members(cursor, ":", "}", 0)
+    if any(",]" in outside for outside in cursor.text[start : cursor.at].split(_GEMMA_QUOTE)[::2]):
+        raise Mismatch  # Gemma's template writes a null as nothing
     return [WrittenCall(name, json_object_text(members), frozenset(members), cursor.at)]
 
 
@@ -87,10 +89,7 @@ def _value(cursor: Cursor, depth: int, *, is_json: bool) -> str:
     if cursor.take("{"):
         return json_object_text(_members(cursor, ":", "}", depth, is_json=is_json))
     if cursor.take("["):
-        items = [_value(cursor, depth + 1, is_json=is_json) for _ in _items(cursor, "]")]
-        if cursor.text.endswith(",]", 0, cursor.at) and not is_json:
-            raise Mismatch  # Gemma's template writes a null as nothing
-        return f"[{','.join(items)}]"
+        return "[" + ",".join([_value(cursor, depth + 1, is_json=is_json) for _ in _items(cursor, "]")]) + "]"
     if (string := quoted_string(cursor, is_json=is_json)) is None:
         raise Mismatch
     return dumps(string).decode()

@@ -63,7 +63,8 @@ def read_at(
         cursor = Cursor(text, at, setting.tools, setting.steps, is_uncut=setting.is_uncut)
         if (found := _try_form(cursor, form, setting)) and not (calls and calls[-1].end >= found[-1].end):
             calls, is_whole_answer = found, form.is_whole_answer
-        if cursor.has_opening_tag and cursor.call_name is not None and not (begun and begun[0].at > cursor.at):
+        is_announced = cursor.has_opening_tag or form.may_lack_section_start
+        if is_announced and cursor.call_name is not None and not (begun and begun[0].at > cursor.at):
             begun = cursor, form
         is_unfinished |= cursor.ran_out
         setting.steps.spend(2 + (cursor.at - at) // _CHARACTERS_IN_A_STEP)

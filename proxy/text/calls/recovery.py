@@ -2,7 +2,7 @@
 
 import re
 
-from proxy.text.calls.code import Code
+from proxy.text.calls.code import NO_FENCE_LINE, Code
 from proxy.text.calls.cursor import OutOfSteps, Steps
 from proxy.text.calls.reading import WHOLE_ANSWER_INITIALS, Setting
 from proxy.text.calls.runs import STARTS, Enders, Run, find_run
@@ -46,7 +46,9 @@ class CallRecovery:
         is_first_answer = self._is_at_answer_start and piece.kind == "answer"
         if is_first_answer and not self.held.size and not _may_begin_with_call(piece.text):
             is_first_answer = self._is_at_answer_start = False
-        if not (self.held.size or is_first_answer or self._code.tail) and _is_ordinary(piece.text):
+        if not (self.held.size or is_first_answer) and piece.kind == self._kind and _is_ordinary(piece.text):
+            if self._code.line is not NO_FENCE_LINE or "\n" in piece.text:
+                self._code = self._code.after(piece.text)
             self._latest_text = piece.text
             return [piece]
         if piece.kind not in ("reasoning", "answer"):

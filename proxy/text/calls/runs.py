@@ -11,7 +11,7 @@ from proxy.text.calls.code import Code
 from proxy.text.calls.cursor import Cursor, Mismatch, OutOfSteps, Steps, WrittenCall
 from proxy.text.calls.forms import UNOPENED_JSON
 from proxy.text.calls.json_syntax import json_calls
-from proxy.text.calls.reading import BEGINNINGS, Setting, read_at, unreadable_call
+from proxy.text.calls.reading import BEGINNINGS, Reading, Setting, read_at, unreadable_call
 from proxy.text.calls.tools import DeclaredTools
 from proxy.text.scanner import Markers, skip_space
 
@@ -21,7 +21,10 @@ RESULT_TAG = "<tool_response>"
 STARTS = Markers((*BEGINNINGS.strings, "{"))
 _MOST_LOOKUPS = 32  # of calls in one text that are sought elsewhere
 _WITHOUT_FENCE = re.compile(r"[<{\[].*[>}\]]", re.DOTALL)
-_JSON_CALL_START = re.compile(r"""(?:\[\s*)?\{\s*["'](?:name|tool_name|type|function|arguments|parameters)["']""")
+_CALL_KEY = r"""["'](?:name|tool_name|type|function|arguments|parameters|args|id|tool_call_id)["']"""
+_JSON_CALL_START = re.compile(rf"(?:\[\s*)?\{{\s*{_CALL_KEY}")
+_NEXT_START = re.compile(rf"{BEGINNINGS.pattern.pattern}|\{{(?=\s*+(?:{_CALL_KEY}|.{{0,14}}\Z))")
+_OTHER_JSON = re.compile(rf'\s*\{{\s*(?!{_CALL_KEY})"')
 
 
 class Run(NamedTuple):
@@ -48,9 +51,9 @@ def find_run(text: str, setting: Setting, enders: Enders, *, is_final: bool) -> 
     while at < len(text):
         setting.steps.spend(5)
         if not (leads or calls):
-            if (found := STARTS.pattern.search(text, at)) is None:
+            if (found := _NEXT_START.search(text, at)) is None:
                 return Run(max(at, STARTS.tail(text)), [])
-            setting.steps.spend(text.count("```", start, found.start()))
+            setting.steps.spend(sum(text.count(marks, start, found.start()) for marks in ("```", "~~~")))
             start, at, code = found.start(), found.start(), code.after(text[start : found.start()])
         may_end = setting.is_answer and calls and (leads or not calls[-1].is_unreadable)
         ender = enders.tags.at(text, at) if may_end else None
@@ -67,6 +70,8 @@ def find_run(text: str, setting: Setting, enders: Enders, *, is_final: bool) -> 
         may_become_ender = bool(calls) and not ender and enders.tags.begin_with(text[at : at + 256])
         if (reading.is_unfinished or may_become_ender) and not is_final:
             return Run(start, [])
+        if not calls and code.has_odd_backticks and all(call.is_unreadable for call in reading.calls):
+            reading = Reading([], False, False, at + 1)  # prose that shows how a call looks
         for call in reading.calls:
             calls.append(call)
             if (len(calls) > MOST_CALLS or _ends_in_a_loop(calls)) and not (code.has_odd_backticks or code.is_in_fence):
@@ -74,7 +79,8 @@ def find_run(text: str, setting: Setting, enders: Enders, *, is_final: bool) -> 
         if reading.calls:
             at = skip_space(text, calls[-1].end)
             continue
-        if calls and (leads or setting.follows_calls) and not _is_quoted(text, start, calls, setting, code):
+        is_in_answer = calls and setting.is_answer and not code.has_odd_backticks
+        if is_in_answer and not _is_quoted(text, start, calls, setting, code):
             is_cut = setting.is_cut_short and not reading.is_unfinished
             if run := _before_prose(
                 text, Run(start, calls), setting, enders, leads=leads, is_cut=is_cut, is_final=is_final
@@ -96,21 +102,23 @@ def _before_prose(
 ) -> Run | None:
     """Calls count before prose if they begin the answer, or if calls begin and end it. None if these do not."""
     certain = list(takewhile(lambda call: not call.is_doubtful, run.calls))
-    if leads and not (certain or run.calls[0].is_unreadable):
-        return None
     is_sure = leads and certain and not any(call.loose_end for call in certain)
-    if is_sure and text.startswith("{", skip_space(text, certain[-1].end)) and certain == run.calls:
+    if is_sure and certain == run.calls and _OTHER_JSON.match(text, certain[-1].end):
         return Run(run.start, certain, "excess")  # a result that the model has made up
+    may_count = leads or setting.follows_calls
+    if not (may_count or run.calls[0].loose_end):
+        return None
     if not is_final:
         return Run(run.start, certain if is_sure else [], "prose")
-    broken = _with_leftover(text, run, setting, is_cut=is_cut)
-    if leads and certain:
-        return broken or Run(run.start, certain, "prose")
+    if broken := _with_leftover(text, run, setting, is_cut=is_cut):
+        return broken
+    if not may_count or (leads and certain):
+        return Run(run.start, certain, "prose") if may_count else None
     later = setting._replace(is_at_answer_start=False, follows_calls=False, may_be_whole_answer=False, code=Code())
     if not find_run(text[run.calls[-1].end :], later, enders, is_final=True).calls:
         return None
     # One that is doubtful must not run, but neither may it vanish while a later one does.
-    return broken or Run(run.start, [call._replace(is_unreadable=call.is_doubtful) for call in run.calls], "prose")
+    return Run(run.start, [call._replace(is_unreadable=call.is_doubtful) for call in run.calls], "prose")
 
 
 def _with_leftover(text: str, run: Run, setting: Setting, *, is_cut: bool) -> Run | None:

@@ -17,6 +17,7 @@ from proxy.text.scanner import markers
 _SAYS_STRING = ("true", "string")  # in a tag that states its value's type
 _NO_STRING = frozenset({"other"})
 _CDATA = re.compile(r"<!\[CDATA\[(.*)]]>", re.DOTALL)
+_CDATA_END = re.compile("]]>")
 _LINE_END = re.compile(r"[ \t]*+[\r\n]")
 _ONE_FRAMED_LINE = re.compile(r"\n[^\n<]*+\n")  # no file's text, so a slip in the tag after it is only a slip
 
@@ -53,6 +54,8 @@ class Tagged:
         text, start, value_end = cursor.text, cursor.at, self.value_end.replace("KEY", key)
         marks = markers((value_end, *first_words(form.head), *first_words(self.key), *first_words(form.tail))).pattern
         open_keys, quotes_a_call, has_tags = 0, False, False
+        if self.may_use_cdata and text.startswith("<![CDATA[", start):
+            cursor.seek(_CDATA_END)
         while True:
             place = cursor.at = cursor.seek(marks).start()
             is_one_line = self.frames_values and not has_tags and _ONE_FRAMED_LINE.fullmatch(text, start, place)
@@ -84,6 +87,7 @@ class Tagged:
             else:
                 cursor.at = place + 1
             has_tags = True
+            cursor.steps.spend(3)
 
     def _could_end_value(self, cursor: Cursor, form: Form, schema: Any) -> bool:
         start = cursor.at
