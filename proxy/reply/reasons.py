@@ -22,7 +22,12 @@ def about_the_reply(plan: Plan, used: ChoiceStream, sent: BothEnds, finish: str 
     faulty = [one for one in used.calls if one.problem][:_MOST_PROBLEMS]
     for one in faulty:
         fate = "was left as text" if one.call.is_unreadable else "was sent with a fault, for the client to refuse"
-        yield f"A call {fate}: {one.problem}"[:ERROR_CHARACTERS]
+        problem = (
+            "the reply was cut before the call was complete."
+            if used.has_cut_call and one is used.calls[-1]
+            else one.problem
+        )
+        yield f"A call {fate}: {problem}"[:ERROR_CHARACTERS]
     answer, thought = _text_of(sent, "answer"), _text_of(used.this_try.text or BothEnds(), "reasoning")
     if finish == "stop" and plan.may_call and _SIGN_OF_A_CALL.search(thought):
         yield "What looks like a call stayed in the thought, where a model may only be rehearsing it."

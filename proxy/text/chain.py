@@ -8,7 +8,7 @@ import msgspec
 from proxy.text.calls.cursor import Steps
 from proxy.text.calls.reading import Setting
 from proxy.text.calls.recovery import CallRecovery
-from proxy.text.calls.runs import RESULT_TAG, Enders
+from proxy.text.calls.runs import RESULT_TAG
 from proxy.text.calls.tools import DeclaredTools
 from proxy.text.channels import ANALYSIS_HEADER, ChannelReader
 from proxy.text.echo import EchoFilter
@@ -46,7 +46,7 @@ class Chain:
         ending = Ending(rules.end_tokens, rules.limit) if rules.end_tokens else None
         echo = EchoFilter(rules.own_words) if rules.own_words else None
         fence = JsonFence(rules.limit) if rules.json_answer else None
-        self.recovery = _recovery(rules, opening)
+        self.recovery = _recovery(rules)
         self.cutter = StopCutter(rules.stops) if rules.stops else None
         self._first: Filter = self.gate or self.labeller
         self._others: list[Filter] = list(filter(None, (ending, echo, fence, self.recovery, self.cutter)))
@@ -111,7 +111,7 @@ class Chain:
         return [piece] if piece.kind == "call" else piece_if_nonempty(piece.kind, text)
 
 
-def _recovery(rules: TextRules, opening: Opening) -> CallRecovery | None:
+def _recovery(rules: TextRules) -> CallRecovery | None:
     """A stop string may have cut a call. And where the client asked for JSON, JSON is no call."""
     if not rules.tools:
         return None
@@ -126,12 +126,11 @@ def _recovery(rules: TextRules, opening: Opening) -> CallRecovery | None:
         is_in_a_result=rules.is_in_a_result,
         may_be_whole_answer=is_uncut and not rules.json_answer,
     )
-    tags = markers((RESULT_TAG, *(closer for _, closer in rules.tags)))
-    return CallRecovery(setting, Enders(tags, lambda tag: tag == RESULT_TAG or opening.thinking_is_off()), rules.limit)
+    return CallRecovery(setting, markers((RESULT_TAG, *(closer for _, closer in rules.tags))), rules.limit)
 
 
 def _ends_in_call(rules: TextRules, opening: Opening, text: str) -> bool:
-    if not ((recovery := _recovery(rules, opening)) and opening.thinking_is_off()):
+    if not ((recovery := _recovery(rules)) and opening.thinking_is_off()):
         return False
     recovery.feed(Piece("answer", text))
     recovery.flush("finished")

@@ -194,8 +194,9 @@ def test_with_tools_as_text_the_first_repeat_is_asked_about(turns, requests):
     assert len(exchange(stream(written()), messages=HI["messages"] + turns, **options).asked) == requests
 
 
-def test_json_after_a_call_is_a_made_up_result():
-    got = exchange(stream(written(), '\n{"version": "1.0"}\n</tool_call>', written("run")), **WITH_TOOLS)
+@pytest.mark.parametrize("after", ['\n{"version": "1.0"}\n</tool_call>', "\n</think>\nIt is 1.0."])
+def test_a_made_up_result_ends_the_reply(after):
+    got = exchange(stream(written(), after, written("run")), **WITH_TOOLS)
     assert (got.content, got.calls) == ("", [GOOD])
 
 

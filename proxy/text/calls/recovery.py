@@ -5,7 +5,7 @@ import re
 from proxy.text.calls.code import NO_FENCE_LINE, Code
 from proxy.text.calls.cursor import OutOfSteps, Steps
 from proxy.text.calls.reading import WHOLE_ANSWER_INITIALS, Setting
-from proxy.text.calls.runs import STARTS, Enders, Run, find_run
+from proxy.text.calls.runs import STARTS, Run, find_run
 from proxy.text.pieces import Call, End, Held, Kind, Piece, piece_if_nonempty
 from proxy.text.scanner import Markers, skip_space
 
@@ -17,7 +17,7 @@ MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")  # its templates refuse a history wit
 class CallRecovery:
     """`setting` is the one at the start of the answer."""
 
-    def __init__(self, setting: Setting, enders: Enders, limit: int) -> None:
+    def __init__(self, setting: Setting, enders: Markers, limit: int) -> None:
         self._first_setting = setting
         self._enders = enders
         self._limit = limit

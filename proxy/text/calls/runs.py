@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
@@ -35,15 +35,8 @@ class Run(NamedTuple):
     followed_by: Literal["nothing", "prose", "excess"] = "nothing"  # excess is made up, or goes round in a loop
 
 
-class Enders(NamedTuple):
-    """What ends the reply if it comes straight after a call (rule C6)."""
-
-    tags: Markers
-    counts: Callable[[str], bool]
-
-
-def find_run(text: str, setting: Setting, enders: Enders, *, is_final: bool) -> Run:
-    """`is_final`: no more text will come. Raises OutOfSteps."""
+def find_run(text: str, setting: Setting, enders: Markers, *, is_final: bool) -> Run:
+    """`enders` end the reply if they come straight after a call. `is_final`: no more text will come."""
     start, code = 0, setting.code  # which is the state at `start`
     calls: list[WrittenCall] = []
     leads, may_be_whole_answer = setting.is_at_answer_start, setting.may_be_whole_answer
@@ -56,18 +49,14 @@ def find_run(text: str, setting: Setting, enders: Enders, *, is_final: bool) -> 
             setting.steps.spend(sum(text.count(marks, start, found.start()) for marks in ("```", "~~~")))
             start, at, code = found.start(), found.start(), code.after(text[start : found.start()])
         may_end = setting.is_answer and calls and (leads or not calls[-1].is_unreadable)
-        ender = enders.tags.at(text, at) if may_end else None
-        if (
-            ender
-            and enders.counts(ender)
-            and not (code.has_odd_backticks or _is_quoted(text, start, calls, setting, code))
-        ):
+        ender = enders.at(text, at) if may_end else None
+        if ender and not (code.has_odd_backticks or _is_quoted(text, start, calls, setting, code)):
             return Run(start, calls, "excess")
         starts_line = bool(calls) or leads or (text[at - 1] == "\n" if at else setting.is_at_line_start)
         as_unopened = text[at] == "{" and starts_line and setting.is_answer
         reading = read_at(text, at, setting, as_whole_answer=may_be_whole_answer, as_unopened=as_unopened)
         may_be_whole_answer = reading.is_whole_answer
-        may_become_ender = bool(calls) and not ender and enders.tags.begin_with(text[at : at + 256])
+        may_become_ender = bool(calls) and not ender and enders.begin_with(text[at : at + 256])
         if (reading.is_unfinished or may_become_ender) and not is_final:
             return Run(start, [])
         if not calls and code.has_odd_backticks and all(call.is_unreadable for call in reading.calls):
@@ -98,7 +87,7 @@ def find_run(text: str, setting: Setting, enders: Enders, *, is_final: bool) -> 
 
 
 def _before_prose(
-    text: str, run: Run, setting: Setting, enders: Enders, *, leads: bool, is_cut: bool, is_final: bool
+    text: str, run: Run, setting: Setting, enders: Markers, *, leads: bool, is_cut: bool, is_final: bool
 ) -> Run | None:
     """Calls count before prose if they begin the answer, or if calls begin and end it. None if these do not."""
     certain = list(takewhile(lambda call: not call.is_doubtful, run.calls))
@@ -147,7 +136,7 @@ def ends_in_fenced_call(answer: str, tools: DeclaredTools) -> bool:
     """It is taken for a quotation, but the model may only have forgotten to close the fence."""
     if not Code().after(answer).is_in_fence:
         return False
-    setting, enders = Setting(tools, Steps(), allows_doubtful=False), Enders(Markers(()), lambda tag: False)
+    setting, enders = Setting(tools, Steps(), allows_doubtful=False), Markers(())
     with contextlib.suppress(OutOfSteps):
         return bool(find_run(answer.replace("`", "'").replace("~", "-"), setting, enders, is_final=True).calls)
     return False
