@@ -1,6 +1,7 @@
 """Arguments written as JSON. They are passed on to the letter, unless they are only nearly right (rule C5)."""
 
 import contextlib
+import gc
 import json
 import re
 from typing import Any
@@ -18,7 +19,7 @@ _BARE_KEY = re.compile(r"\w{1,32}")
 _DEEPEST = 500
 _MANY_BRACKETS = 2000
 _LONGEST_TOKEN = 12  # that may be unfinished: a pair of escapes
-_read_whole = json.JSONDecoder(parse_int=len, parse_float=len, object_pairs_hook=len).raw_decode  # it keeps little
+_skim = json.JSONDecoder(parse_int=len, parse_float=len, object_pairs_hook=len).raw_decode  # it keeps little
 _ENDS_OF_WHOLE_VALUES = tuple("\"'}]el")  # the letters end true, false and null. A number may have been cut
 # What each key of a call stands for.
 _ROLES = {
@@ -188,3 +189,11 @@ def _parsed(text: str) -> Any:
         return loads(text, finite=True)
     except ValueError:
         raise Mismatch from None
+
+
+def _read_whole(text: str, start: int = 0) -> tuple[Any, int]:
+    gc.disable()  # collections among millions of new lists would take most of the time, and find nothing
+    try:
+        return _skim(text, start)
+    finally:
+        gc.enable()
