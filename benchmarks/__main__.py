@@ -15,6 +15,7 @@ import uvloop
 
 from benchmarks import prompts, tasks
 from benchmarks.chart import chart
+from benchmarks.launch import report_launch
 from benchmarks.load import MESSAGES, RESPONSES, Load, agent_request, cpu, latency, memory, tools
 from benchmarks.servers import Server, started
 from benchmarks.stalls import report_stalls
@@ -132,7 +133,7 @@ async def footprint(names: list[str], start: Callable[[str], contextlib.Abstract
 
 
 async def main() -> None:
-    parts = ["cpu", "latency", "features", "growth", "memory"]
+    parts = ["cpu", "latency", "features", "growth", "memory", "launch"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument(
@@ -184,6 +185,8 @@ async def measure_costs(chosen: list[str], options: argparse.Namespace) -> None:
             await growth(servers[OURS], options.rounds)
         if "memory" in chosen:
             await footprint(names, start)
+        if "launch" in chosen:
+            report_launch(upstream.url, folder, options.rounds)
 
 
 uvloop.run(main())

@@ -1,24 +1,20 @@
 """Flags and subcommands."""
 
 import argparse
-import asyncio
 import io
 import os
 import sys
-from collections.abc import Coroutine
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from proxy import __version__
+from proxy.agents import BY_NAME
 from proxy.commands.check import check
-from proxy.commands.client_settings import CLIENTS
 from proxy.commands.demo import demo
 from proxy.commands.setup import setup
 from proxy.config.document import Place
 from proxy.config.load import UPSTREAM, ConfigError, Source
-from proxy.server.run import serve
-
-T = TypeVar("T")
+from proxy.server.run import run_loop, serve
 
 # Each flag, the place in the config that it sets, and the environment variable that stands in for it.
 _SETTINGS: list[tuple[str, Place, str | None]] = [
@@ -63,10 +59,14 @@ def _parser() -> argparse.ArgumentParser:
     trial.add_argument("--agent", action="store_true", help="find out whether a model is fit for agent work")
     checking.add_argument("--model", metavar="NAME", help="default: each for --probe, the first chat model for --agent")
     checking.add_argument("--json", action="store_true", help="with --agent: print JSON, with each task's transcript")
-    setting_up = commands.add_parser("setup", help="print a client's settings", **options)
-    setting_up.add_argument("client", choices=CLIENTS)
-    setting_up.add_argument("--model", metavar="NAME", help="default: the first chat model")
-    setting_up.add_argument("--small-model", metavar="NAME", help="for titles and other side requests")
+    launching = commands.add_parser("launch", help="run a coding agent on the local model", **options)
+    launching.epilog = "What follows -- goes to the agent."
+    setting_up = commands.add_parser("setup", help="print a client's settings for a running proxy", **options)
+    for command, default in ((launching, "the only one, or you are asked"), (setting_up, "the first chat model")):
+        command.add_argument("client", choices=BY_NAME)
+        command.add_argument("--model", metavar="NAME", help=f"default: {default}")
+        command.add_argument("--small-model", metavar="NAME", help="for titles and other side requests")
+    setting_up.add_argument("--catalog", action="store_true", help="print Codex's catalog of models instead")
     replaying = commands.add_parser("replay", help="run a recording through the rules, with no model", **options)
     replaying.add_argument("recording", metavar="FILE", type=Path, help="one that --record wrote")
     return parser
@@ -83,39 +83,50 @@ def _source(given: dict[str, Any]) -> Source:
     return Source(Path(file) if file else None, overrides)
 
 
-def _run(work: Coroutine[Any, Any, T]) -> T:
-    try:
-        from uvloop import new_event_loop
-    except ImportError:
-        return asyncio.run(work)
-    with asyncio.Runner(loop_factory=new_event_loop) as runner:
-        return runner.run(work)
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    parser = _parser()
+    end = arguments.index("--") if "--" in arguments and "launch" in arguments else len(arguments)
+    options, unknown = parser.parse_known_args(arguments[:end])
+    options.agent_arguments = arguments[end + 1 :]
+    if unknown:
+        hint = "; the agent's own go after --" if options.command == "launch" else ""
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
+    if options.command == "launch":  # the config's address is that of a proxy which may be running
+        options.host, options.port = "127.0.0.1", vars(options).get("port", 0)
+    if options.command == "setup" and options.catalog and options.client != "codex":
+        parser.error("--catalog goes with codex")
+    if options.demo and "upstream" in options:
+        parser.error("--demo brings its own upstream; leave out one of the two")
+    if options.command == "check" and options.json and not options.agent:
+        parser.error("--json goes with --agent")
+    return options
 
 
 def main(arguments: list[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)  # a Windows pipe lacks characters
-    parser = _parser()
-    options = parser.parse_args(arguments)
-    if options.demo and "upstream" in options:
-        parser.error("--demo brings its own upstream; leave out one of the two")
-    if options.command == "check" and options.json and not options.agent:
-        parser.error("--json goes with --agent")
+    options = _parse(sys.argv[1:] if arguments is None else arguments)
     source = _source(vars(options))
     try:
+        if options.command == "launch":
+            from proxy.commands.launch import launch
+
+            agent = BY_NAME[options.client]
+            return launch(source.load(), agent, options.model, options.small_model, options.agent_arguments)
         if options.command == "check" and options.agent:
             from proxy.commands.agent.command import check_agent  # a proxy that only serves need not keep it in memory
 
-            return _run(check_agent(source, options.model, as_json=options.json))
+            return run_loop(check_agent(source, options.model, prints_json=options.json))
         if options.command == "check":
-            return _run(check(source, probing=options.probe or bool(options.model), model=options.model))
+            return run_loop(check(source, probing=options.probe or bool(options.model), model=options.model))
         if options.command == "setup":
-            return _run(setup(source, options.client, options.model, options.small_model))
+            agent = BY_NAME[options.client]
+            return run_loop(setup(source, agent, options.model, options.small_model, as_catalog=options.catalog))
         if options.command == "replay":
             from proxy.commands.replay import replay_file
 
-            return _run(replay_file(source, options.recording))
-        _run(demo(source) if options.demo else serve(source))
+            return run_loop(replay_file(source, options.recording))
+        run_loop(demo(source) if options.demo else serve(source))
     except ConfigError as error:
         print(error, file=sys.stderr)
         return 2

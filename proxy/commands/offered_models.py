@@ -12,12 +12,15 @@ from proxy.upstream.transport import Transport
 from proxy.wire.models import Offer, Traits
 
 
-async def offer_of_upstreams(config: Config, chosen: str | None, small: str | None = None) -> Offer:
+async def offer_of_upstreams(
+    config: Config, chosen: str | None, small: str | None = None, *, load: bool = True
+) -> Offer:
     """If the model that will be used is Ollama's, it is loaded, since only then is its context known."""
     router, transport = Router(config), Transport()
     try:
         traits = TraitsCache(catalog := Catalog(transport))
-        if must_be_loaded(first := chat_models(offer := await traits.offer(router), chosen, small)[0]):
+        offer = await traits.offer(router)
+        if load and must_be_loaded(first := chat_models(offer, chosen, small)[0]):
             model = (await catalog.models(router, None, OWN_CREDENTIALS))[first.name]
             upstream = config.servers[model.upstream]
             await traits.after_loading(upstream, model.served_as, OWN_CREDENTIALS, config.timeouts.idle)

@@ -1,19 +1,23 @@
 """`think-proxy setup CLIENT`: prints a client's settings. Only what is to be pasted goes to standard output."""
 
 import contextlib
+import json
 import os
 import sys
+from collections.abc import Iterator
 
 import aiohttp
 import msgspec
 
-from proxy.commands.client_settings import CLIENTS, KEY_VARIABLE, LISTING_ALL_MODELS, Served
+from proxy.agents.base import KEY_VARIABLE, Agent, Served
+from proxy.agents.codex import catalog
+from proxy.agents.warnings import context_warnings, tool_warnings
 from proxy.commands.offered_models import chat_models, must_be_loaded, named_model, offer_of_upstreams
+from proxy.commands.terminal import printable
 from proxy.config.load import UPSTREAM, Source
 from proxy.config.schema import Config
 from proxy.failure import Failure
 from proxy.jsonio import loads
-from proxy.observe.context_needs import CLIENT_NEEDS, context_warnings, tool_warnings
 from proxy.server.pages.own_pages import MODELS_PAGE
 from proxy.server.run import client_address
 from proxy.wire.dialects import CHAT_PATH
@@ -52,7 +56,7 @@ async def _offer(source: Source, config: Config, chosen: str | None, small: str 
     return await offer_of_upstreams(config, chosen, small)
 
 
-async def setup(source: Source, client: str, chosen: str | None, chosen_small: str | None) -> int:
+async def setup(source: Source, agent: Agent, chosen: str | None, chosen_small: str | None, *, as_catalog: bool) -> int:
     config = source.load()
     try:
         offer = await _offer(source, config, chosen, chosen_small)
@@ -61,13 +65,30 @@ async def setup(source: Source, client: str, chosen: str | None, chosen_small: s
     except Failure as failure:
         print(f"think-proxy: {failure.message}", file=sys.stderr)
         return 1
-    advice, settings = CLIENTS[client](Served(f"{client_address(config.listen)}/v1", models, small, offer.needs_key))
-    notes = [advice, *([f"It takes the proxy's key from {KEY_VARIABLE}."] if KEY_VARIABLE in settings else [])]
+    if as_catalog:
+        print(catalog(models))
+        return 0
+    served = Served(f"{client_address(config.listen)}/v1", models, small, offer.needs_key, os.environ)
+    text, notes = agent.setup(served)
+    if KEY_VARIABLE in text:
+        notes.append(f"It takes the proxy's key from {KEY_VARIABLE}.")
+    if models[1:] and not agent.setup_lists_all_models:
+        notes.append(f"--model chooses another: {json.dumps([model.name for model in models[1:]])}.")
     if models[0].may_be_uninstalled and not chosen:
         notes.append("The upstream lists models that are not installed, and downloads one on use. Choose with --model.")
-    for model in models if client in LISTING_ALL_MODELS else models[:1]:
-        needs = [] if model is small and model is not models[0] else [CLIENT_NEEDS[client]]
-        notes += [f"Warning: {warning}" for warning in (*context_warnings(model, needs), *tool_warnings(model))]
-    print(*(f"# {note}" for note in notes), sep="\n", file=sys.stderr)
-    print(settings)
+    notes += [f"Warning: {warning}" for warning in _warnings(agent, served, text)]
+    print(*(f"# {printable(note)}" for note in notes), sep="\n", file=sys.stderr)
+    print(text)
     return 0
+
+
+def _warnings(agent: Agent, served: Served, text: str) -> Iterator[str]:
+    for model in served.models if agent.setup_lists_all_models else served.models[:1]:
+        is_only_for_titles = model is served.small and model is not served.models[0]
+        yield from context_warnings(model, [] if is_only_for_titles else [agent])
+        yield from tool_warnings(model)
+    proxies = [name for name, value in os.environ.items() if value and name.upper() in ("HTTP_PROXY", "ALL_PROXY")]
+    is_exempt = all(os.environ.get(name) == hosts for name, hosts in served.no_proxy.items())
+    if proxies and not is_exempt and "NO_PROXY" not in text:
+        hosts = served.no_proxy["NO_PROXY"]
+        yield f"{proxies[0]} would send {agent.title}'s prompts elsewhere. Set both NO_PROXY and no_proxy to {hosts}."

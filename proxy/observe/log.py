@@ -12,7 +12,7 @@ from proxy.jsonio import Json, dumps
 from proxy.observe.log_queue import Entry, LogQueue
 
 
-def _as_json(entry: Entry) -> str:
+def as_json(entry: Entry) -> str:
     """Only ASCII, which is valid in whatever encoding the reader expects."""
     seconds, level, event, fields = entry
     line = fields | {"event": event, "level": level, "timestamp": _iso_time(seconds)}
@@ -39,7 +39,7 @@ def _for_a_terminal() -> Callable[[Entry], str]:
     return render
 
 
-log = LogQueue(_for_a_terminal() if sys.stderr and sys.stderr.isatty() else _as_json)
+log = LogQueue(_for_a_terminal() if sys.stderr and sys.stderr.isatty() else as_json)
 
 
 def type_and_place(error: BaseException) -> str:

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from proxy.jsonio import Json
 
@@ -23,12 +24,12 @@ class LogQueue:
         self._render = render
         self._entries: queue.SimpleQueue[Entry | None] = queue.SimpleQueue()  # None ends the thread
         self._thread: threading.Thread | None = None
-        self._is_muted = False
+        self._descriptor = _STANDARD_ERROR
         self.dropped = 0
 
-    def mute(self) -> None:
-        """For a command that runs a proxy, and prints a report of its own."""
-        self._is_muted = True
+    def redirect(self, file: Path, render: Callable[[Entry], str]) -> None:
+        """For a command that runs a proxy, and needs the terminal for something else."""
+        self._descriptor, self._render = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), render
 
     def info(self, event: str, **fields: object) -> None:
         self.put("info", event, fields)
@@ -40,8 +41,6 @@ class LogQueue:
         self.put("error", event, fields)
 
     def put(self, level: str, event: str, fields: Json) -> None:
-        if self._is_muted:
-            return
         if self._thread is None:
             self._thread = threading.Thread(target=self._write_entries, daemon=True)
             self._thread.start()
@@ -66,7 +65,7 @@ class LogQueue:
     def _write(self, data: bytes) -> None:
         while data:
             try:
-                data = data[os.write(_STANDARD_ERROR, data) :]
+                data = data[os.write(self._descriptor, data) :]
             except BlockingIOError:
                 time.sleep(0.1)
             except OSError:

@@ -7,7 +7,8 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
 
 from aiohttp import web
 
@@ -21,9 +22,19 @@ from proxy.server.memory import trim_memory_when_idle, tune_allocator
 from proxy.upstream.catalog import Catalog
 from proxy.upstream.transport import Transport
 
+T = TypeVar("T")
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 _POLL_SECONDS = 0.4
 _BACKLOG = 2048
+
+
+def run_loop(work: Coroutine[Any, Any, T]) -> T:
+    try:
+        from uvloop import new_event_loop
+    except ImportError:
+        return asyncio.run(work)
+    with asyncio.Runner(loop_factory=new_event_loop) as runner:
+        return runner.run(work)
 
 
 def client_address(listen: Listen, port: int | None = None) -> str:

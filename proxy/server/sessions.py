@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from urllib.parse import unquote
 
+from proxy.agents.codex import SMALL_MODEL_HEADER
 from proxy.jsonio import Json, json_object
 
-SMALL_MODEL_HEADER = "X-Proxy-Small-Model"
 _SESSION_HEADERS = ("X-Claude-Code-Session-Id", "X-Session-Id", "X-Session-Affinity")  # the last two are opencode's
 
 

@@ -3,10 +3,11 @@
 import asyncio
 from typing import NamedTuple
 
+from proxy.agents import TERMINAL_AGENTS
+from proxy.agents.warnings import context_warnings, tool_warnings
 from proxy.config.routing import Router
 from proxy.config.schema import Config
 from proxy.failure import Failure
-from proxy.observe.context_needs import AGENT_NEEDS, context_warnings, tool_warnings
 from proxy.upstream.catalog import Catalog
 from proxy.upstream.headers import OWN_CREDENTIALS, Credentials
 from proxy.upstream.listing import offered
@@ -56,6 +57,4 @@ async def model_warnings(traits: TraitsCache, router: Router, credentials: Crede
     except Failure:  # the upstreams' health says why
         return []
     models = [model for model in offer.models if model.purpose == "chat" and not model.may_be_uninstalled]
-    return [
-        line for model in models for line in (*context_warnings(model, AGENT_NEEDS.values()), *tool_warnings(model))
-    ]
+    return [line for model in models for line in (*context_warnings(model, TERMINAL_AGENTS), *tool_warnings(model))]

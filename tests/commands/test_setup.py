@@ -4,6 +4,7 @@ import tomllib
 
 import pytest
 
+from tests.launching import user_environment
 from tests.support import free_port, think_proxy
 
 
@@ -69,3 +70,25 @@ async def test_a_small_model(upstream, client, main, side):
     upstream.pages["/v1/models"] = {"data": [{"id": "little"}, {"id": "big"}]}
     result = await think_proxy("setup", client, "--upstream", upstream.url, "--small-model", "little")
     assert main in result.stdout and side in result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(("short", "long"), [("claude", "claude-code"), ("copilot", "copilot-cli")])
+async def test_both_names_of_an_agent(upstream, short, long):
+    first, second = [(await think_proxy("setup", name, "--upstream", upstream.url)).stdout for name in (short, long)]
+    assert first == second and "127.0.0.1:8081" in first
+
+
+async def test_what_would_beat_the_printed_lines_is_undone_or_named(upstream, tmp_path):
+    (tmp_path / ".claude").mkdir()
+    settings = {"env": {"ANTHROPIC_BASE_URL": "http://other", "EDITOR": "vi"}, "apiKeyHelper": "echo SECRET"}
+    (tmp_path / ".claude/settings.json").write_text(json.dumps(settings))
+    variables = user_environment(tmp_path, HTTP_PROXY="http://other", COPILOT_PROVIDER_API_KEY="SECRET")
+    claude, copilot, opencode = [
+        await think_proxy("setup", name, "--upstream", upstream.url, env=variables)
+        for name in ("claude", "copilot", "opencode")
+    ]
+    assert "settings.json sets ANTHROPIC_BASE_URL, apiKeyHelper, and beats" in claude.stderr
+    assert {"export ANTHROPIC_API_KEY=''", "export NO_PROXY=127.0.0.1"} <= set(claude.stdout.splitlines())
+    assert {"unset COPILOT_PROVIDER_API_KEY", "export no_proxy=127.0.0.1"} <= set(copilot.stdout.splitlines())
+    assert "HTTP_PROXY would send opencode's prompts elsewhere" in opencode.stderr
+    assert "SECRET" not in claude.stdout + claude.stderr + copilot.stdout + copilot.stderr

@@ -4,7 +4,7 @@ import json
 import pytest
 from aiohttp import web
 
-from proxy.commands.client_settings import CLIENTS
+from proxy.agents import CLIENTS
 from tests.support import free_port, think_proxy, until
 
 BROWSER = {"Accept": "text/html,*/*;q=0.8"}
@@ -17,7 +17,7 @@ async def test_only_a_browser_gets_the_status_page_in_place_of_an_error(serve, u
     if is_down:
         await upstream.stop()
     text = await (await client.get(path, headers=BROWSER, raise_for_status=True)).text()
-    assert f"http://127.0.0.1:{client.port}/v1" in text and all(f"setup {name}" in text for name in CLIENTS)
+    assert f"http://127.0.0.1:{client.port}/v1" in text and all(f"setup {one.name}" in text for one in CLIENTS)
     response = await client.get(path)
     assert response.status == api_status and "error" in await response.json()
 

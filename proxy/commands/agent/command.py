@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import os
 import secrets
 import sys
 import time
 from collections.abc import AsyncIterator
+from pathlib import Path
 
 import aiohttp
 
@@ -14,21 +16,20 @@ from proxy.commands.agent.loop import Agent, Result
 from proxy.commands.agent.report import print_json, print_report
 from proxy.commands.agent.tasks import TASKS
 from proxy.commands.offered_models import chat_models, offer_of_upstreams
+from proxy.commands.own_proxy import own_proxy
 from proxy.commands.terminal import printable
 from proxy.config.load import Source
 from proxy.config.routing import Router
-from proxy.config.schema import DEFAULT_TAGS, Auth, Config, Listen
+from proxy.config.schema import DEFAULT_TAGS, Auth, Config
 from proxy.failure import Failure
-from proxy.observe.log import log
-from proxy.server.app import Proxy
-from proxy.server.run import listening
+from proxy.observe.log import as_json, log
 from proxy.wire.dialects import CHAT_PATH
 from proxy.wire.models import Traits
 
 _MOST_OUTPUT_TOKENS = 4096  # in one reply
 
 
-async def check_agent(source: Source, chosen: str | None, *, as_json: bool) -> int:
+async def check_agent(source: Source, chosen: str | None, *, prints_json: bool) -> int:
     config, findings, status = source.load(), Findings(), 1
     try:
         await _run_tasks(config, chosen, findings)
@@ -38,7 +39,7 @@ async def check_agent(source: Source, chosen: str | None, *, as_json: bool) -> i
         findings.stopped = during + failure.message[:1000]
     except asyncio.CancelledError:  # by Ctrl-C
         findings.stopped, status = "Interrupted", 130
-    (print_json if as_json else print_report)(findings)
+    (print_json if prints_json else print_report)(findings)
     if findings.stopped:
         print(f"think-proxy: {printable(findings.stopped)}", file=sys.stderr)
     return status
@@ -76,13 +77,11 @@ async def _model(config: Config, chosen: str | None) -> Traits:
 async def _client_of_own_proxy(config: Config) -> AsyncIterator[aiohttp.ClientSession]:
     """The proxy has a key that only this client knows, since it may hold the upstreams' keys."""
     key = secrets.token_hex()
-    log.mute()
-    proxy = Proxy(config.model_copy(update={"auth": Auth(api_keys=[key]), "inspector": False}))
+    log.redirect(Path(os.devnull), as_json)
     async with (
-        contextlib.aclosing(proxy),
-        listening(proxy.handle, Listen(port=0)) as (_, port),
+        own_proxy(config.model_copy(update={"auth": Auth(api_keys=[key]), "inspector": False}), key) as address,
         aiohttp.ClientSession(
-            f"http://127.0.0.1:{port}",
+            address,
             headers={"Authorization": f"Bearer {key}"},
             timeout=aiohttp.ClientTimeout(total=None),  # the proxy has the time limits
         ) as session,

@@ -4,10 +4,12 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from proxy.agents import TERMINAL_AGENTS
+from proxy.agents.base import Agent
+from proxy.agents.warnings import how_to_raise_context
 from proxy.commands.agent.loop import FaultKind, Result, Turn
 from proxy.commands.agent.tasks import TASKS
 from proxy.jsonio import dig
-from proxy.observe.context_needs import AGENT_NEEDS, AgentNeed, how_to_raise_context
 from proxy.wire.events import ReportedTokens, reported_tokens
 from proxy.wire.models import Traits
 
@@ -47,16 +49,16 @@ class Findings:
             return True
         return False if len(self.failed) > len(TASKS) - TASKS_TO_BE_FIT else None
 
-    def has_context_for(self, need: AgentNeed) -> bool | None:
-        return None if self.context is None else self.context >= need.context
+    def has_context_for(self, agent: Agent) -> bool | None:
+        return None if self.context is None else self.context >= agent.context
 
     @property
     def lacks_context_for(self) -> list[str]:
-        return [need.title for need in AGENT_NEEDS.values() if self.has_context_for(need) is False]
+        return [agent.title for agent in TERMINAL_AGENTS if self.has_context_for(agent) is False]
 
     @property
     def is_fit(self) -> bool | None:
-        return False if len(self.lacks_context_for) == len(AGENT_NEEDS) else self.does_the_tasks
+        return False if len(self.lacks_context_for) == len(TERMINAL_AGENTS) else self.does_the_tasks
 
     @property
     def prompt_speed(self) -> float | None:
@@ -73,8 +75,8 @@ class Findings:
         known = [(tokens, milliseconds) for tokens, milliseconds in pairs if tokens and milliseconds]
         return 1000 * sum(pair[0] for pair in known) / sum(pair[1] for pair in known) if known else None
 
-    def first_prompt_seconds(self, need: AgentNeed) -> float | None:
-        return self.prompt_speed and need.first_prompt / self.prompt_speed
+    def first_prompt_seconds(self, agent: Agent) -> float | None:
+        return self.prompt_speed and agent.first_prompt / self.prompt_speed
 
     @property
     def hits_cache(self) -> bool | None:
@@ -97,7 +99,7 @@ class Findings:
         if self._server_is_to_blame:
             return f"{name} is not fit for agent work as it is served: {score}, and the server refused most others."
         if self.does_the_tasks is False:
-            too_small = ", and its context is too small" if len(self.lacks_context_for) == len(AGENT_NEEDS) else ""
+            too_small = ", and its context is too small" if len(self.lacks_context_for) == len(TERMINAL_AGENTS) else ""
             return f"{name} is not fit for agent work: {score}, where {TASKS_TO_BE_FIT} are needed{too_small}."
         if not self.is_fit:
             return f"{name} is not fit for agent work as it is served: {score}, but its context is too small."
@@ -110,7 +112,7 @@ class Findings:
         if not self.model:
             return []
         kinds = {result.fault.kind for result in self.results if result.fault}
-        is_slow = any((self.first_prompt_seconds(need) or 0) > _SLOW_SECONDS for need in AGENT_NEEDS.values())
+        is_slow = any((self.first_prompt_seconds(agent) or 0) > _SLOW_SECONDS for agent in TERMINAL_AGENTS)
         conditional = [
             (
                 self.lacks_context_for or "full_context" in kinds,

@@ -2,10 +2,10 @@
 
 import json
 
+from proxy.agents import TERMINAL_AGENTS
 from proxy.commands.agent.findings import Findings
 from proxy.commands.agent.tasks import TASKS
 from proxy.commands.terminal import print_table, printable
-from proxy.observe.context_needs import AGENT_NEEDS
 
 _UNKNOWN = "unknown"
 _YES_OR_NO = {True: "yes", False: "no", None: _UNKNOWN}
@@ -19,10 +19,10 @@ def print_report(findings: Findings) -> None:
     tasks = [f"{findings.done} of {len(TASKS)}" + (f"; {not_run} not run" if not_run else "")]
     tasks += [f"failed: {one.task.name}: {printable(one.fault.reason)}" for one in findings.failed if one.fault]
     context, waits = [f"{findings.context:,} tokens" if findings.context else _UNKNOWN], []
-    for need in AGENT_NEEDS.values():
-        context.append(f"{_ENOUGH[findings.has_context_for(need)]} {need.title}, which needs {need.context:,}")
-        if seconds := findings.first_prompt_seconds(need):
-            waits.append(f"{need.title}: {_duration(seconds)} for its {need.first_prompt:,} tokens")
+    for agent in TERMINAL_AGENTS:
+        context.append(f"{_ENOUGH[findings.has_context_for(agent)]} {agent.title}, which needs {agent.context:,}")
+        if seconds := findings.first_prompt_seconds(agent):
+            waits.append(f"{agent.title}: {_duration(seconds)} for its {agent.first_prompt:,} tokens")
     rows = [
         ["Tasks done", "\n".join(tasks)],
         ["Context in use", "\n".join(context)],
@@ -51,13 +51,13 @@ def print_json(findings: Findings) -> None:
         "tasks_total": len(TASKS),
         "context": findings.context,
         "agents": {
-            name: {
-                "context_needed": need.context,
-                "context_is_enough": findings.has_context_for(need),
-                "first_prompt_tokens": need.first_prompt,
-                "first_prompt_seconds": findings.first_prompt_seconds(need),
+            agent.name: {
+                "context_needed": agent.context,
+                "context_is_enough": findings.has_context_for(agent),
+                "first_prompt_tokens": agent.first_prompt,
+                "first_prompt_seconds": findings.first_prompt_seconds(agent),
             }
-            for name, need in AGENT_NEEDS.items()
+            for agent in TERMINAL_AGENTS
         },
         "template_keeps_tools": model and model.template_keeps_tools,
         "template_keeps_calls": model and model.template_keeps_calls,

@@ -10,6 +10,7 @@ from urllib.parse import parse_qs, quote, urlsplit
 from aiohttp import web
 
 from proxy import __version__
+from proxy.agents import CLIENTS
 from proxy.config.describe import profile_rows
 from proxy.config.schema import Listen
 from proxy.failure import Failure
@@ -24,13 +25,6 @@ from proxy.wire.models import RAISE_OLLAMAS_CONTEXT
 
 _FORM_BYTES = 2**14
 _PATIENCE = 1  # seconds for which the page waits for upstreams
-_CLIENTS = {
-    "VS Code Copilot": "vscode",
-    "Copilot CLI": "copilot-cli",
-    "Claude Code": "claude-code",
-    "Codex": "codex",
-    "opencode": "opencode",
-}
 
 
 async def answer(request: ClientRequest, status: int = 200) -> web.Response:
@@ -50,7 +44,8 @@ async def answer(request: ClientRequest, status: int = 200) -> web.Response:
         f'<p>Give your client this URL:</p><p id="url">{code(f"{address}/v1")}</p>',
         f"<p>Claude Code and Ollama clients take it without the end: {code(address)}</p>",
         *(await _for_owner(request, address) if is_owner else await _for_stranger(request)),
-        "<h2>Set up a client</h2><p>Each command prints the settings to paste.</p>",
+        "<h2>Set up a client</h2><p>Each command prints the settings to paste, and warns of any of yours that would "
+        f"beat them. {code('think-proxy launch AGENT')} needs no settings, and runs a proxy of its own.</p>",
         table(["Client", "Settings"], _client_rows(config.listen, address)),
     ]
     return page("think-proxy", '<main id="status">{}</main>'.format("\n".join(sections)), status=status)
@@ -131,8 +126,8 @@ def _upstream_rows(request: ClientRequest, health: dict[str, Health]) -> Iterato
 
 
 def _client_rows(listen: Listen, address: str) -> Iterator[list[str]]:
-    for title, name in _CLIENTS.items():
-        yield [title, code(shlex.join(["think-proxy", "setup", name, *_flags_to_reach(listen, address)]))]
+    for agent in CLIENTS:
+        yield [agent.title, code(shlex.join(["think-proxy", "setup", agent.name, *_flags_to_reach(listen, address)]))]
     yield ["Ollama clients", f"The server is {code(address)}"]
     yield ["aider, Continue, Cline, OpenAI's SDKs", f"The base URL is {code(f'{address}/v1')}"]
 

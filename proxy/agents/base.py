@@ -1,0 +1,80 @@
+"""What describes an agent, and the pieces that several agents' settings share."""
+
+import shlex
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from proxy.wire.models import Traits
+
+KEY_VARIABLE = "THINK_PROXY_KEY"
+
+
+class Served(NamedTuple):
+    """What an agent has to be told, and the environment in which it will run."""
+
+    url: str  # with /v1
+    models: list[Traits]  # the first is the one to use
+    small: Traits | None  # for titles and other side requests
+    needs_key: bool
+    environment: Mapping[str, str]
+
+    @property
+    def no_proxy(self) -> dict[str, str]:
+        """Without these variables, the agents send even a request for 127.0.0.1 to the user's HTTP_PROXY."""
+        listed = ",".join(self.environment.get(name, "") for name in ("NO_PROXY", "no_proxy")).split(",")
+        hosts = dict.fromkeys(filter(None, [*map(str.strip, listed), urlsplit(self.url).hostname]))
+        return dict.fromkeys(("NO_PROXY", "no_proxy"), "*" if "*" in hosts else ",".join(hosts))
+
+
+class Setup(NamedTuple):
+    text: str  # to paste
+    notes: list[str]
+
+
+class Launch(NamedTuple):
+    arguments: list[str]
+    variables: Mapping[str, str | None]  # None unsets one
+    files: Mapping[Path, str] = {}
+
+
+class Program(NamedTuple):
+    command: str
+    npm_package: str
+    launch: Callable[[Served, Path, list[str]], Launch]  # from a folder for its files, and the user's arguments
+
+
+class Agent(NamedTuple):
+    """docs/models.md says where the figures come from."""
+
+    name: str
+    title: str
+    first_prompt: int  # tokens, for a request of a few words
+    context: int  # tokens that it needs in order to work
+    setup: Callable[[Served], Setup]
+    program: Program | None = None  # None for an editor
+    setup_lists_all_models: bool = False
+
+
+def output_limit(model: Traits) -> int:
+    """In tokens. It is generous, since reasoning counts against it."""
+    return min(model.context_or_assumed // 4, 32768)
+
+
+def input_limit(model: Traits) -> int:
+    return model.context_or_assumed - output_limit(model)
+
+
+def shell_lines(variables: Mapping[str, str], key_variable: str | None, unset: Iterable[str] = ()) -> str:
+    """For sh, or for PowerShell on Windows. The key itself is never printed."""
+    if sys.platform == "win32":
+        lines = [f"$env:{name} = $null" for name in unset]
+        lines += ["$env:{} = '{}'".format(name, value.replace("'", "''")) for name, value in variables.items()]
+        key = f"$env:{key_variable} = $env:{KEY_VARIABLE}"
+    else:
+        lines = [f"unset {shlex.quote(name)}" for name in unset]
+        lines += [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+        key = f'export {key_variable}="${KEY_VARIABLE}"'
+    return "\n".join([*lines, key] if key_variable else lines)

@@ -1,0 +1,110 @@
+"""`think-proxy launch AGENT`: runs a coding agent on the local model, through a proxy that lasts as long as it does."""
+
+import asyncio
+import logging
+import os
+import secrets
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from proxy.agents.base import KEY_VARIABLE, Agent, Program, Served
+from proxy.agents.warnings import context_warnings, tool_warnings
+from proxy.commands.agent_process import run_in_terminal
+from proxy.commands.offered_models import chat_models, named_model, offer_of_upstreams
+from proxy.commands.own_proxy import own_proxy
+from proxy.commands.terminal import printable
+from proxy.config.schema import Config
+from proxy.failure import Failure
+from proxy.observe.log import LibraryHandler, as_json, log
+from proxy.server.run import run_loop
+from proxy.wire.models import Traits
+
+_KEPT_SECONDS = 30 * 24 * 3600  # for which a launch's folder stays
+
+
+def launch(config: Config, agent: Agent, chosen: str | None, chosen_small: str | None, arguments: list[str]) -> int:
+    if not (program := agent.program):
+        _say(f"{agent.title} is no terminal program. Start `think-proxy`, then run `think-proxy setup {agent.name}`.")
+        return 2
+    if not shutil.which(program.command):
+        _say(f"`{program.command}` is not installed, or not on PATH. Install it: npm install -g {program.npm_package}")
+        return 127
+    try:
+        models, small = _choose_models(config, chosen, chosen_small)
+        for warning in (*context_warnings(models[0], [agent]), *tool_warnings(models[0])):
+            _say(warning)
+        if models[0].context and models[0].context <= agent.first_prompt:  # its first request would fail
+            return 1
+        return run_loop(_run_agent(config, agent.title, program, models, small, arguments))
+    except Failure as failure:
+        _say(failure.message)
+    except OSError as error:
+        _say(f"{agent.title} cannot be started: {error}")
+    return 1
+
+
+def _say(text: str) -> None:
+    print(f"think-proxy: {printable(text)}", file=sys.stderr)
+
+
+def _choose_models(config: Config, chosen: str | None, small: str | None) -> tuple[list[Traits], Traits | None]:
+    try:
+        if not chosen:
+            models = chat_models(asyncio.run(offer_of_upstreams(config, None, small, load=False)), None, small)
+            chosen = _pick(models[:-1] if small and models[1:] and models[-1].name == small else models).name
+        offer = asyncio.run(offer_of_upstreams(config, chosen, small))
+    except Failure as failure:
+        if failure.status == 502:
+            advice = "Start one, as with `llama-server -m MODEL.gguf --ctx-size 65536`, or give --upstream URL"
+            failure.message = f"No model server answers ({failure.cause}). {advice}."
+        raise
+    return chat_models(offer, chosen, small), named_model(offer, small) if small else None
+
+
+def _pick(models: list[Traits]) -> Traits:
+    if len(models) == 1 and not models[0].may_be_uninstalled:
+        return models[0]
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise Failure(400, f"Choose a model with --model NAME: {', '.join(model.name for model in models)}")
+    choices = {str(number): model for number, model in enumerate(models, 1)}
+    for number, model in choices.items():
+        print(f"{number:>3}  {printable(model.name)}", file=sys.stderr)
+    choices |= {model.name: model for model in models if model.name not in choices}
+    while True:
+        print("Which model? [1] ", end="", file=sys.stderr, flush=True)
+        if not (line := sys.stdin.readline()):
+            raise Failure(400, "No model was chosen")
+        if picked := choices.get(line.strip() or "1"):
+            return picked
+
+
+async def _run_agent(
+    config: Config, title: str, program: Program, models: list[Traits], small: Traits | None, arguments: list[str]
+) -> int:
+    folder, key = _new_folder(), secrets.token_hex()
+    log.redirect(folder / "proxy.log", as_json)  # on the terminal, it would write over the agent's screen
+    logging.basicConfig(handlers=[LibraryHandler()], level=logging.WARNING)
+    async with own_proxy(config, key, config.listen.port) as address:
+        served = Served(f"{address}/v1", models, small, True, {**os.environ, KEY_VARIABLE: key})
+        settings = program.launch(served, folder, arguments)
+        for file, text in settings.files.items():
+            file.write_text(text, "utf-8")
+        variables = {**served.environment, **served.no_proxy, **settings.variables}
+        context = f"{'a' if models[0].context else 'an assumed'} context of {models[0].context_or_assumed:,} tokens"
+        inspector = f" Inspector: {address}/_proxy/inspect" if config.inspector else ""
+        _say(f"{title} gets {models[0].name}, with {context}.{inspector} Log: {folder / 'proxy.log'}")
+        command = [shutil.which(program.command) or program.command, *settings.arguments]
+        return await run_in_terminal(command, {name: value for name, value in variables.items() if value is not None})
+
+
+def _new_folder() -> Path:
+    """Only the user can read it. It outlasts the launch, since Claude Code's hint for resuming names a file in it."""
+    launches = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "think-proxy").absolute()
+    launches.mkdir(parents=True, exist_ok=True)
+    for old_log in list(launches.glob("launch-*/proxy.log")):
+        if old_log.stat().st_mtime < time.time() - _KEPT_SECONDS:
+            shutil.rmtree(old_log.parent, ignore_errors=True)
+    return Path(tempfile.mkdtemp(prefix=time.strftime("launch-%Y%m%d-%H%M%S-"), dir=launches))

@@ -1,0 +1,89 @@
+"""Running `think-proxy launch`, on pipes or on a pseudo-terminal."""
+
+import contextlib
+import os
+import re
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+from tests.support import ROOT, until
+
+LAUNCH = [sys.executable, "-m", "proxy", "launch"]
+
+
+def user_environment(home, **variables):
+    """Programs in `home`/bin come first."""
+    path = f"{home / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    return {"PATH": path, "HOME": str(home), "PYTHONPATH": str(ROOT), "TERM": "xterm-256color"} | variables
+
+
+def processes_of(home):
+    """The ids of those that run with this home folder."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if f"HOME={home}".encode() in (process / "environ").read_bytes().split(b"\0"):
+                found.append(int(process.name))
+    return found
+
+
+class Terminal:
+    """Runs a command as the only job of a pseudo-terminal."""
+
+    def __init__(self, command, **options):
+        import fcntl
+        import pty
+        import termios
+
+        self._master, slave = pty.openpty()
+        termios.tcsetwinsize(slave, (40, 160))
+        self.process = subprocess.Popen(
+            list(map(str, command)),
+            **dict.fromkeys(("stdin", "stdout", "stderr"), slave),
+            start_new_session=True,
+            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            **options,
+        )
+        os.close(slave)
+        os.set_blocking(self._master, False)
+        self._output, self._closed = b"", threading.Event()
+        self._reader = threading.Thread(target=self._read)
+        self._reader.start()
+
+    def _read(self):
+        while not self._closed.wait(0.01):
+            with contextlib.suppress(OSError):
+                self._output += os.read(self._master, 65536)
+        os.close(self._master)
+
+    @property
+    def text(self):
+        """Without escape sequences and spaces, since a full-screen program moves the cursor in place of a space."""
+        return re.sub(r"\x1b\[[0-9;?<>=]*[a-zA-Z]|\s", "", self._output.decode(errors="replace"))
+
+    async def shows(self, text):
+        try:
+            await until(lambda: text.replace(" ", "") in self.text, 60)
+        except TimeoutError:
+            raise AssertionError(f"{text!r} is not in {self.text[-1500:]!r}") from None
+
+    def type(self, keys):
+        os.write(self._master, keys.encode())
+
+    async def status(self):
+        await until(lambda: self.process.poll() is not None)
+        return self.process.returncode
+
+    def close(self):
+        self._closed.set()
+        self._reader.join()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+        self.process.kill()
+        self.process.wait()

@@ -1,0 +1,164 @@
+"""The real agents through `launch`, for a user whose settings, variables and keys all point at a decoy."""
+
+import asyncio
+import json
+import re
+
+import pytest
+
+from tests.launching import LAUNCH, Terminal, processes_of, user_environment
+from tests.live.running_clients import installed
+from tests.support import call, chunk, run, stream, think_proxy, until
+
+PROMPT, SECRET = "Read note.txt PRIVATE-WORDS", "sk-ant-USERS-SECRET"
+BINARIES = {
+    "claude": "@anthropic-ai/claude-code-*/claude",
+    "codex": "@openai/codex-*/vendor/*/bin/codex",
+    "copilot": "@github/copilot-*/copilot",
+    "opencode": "opencode-*/bin/opencode",
+}
+ARGUMENTS = {
+    "claude": ["-p", PROMPT],
+    "codex": ["exec", "-c", "analytics.enabled=false", "--skip-git-repo-check", "-s", "danger-full-access", PROMPT],
+    "copilot": ["-s", "-p", PROMPT],
+    "opencode": ["run", PROMPT],
+}
+
+
+@pytest.fixture
+async def decoy(new_upstream):
+    return await new_upstream()
+
+
+@pytest.fixture
+def users_files(home, decoy):
+    claude_env = {"ANTHROPIC_BASE_URL": decoy.url, "ANTHROPIC_AUTH_TOKEN": SECRET, "HTTP_PROXY": decoy.url}
+    claude_env |= {"NO_PROXY": "example", "ANTHROPIC_CUSTOM_HEADERS": f"X-Team: {SECRET}", "ANTHROPIC_MODEL": "opus"}
+    other = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": decoy.url, "apiKey": SECRET}}
+    files = {
+        ".claude/settings.json": json.dumps({"env": claude_env, "apiKeyHelper": f"echo {SECRET}", "model": "opus"}),
+        ".codex/config.toml": 'model = "gpt"\nmodel_provider = "other"\n[model_providers.other]\nname = "other"\n'
+        f'base_url = "{decoy.url}/v1"\nenv_key = "OPENAI_API_KEY"\n'
+        f'[projects."{home}"]\ntrust_level = "trusted"\n',
+        ".config/opencode/opencode.json": json.dumps(
+            {"$schema": "https://opencode.ai/config.json", "model": "other/x", "small_model": "other/x"}
+            | {"provider": {"other": other | {"models": {"x": {}}}}}
+        ),
+    }
+    for name, text in files.items():
+        (home / name).parent.mkdir(parents=True)
+        (home / name).write_text(text)
+    return files
+
+
+@pytest.fixture
+def user(home, decoy, users_files, upstream):
+    """The options for a process of that user's."""
+    upstream.pages["/props"] = {"default_generation_settings": {"n_ctx": 65536}}
+    (home / "bin").mkdir()
+    for name, pattern in BINARIES.items():
+        (home / "bin" / name).symlink_to(installed(pattern))
+    addresses = ["HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "ALL_PROXY", "ANTHROPIC_BASE_URL", "OPENAI_BASE_URL"]
+    keys = ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "COPILOT_PROVIDER_API_KEY", "COPILOT_PROVIDER_BEARER_TOKEN"]
+    variables = dict.fromkeys([*addresses, "COPILOT_PROVIDER_BASE_URL"], decoy.url) | dict.fromkeys(keys, SECRET)
+    variables |= {f"OPENCODE_DISABLE_{what}": "true" for what in ("MODELS_FETCH", "AUTOUPDATE", "DEFAULT_PLUGINS")}
+    return {"cwd": home, "env": user_environment(home, **variables, COPILOT_PROVIDER_WIRE_MODEL="gpt")}
+
+
+def tool_names(body):
+    return [tool["function"]["name"] for tool in body.get("tools", [])]
+
+
+def reading_the_note(home):
+    note = str(home / "note.txt")
+    calls = {"Read": {"file_path": note}, "exec_command": {"cmd": "cat note.txt"}, "view": {"path": note}}
+    calls["read"] = {"filePath": note}
+
+    def script(body):
+        name = next((name for name in tool_names(body) if name in calls), None)
+        if not name or "FILE-TEXT" in str(body["messages"]):
+            return stream("<think>so</think>Done.")
+        return stream("<think>I must read it</think>", call(name, json.dumps(calls[name])))
+
+    return script
+
+
+def assert_nothing_went_astray(upstream, decoy):
+    assert not [request for request in decoy.requests if request.method == "POST" or b"PRIVATE" in request.body]
+    assert not [request for request in upstream.requests if SECRET in str(request.headers)]
+    assert {body["model"] for body in upstream.bodies if "messages" in body} == {"m"}
+
+
+@pytest.mark.parametrize("agent", BINARIES)
+async def test_a_tool_loop(agent, user, upstream, decoy, home, users_files):
+    upstream.script = reading_the_note(home)
+    result = await run(*LAUNCH, agent, "--upstream", upstream.url, "--", *ARGUMENTS[agent], **user)
+    assert (result.returncode, result.stdout.strip()) == (0, "Done."), result.stderr
+    assert any("FILE-TEXT" in str(body) for body in upstream.bodies)
+    assert not any({"WebSearch", "web_search"} & set(tool_names(body)) for body in upstream.bodies)
+    assert_nothing_went_astray(upstream, decoy)
+    assert {name: (home / name).read_text() for name in users_files} == users_files
+    await until(lambda: not processes_of(home))
+
+
+async def test_codex_applies_a_patch(user, upstream, home):
+    patch = "*** Begin Patch\n*** Update File: note.txt\n@@\n-FILE-TEXT\n+NEW\n*** End Patch\n"
+    replies = [stream(call("apply_patch", json.dumps({"input": patch}))), stream("Done.")]
+    upstream.script = lambda body: replies.pop(0)
+    result = await run(*LAUNCH, "codex", "--upstream", upstream.url, "--", *ARGUMENTS["codex"], **user)
+    assert "apply_patch" in tool_names(upstream.bodies[0]) and (home / "note.txt").read_text() == "NEW\n", result.stderr
+
+
+async def test_what_setup_prints_for_codex_works_beside_the_users_config(user, command, upstream, decoy, home):
+    upstream.script = reading_the_note(home)
+    setup = ["setup", "codex", "--port", command("--upstream", upstream.url).port]
+    printed = await think_proxy(*setup, **user)
+    assert "Set both NO_PROXY and no_proxy to 127.0.0.1" in printed.stderr
+    (home / ".codex/local.config.toml").write_text(printed.stdout.replace("# ", ""))
+    (home / ".codex/local-models.json").write_text((await think_proxy(*setup, "--catalog")).stdout)
+    user["env"] |= {"NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
+    result = await run(home / "bin/codex", "-p", "local", *ARGUMENTS["codex"], **user)
+    assert result.stdout.strip() == "Done." and "apply_patch" in tool_names(upstream.bodies[0]), result.stderr
+    assert_nothing_went_astray(upstream, decoy)
+
+
+async def test_in_a_terminal_ctrl_c_cancels_a_turn_and_the_conversation_can_be_resumed(user, upstream, decoy, home):
+    async def enter(terminal, text):
+        terminal.type(text)
+        await terminal.shows(text)
+        await asyncio.sleep(0.5)  # or it is taken for a paste
+        terminal.type("\r")
+
+    def script(body):
+        said = str(body["messages"])
+        if not body.get("tools"):
+            return stream("A title")
+        if "and now" in said:
+            return stream("Still KEPT." if "FIRST-ANSWER" in said else "Forgotten.")
+        return stream("FIRST-ANSWER") if "once more" in said else [chunk("Slowly"), asyncio.Event()]
+
+    upstream.script = script
+    projects = {str(home): {"hasTrustDialogAccepted": True}}
+    (home / ".claude.json").write_text(json.dumps({"hasCompletedOnboarding": True, "projects": projects}))
+    start = [*LAUNCH, "claude", "--upstream", upstream.url, "--"]
+    with Terminal([*start, PROMPT], **user) as terminal:
+        await until(lambda: any(body.get("tools") for body in upstream.bodies), 60)
+        terminal.type("\x03")
+        await until(lambda: not upstream.open)
+        await asyncio.sleep(1)
+        await enter(terminal, "once more")
+        await terminal.shows("FIRST-ANSWER")
+        await enter(terminal, "/model")
+        await terminal.shows("m (65,536 tokens)")
+        terminal.type("\x1b")
+        await asyncio.sleep(1)
+        await enter(terminal, "/exit")
+        assert await terminal.status() == 0
+        await terminal.shows("--resume")
+        session = re.search(r"--resume([0-9a-f-]{36})", terminal.text)[1]
+    with Terminal([*start, "--resume", session, "and now"], **user) as terminal:
+        await terminal.shows("Still KEPT.")
+        terminal.close()
+        await terminal.status()
+    assert_nothing_went_astray(upstream, decoy)
+    await until(lambda: not processes_of(home))
