@@ -38,6 +38,9 @@ class Launch(NamedTuple):
     arguments: list[str]
     variables: Mapping[str, str | None]  # None unsets one
     files: Mapping[Path, str] = {}
+    # The agent's picker saves its choice in these files of the user's, where a local model would break the next
+    # run. Each function gets the text from before and after, and gives the text without that change.
+    undo_choice: Mapping[Path, Callable[[str, str], str]] = {}
 
 
 class Program(NamedTuple):

@@ -1,6 +1,7 @@
 """Claude Code's settings. Its own settings files beat the environment, and `--settings` beats those."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 from proxy.agents.base import KEY_VARIABLE, Agent, Launch, Program, Served, Setup, output_limit, shell_lines
@@ -26,6 +27,7 @@ def _variables(served: Served) -> dict[str, str]:
         **dict.fromkeys(["ANTHROPIC_DEFAULT_HAIKU_MODEL", "ANTHROPIC_SMALL_FAST_MODEL"], (served.small or model).name),
         "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(model.context_or_assumed),
         "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(output_limit(model)),
+        "CLAUDE_CODE_SUBAGENT_MODEL_FORCE": "1",  # even for one that names its own
         "CLAUDE_CODE_DISABLE_1M_CONTEXT": "1",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         **dict.fromkeys(_EMPTIED, ""),
@@ -33,11 +35,14 @@ def _variables(served: Served) -> dict[str, str]:
     }
 
 
+def _users_file(served: Served) -> Path:
+    return Path(served.environment.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude", "settings.json")
+
+
 def _setup(served: Served) -> Setup:
     variables = _variables(served)
     notes = ["Paste this into your shell, then run `claude --permission-mode default --disallowed-tools WebSearch`."]
-    own_folder = Path(served.environment.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
-    for file in (own_folder / "settings.json", Path(".claude/settings.json"), Path(".claude/settings.local.json")):
+    for file in (_users_file(served), Path(".claude/settings.json"), Path(".claude/settings.local.json")):
         try:
             settings = _read_settings(str(file))
         except Failure:  # Claude Code cannot use it either
@@ -53,6 +58,7 @@ def _setup(served: Served) -> Setup:
 
 def _launch(served: Served, folder: Path, arguments: list[str]) -> Launch:
     variables = _variables(served) | {_TOKEN: served.environment[KEY_VARIABLE]}
+    variables["CLAUDE_CODE_DISABLE_AGENT_VIEW"] = "1"  # its daemon would outlive the proxy
     users, arguments = _take_settings(arguments)
     picker = [{"model": model.name, "label": _label(model.name, model.context)} for model in served.models]
     ours = {
@@ -62,7 +68,17 @@ def _launch(served: Served, folder: Path, arguments: list[str]) -> Launch:
         "modelPicker": {"replaceBuiltInOptions": True, "options": picker},
     }
     file = folder / "claude-settings.json"
-    return Launch(["--settings", str(file), *arguments], variables, {file: json.dumps(_merged(users, ours))})
+    undo = {_users_file(served): partial(_without_choice, [model.name for model in served.models])}
+    return Launch(["--settings", str(file), *arguments], variables, {file: json.dumps(_merged(users, ours))}, undo)
+
+
+def _without_choice(local_models: list[str], before: str, after: str) -> str:
+    old, new = json.loads(before or "{}"), json.loads(after)
+    if dig(new, "model") not in local_models:
+        return after
+    del new["model"]
+    new |= {"model": old["model"]} if dig(old, "model") else {}
+    return before if before and new == old else json.dumps(new, indent=2, ensure_ascii=False) + "\n"
 
 
 def _label(name: str, context: int | None) -> str:

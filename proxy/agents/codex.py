@@ -1,6 +1,9 @@
 """Codex's settings, and the catalog without which it offers a model no `apply_patch` and lists only OpenAI's."""
 
 import json
+import re
+import tomllib
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -96,7 +99,20 @@ def _launch(served: Served, folder: Path, arguments: list[str]) -> Launch:
     file = folder / "codex-models.json"
     settings = _settings(served._replace(needs_key=True)) | {"model_catalog_json": _toml_string(str(file))}
     flags = [word for key, value in settings.items() for word in ("-c", f"{key}={value}")]
-    return Launch([*flags, *arguments], {}, {file: catalog(served.models)})
+    users_file = Path(served.environment.get("CODEX_HOME") or Path.home() / ".codex", "config.toml")
+    undo = {users_file: partial(_without_choice, [model.name for model in served.models])}
+    return Launch([*flags, *arguments], {}, {file: catalog(served.models)}, undo)
+
+
+def _without_choice(local_models: list[str], before: str, after: str) -> str:
+    if tomllib.loads(after).get("model") not in local_models:
+        return after
+    for key in ("model", "model_reasoning_effort"):
+        top_level_line = re.compile(rf"(?:(?!\s*\[).*\n)*?({key}\s*=.*\n?)")
+        old, new = top_level_line.match(before), top_level_line.match(after)
+        if new:
+            after = after[: new.start(1)] + (old[1].rstrip("\n") + "\n" if old else "") + after[new.end(1) :]
+    return after
 
 
 CODEX = Agent("codex", "Codex", 9_300, 18_432, _setup, Program("codex", "@openai/codex", _launch))

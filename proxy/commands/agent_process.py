@@ -2,14 +2,13 @@
 
 import asyncio
 import contextlib
-import ctypes
 import os
 import signal
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
-from functools import partial
-from pathlib import Path
+
+from proxy.commands import sweeper
 
 _SECONDS_TO_END = 5  # for an agent that was told to
 _MARKER = "THINK_PROXY_LAUNCHER"  # a variable that the agent's children inherit
@@ -20,16 +19,16 @@ async def run_in_terminal(command: list[str], environment: Mapping[str, str]) ->
     loop = asyncio.get_running_loop()
     # The terminal sends these to the agent too. They are handled and not ignored, since ignoring is inherited.
     _on_signals(["SIGINT", "SIGQUIT", "SIGBREAK"], lambda _: None)
-    agent = subprocess.Popen(command, env={**environment, _MARKER: str(os.getpid())}, preexec_fn=_end_with_parent())
+    with _sweeping():
+        agent = subprocess.Popen(command, env={**environment, _MARKER: str(os.getpid())})
 
-    def pass_on(number: int) -> None:
-        agent.send_signal(number)
-        loop.call_soon_threadsafe(loop.call_later, _SECONDS_TO_END, agent.kill)
+        def pass_on(number: int) -> None:
+            agent.send_signal(number)
+            loop.call_soon_threadsafe(loop.call_later, _SECONDS_TO_END, agent.kill)
 
-    _on_signals(["SIGTERM", "SIGHUP"], pass_on)
-    status = await asyncio.to_thread(agent.wait)
-    _on_signals(["SIGTERM", "SIGHUP"], lambda _: None)
-    _kill_leftovers()
+        _on_signals(["SIGTERM", "SIGHUP"], pass_on)
+        status = await asyncio.to_thread(agent.wait)
+        _on_signals(["SIGTERM", "SIGHUP"], lambda _: None)
     return 128 - status if status < 0 else status
 
 
@@ -40,19 +39,8 @@ def _on_signals(names: list[str], handle: Callable[[int], None]) -> None:
             signal.signal(number, lambda caught, _: handle(caught))
 
 
-def _end_with_parent() -> Callable[[], object] | None:
-    """To run in the child. Linux then ends it even if the launcher gets SIGKILL."""
-    set_parent_death_signal = 1
-    return (
-        partial(ctypes.CDLL(None).prctl, set_parent_death_signal, signal.SIGTERM) if sys.platform == "linux" else None
-    )
-
-
-def _kill_leftovers() -> None:
-    """The agent's children, on Linux. One with a process group of its own, such as an editor, was meant to stay."""
-    marker = f"{_MARKER}={os.getpid()}".encode()
-    for process in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            number = int(process.name)
-            if os.getpgid(number) == os.getpgrp() and marker in (process / "environ").read_bytes().split(b"\0"):
-                os.kill(number, signal.SIGKILL)
+def _sweeping() -> contextlib.AbstractContextManager[object]:
+    if sys.platform != "linux":
+        return contextlib.nullcontext()
+    command = [sys.executable, "-I", "-S", sweeper.__file__, str(os.getpgrp()), f"{_MARKER}={os.getpid()}"]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)

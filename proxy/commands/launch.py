@@ -1,6 +1,7 @@
 """`think-proxy launch AGENT`: runs a coding agent on the local model, through a proxy that lasts as long as it does."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import secrets
@@ -8,6 +9,7 @@ import shutil
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from proxy.agents.base import KEY_VARIABLE, Agent, Program, Served
@@ -59,7 +61,8 @@ def _choose_models(config: Config, chosen: str | None, small: str | None) -> tup
     except Failure as failure:
         if failure.status == 502:
             advice = "Start one, as with `llama-server -m MODEL.gguf --ctx-size 65536`, or give --upstream URL"
-            failure.message = f"No model server answers ({failure.cause}). {advice}."
+            addresses = ", ".join(upstream.url for upstream in config.servers.values())
+            failure.message = f"No model server answers at {addresses}. {advice}."
         raise
     return chat_models(offer, chosen, small), named_model(offer, small) if small else None
 
@@ -97,7 +100,19 @@ async def _run_agent(
         inspector = f" Inspector: {address}/_proxy/inspect" if config.inspector else ""
         _say(f"{title} gets {models[0].name}, with {context}.{inspector} Log: {folder / 'proxy.log'}")
         command = [shutil.which(program.command) or program.command, *settings.arguments]
-        return await run_in_terminal(command, {name: value for name, value in variables.items() if value is not None})
+        with _undoing(settings.undo_choice):
+            return await run_in_terminal(command, {name: text for name, text in variables.items() if text is not None})
+
+
+@contextlib.contextmanager
+def _undoing(undo_by_file: Mapping[Path, Callable[[str, str], str]]) -> Iterator[None]:
+    before = {file: file.read_bytes() if file.is_file() else b"" for file in undo_by_file}
+    yield
+    for file, undo in undo_by_file.items():
+        with contextlib.suppress(OSError, ValueError):  # a file that cannot be read holds no choice
+            after = file.read_bytes()
+            if after != before[file] and (undone := undo(before[file].decode(), after.decode()).encode()) != after:
+                file.write_bytes(undone)
 
 
 def _new_folder() -> Path:

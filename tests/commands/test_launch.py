@@ -62,9 +62,7 @@ async def test_one_line_the_agents_status_and_a_log_in_a_file(launch, home):
     ("config", "sent"),
     [("{}", None), ("{auth: {api_keys: K}, listen: {host: 192.0.2.1}, upstreams: {a: {api_key: U}}}", "Bearer U")],
 )
-async def test_no_key_of_the_users_reaches_the_server_and_no_prompt_the_users_proxy(
-    launch, home, upstream, config, sent
-):
+async def test_no_key_reaches_the_server_and_no_prompt_the_users_proxy(launch, home, upstream, config, sent):
     (home / "config.yaml").write_text(config)
     do = "chat(**{'X-Api-Key': 'SECRET', 'Authorization': 'Bearer ' + os.environ['COPILOT_PROVIDER_API_KEY']})"
     result = await launch("copilot", "--config", "config.yaml", DO=do, http_proxy=f"http://127.0.0.1:{free_port()}")
@@ -138,7 +136,7 @@ async def test_ctrl_c_reaches_the_agent_and_spares_the_proxy(terminal):
     [("ctrl-c", 130), ("closed terminal", 129), ("terminate", 143), ("kill the launcher", -9), ("kill the agent", 137)],
 )
 async def test_no_process_is_left(terminal, home, ending, status):
-    child = "subprocess.Popen(['nohup', 'sleep', '60'], stdout=-3); " if ending != "kill the launcher" else ""
+    child = "subprocess.Popen(['nohup', 'sleep', '60'], stdout=-3); "
     with terminal(
         f"{child}open({str(home / 'pid')!r}, 'w').write(str(os.getpid())); print('ready'); time.sleep(60)"
     ) as user:
@@ -152,3 +150,25 @@ async def test_no_process_is_left(terminal, home, ending, status):
         }[ending]()
         assert await user.status() == status
         await until(lambda: not processes_of(home))
+
+
+@pytest.mark.parametrize(
+    ("agent", "file", "before", "after", "left"),
+    [
+        ("claude", ".claude/settings.json", '{"model":"opus"}', '{"model": "m"}', '{"model":"opus"}'),
+        ("claude", ".claude/settings.json", "{}", '{"model": "m", "a": 1}', '{\n  "a": 1\n}\n'),
+        ("claude", ".claude/settings.json", "{}", '{"model": "opus"}', '{"model": "opus"}'),
+        (
+            "codex",
+            ".codex/config.toml",
+            'model = "gpt"  # mine\n[a]\nmodel_reasoning_effort = "high"\n',
+            'model = "m"\nmodel_reasoning_effort = "none"\n[a]\nmodel_reasoning_effort = "high"\n[b]\n',
+            'model = "gpt"  # mine\n[a]\nmodel_reasoning_effort = "high"\n[b]\n',
+        ),
+    ],
+)
+async def test_a_local_model_does_not_stay_the_users_default(launch, home, agent, file, before, after, left):
+    (home / file).parent.mkdir()
+    (home / file).write_text(before)
+    await launch(agent, DO=f"open({file!r}, 'w').write({after!r})")
+    assert (home / file).read_text() == left

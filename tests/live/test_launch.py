@@ -42,7 +42,7 @@ def users_files(home, decoy):
         f'[projects."{home}"]\ntrust_level = "trusted"\n',
         ".config/opencode/opencode.json": json.dumps(
             {"$schema": "https://opencode.ai/config.json", "model": "other/x", "small_model": "other/x"}
-            | {"provider": {"other": other | {"models": {"x": {}}}}}
+            | {"agent": {"build": {"model": "other/x"}}, "provider": {"other": other | {"models": {"x": {}}}}}
         ),
     }
     for name, text in files.items():
@@ -150,11 +150,12 @@ async def test_in_a_terminal_ctrl_c_cancels_a_turn_and_the_conversation_can_be_r
         await terminal.shows("FIRST-ANSWER")
         await enter(terminal, "/model")
         await terminal.shows("m (65,536 tokens)")
-        terminal.type("\x1b")
+        terminal.type("\r")  # which saves the choice
         await asyncio.sleep(1)
         await enter(terminal, "/exit")
         assert await terminal.status() == 0
         await terminal.shows("--resume")
+        assert json.loads((home / ".claude/settings.json").read_text())["model"] == "opus"
         session = re.search(r"--resume([0-9a-f-]{36})", terminal.text)[1]
     with Terminal([*start, "--resume", session, "and now"], **user) as terminal:
         await terminal.shows("Still KEPT.")
