@@ -67,7 +67,7 @@ class Terminal:
         try:
             await until(lambda: text.replace(" ", "") in self.text, 60)
         except TimeoutError:
-            raise AssertionError(f"{text!r} is not in {self.text[-1500:]!r}") from None
+            raise AssertionError(f"{text!r} is not in {self.text.replace('─', '')[-900:]!r}") from None
 
     def type(self, keys):
         os.write(self._master, keys.encode())

@@ -35,7 +35,7 @@ def _launch(served: Served, _folder: Path, arguments: list[str]) -> Launch:
     settings = _settings(served._replace(needs_key=True)) | {"enabled_providers": ["think-proxy"], "share": "disabled"}
     names_model = any(word.partition("=")[0] in ("-m", "--model") for word in arguments)
     if arguments[:1] == ["run"] and not names_model:  # it would fail at the model of an agent or an earlier session
-        arguments = ["run", "--model", settings["model"], *arguments[1:]]
+        arguments = ["run", "--model", str(settings["model"]), *arguments[1:]]
     return Launch(arguments, {"OPENCODE_CONFIG_CONTENT": json.dumps(settings)})
 
 

@@ -150,8 +150,9 @@ async def test_in_a_terminal_ctrl_c_cancels_a_turn_and_the_conversation_can_be_r
         await terminal.shows("FIRST-ANSWER")
         await enter(terminal, "/model")
         await terminal.shows("m (65,536 tokens)")
-        terminal.type("\r")  # which saves the choice
-        await asyncio.sleep(1)
+        for _ in ("choose", "confirm"):  # which saves the choice
+            terminal.type("\r")
+            await asyncio.sleep(1)
         await enter(terminal, "/exit")
         assert await terminal.status() == 0
         await terminal.shows("--resume")
