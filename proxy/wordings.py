@@ -16,6 +16,8 @@ Meaning = Literal[
     "no_budget",
     "no_kwargs",
     "no_images",
+    "no_json_object",
+    "not_found",  # a model or a route
     "call_ids",
     "blank_turn",
     "text_or_thought",  # beside a call, but not both
@@ -38,7 +40,7 @@ _WORDINGS = (
     Wording("Ollama", "full_context", "the prompt is longer than the context length"),
     Wording("Ollama", "no_tools", r"\A[^\n{]{0,200} does not support tools\.?\Z"),
     Wording("Ollama", "no_thinking", "does not support thinking"),
-    Wording("Ollama", "no_effort", "invalid reasoning value"),
+    Wording("Ollama", "no_effort", "invalid reasoning value|think value"),
     Wording(
         "FastFlowLM", "full_context", "not fit in the context window: PROMPT tokens, the context length is CONTEXT"
     ),
@@ -51,6 +53,7 @@ _WORDINGS = (
     Wording("OpenVINO", "full_context", "Input length exceeds the maximum allowed length"),
     Wording("LM Studio", "full_context", r"greater than the context length(?: \(n_keep: PROMPT ?>= n_ctx: CONTEXT)?"),
     Wording("LM Studio", "full_context", "loaded with (?:a )?context length of only CONTEXT"),
+    Wording("LM Studio", "no_json_object", r"response_format\.type\W+must be"),
     Wording("vLLM", "output_limit", rf"is too large: \d+\..{{0,40}}{_MOST} tokens and your request has PROMPT input"),
     Wording("vLLM", "output_limit", rf"{_MOST} tokens.{{0,60}}\(PROMPT in (?:the messages|your prompt)"),
     Wording("vLLM", "output_limit", rf"{_MOST} tokens.{{0,40}} output tokens and your prompt contains PROMPT input"),
@@ -75,6 +78,7 @@ _WORDINGS = (
     ),
     Wording("any", "full_context", f"{_MOST}|maximum context length"),
     Wording("any", "no_effort", "(?:reasoning|thinking)[_ .]effort"),
+    Wording("any", "not_found", r"not.?found|not? (?:such|exist)|could not find|unknown model|cannot post|status 404"),
     Wording("any", "no_images", r"image|\bvision|multi-?modal|mmproj"),
 )
 

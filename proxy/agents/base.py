@@ -61,6 +61,10 @@ class Agent(NamedTuple):
     setup_lists_all_models: bool = False
 
 
+def context_in_words(model: Traits) -> str:
+    return f"{'a' if model.context else 'an assumed'} context of {model.context_or_assumed:,} tokens"
+
+
 def output_limit(model: Traits) -> int:
     """In tokens. It is generous, since reasoning counts against it."""
     return min(model.context_or_assumed // 4, 32768)

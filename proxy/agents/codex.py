@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
-from proxy.agents.base import KEY_VARIABLE, Agent, Launch, Program, Served, Setup
+from proxy.agents.base import KEY_VARIABLE, Agent, Launch, Program, Served, Setup, context_in_words
 from proxy.wire.models import Traits
 
 SMALL_MODEL_HEADER = "X-Proxy-Small-Model"
@@ -41,8 +41,7 @@ def catalog(models: list[Traits]) -> str:
         {
             "slug": model.name,
             "display_name": model.name,
-            "description": f"A local model, with {'a' if model.context else 'an assumed'} context of "
-            f"{model.context_or_assumed:,} tokens",
+            "description": f"A local model, with {context_in_words(model)}",
             "priority": position,
             "context_window": model.context_or_assumed,
             "input_modalities": ["text", "image"] if model.vision else ["text"],

@@ -1,34 +1,49 @@
 """What to tell a user whose model falls short of what a coding agent needs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from proxy.agents import CLIENTS
-from proxy.agents.base import Agent
-from proxy.wire.models import RAISE_OLLAMAS_CONTEXT, Traits
+from proxy.agents.base import Agent, context_in_words
+from proxy.wire.models import Traits
 
-ENOUGH_FOR_ALL = max(agent.context for agent in CLIENTS)
+_ENOUGH_FOR_ALL = max(agent.context for agent in CLIENTS)
 
 
 def how_to_raise_context(model: Traits) -> str:
-    on_llama = f"start llama-server with --ctx-size {ENOUGH_FOR_ALL}, and with --kv-unified if it has --parallel"
-    if model.is_ollama or model.is_llama_server:
-        return f"To raise it, {RAISE_OLLAMAS_CONTEXT if model.is_ollama else on_llama}."
-    return f"Raise it in the server's settings: on llama-server that is --ctx-size {ENOUGH_FOR_ALL}."
+    """It names the setting that holds, and a size that the model can have."""
+    size, trained = model.context_or_assumed, model.trained_context
+    if model.context and trained and size >= trained:
+        return "That is all that the model was trained for, so choose one with a longer context."
+    wanted = _ENOUGH_FOR_ALL if size < _ENOUGH_FOR_ALL else 2 * size
+    wanted, cap = (trained, ", which is all that it was trained for") if trained and trained < wanted else (wanted, "")
+    if model.context_source == "config":
+        step = f"give the server that much, and in the proxy's config set this model's `context` to {wanted}"
+    elif model.context_source == "model":
+        step = f"create the model again with `PARAMETER num_ctx {wanted}` in its Modelfile"
+    elif model.is_ollama:
+        step = f"start Ollama with OLLAMA_CONTEXT_LENGTH={wanted}"
+    elif model.is_llama_server:
+        step = f"start llama-server with --kv-unified, if it has --parallel, and with --ctx-size {wanted}"
+    else:
+        step = f"change the server's settings; on llama-server that is --ctx-size {wanted}"
+    return f"To raise it, {step}{cap}."
 
 
-def context_warnings(model: Traits, agents: Iterable[Agent]) -> Iterator[str]:
-    size = model.context_or_assumed
-    if model.context is None:
-        cause = "is not loaded, and has no context size yet" if model.is_ollama else "reports no context size"
-        remedy = "" if model.is_ollama else "; state it in the config"
-        yield f"{model.name!r} {cause}, so {size} is assumed{remedy}."
-    if unmet := [f"{agent.title} (it needs {agent.context:,})" for agent in agents if size < agent.context]:
-        context = f"{'a' if model.context else 'an assumed'} context of {size:,} tokens"
-        yield f"{model.name!r} has {context}, too small for {', '.join(unmet)}. {how_to_raise_context(model)}"
-
-
-def tool_warnings(model: Traits) -> Iterator[str]:
+def warning_about(model: Traits, agents: Iterable[Agent]) -> str:
+    """All that is wrong with the model, as one paragraph. Empty if nothing is."""
+    sentences, size = [], model.context_or_assumed
+    unmet = ", ".join(f"{agent.title} (it needs {agent.context:,})" for agent in agents if size < agent.context)
+    if model.context_awaits_loading:
+        sentences.append(f"{model.name} is not loaded, so its context is not known yet, and {size} is assumed.")
+    elif not model.context:
+        sentences.append(f"{model.name} reports no context size, so {size} is assumed; state it in the config.")
+    if unmet and not model.context_awaits_loading:
+        sentences += [
+            f"{model.name} has {context_in_words(model)}, too small for {unmet}.",
+            how_to_raise_context(model),
+        ]
     if not model.tools:
-        yield f"{model.name!r} has no tool support, which agents need. `tools_as_text` can give it."
+        sentences.append(f"{model.name} has no tool support, which agents need. `tools_as_text` can give it.")
     elif model.hides_tools:
-        yield f"{model.name!r} has a template that lacks tools or calls, so it gets them as text. Try `check --agent`."
+        sentences.append(f"The template of {model.name} lacks tools, so it gets them as text. Try `check --agent`.")
+    return " ".join(sentences)

@@ -1,5 +1,6 @@
 """Usage that is never missing, for the APIs whose clients compact by it (rule A3)."""
 
+import math
 from typing import NamedTuple
 
 from proxy.jsonio import Json, dig, dumps
@@ -25,11 +26,12 @@ def count_tokens(usage: Usage, chat: Json, output_characters: int) -> TokenCount
 
     prompt = count("prompt_tokens") or estimate_prompt_tokens(chat)
     cached = count("prompt_tokens_details", "cached_tokens") or dig(usage.timings, "cache_n")
+    output = count("completion_tokens") or _tokens_for(output_characters)
     return TokenCounts(
         prompt=prompt,
         cached=min(prompt, cached) if type(cached) is int else 0,
-        output=count("completion_tokens") or _tokens_for(output_characters),
-        reasoning=count("completion_tokens_details", "reasoning_tokens") or 0,
+        output=output,
+        reasoning=count("completion_tokens_details", "reasoning_tokens") or math.ceil(output * usage.reasoning_share),
     )
 
 

@@ -9,7 +9,7 @@ from proxy.config.describe import profile_rows, rule_lines, setting_lines
 from proxy.config.load import Source
 from proxy.config.routing import Router
 from proxy.upstream.catalog import Catalog
-from proxy.upstream.health import Health, health_of_upstreams, model_warnings
+from proxy.upstream.health import Health, chat_models_of, health_of_upstreams, model_warnings
 from proxy.upstream.traits import TraitsCache
 from proxy.upstream.transport import Transport
 from proxy.wire.models import with_aliases
@@ -34,7 +34,8 @@ async def check(source: Source, *, probing: bool, model: str | None) -> int:
         listed = {name for models in reachable.values() for name in with_aliases(models)}
         for remark in remarks(router, listed):
             print(printable(remark))
-        for warning in await model_warnings(TraitsCache(catalog), router):
+        described = await chat_models_of(TraitsCache(catalog), router, health)
+        for warning in model_warnings(health, [traits for _, traits in described]):
             print(printable(f"Warning: {warning}"))
         if probing:
             problems += await probe_all(transport, router, reachable, model)

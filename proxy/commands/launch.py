@@ -12,8 +12,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from proxy.agents.base import KEY_VARIABLE, Agent, Program, Served
-from proxy.agents.warnings import context_warnings, tool_warnings
+from proxy.agents.base import KEY_VARIABLE, Agent, Program, Served, context_in_words
+from proxy.agents.warnings import warning_about
 from proxy.commands.agent_process import run_in_terminal
 from proxy.commands.offered_models import chat_models, named_model, offer_of_upstreams
 from proxy.commands.own_proxy import own_proxy
@@ -36,7 +36,7 @@ def launch(config: Config, agent: Agent, chosen: str | None, chosen_small: str |
         return 127
     try:
         models, small = _choose_models(config, chosen, chosen_small)
-        for warning in (*context_warnings(models[0], [agent]), *tool_warnings(models[0])):
+        if warning := warning_about(models[0], [agent]):
             _say(warning)
         if models[0].context and models[0].context <= agent.first_prompt:  # its first request would fail
             return 1
@@ -96,9 +96,10 @@ async def _run_agent(
         for file, text in settings.files.items():
             file.write_text(text, "utf-8")
         variables = {**served.environment, **served.no_proxy, **settings.variables}
-        context = f"{'a' if models[0].context else 'an assumed'} context of {models[0].context_or_assumed:,} tokens"
         inspector = f" Inspector: {address}/_proxy/inspect" if config.inspector else ""
-        _say(f"{title} gets {models[0].name}, with {context}.{inspector} Log: {folder / 'proxy.log'}")
+        _say(
+            f"{title} gets {models[0].name}, with {context_in_words(models[0])}.{inspector} Log: {folder / 'proxy.log'}"
+        )
         command = [shutil.which(program.command) or program.command, *settings.arguments]
         with _undoing(settings.undo_choice):
             return await run_in_terminal(command, {name: text for name, text in variables.items() if text is not None})

@@ -7,6 +7,7 @@ from proxy.config.schema import Config, spellings
 from proxy.failure import Failure
 from proxy.upstream.catalog import Catalog
 from proxy.upstream.headers import OWN_CREDENTIALS
+from proxy.upstream.health import NO_MODELS
 from proxy.upstream.traits import TraitsCache
 from proxy.upstream.transport import Transport
 from proxy.wire.models import Offer, Traits
@@ -15,7 +16,7 @@ from proxy.wire.models import Offer, Traits
 async def offer_of_upstreams(
     config: Config, chosen: str | None, small: str | None = None, *, load: bool = True
 ) -> Offer:
-    """If the model that will be used is Ollama's, it is loaded, since only then is its context known."""
+    """The model that will be used is loaded, if only then its context is known."""
     router, transport = Router(config), Transport()
     try:
         traits = TraitsCache(catalog := Catalog(transport))
@@ -23,7 +24,9 @@ async def offer_of_upstreams(
         if load and must_be_loaded(first := chat_models(offer, chosen, small)[0]):
             model = (await catalog.models(router, None, OWN_CREDENTIALS))[first.name]
             upstream = config.servers[model.upstream]
-            await traits.after_loading(upstream, model.served_as, OWN_CREDENTIALS, config.timeouts.idle)
+            await traits.after_loading(
+                upstream, model.name if model.is_stated else model.served_as, OWN_CREDENTIALS, config.timeouts.idle
+            )
             offer = await traits.offer(router)
         return offer
     finally:
@@ -31,12 +34,15 @@ async def offer_of_upstreams(
 
 
 def must_be_loaded(model: Traits) -> bool:
-    return model.is_ollama and model.context is None
+    return model.context_awaits_loading or (
+        model.is_ollama and not model.is_loaded and model.context_source == "config"
+    )
 
 
 def named_model(offer: Offer, name: str) -> Traits:
     by_name = {model.name: model for model in offer.models}
-    if found := next((by_name[one] for one in spellings(name) if one in by_name), None):
+    by_any_case = {known.lower(): model for known, model in by_name.items()} | by_name
+    if found := next(filter(None, map(by_any_case.get, (*spellings(name), *spellings(name.lower())))), None):
         return found
     raise Failure(404, f"There is no model {json.dumps(name)}. These are served: {json.dumps(list(by_name))}")
 
@@ -47,7 +53,7 @@ def chat_models(offer: Offer, chosen: str | None, small: str | None = None) -> l
     last = named_model(offer, small) if small else None
     models = [model for model in offer.models if model.purpose == "chat" or model is first]
     if not models:
-        raise Failure(404, "The upstream lists no chat models. Load one, or state them under `upstreams.NAME.models`")
+        raise Failure(404, NO_MODELS)
     return sorted(models, key=lambda model: (model is not first, model is last, _is_poor_default(model)))
 
 

@@ -12,6 +12,7 @@ from proxy.request.flow import flow
 from proxy.request.plan import Plan, make_plan
 from proxy.request.probe import PROBE_HEADER, PROBE_TOKENS, probe_plan, situation_of
 from proxy.server.probing import run_probe
+from proxy.upstream.catalog import Catalog
 from proxy.upstream.headers import OWN_CREDENTIALS
 from proxy.upstream.transport import Transport
 from proxy.wire.body import Body
@@ -87,7 +88,10 @@ async def _probe(transport: Transport, config: Config, job: _Job, switch: bool |
     upstream, plan = config.servers[job.upstream], job.plan
     if not plan.text.tags:  # under `think: false`, whose leak it has to see
         plan = make_plan(CHAT, plan.body, UNTRANSLATED, plan.rules.model_copy(update={"think": Think()}), plan.limits)
-    traits = Traits(upstream.name_for(plan.model), is_llama_server=transport.is_llama_server.get(upstream.url, False))
+    traits = Traits(
+        upstream.name_for(plan.model),
+        is_llama_server=await Catalog(transport).is_llama_server(upstream, OWN_CREDENTIALS),
+    )
     headers = {**OWN_CREDENTIALS.headers_for(upstream), "Content-Type": "application/json", PROBE_HEADER: "1"}
     post = partial(transport.send, upstream, "POST", CHAT_PATH, headers, connect=config.timeouts.connect)
     situation = situation_of(plan, next(flow(plan, traits)))._replace(switch=switch)

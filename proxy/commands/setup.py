@@ -11,7 +11,7 @@ import msgspec
 
 from proxy.agents.base import KEY_VARIABLE, Agent, Served
 from proxy.agents.codex import catalog
-from proxy.agents.warnings import context_warnings, tool_warnings
+from proxy.agents.warnings import warning_about
 from proxy.commands.offered_models import chat_models, must_be_loaded, named_model, offer_of_upstreams
 from proxy.commands.terminal import printable
 from proxy.config.load import UPSTREAM, Source
@@ -37,7 +37,7 @@ async def _from_running_proxy(address: str) -> Offer | None:
 
 
 async def _after_loading(address: str, model: str) -> Offer | None:
-    """A chat of one token makes the running proxy's Ollama load the model."""
+    """A chat of one token makes the running proxy's upstream load the model."""
     chat = {"model": model, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
     headers = {"Authorization": f"Bearer {os.environ[KEY_VARIABLE]}"} if os.environ.get(KEY_VARIABLE) else {}
     with contextlib.suppress(aiohttp.ClientError, TimeoutError, ValueError):
@@ -85,8 +85,8 @@ async def setup(source: Source, agent: Agent, chosen: str | None, chosen_small: 
 def _warnings(agent: Agent, served: Served, text: str) -> Iterator[str]:
     for model in served.models if agent.setup_lists_all_models else served.models[:1]:
         is_only_for_titles = model is served.small and model is not served.models[0]
-        yield from context_warnings(model, [] if is_only_for_titles else [agent])
-        yield from tool_warnings(model)
+        if warning := warning_about(model, [] if is_only_for_titles else [agent]):
+            yield warning
     proxies = [name for name, value in os.environ.items() if value and name.upper() in ("HTTP_PROXY", "ALL_PROXY")]
     is_exempt = all(os.environ.get(name) == hosts for name, hosts in served.no_proxy.items())
     if proxies and not is_exempt and "NO_PROXY" not in text:

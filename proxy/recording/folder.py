@@ -1,9 +1,10 @@
 """Writes recordings into their folder, in a thread of its own, and keeps them within their limit."""
 
+import heapq
 import json
 import os
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import product
@@ -18,6 +19,7 @@ from proxy.recording.recorder import MOST_BYTES, RecordedReply
 from proxy.upstream.masking import KeyMask, key_mask
 
 _OWN_NAME = re.compile(r"think-proxy-\d{8}T\d{9}Z-[0-9a-f]{12}\.json")  # so that their order is their age
+_STRING_FIELD = re.compile(r'"(\w++)"\s*:\s*"((?:[^"\\]++|\\.)*+)"')
 _MOST_WAITING_BYTES = 2 * MOST_BYTES
 
 
@@ -25,6 +27,7 @@ class RecordingWriter:
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1)  # it starts with the first recording
         self._waiting: deque[tuple[Future[None], int]] = deque()  # each with its size
+        self._index: _Index | None = None  # only the thread uses it
 
     def keep(
         self, reply: RecordedReply, error_body: bytes | None, folder: Path, limit: int, keys: Collection[str]
@@ -38,18 +41,18 @@ class RecordingWriter:
         elif reply.size + sum(size for _, size in self._waiting) > _MOST_WAITING_BYTES:
             _warn(recording, "the disk does not keep up")
         else:
-            self._waiting.append((self._thread.submit(_write, recording, folder, limit, keys), reply.size))
+            self._index = self._index if self._index and self._index.folder == folder else _Index(folder)
+            self._waiting.append((self._thread.submit(_write, recording, self._index, limit, keys), reply.size))
 
     def close(self) -> None:
         """Waits until all are written."""
         self._thread.shutdown()
 
 
-def _write(recording: Recording, folder: Path, limit: int, keys: Collection[str]) -> None:
-    masks = list(map(key_mask, keys))
+def _write(recording: Recording, index: "_Index", limit: int, keys: Collection[str]) -> None:
+    masks, folder = list(map(key_mask, keys)), index.folder
     exchanges = [exchange for attempt in recording.attempts for exchange in attempt.exchanges]
-    got, replies = repr(recording.got), "".join([exchange.reply for exchange in exchanges])
-    if any(mask.in_any_text(got) != got and mask.in_any_text(replies) == replies for mask in masks):
+    if any(_spreads_key(exchange.reply, mask) for exchange, mask in product(exchanges, masks)):
         return _warn(recording, "the model wrote a key over several events, where it cannot be masked")
     for exchange, mask in product(exchanges, masks):
         exchange.reply = mask.in_error_events(exchange.reply)
@@ -61,8 +64,9 @@ def _write(recording: Recording, folder: Path, limit: int, keys: Collection[str]
     file = folder / f"think-proxy-{time}Z-{recording.record['id']}.json"
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        _make_room(folder, limit - len(data))
+        index.make_room(limit - len(data))
         _write_for_its_owner(file, data)
+        index.add(file.name, len(data))
     except OSError as error:
         _warn(recording, f"{folder}: {error.strerror}")
     return None
@@ -78,16 +82,37 @@ def _masked(value: Any, masks: list[KeyMask]) -> Any:
     return value
 
 
-def _make_room(folder: Path, most_bytes: int) -> None:
-    with os.scandir(folder) as entries:
-        own = [one for one in entries if _OWN_NAME.fullmatch(one.name) and one.is_file(follow_symlinks=False)]
-        sizes = {one.name: one.stat().st_size for one in own}
-    total = sum(sizes.values())
-    for name in sorted(sizes):
-        if total <= most_bytes:
-            return
-        (folder / name).unlink(missing_ok=True)
-        total -= sizes[name]
+def _spreads_key(reply: str, mask: KeyMask) -> bool:
+    """Whether the values of one field, joined as a client would join them, spell a key that no single one has."""
+    by_field = defaultdict(list)
+    for field, text in _STRING_FIELD.findall(mask.in_any_text(reply)):
+        by_field[field].append(text)
+    return any(mask.in_any_text(text) != text for text in map("".join, by_field.values()))
+
+
+class _Index:
+    """The recordings in a folder. It is read again only if someone else has changed it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._files: list[tuple[str, int]] = []  # a heap of names and sizes, the oldest first
+        self._bytes = 0
+        self._changed_at: int | None = None
+
+    def make_room(self, most_bytes: int) -> None:
+        if self.folder.stat().st_mtime_ns != self._changed_at:
+            with os.scandir(self.folder) as entries:
+                own = [one for one in entries if _OWN_NAME.fullmatch(one.name) and one.is_file(follow_symlinks=False)]
+                self._files = sorted((one.name, one.stat().st_size) for one in own)
+            self._bytes = sum(size for _, size in self._files)
+        while self._files and self._bytes > most_bytes:
+            name, size = heapq.heappop(self._files)
+            (self.folder / name).unlink(missing_ok=True)
+            self._bytes -= size
+
+    def add(self, name: str, size: int) -> None:
+        heapq.heappush(self._files, (name, size))
+        self._bytes, self._changed_at = self._bytes + size, self.folder.stat().st_mtime_ns
 
 
 def _write_for_its_owner(file: Path, data: bytes) -> None:

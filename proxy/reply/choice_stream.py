@@ -163,8 +163,7 @@ class ChoiceStream:
             return
         self._has_ended, events, end = True, self.blocks.events, self.way_of_ending if complete else "broken_off"
         extras = self.latest_extras = replace(self.latest_extras)  # a copy: what is given up is a Text of its own
-        self._release_repeated_thought(extras)
-        self._put_in_blocks(self.chain.flush(end), extras)
+        self._give_up_held_text(end, extras)
         if self._token_data and events and isinstance(last := events[-1], Text) and last.extras is extras:
             self._token_data.attach_waiting(last)
         if self._held_calls:
@@ -176,6 +175,14 @@ class ChoiceStream:
                     raise too_many_calls()
             del self.calls[1 if self.sends_one_call_only else len(self.calls) :]
         self._tally.unopened_tag = self._tally.unopened_tag or self._unopened_tag
+
+    def _give_up_held_text(self, end: End, extras: Extras) -> None:
+        """LM Studio takes the JSON that a schema forces for a thought, where the template has opened the block."""
+        is_forced_json = self._request.is_constrained or self._plan.text.json_answer
+        if is_forced_json and not self._has_content and is_strict_object(thought := self._written.thought):
+            self._repeated_thought = Piece("answer", thought)
+        self._release_repeated_thought(extras)
+        self._put_in_blocks(self.chain.flush(end), extras)
 
     def cut_short(self) -> None:
         """For a retry that broke off, which is no error to the client. What it holds is dropped."""
@@ -264,8 +271,7 @@ class ChoiceStream:
         if reason in FAILED_FINISHES or self.finish not in _CUT_SHORT:
             self.finish = reason
         if is_whole_reply and reason not in FAILED_FINISHES:  # now, so that its logprobs stay with its text
-            self._release_repeated_thought(self.latest_extras)
-            self._put_in_blocks(self.chain.flush(self.way_of_ending), self.latest_extras)
+            self._give_up_held_text(self.way_of_ending, self.latest_extras)
             self.blocks.end(self.latest_extras, self.way_of_ending)
 
     def _put_in_blocks(self, pieces: list[Piece], extras: Extras, has_other_fields: bool = False) -> None:
@@ -291,6 +297,7 @@ class ChoiceStream:
 
     def _add_call(self, piece: Piece, fragment: Call, extras: Extras, has_other_fields: bool) -> None:
         self._tally.has_answer = True
+        self._characters["call"] += len(fragment.name) + len(fragment.arguments)
         self._has_parsed_call |= not piece.text
         is_held = bool(piece.text or self._held_calls) or self._holds_parsed_calls  # a later call must not overtake
         if self._transcript:

@@ -1,10 +1,12 @@
 """The fields that go along with a text, and must not outlive it."""
 
+from bisect import bisect_left, bisect_right
+from itertools import accumulate
 from typing import Any
 
-from proxy.jsonio import Json
+from proxy.jsonio import Json, dig, merged
 from proxy.text.chain import Chain
-from proxy.wire.delta import NO_EXTRAS, Delta, Extras
+from proxy.wire.delta import NO_EXTRAS, NOTHING, Delta, Extras
 from proxy.wire.dialects import REASONING_FIELDS
 from proxy.wire.events import Text
 
@@ -29,11 +31,28 @@ class TokenData:
         sent = "".join([event.text for event in texts if event.kind != "call"])
         if texts and sent == received and not self._chain.holds_latest_text:
             texts[-1].token_data = token_data
+        elif delta.whole and (answers := [event for event in texts if event.kind == "answer"]):
+            answers[-1].token_data = _logprobs_of(answers[-1].text, token_data)
 
     def attach_waiting(self, released: Text) -> None:
         """`released` is what the filters gave up at the reply's end."""
         if 0 < len(released.text) == self._waiting_characters:  # all that waited went out unchanged
             released.token_data = self._waiting
+
+
+def _logprobs_of(answer: str, token_data: Extras) -> Extras | None:
+    """Those of a whole reply, cut down to the tokens that spell its answer."""
+    logprobs, wanted = token_data.choice.get("logprobs"), answer.encode(errors="replace")
+    try:
+        entries = dig(logprobs, "content")
+        tokens = [bytes(list(one["bytes"])) if one.get("bytes") else one["token"].encode() for one in entries]
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return None
+    if (start := b"".join(tokens).rfind(wanted)) < 0:
+        return None
+    ends = list(accumulate(map(len, tokens)))
+    kept = entries[bisect_right(ends, start) : bisect_left(ends, start + len(wanted)) + 1]
+    return Extras(NOTHING, {"logprobs": merged(logprobs, {"content": kept})}, NOTHING)
 
 
 def without_reasoning(extras: Extras) -> Extras:

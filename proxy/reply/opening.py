@@ -23,6 +23,8 @@ def stated_finding(plan: Plan, request: UpstreamRequest, upstream: Upstream) -> 
     text, opened = plan.text, _stated_opened(plan)
     if plan.dialect is not CHAT or opened is False or upstream.splits_reasoning or request.continues_thought:
         return "none"
+    if request.must_split:
+        return "split"
     if opened == "always" or (opened is True and not _is_switched_off(plan, request)):
         return "opened"
     is_all_sent_as_content = plan.wants_raw_reasoning and not (text.starts or text.stops or text.tools)

@@ -15,8 +15,8 @@ from proxy.request.flow import Outcome
 from proxy.request.plan import OUTPUT_LIMITS, Plan
 from proxy.text.runaway import Runaway
 from proxy.wire.delta import Delta, Token
-from proxy.wire.dialects import NATIVE
-from proxy.wire.events import Usage, reported_tokens, usage_from_timings
+from proxy.wire.dialects import CHAT, NATIVE
+from proxy.wire.events import Usage, reported_tokens, usage_from_timings, with_reasoning_tokens
 from proxy.wire.models import Finding
 
 
@@ -36,12 +36,15 @@ class UpstreamResponse:
         self.is_from_llama_server = False  # the caller sets this and the next before it feeds
         self.finding: Finding = "none"
         self.reasoning_field: str | None = None  # in which split reasoning came
+        self._whole_body: list[bytes] = []  # up to the first event, which in a whole reply is all
         self.is_over = False
         self.outcome: Outcome = None
         self.completion: Completion | None = None  # of its first choice; None unless it came to its end
         self.failure: Failure | None = None  # what the client gets, unless a retry succeeds
 
     def feed(self, data: bytes) -> None:
+        if not (self._plan.writing.stream or self.reader.head) and (self._whole_body or data.startswith(b"{")):
+            self._whole_body.append(data)
         self._rewrite(self.reader.feed(data))
 
     def end(self, *, body_complete: bool) -> None:
@@ -96,9 +99,14 @@ class UpstreamResponse:
 
     def usage(self) -> Usage:
         reader = self.reader
-        tokens = reader.usage and _with_total(reader.usage)
+        characters, tokens = self._tally.characters, reader.usage and _with_total(reader.usage)
+        written = characters["reasoning"] + characters["answer"] + characters["call"] + characters["discarded"]
+        share = characters["reasoning"] / written if written and self._plan.dialect is CHAT else 0
+        if tokens and (not self._plan.writing.stream or "prompt_tokens_details" in tokens):
+            tokens = with_reasoning_tokens(tokens, share)  # a stream's bare usage is passed on as it came
         came_alone = reader.usage_came_alone and USAGE not in self.request.added_fields
-        return Usage(tokens, decoded(reader.timings), reader.closing_extras, came_alone)
+        whole_body = b"".join(self._whole_body) if self._whole_body else None
+        return Usage(tokens, decoded(reader.timings), reader.closing_extras, came_alone, share, whole_body)
 
     def _rewrite(self, deltas: Iterable[Token | Delta]) -> None:
         for delta in deltas:

@@ -40,6 +40,7 @@ class UpstreamRequest(Struct):
     tools_are_text: bool
     is_constrained: bool  # the reply can only be one call, as JSON
     continues_thought: bool
+    must_split: bool  # the server is told to split the reasoning out, whatever the client or the config says
 
     @property
     def streams(self) -> bool:
@@ -92,7 +93,11 @@ def build_request(plan: Plan, traits: Traits, workarounds: Workarounds, retries:
     if forced and not workarounds.no_schema:
         with contextlib.suppress(RecursionError):
             body, is_constrained = constrained(body, {name: plan.tools.schemas[name] for name in forced}), True
+    # If the reasoning is left in the content, llama-server cannot make a grammar for a template that opens the block.
+    must_split = traits.is_llama_server and (is_constrained or plan.text.json_answer) and not plan.lets_server_split
+    if must_split := must_split and not plan.removes(("reasoning_format",)):
+        body.set("reasoning_format", "deepseek")
     continues = bool(retries) and retries[-1].continues_thought and may_continue
     return UpstreamRequest(
-        body, retries, workarounds, mends, added_fields, switch, tools_are_text, is_constrained, continues
+        body, retries, workarounds, mends, added_fields, switch, tools_are_text, is_constrained, continues, must_split
     )

@@ -54,7 +54,7 @@ def fit(
         wanted[_FORMAT] = "deepseek"
     if traits.is_llama_server and switch is not False and (effort := read_effort(body)):
         wanted[_EFFORT_FOR_THE_TEMPLATE] = body.at(_EFFORT_FOR_THE_TEMPLATE) or effort
-    if traits.is_ollama and plan.shows_tools and plan.writing.stream:  # only the usage shows a prompt that it cut
+    if traits.is_ollama and plan.shows_tools and plan.writing.stream:  # for the token counts in the log
         wanted[USAGE] = True
     if switch is not None:
         remove_opposite(body, switch)

@@ -25,7 +25,7 @@ def edit_history(body: Body, tags: Tags, *, restore: bool) -> None:
 
 def fill_reasoning_content(body: Body) -> None:
     """Templates read earlier thoughts only from that field. VS Code's own counts where a tool loop needs it."""
-    if not body.has_words("messages", '"reasoning"', '"reasoning_text"', '"cot_summary"'):
+    if not body.has_in_a_message(*_FIELDS[1:]):
         return
     messages = body.objects("messages")
     filled = [_filled(message) for message in messages[:-1]] + messages[-1:]
@@ -41,7 +41,8 @@ def _filled(message: Json) -> Json:
 
 def copy_reasoning_to(body: Body, field: str) -> None:
     """For a server that reads earlier reasoning from the field in which it sends it."""
-    if body.has_words("messages", '"reasoning_content"') and (messages := body.objects("messages")):
+    if body.has_in_a_message("reasoning_content"):
+        messages = body.objects("messages")
         body.replace(
             "messages", [{field: m["reasoning_content"]} | m if "reasoning_content" in m else m for m in messages]
         )

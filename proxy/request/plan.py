@@ -114,6 +114,8 @@ def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, l
     stops = _strings(body, "stop") or rules.stop
     prompts = [None] if is_chat else _prompts(body.get("prompt"))
     reasoning_format = _reasoning_format(body, rules, not is_chat and _fills_middle(body, client, prompts))
+    if client.hides_reasoning and reasoning_format == "auto":
+        reasoning_format = "drop"
     per_prompt = 1 if client.is_translated else body.get("n_cmpl") or body.get("n")
     choices = len(prompts) * (per_prompt if isinstance(per_prompt, int) and per_prompt > 1 else 1)
     if choices > _MOST_CHOICES:
@@ -125,7 +127,7 @@ def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, l
     may_call = has_tools and tool_choice != "none"
     body = with_shown_tools(body, rules) if has_tools else body  # a call is judged by all that the client declared
     shows_tools = has_tools and body.has_items("tools")
-    uses_tools = shows_tools or (is_chat and _has_tool_results(body))
+    uses_tools = shows_tools or (is_chat and body.has_in_a_message("tool_call_id"))
     return Plan(
         dialect=dialect,
         body=body,
@@ -140,6 +142,7 @@ def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, l
             tools=tools if may_call and (rules.recover_tool_calls or rules.allows_tools_as_text) else None,
             json_answer=is_chat and dig(body.get("response_format"), "type") not in (None, "text"),
             is_in_a_result=partial(is_in_a_result, body),
+            prefill=client.prefill,
             end_tokens=_end_tokens(stops) if is_chat and tags else (),
         ),
         tools=tools,
@@ -169,10 +172,6 @@ def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, l
         budget=min(filter(None, [read_budget(body), rules.reasoning_budget]), default=None) if may_cut else None,
         cuts_loops=may_cut and rules.cut_loops,
     )
-
-
-def _has_tool_results(body: Body) -> bool:
-    return body.has_words("messages", "tool_call_id") and any("tool_call_id" in one for one in body.objects("messages"))
 
 
 def _switch(body: Body, rules: Rules, in_own_api: bool | None) -> bool | None:

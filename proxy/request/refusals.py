@@ -21,7 +21,9 @@ _REFUSALS = (400, 422, 500)
 
 
 def is_about_the_request(refusal: Failure) -> bool:
-    return refusal.status in _REFUSALS and not (refusal.is_full_context or refusal.is_about_output)
+    """mlx-lm reports a template's refusal with status 404."""
+    is_refusal = refusal.status in _REFUSALS or (refusal.status == 404 and not means(refusal.message, "not_found"))
+    return is_refusal and not (refusal.is_full_context or refusal.is_about_output)
 
 
 def next_workarounds(plan: Plan, traits: Traits, request: UpstreamRequest, refusal: Failure) -> Workarounds | None:

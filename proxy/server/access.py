@@ -10,7 +10,7 @@ from aiohttp import web
 from proxy.config.routing import matches
 from proxy.config.schema import Config
 from proxy.failure import Failure
-from proxy.upstream.headers import KEY_HEADERS, Credentials
+from proxy.upstream.headers import KEY_HEADERS, OWN_CREDENTIALS, Credentials
 
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?)\.?)(?::\d*)?")
 _LOCAL_SUFFIXES = (".localhost", ".local", ".internal", ".home.arpa")
@@ -34,8 +34,14 @@ def admit(http: web.BaseRequest, config: Config, *, needs_key: bool) -> tuple[Cr
             raise Failure(401, message, headers=[("WWW-Authenticate", "Bearer")])
         require_known_host(http, config)
     other_keys = {name: headers[name] for name in KEY_HEADERS if name in headers and name not in with_proxy_key}
-    is_trusted = bool(with_proxy_key) or not (is_preflight(http) or _from_other_site(http, config))
-    return Credentials(other_keys, may_use_upstream_key=is_trusted), profiles
+    keyless = keyless_credentials(http, config)
+    return Credentials(other_keys, bool(with_proxy_key) or keyless.may_use_upstream_key, keyless.origin), profiles
+
+
+def keyless_credentials(http: web.BaseRequest, config: Config) -> Credentials:
+    if is_preflight(http) or _from_other_site(http, config):
+        return Credentials({}, may_use_upstream_key=False, origin=http.headers.get("Origin"))
+    return OWN_CREDENTIALS
 
 
 def hide_upstreams_from_a_stranger(failure: Failure, http: web.BaseRequest, config: Config) -> None:
@@ -74,10 +80,12 @@ def is_loopback(host: str) -> bool:
 
 
 def _from_other_site(http: web.BaseRequest, config: Config) -> bool:
-    if "Origin" not in http.headers:
-        return False
-    scheme, _, authority = http.headers["Origin"].lower().partition("://")
-    if scheme not in ("http", "https", "null") or is_same_origin(http):
+    """A page's GET may have no Origin. Editors and desktop apps have none, or one with a scheme of their own."""
+    if (page := http.headers.get("Origin") or http.headers.get("Referer")) is None:
+        return http.headers.get("Sec-Fetch-Site") == "cross-site"
+    scheme, _, address = page.lower().partition("://")
+    authority = address.partition("/")[0]
+    if scheme not in ("http", "https", "null") or authority == http.headers.get("Host", "?").lower():
         return False
     name = _host_name(authority)
     return name is None or not (is_loopback(name) or _is_listed(name, config))

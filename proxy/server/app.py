@@ -92,6 +92,8 @@ class Proxy:
     def _keep_recording(
         self, request: ClientRequest, reply: RecordedReply, response: web.StreamResponse | None
     ) -> None:
+        if not (reply.started or request.credentials.may_use_upstream_key):
+            return  # another site's page could push the user's own recordings out with requests that are refused
         config, body = request.config, getattr(response, "body", None)
         error_body = body if response is not None and response.status >= 400 else None
         folder = Path(os.path.expanduser(config.record or ""))  # pathlib's raises for a user who does not exist

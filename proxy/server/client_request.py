@@ -96,7 +96,7 @@ class ClientRequest:
         headers = end_to_end(self.http.headers, _NOT_FOR_UPSTREAM, without)
         if "Origin" in headers and access.is_same_origin(self.http):
             del headers["Origin"]
-        headers.extend(self.credentials.headers_for(upstream))
+        headers.update(self.credentials.headers_for(upstream))
         return headers
 
     def post_json(

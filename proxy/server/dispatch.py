@@ -14,6 +14,7 @@ from proxy.server.relay import NO_SUCH_ROUTE, Declined, Relay
 from proxy.server.services import RequestServices
 from proxy.server.sessions import model_for_a_title
 from proxy.upstream.attempt import Attempt
+from proxy.upstream.transport import is_from_llama_server
 from proxy.wire.dialects import CHAT_PATH
 
 
@@ -81,7 +82,9 @@ class Dispatch:
         """Rule A2. llama-server has the route for Responses, but stores nothing."""
         request = self._request
         if upstream.translate == "auto" and self._endpoint.relay_first(await request.body.json()):
-            return not await request.upstreams.catalog.is_llama_server(upstream, request.credentials)
+            return not await request.upstreams.traits.is_llama_server(
+                upstream, self._routing.model, request.credentials
+            )
         return upstream.translate == "never"
 
     async def _relay(self, attempt: Attempt) -> web.StreamResponse | None:
@@ -93,7 +96,7 @@ class Dispatch:
             self._generation.stop_pinging()
 
         def lacks_the_api(answer: ClientResponse) -> bool:
-            is_of_no_use = answer.status in NO_SUCH_ROUTE or request.upstreams.catalog.was_llama_server(upstream)
+            is_of_no_use = answer.status in NO_SUCH_ROUTE or is_from_llama_server(answer)
             return upstream.translate == "auto" and is_of_no_use
 
         relay = Relay(request, lacks_the_api)

@@ -9,20 +9,19 @@ from multidict import CIMultiDict
 from proxy.apis.base import GenerationJob
 from proxy.config.schema import Rules, Upstream
 from proxy.failure import Failure
-from proxy.observe.log import log
 from proxy.reply.upstream_response import UpstreamResponse
 from proxy.request.fit import depends_on_traits
 from proxy.request.plan import make_plan
-from proxy.request.prompt_size import least_tokens, was_cut, would_be_cut
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import NO_BUFFERING, keep_alive
+from proxy.server.ollama_context import check_fit
 from proxy.server.probing import Prober
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.headers import ABOUT_THE_BODY, end_to_end
 from proxy.upstream.masking import key_mask, mask_of_request
-from proxy.upstream.transport import refusal
+from proxy.upstream.transport import is_from_llama_server, refusal
 from proxy.upstream.upstream_stream import UpstreamStream
-from proxy.wire.models import RAISE_OLLAMAS_CONTEXT, Traits
+from proxy.wire.models import Traits
 
 _NOT_RETURNED = ABOUT_THE_BODY | {"content-type", "cache-control", "x-accel-buffering"}
 _WAIT_FOR_USAGE_SECONDS = 3  # after the last finish
@@ -53,6 +52,7 @@ class Generation:
             attempt.may_fail_over &= not response.request.retries
             response.finding = await prober.finding_for(response)
             try:
+                await check_fit(request, upstream, plan, response.request)
                 await self._carry(response, attempt)
             except Failure as failure:
                 self._reply.fail_response(response, failure)
@@ -61,29 +61,19 @@ class Generation:
                 request.upstreams.traits.observe(upstream, traits.name, refuses_tools=True)
             if response.reasoning_field:
                 request.upstreams.traits.observe(upstream, traits.name, reasoning_field=response.reasoning_field)
-        if traits.is_ollama and traits.context and plan.shows_tools:
-            self._report_if_cut(upstream, traits.context)
         return await self._response()
 
     async def _traits(self, upstream: Upstream) -> Traits:
-        """Raises the error for a full context if Ollama would cut an agent's prompt (rule F4)."""
         request, plan, cache = self._request, self._plan, self._request.upstreams.traits
         if not depends_on_traits(plan):
-            catalog = request.upstreams.catalog
-            is_llama_server = plan.lets_server_split and await catalog.is_llama_server(upstream, request.credentials)
+            is_llama_server = (plan.lets_server_split or plan.text.json_answer) and await cache.is_llama_server(
+                upstream, plan.model, request.credentials
+            )
             return Traits(upstream.name_for(plan.model), is_llama_server=is_llama_server)
         traits = await cache.for_request(upstream, plan.model, request.credentials)
-        if traits.is_ollama and plan.shows_tools and (tokens := least_tokens(plan.body)) >= (traits.context or 0):
+        if not (traits.is_loaded or cache.is_complete(upstream, plan.model)):
             traits = await cache.after_loading(upstream, plan.model, request.credentials, request.config.timeouts.idle)
-            if traits.context and tokens > traits.context:
-                raise would_be_cut(tokens, traits.context)
         return traits
-
-    def _report_if_cut(self, upstream: Upstream, context: int) -> None:
-        if was_cut(self._reply.tokens.prompt or 0, least_tokens(self._plan.body), context):
-            self._request.upstreams.cut_prompts[upstream.url] += 1
-            event = f"Ollama cut the prompt to fit its context; to raise that, {RAISE_OLLAMAS_CONTEXT}"
-            log.warning(event, id=self._record.id, model=self._plan.model[:200], context=context)
 
     async def _response(self) -> web.StreamResponse:
         if self._plan.writing.stream:
@@ -113,7 +103,10 @@ class Generation:
         async with await sending as http:
             if not 200 <= http.status < 300:
                 raise await refusal(http)
-            response.is_from_llama_server = self._request.upstreams.catalog.was_llama_server(upstream)
+            response.is_from_llama_server = is_llama = is_from_llama_server(http)
+            self._request.upstreams.traits.observe(
+                upstream, upstream.name_for(self._plan.model), is_llama_server=is_llama
+            )
             self._upstream_headers = end_to_end(http.headers, _NOT_RETURNED)
             if upstream.api_key:
                 headers = key_mask(upstream.api_key).in_headers(self._upstream_headers.items(), http.status)

@@ -76,6 +76,7 @@ async def serve(source: Source, on_start: Callable[[str], None] | None = None) -
     logging.basicConfig(handlers=[LibraryHandler()], level=logging.WARNING)
     tune_allocator()
     _allow_many_sockets()
+    ends_with_terminal = _has_terminal() and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN  # as it is under nohup
     stop, reload = _on_signals("SIGINT", "SIGTERM", "SIGBREAK"), _on_signals("SIGHUP")
     proxy = Proxy(config)
     async with contextlib.aclosing(proxy), listening(proxy.handle, config.listen) as (site, port):
@@ -97,6 +98,7 @@ async def serve(source: Source, on_start: Callable[[str], None] | None = None) -
             asyncio.create_task(_warn_if_no_upstream_answers(config)),
             asyncio.create_task(trim_memory_when_idle(lambda: proxy.open_requests)),
         ]
+        chores += [asyncio.create_task(_stop_once_the_terminal_closes(stop))] if ends_with_terminal else []
         await stop.wait()
         for chore in chores:
             chore.cancel()
@@ -112,6 +114,21 @@ def _on_signals(*names: str) -> asyncio.Event:
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), lambda *_: loop.is_closed() or loop.call_soon_threadsafe(event.set))
     return event
+
+
+def _has_terminal() -> bool:
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)))
+    except OSError:
+        return False
+    return True
+
+
+async def _stop_once_the_terminal_closes(stop: asyncio.Event) -> None:
+    """Its SIGHUP cannot be told from one that asks for a reload."""
+    while _has_terminal():
+        await asyncio.sleep(1)
+    stop.set()
 
 
 def _allow_many_sockets() -> None:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from proxy.apis.base import GenerationJob
+from proxy.apis.token_counts import estimate_prompt_tokens
 from proxy.failure import Failure
 from proxy.jsonio import Json
 from proxy.request.plan import make_plan
@@ -47,7 +48,8 @@ class RequestServices:
     async def is_llama_server(self, model: str) -> bool:
         request = self._request
         names = await request.upstreams.names_for(request.router, request.routing(model), request.credentials)
-        return any([await self._catalog.is_llama_server(request.config.servers[n], request.credentials) for n in names])
+        is_one = partial(request.upstreams.traits.is_llama_server, model=model, credentials=request.credentials)
+        return any([await is_one(request.config.servers[name]) for name in names])
 
     async def run_model(self, path: str, body: Body) -> Any:
         routing = self._request.routing(body.model, path, with_rules=False)
@@ -59,8 +61,10 @@ class RequestServices:
         plan = make_plan(job.dialect, job.body, job.needs, routing.rules, request.config.limits)
         name, *_ = await request.upstreams.names_for(request.router, routing, request.credentials)
         upstream, count = request.config.servers[name], None
-        traits = await request.upstreams.traits.for_request(upstream, plan.model, request.credentials)
+        traits = await request.upstreams.traits.for_request(upstream, plan.model, request.credentials, anew=True)
         traits = request.upstreams.traits.with_observed(upstream, traits)
+        if not traits.is_loaded:  # an exact count is not worth loading it, and perhaps unloading another
+            return (sent := first_body(plan, traits)), estimate_prompt_tokens(sent)
         if traits.is_llama_server and not job.needs.has_images:  # whose tokens it does not count this way
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(patience):

@@ -11,7 +11,7 @@ from proxy.text.calls.recovery import CallRecovery
 from proxy.text.calls.runs import RESULT_TAG
 from proxy.text.calls.tools import DeclaredTools
 from proxy.text.channels import ANALYSIS_HEADER, ChannelReader
-from proxy.text.echo import EchoFilter
+from proxy.text.echo import EchoFilter, PrefillFilter
 from proxy.text.endings import Ending, JsonFence
 from proxy.text.pieces import End, Filter, Piece, piece_if_nonempty
 from proxy.text.runaway import ThoughtMeter
@@ -32,6 +32,7 @@ class TextRules(msgspec.Struct, frozen=True):
     end_tokens: tuple[str, ...] = ()
     is_in_a_result: Callable[[str], bool] = lambda text: False  # of a tool, word for word
     own_words: tuple[str, ...] = ()  # of the proxy, which the model may repeat
+    prefill: str = ""  # which some servers repeat at the start of the answer
     is_constrained: bool = False  # the model can write nothing but one call, as JSON
 
 
@@ -45,11 +46,12 @@ class Chain:
         self.gate = StartGate(self.labeller, rules.starts, rules.limit) if rules.starts else None
         ending = Ending(rules.end_tokens, rules.limit) if rules.end_tokens else None
         echo = EchoFilter(rules.own_words) if rules.own_words else None
+        prefill = PrefillFilter(rules.prefill) if rules.prefill else None
         fence = JsonFence(rules.limit) if rules.json_answer else None
         self.recovery = _recovery(rules)
         self.cutter = StopCutter(rules.stops) if rules.stops else None
         self._first: Filter = self.gate or self.labeller
-        self._others: list[Filter] = list(filter(None, (ending, echo, fence, self.recovery, self.cutter)))
+        self._others: list[Filter] = list(filter(None, (prefill, ending, echo, fence, self.recovery, self.cutter)))
         self._half_character: Piece | None = None  # the first of a surrogate pair that came in two events
 
     def feed(self, piece: Piece) -> list[Piece]:

@@ -1,4 +1,4 @@
-"""Keeps a model's echo of the proxy's own words, such as a retry's note, from passing for its answer."""
+"""Keeps an echo of the request, such as a retry's note or the client's prefill, from passing for the answer."""
 
 from proxy.text.pieces import End, Piece, piece_if_nonempty
 
@@ -34,3 +34,31 @@ class EchoFilter:
     def flush(self, end: End = "finished") -> list[Piece]:
         text, self._held, self._is_decided = self._held, "", True
         return piece_if_nonempty("discarded" if text.strip() in self._texts else "answer", text)
+
+
+class PrefillFilter:
+    """It holds the answer's beginning for as long as that is the prefill's."""
+
+    def __init__(self, prefill: str) -> None:
+        self._prefill = prefill
+        self._matched = 0  # characters
+
+    @property
+    def holds(self) -> bool:
+        return bool(self._prefill and self._matched)
+
+    def feed(self, piece: Piece) -> list[Piece]:
+        if not self._prefill or piece.kind not in ("answer", "call"):
+            return [piece]
+        expected = self._prefill[self._matched : self._matched + len(piece.text)]
+        if piece.call or not piece.text.startswith(expected):
+            return [*self.flush(), piece]
+        self._matched += len(expected)
+        if self._matched < len(self._prefill):
+            return []
+        echo, self._prefill = self._prefill, ""
+        return [Piece("discarded", echo), *piece_if_nonempty("answer", piece.text[len(expected) :])]
+
+    def flush(self, end: End = "finished") -> list[Piece]:
+        held, self._prefill = self._prefill[: self._matched], ""
+        return piece_if_nonempty("answer", held)

@@ -15,11 +15,12 @@ from proxy.upstream.headers import OWN_CREDENTIALS, Credentials
 from proxy.upstream.listing import Listing, offered
 from proxy.upstream.masking import mask_of_request
 from proxy.upstream.pool import combined
-from proxy.upstream.transport import Transport, read_up_to, refusal
+from proxy.upstream.transport import Transport, is_from_llama_server, read_up_to, refusal
 from proxy.wire.dialects import CHAT_PATH
 from proxy.wire.models import Model, is_from_a_catalogue, with_aliases
 
 T = TypeVar("T")
+_LIST = "/v1/models"
 PATIENCE = 2.0  # seconds to wait for an upstream's answer
 
 
@@ -27,6 +28,7 @@ class Catalog:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._listings: dict[str, Listing] = {}
+        self._lists_as_llama_server: dict[str, bool] = {}  # by URL
         self._running_requests: dict[Hashable, asyncio.Task[Any]] = {}
 
     def close(self) -> None:
@@ -68,12 +70,13 @@ class Catalog:
                     candidates += [model for model in offers[upstream].values() if not model.is_from_llama_router]
             if candidates:
                 found[name] = replace(candidates[0], name=name)
-        if not found and (failures := [listing.failure for listing in listings.values() if listing.failure]):
+        failures = [listing.failure for listing in listings.values() if listing.failure]
+        if failures and not found and (len(failures) == len(listings) or not router.config.uses_default_ports):
             raise combined(failures)
         return found
 
-    async def any_up(self, config: Config) -> bool:
-        for listing in asyncio.as_completed([self.refresh(upstream) for upstream in config.servers.values()]):
+    async def any_up(self, config: Config, credentials: Credentials) -> bool:
+        for listing in asyncio.as_completed([self.refresh(one, credentials) for one in config.servers.values()]):
             if (await listing).up:
                 return True
         return False
@@ -95,13 +98,12 @@ class Catalog:
         return next((one for one in spellings if one in models), name if is_unsure else None)
 
     async def is_llama_server(self, upstream: Upstream, credentials: Credentials) -> bool:
-        if upstream.url not in self._transport.is_llama_server:
+        if upstream.url not in self._lists_as_llama_server:
             await self.refresh(upstream, credentials)
-        return self.was_llama_server(upstream)
+        return self.lists_as_llama_server(upstream)
 
-    def was_llama_server(self, upstream: Upstream) -> bool:
-        """In its latest response."""
-        return self._transport.is_llama_server.get(upstream.url, False)
+    def lists_as_llama_server(self, upstream: Upstream) -> bool:
+        return self._lists_as_llama_server.get(upstream.url, False)
 
     async def key_refusal(self, upstream: Upstream) -> Failure | None:
         """llama-server lists its models for anyone, but wants its key for /props."""
@@ -124,12 +126,15 @@ class Catalog:
 
     async def _list(self, upstream: Upstream, headers: Mapping[str, str]) -> Listing:
         try:
-            data = dig(await self.get(upstream, "/v1/models", headers), "data")
+            page = await self.get(upstream, _LIST, headers)
+            data = (page["data"] or []) if isinstance(page, dict) and "data" in page else None  # Ollama's may be null
             if not isinstance(data, list):
                 raise Failure(404, f"The upstream at {upstream.url} lists no models; check its URL, or state them")
             listing = Listing({entry["id"]: entry for entry in data if isinstance(dig(entry, "id"), str)})
         except Failure as failure:
             listing = Listing(self.known(upstream).entries, failure.with_traceback(None))
+        if listing.failure and listing.failure.status in (401, 403) and "Origin" in headers:
+            return listing  # that another site is refused says nothing about the upstream
         listing.asked = time.monotonic()
         self._listings[upstream.url] = listing
         return listing
@@ -144,6 +149,8 @@ class Catalog:
                 asyncio.timeout(patience or PATIENCE),
                 await self._transport.send(upstream, method, target, headers, data, connect=PATIENCE * 0.9) as response,
             ):
+                if target == _LIST or (target == "/props" and is_from_llama_server(response)):
+                    self._lists_as_llama_server[upstream.url] = is_from_llama_server(response)
                 if response.status != 200:
                     failure = await refusal(response)
                     advice = _ADVICE.get(response.status, "Check its URL, or state its models in the config")

@@ -26,15 +26,16 @@ def end_to_end(headers: CIMultiDictProxy[str], *without: frozenset[str]) -> CIMu
 
 
 class Credentials(msgspec.Struct, frozen=True):
-    """Which key an upstream is sent."""
+    """Which key an upstream is sent, and on whose behalf."""
 
     client_keys: Mapping[str, str]  # by header; none of them is one of the proxy's own keys
     may_use_upstream_key: bool  # not so for another site's page that acts without a key
+    origin: str | None = None  # that page's, so that the upstream's own check decides on all that is sent for it
 
     def headers_for(self, upstream: Upstream) -> Mapping[str, str]:
-        if upstream.api_key and self.may_use_upstream_key:
-            return {"Authorization": f"Bearer {upstream.api_key}"}
-        return self.client_keys
+        uses_own = upstream.api_key and self.may_use_upstream_key
+        keys = {"Authorization": f"Bearer {upstream.api_key}"} if uses_own else self.client_keys
+        return {**keys, "Origin": self.origin} if self.origin else keys
 
 
 OWN_CREDENTIALS = Credentials({}, may_use_upstream_key=True)  # for what the proxy asks by itself

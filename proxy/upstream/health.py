@@ -1,18 +1,21 @@
 """Whether each upstream works, and whether its models suit an agent: for `check` and the status page alike."""
 
 import asyncio
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from proxy.agents import TERMINAL_AGENTS
-from proxy.agents.warnings import context_warnings, tool_warnings
+from proxy.agents.warnings import warning_about
 from proxy.config.routing import Router
-from proxy.config.schema import Config
+from proxy.config.schema import Config, Upstream
 from proxy.failure import Failure
 from proxy.upstream.catalog import Catalog
 from proxy.upstream.headers import OWN_CREDENTIALS, Credentials
 from proxy.upstream.listing import offered
 from proxy.upstream.traits import TraitsCache
-from proxy.wire.models import Model
+from proxy.wire.models import Model, Traits
+
+NO_MODELS = "The upstream lists no chat models. Get one, as with `ollama pull NAME`, or state them in the config."
 
 
 class Health(NamedTuple):
@@ -51,10 +54,28 @@ async def _health(catalog: Catalog, config: Config, name: str, credentials: Cred
     return Health(models, answers=True, problem=f"it does not list {missing}" if missing else None, takes_requests=True)
 
 
-async def model_warnings(traits: TraitsCache, router: Router, credentials: Credentials = OWN_CREDENTIALS) -> list[str]:
-    try:
-        offer = await traits.offer(router, credentials)
-    except Failure:  # the upstreams' health says why
-        return []
-    models = [model for model in offer.models if model.purpose == "chat" and not model.may_be_uninstalled]
-    return [line for model in models for line in (*context_warnings(model, TERMINAL_AGENTS), *tool_warnings(model))]
+async def chat_models_of(
+    traits: TraitsCache,
+    router: Router,
+    health: dict[str, Health],
+    credentials: Credentials = OWN_CREDENTIALS,
+    patience: float | None = None,
+) -> list[tuple[Upstream, Traits]]:
+    """Those that the upstreams describe in time. For the others, the upstream's health says why."""
+
+    async def described(model: Model) -> list[tuple[Upstream, Traits]]:
+        try:
+            found = await asyncio.wait_for(traits.for_clients(router, None, [model], credentials), patience)
+        except (Failure, TimeoutError):
+            return []
+        return [(router.config.servers[model.upstream], one) for one in found if one.purpose == "chat"]
+
+    listed = [model for one in health.values() if one.answers for model in one.models.values()]
+    lists = await asyncio.gather(*(described(model) for model in listed if not model.may_be_uninstalled))
+    return [pair for pairs in lists for pair in pairs]
+
+
+def model_warnings(health: dict[str, Health], models: Iterable[Traits]) -> list[str]:
+    if any(one.takes_requests for one in health.values()) and not any(one.models for one in health.values()):
+        return [NO_MODELS]
+    return list(dict.fromkeys(filter(None, (warning_about(model, TERMINAL_AGENTS) for model in models))))

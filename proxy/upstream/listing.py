@@ -1,6 +1,6 @@
 """One upstream's list of models, joined with what the config states about them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from proxy.config.schema import StatedModel, Upstream, spellings
@@ -43,4 +43,6 @@ def offered(name: str, upstream: Upstream, listing: Listing) -> dict[str, Model]
     }
     taken = {*stated, *(spelling for model in stated.values() for spelling in spellings(model.served_as))}
     listed = [Model(n, name, n, entry, StatedModel()) for n, entry in listing.entries.items() if n not in taken]
+    if any("chat" in (model.labels or ()) for model in [*stated.values(), *listed]):
+        listed = [replace(model, list_labels_chat=True) for model in listed]
     return stated | {model.name: model for model in listed if not (stated and model.may_be_uninstalled)}

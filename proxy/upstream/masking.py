@@ -10,7 +10,10 @@ from proxy.failure import Failure
 from proxy.jsonio import dumps, json_object
 
 _LONGEST_PLACEHOLDER = 10  # characters; "EMPTY", "ollama" and "lm-studio" are usual keys, and also ordinary words
-_ERROR_EVENT = re.compile(r'^(?:error:|(?:data: ?)?\{\s*"error").*', re.MULTILINE)
+_EVENT_END = re.compile(r"(\n\r?\n)")
+_MENTIONS_AN_ERROR = re.compile(
+    r'^(?:event: ?)?error\b|"(?:error|detail)"\s*:(?!\s*null)|"(?:object|type)":\s*"error"', re.M
+)
 
 
 class KeyMask:
@@ -18,7 +21,9 @@ class KeyMask:
         self._key = key.encode(errors="replace")
         self._is_distinctive = len(key) > _LONGEST_PLACEHOLDER  # so that it is masked even outside an error
         pattern = b"".join(map(_any_spelling, key)) if key else b"(?!)"
-        self._pattern = re.compile(pattern if self._is_distinctive else rb"(?<!\w)(?:%b)(?!\w)" % pattern)
+        self._pattern = re.compile(
+            pattern if self._is_distinctive else rb"(?:(?<!\w)|(?<=\\[nrt]))(?:%b)(?!\w)" % pattern
+        )
 
     def in_error(self, data: bytes) -> bytes:
         return self._pattern.sub(lambda found: b"*" * len(found[0]), data)
@@ -31,7 +36,12 @@ class KeyMask:
         return self._in_text(text) if self._is_distinctive else text
 
     def in_error_events(self, text: str) -> str:
-        return _ERROR_EVENT.sub(lambda event: self._in_text(event[0]), text) if len(self._key) > 3 else text
+        """A key of a few digits is left, since it may be a status."""
+        if len(self._key) <= 3 and self._key.isdigit():
+            return text
+        return "".join(
+            [self._in_text(one) if _MENTIONS_AN_ERROR.search(one) else one for one in _EVENT_END.split(text)]
+        )
 
     def in_failure(self, failure: Failure) -> Failure:
         failure.message = self._in_text(failure.message)

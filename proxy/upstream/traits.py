@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -18,17 +19,23 @@ from proxy.upstream.headers import OWN_CREDENTIALS, Credentials
 from proxy.upstream.listing import offered
 from proxy.upstream.recent import Recent
 from proxy.wire.dialects import CHAT_PATH
-from proxy.wire.models import Model, Offer, Traits, find_model, is_from_a_catalogue, traits_of
-from proxy.wire.ollama_models import with_ollamas_word
+from proxy.wire.model_reports import (
+    is_ollamas_name_for,
+    with_lemonades_report,
+    with_lm_studios_report,
+    with_ollamas_report,
+)
+from proxy.wire.models import Model, Offer, Traits, find_model, traits_of
 
 FRESH_SECONDS = 30.0
 _WAIT_SECONDS = 0.25  # for newer traits, where older ones are at hand: enough for any server that is not busy
+_HAS_ONLY_A_LIST = ("FastFlowLM", "rkllama")  # by `owned_by`. They imitate Ollama's routes, but not what those do
 
 _Key = tuple[str, str, StatedModel]  # the upstream's URL, its name for the model, and what the config states
 
 
-def _key(upstream: Upstream, model: Model) -> _Key:
-    return upstream.url, model.served_as, model.stated
+def _key(upstream: Upstream, model: str) -> _Key:
+    return upstream.url, upstream.name_for(model), upstream.stated(model)
 
 
 class _Known(NamedTuple):
@@ -50,35 +57,47 @@ class TraitsCache:
     def with_observed(self, upstream: Upstream, traits: Traits) -> Traits:
         return replace(traits, **observed) if (observed := self._observed.get((upstream.url, traits.name))) else traits
 
+    def latest(self, upstream: Upstream, model: str) -> Traits | None:
+        """Without asking the upstream."""
+        known = self._known.get(_key(upstream, model))
+        return known.traits if known else None
+
     def is_complete(self, upstream: Upstream, model: str) -> bool:
         """Not if the upstream was loading, busy or locked when it was asked."""
-        known = self._known.get((upstream.url, upstream.name_for(model), upstream.stated(model)))
+        known = self._known.get(_key(upstream, model))
         return known is not None and known.is_complete
 
-    async def for_request(self, upstream: Upstream, model: str, credentials: Credentials) -> Traits:
+    async def is_llama_server(self, upstream: Upstream, model: str, credentials: Credentials) -> bool:
+        """The model's latest reply counts before the list, which a switch such as llama-swap writes itself."""
+        observed = self._observed.get((upstream.url, upstream.name_for(model))) or {}
+        if "is_llama_server" in observed:
+            return bool(observed["is_llama_server"])
+        traits = self.latest(upstream, model)
+        return bool(traits and traits.is_llama_server) or await self._catalog.is_llama_server(upstream, credentials)
+
+    async def for_request(
+        self, upstream: Upstream, model: str, credentials: Credentials, *, anew: bool = False
+    ) -> Traits:
         """Under the upstream's name for the model. It waits for the network only where they are unknown or stale."""
-        unlisted = Model(model, "", upstream.name_for(model), {}, upstream.stated(model))
-        known = self._known.get(key := _key(upstream, unlisted))
-
-        async def ask() -> Traits:
-            listing = await self._catalog.refresh(upstream, credentials)
-            listed = find_model(offered("", upstream, listing), model)  # a lone llama-server takes any name
-            return (await self._ask(upstream, listed or unlisted, key, credentials))[0]
-
-        if not known or time.monotonic() >= known.stale_at:
+        known = self._known.get(key := _key(upstream, model))
+        if anew or not known or time.monotonic() >= known.stale_at:
+            ask = partial(self._list_and_ask, upstream, model, credentials)
             asking = self._catalog.shared((*key, *credentials.headers_for(upstream).values()), ask)
             await asyncio.wait([asking], timeout=_WAIT_SECONDS if known else None)
             if not known or asking.done():
                 return asking.result()
-        return replace(known.traits, is_llama_server=self._catalog.was_llama_server(upstream))
+        return known.traits
 
     async def after_loading(self, upstream: Upstream, model: str, credentials: Credentials, patience: float) -> Traits:
-        """Has Ollama load a model as a chat would. Only then does it say which context that chat will get."""
-        unlisted = Model(model, "", upstream.name_for(model), {}, upstream.stated(model))
+        """Has the upstream load a model, since only then does it say all about it."""
+        name, headers = upstream.name_for(model), credentials.headers_for(upstream)
         with contextlib.suppress(Failure):  # the chat itself will meet the same error
-            headers = credentials.headers_for(upstream)
-            await self._catalog.get(upstream, "/api/generate", headers, {"model": unlisted.served_as}, patience)
-        return (await self._ask(upstream, unlisted, _key(upstream, unlisted), credentials))[0]
+            if self._model(upstream, model).is_from_llama_router:
+                await self._catalog.get(upstream, _props_of(name), headers, patience=patience)
+            else:
+                chat = {"model": name, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
+                await self._catalog.get(upstream, CHAT_PATH, headers, chat, patience)
+        return await self._list_and_ask(upstream, model, credentials)
 
     async def for_clients(
         self, router: Router, profile: str | None, models: list[Model], credentials: Credentials
@@ -86,11 +105,12 @@ class TraitsCache:
         """Under the names that clients know. The upstreams are asked anew."""
 
         async def ask(upstream: Upstream, model: Model) -> Traits:
-            traits, failure = await self._ask(upstream, model, _key(upstream, model), credentials)
+            key = upstream.url, model.served_as, model.stated
+            traits, failure = await self._ask(upstream, model, key, credentials)
             if failure and failure.status == 503:  # it is still loading
                 raise failure
             rules = router.resolve(model.name, profile, CHAT_PATH).rules
-            has_tools_as_text = rules.allows_tools_as_text and model.stated.tools is not False  # rule X4
+            has_tools_as_text = rules.allows_tools_as_text and model.stated.tools is not False
             return replace(traits, name=model.name, tools=traits.tools or has_tools_as_text)
 
         return await asyncio.gather(*(ask(router.config.servers[model.upstream], model) for model in models))
@@ -99,37 +119,69 @@ class TraitsCache:
         models = list((await self._catalog.models(router, None, credentials)).values())
         return Offer(await self.for_clients(router, None, models, credentials), bool(router.config.auth.api_keys))
 
+    def _model(self, upstream: Upstream, model: str) -> Model:
+        """It need not be listed: a lone llama-server takes any name."""
+        listed = find_model(offered("", upstream, self._catalog.known(upstream)), model)
+        return listed or Model(model, "", upstream.name_for(model), {}, upstream.stated(model))
+
+    async def _list_and_ask(self, upstream: Upstream, model: str, credentials: Credentials) -> Traits:
+        await self._catalog.refresh(upstream, credentials)
+        return (await self._ask(upstream, self._model(upstream, model), _key(upstream, model), credentials))[0]
+
     async def _ask(
         self, upstream: Upstream, model: Model, key: _Key, credentials: Credentials
     ) -> tuple[Traits, Failure | None]:
         """Where the upstream does not say, what it said last still holds."""
-        failure = self._catalog.known(upstream).failure
-        traits = replace(traits_of(model, None), name=key[1])
-        if model.loaded and not failure:
+        listing, known = self._catalog.known(upstream), self._known.get(key)
+        traits, failure = replace(traits_of(model, None), name=key[1]), listing.failure
+        has_props = model.loaded or model.is_sleeping
+        if has_props and not failure:
+            get = partial(self._catalog.get, upstream, headers=credentials.headers_for(upstream))
             try:
-                traits = await self._reported(upstream, model, traits, credentials.headers_for(upstream))
+                traits = await _reported(model, traits, get)
             except Failure as refusal:
                 failure = refusal
-        traits = replace(traits, is_llama_server=self._catalog.was_llama_server(upstream))
-        says_more_soon = not model.loaded or (failure is not None and failure.status in (401, 403, 502, 503))
+        says_more_soon = not has_props or (failure is not None and failure.status in (401, 403, 502, 503))
         is_complete = not (says_more_soon or (failure and failure.status == 504))  # a busy one is left in peace
-        if (known := self._known.get(key)) and known.is_complete and not is_complete:
+        if known and known.is_complete and failure and not is_complete:
             traits, is_complete = known.traits, True
-        if known and traits.is_ollama and not traits.context:  # Ollama has unloaded it
-            traits = replace(traits, context=known.traits.context)
+        elif known and known.traits.context and not (traits.context or traits.is_loaded):
+            traits = replace(traits, context=known.traits.context, context_source="earlier")
+        traits = replace(
+            traits, is_llama_server=traits.is_llama_server or self._catalog.lists_as_llama_server(upstream)
+        )
         self._known.put(key, _Known(traits, is_complete, 0 if says_more_soon else time.monotonic() + FRESH_SECONDS))
         return traits, failure
 
-    async def _reported(self, upstream: Upstream, model: Model, listed: Traits, headers: Mapping[str, str]) -> Traits:
-        """From llama-server's /props, or else from Ollama's own API, which some NPU servers only imitate."""
-        query = f"?model={quote(model.served_as, safe='', errors='replace')}&autoload=false"
+
+def _props_of(name: str) -> str:
+    return f"/props?model={quote(name, safe='', errors='replace')}"
+
+
+async def _reported(model: Model, listed: Traits, get: Callable[..., Awaitable[Any]]) -> Traits:
+    """From the first of the servers' own APIs that this upstream has."""
+
+    async def page(target: str) -> Any:
         try:
-            props = await self._catalog.get(upstream, "/props" + (query if model.is_from_llama_router else ""), headers)
-            return replace(traits_of(model, props), name=listed.name)
+            found = await get(target)
         except Failure as failure:
-            if failure.status != 404 or model.labels is not None or is_from_a_catalogue(model.entry):
+            if failure.status != 404:
                 raise
-        if not isinstance(running := dig(await self._catalog.get(upstream, "/api/ps", headers), "models"), list):
-            return listed
-        shown = await self._catalog.get(upstream, "/api/show", headers, {"model": listed.name})
-        return with_ollamas_word(listed, model.stated, shown, running)
+            return None
+        return None if dig(found, "error") else found  # LM Studio answers an unknown path with status 200
+
+    if props := await page(f"{_props_of(model.served_as)}&autoload=false" if model.is_from_llama_router else "/props"):
+        return replace(traits_of(model, props), name=listed.name)
+    if model.labels is not None:
+        return with_lemonades_report(listed, await page("/v1/health"))
+    if model.entry.get("owned_by") in _HAS_ONLY_A_LIST:
+        return listed
+    if isinstance(running := dig(await page("/api/ps"), "models"), list):
+        shown = await get("/api/show", body={"model": listed.name})
+        loaded = [one for one in running if is_ollamas_name_for(listed.name, one)]
+        if running and not loaded and isinstance(tags := dig(await page("/api/tags"), "models"), list):
+            digests = [dig(one, "digest") for one in tags if is_ollamas_name_for(listed.name, one)]
+            loaded = [one for one in running if dig(one, "digest") in filter(None, digests)]  # it runs as its copy
+        return with_ollamas_report(listed, model.stated, shown, loaded[0] if loaded else None)
+    models = dig(await page("/api/v1/models"), "models")
+    return with_lm_studios_report(listed, models) if isinstance(models, list) else listed

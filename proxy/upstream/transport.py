@@ -44,6 +44,10 @@ async def read_up_to(response: aiohttp.ClientResponse, limit: int = LONGEST_ERRO
     return bytes(data)
 
 
+def is_from_llama_server(response: aiohttp.ClientResponse) -> bool:
+    return response.headers.get("Server") == "llama.cpp"
+
+
 async def refusal(response: aiohttp.ClientResponse) -> Failure:
     """An upstream's error response, with its status and headers."""
     mask = mask_of_request(response)
@@ -91,7 +95,6 @@ def _session(*, reuse: bool, **more: Any) -> aiohttp.ClientSession:
 
 class Transport:
     def __init__(self) -> None:
-        self.is_llama_server: dict[str, bool] = {}  # by URL, as of its latest response
         self._reusing = _session(reuse=True)
         self._one_off = _session(reuse=False)
         self._websockets = _session(reuse=False, middlewares=[_only_upgrades], skip_auto_headers=_ADDED_BY_DEFAULT)
@@ -133,7 +136,6 @@ class Transport:
                 response = await through(self._one_off)
         except (aiohttp.ClientError, OSError) as error:
             raise _unreachable(upstream, error) from None
-        self.is_llama_server[upstream.url] = response.headers.get("Server") == "llama.cpp"
         return response
 
     async def open_socket(

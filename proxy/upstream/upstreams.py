@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import Counter
 
 from proxy.config.routing import Router, Routing
 from proxy.config.schema import Config, Upstream
@@ -12,8 +11,10 @@ from proxy.upstream.catalog import Catalog
 from proxy.upstream.findings import Findings
 from proxy.upstream.headers import Credentials
 from proxy.upstream.pool import Pool
+from proxy.upstream.recent import Recent
 from proxy.upstream.traits import TraitsCache
 from proxy.upstream.transport import Transport
+from proxy.wire.models import Traits
 
 _FRESH_SECONDS = 5.0  # for which a list is good enough to route by
 _MOST_UNLISTED_NAMES = 1000
@@ -28,7 +29,14 @@ class Upstreams:
         self.pool = Pool(metrics)
         self.metrics = metrics
         self._unlisted_names: set[str] = set()  # those that have been warned of
-        self.cut_prompts: Counter[str] = Counter()  # by the upstream's URL (rule F4)
+        self._overflows = Recent[int]()  # by the upstream's URL, the model and the context that it had
+
+    def note_overflow(self, upstream: Upstream, traits: Traits) -> None:
+        """Of a conversation that Ollama would cut."""
+        self._overflows.put(_overflow_key(upstream, traits), self.overflows(upstream, traits) + 1)
+
+    def overflows(self, upstream: Upstream, traits: Traits) -> int:
+        return self._overflows.get(_overflow_key(upstream, traits)) or 0
 
     def configure(self, config: Config) -> None:
         self.pool.configure(config)
@@ -67,3 +75,7 @@ class Upstreams:
         failures = {name: self.catalog.known(upstream).failure for name, upstream in default_ports.items()}
         in_use = [name for name, failure in failures.items() if not failure or failure.status in (401, 403, 503, 504)]
         return in_use[:1] + [name for name in failures if name not in in_use]
+
+
+def _overflow_key(upstream: Upstream, traits: Traits) -> tuple[str, str, int | None]:
+    return upstream.url, upstream.name_for(traits.name).lower().removesuffix(":latest"), traits.context

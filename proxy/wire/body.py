@@ -30,6 +30,7 @@ class Body:
         self._fields = _split(source) if isinstance(source, bytes) else source
         self._size_checked: tuple[str, ...] = ()
         self._fully_decoded: Json = {}
+        self._objects: dict[str, tuple[msgspec.Raw, list[Json]]] = {}  # shared with copies, so each has its source
 
     def __contains__(self, key: str) -> bool:
         return key in self._fields
@@ -118,7 +119,7 @@ class Body:
 
     def copy(self) -> "Body":
         twin = Body(dict(self._fields))
-        twin._source, twin._size_checked = self._source, self._size_checked
+        twin._source, twin._size_checked, twin._objects = self._source, self._size_checked, self._objects
         return twin
 
     def encode(self) -> bytes:
@@ -145,19 +146,18 @@ class Body:
             return bool(_FILLED_LIST.match(memoryview(value)))
         return isinstance(value, list) and bool(value)
 
-    def has_words(self, key: str, *words: str) -> bool:
-        """Whether the field's JSON has one of them. It is much quicker than decoding."""
-        value = self._fields.get(key)
-        text = bytes(value) if isinstance(value, msgspec.Raw) else dumps(value)
-        return any(word.encode() in text for word in words)
+    def has_in_a_message(self, *keys: str) -> bool:
+        return not all(map(frozenset(keys).isdisjoint, self.objects("messages")))
 
     def objects(self, key: str) -> list[Json]:
-        """A list of objects whose values may be undecoded; empty if the field is anything else."""
+        """A list of objects whose values may be undecoded; empty if the field is anything else. Do not change it."""
         value = self._fields.get(key)
         if isinstance(value, msgspec.Raw):
             self.check_size(key)
             try:
-                return _list_of_objects(value)
+                if key not in self._objects or self._objects[key][0] is not value:
+                    self._objects[key] = value, _list_of_objects(value)
+                return self._objects[key][1]
             except (msgspec.DecodeError, UnicodeError):
                 value = self.get(key)
         return value if isinstance(value, list) and all(isinstance(item, dict) for item in value) else []

@@ -23,6 +23,8 @@ class ClientNeeds(NamedTuple):
     switch: bool | None = None  # thinking on or off, where the API has a field of its own for that
     has_images: bool = False  # a model that cannot see then gets notes in their place
     reports_stop_string: bool = False
+    hides_reasoning: bool = False  # its API gives none to a request like this
+    prefill: str = ""  # the beginning of the answer, which the client wrote and does not want back
     fills_middle: bool = False  # of a file, by a route that does nothing else
 
 

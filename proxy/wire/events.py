@@ -6,12 +6,13 @@ A choice has one open block at a time, so a writer never sees two tool calls, or
 Every block ends before the first Finish, even in a reply that failed.
 """
 
+import math
 from typing import Any, Literal, NamedTuple, Protocol
 
 import msgspec
 
 from proxy.failure import Failure
-from proxy.jsonio import Json, dig
+from proxy.jsonio import Json, dig, merged
 from proxy.text.pieces import Call
 from proxy.wire.delta import Extras
 
@@ -67,6 +68,17 @@ class Usage(msgspec.Struct, frozen=True):
     timings: Any  # llama-server's
     event_extras: Json  # from events that had no choices
     came_alone: bool  # the usage had an event of its own
+    reasoning_share: float = 0  # of the characters that the model wrote
+    whole_body: bytes | None = None  # of an upstream's reply that was not streamed
+
+
+def with_reasoning_tokens(tokens: Json, reasoning_share: float) -> Json:
+    """An estimate, where the upstream has not counted them."""
+    output, details = tokens.get("completion_tokens"), tokens.get("completion_tokens_details")
+    if not reasoning_share or type(output) is not int or not 0 < output < 2**40 or dig(details, "reasoning_tokens"):
+        return tokens
+    estimate = {"reasoning_tokens": math.ceil(output * reasoning_share)}
+    return tokens | {"completion_tokens_details": merged(details, estimate)}
 
 
 def usage_from_timings(timings: Any) -> Json | None:

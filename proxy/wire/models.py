@@ -5,14 +5,16 @@ from itertools import pairwise
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from proxy.config.schema import StatedModel
 from proxy.jsonio import Json, dig
 
 ASSUMED_CONTEXT = 32768  # tokens, where a server reports none
 _OLLAMAS_USUAL_CONTEXT = 4096
-RAISE_OLLAMAS_CONTEXT = "start Ollama with OLLAMA_CONTEXT_LENGTH=65536"
 Purpose = Literal["chat", "embedding", "other"]
+# What sets a model's context. `earlier`: it is not loaded, and this is the size that it had when it last was.
+ContextSource = Literal["server", "model", "config", "earlier"]
 # How a model's replies begin, as far as a probe shows.
 Finding = Literal[
     "split",  # the server sends reasoning in a field of its own
@@ -34,6 +36,7 @@ class Model:
     entry: Json  # from the upstream's /v1/models
     stated: StatedModel
     is_stated: bool = False  # in the config
+    list_labels_chat: bool = False  # some model in its upstream's list has the label `chat`
 
     @property
     def is_from_llama_router(self) -> bool:
@@ -44,14 +47,19 @@ class Model:
         return dig(self.entry, "status", "value") in (None, "loaded")
 
     @property
+    def is_sleeping(self) -> bool:
+        return bool(dig(self.entry, "status", "value") == "sleeping")
+
+    @property
     def labels(self) -> list[Any] | None:
-        """Lemonade's, which say all that a model can do."""
+        """Lemonade's."""
         return labels if isinstance(labels := self.entry.get("labels"), list) else None
 
     @property
     def purpose(self) -> Purpose:
         labels = self.labels or []
-        return "embedding" if "embeddings" in labels else "other" if any(one in labels for one in _NO_CHAT) else "chat"
+        can_chat = "chat" in labels if self.list_labels_chat else not any(one in labels for one in _NO_CHAT)
+        return "embedding" if "embeddings" in labels else "chat" if can_chat or self.labels is None else "other"
 
     @property
     def may_be_uninstalled(self) -> bool:
@@ -76,7 +84,10 @@ def with_aliases(models: dict[str, Model]) -> dict[str, Model]:
 
 
 def find_model(models: dict[str, Model], name: str) -> Model | None:
-    return models.get(name) or with_aliases(models).get(name)
+    """Like Ollama, it takes a name in another case too."""
+    if model := models.get(name) or (models := with_aliases(models)).get(name):
+        return model
+    return next((model for known, model in models.items() if known.lower() == name.lower()), None)
 
 
 class Traits(Struct, frozen=True):
@@ -84,6 +95,9 @@ class Traits(Struct, frozen=True):
 
     name: str
     context: int | None = None
+    context_source: ContextSource = "server"
+    trained_context: int | None = None
+    is_loaded: bool = True
     tools: bool = True
     vision: bool | None = None  # None where nothing says
     thinking: bool = True
@@ -103,6 +117,10 @@ class Traits(Struct, frozen=True):
         return self.context or (_OLLAMAS_USUAL_CONTEXT if self.is_ollama else ASSUMED_CONTEXT)
 
     @property
+    def context_awaits_loading(self) -> bool:
+        return not self.is_loaded and (not self.context or self.context_source == "earlier")
+
+    @property
     def hides_tools(self) -> bool:
         return self.refuses_tools or self.template_keeps_tools is False or self.template_keeps_calls is False
 
@@ -118,25 +136,32 @@ class Offer:
 def traits_of(model: Model, props: Any) -> Traits:
     """The config beats llama-server's /props, which beats the list's entry. Tools are assumed."""
     entry, stated = model.entry, model.stated
-    sizes = [
+    trained = first_size(dig(entry, "meta", "n_ctx_train"), entry.get("max_context_window"))
+    context = first_size(
         stated.context,
         dig(props, "default_generation_settings", "n_ctx"),
         dig(entry, "meta", "n_ctx"),
         _context_of_a_slot(dig(entry, "status", "args")),
-        *(entry.get(key) for key in ("context_length", "max_model_len", "max_context_window")),
-    ]
+        dig(entry, "recipe_options", "ctx_size"),
+        entry.get("context_length") != trained and entry.get("context_length"),  # Lemonade's default is the trained one
+        entry.get("max_model_len"),
+    )
     caps = [dig(props, "chat_template_caps", key) for key in ("supports_tools", "supports_tool_calls")]
     inputs = dig(entry, "architecture", "input_modalities")
     signs = [dig(props, "modalities", "vision"), "image" in inputs if isinstance(inputs, list) else None]
     template = str(dig(props, "chat_template") or "").lower()
     thinks = not template or "think" in template or "reasoning" in template
     if (labels := model.labels) is not None:
-        caps, signs, thinks = ["tool-calling" in labels] * 2, ["vision" in labels], "reasoning" in labels
+        caps, signs = ["tool-calling" in labels] * 2, ["vision" in labels]
     keeps_tools, keeps_calls = (cap if isinstance(cap, bool) else None for cap in caps)
     sees = True if True in signs else False if False in signs else None
     return Traits(
         name=model.served_as,
-        context=next((size for size in sizes if isinstance(size, int) and size > 0), None),
+        context=context,
+        context_source="config" if stated.context else "server",
+        trained_context=trained,
+        is_loaded=model.loaded and dig(props, "is_sleeping") is not True,
+        is_llama_server=model.is_from_llama_router and dig(props, "default_generation_settings") is not None,
         tools=(True in caps or False not in caps) if stated.tools is None else stated.tools,
         vision=sees if stated.vision is None else stated.vision,
         thinking=thinks,
@@ -146,6 +171,15 @@ def traits_of(model: Model, props: Any) -> Traits:
         template_keeps_calls=keeps_calls,
         template_mentions_thinking="think" in template,
     )
+
+
+def first_size(*sizes: Any) -> int | None:
+    return next((size for size in sizes if type(size) is int and size > 0), None)
+
+
+def with_context(traits: Traits, reported: int | None) -> Traits:
+    """Unless the config states one."""
+    return replace(traits, context=reported) if reported and traits.context_source != "config" else traits
 
 
 def _context_of_a_slot(arguments: Any) -> int | None:

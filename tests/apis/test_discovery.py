@@ -98,7 +98,7 @@ async def test_lemonades_labels(serve, upstream):
     upstream.pages["/v1/models"] = {"data": [{"id": name, "labels": one} for name, one in labels.items()]}
     client = await serve(defaults={"tools_as_text": "never"})
     shown = [(await (await client.post("/api/show", json={"model": name})).json())["capabilities"] for name in labels]
-    assert shown == [[], ["completion"], ["completion", "tools", "vision", "thinking"], ["embedding"]]
+    assert shown == [[], ["completion", "thinking"], ["completion", "tools", "vision", "thinking"], ["embedding"]]
     settings = json.loads((await think_proxy("setup", "vscode", "--upstream", upstream.url)).stdout)
     assert [model["id"] for model in settings[0]["models"]] == ["able", "plain"]
     await think_proxy("check", "--probe", "--upstream", upstream.url)

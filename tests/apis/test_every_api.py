@@ -31,6 +31,7 @@ new_apis = pytest.mark.parametrize("path", [MESSAGES, RESPONSES])
 @given(st.sampled_from(["", "plan "]), replies, st.sampled_from([[], [call()]]), requests, st.data())
 def test_any_reply_is_the_same_on_every_api_streamed_or_whole(reasoning, text, calls, request, data):
     parts = stream(*({"reasoning_content": part} for part in cut(data, reasoning)), *cut(data, text), *calls)
+    request["thinking"] = {"type": "adaptive"}  # without which Messages shows no thought
     results = [
         essence(path, rewrite(parts, path, **request | {"stream": streams, "tools": request["tools"] and TOOLS[path]}))
         for path in QUESTIONS

@@ -44,6 +44,8 @@ async def test_the_key_is_typed_once_and_back_works(command, upstream, page):
     await expect(page.locator("#state")).to_contain_text("live")
     await page.go_back()
     await expect(page.locator("main")).to_contain_text("gpu-box")
+    await page.goto(proxy.url)
+    await expect(page.locator("main")).to_contain_text("gpu-box")
 
 
 async def test_a_long_model_name_leaves_the_tables_whole(command, upstream, page):

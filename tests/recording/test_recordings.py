@@ -3,8 +3,10 @@
 import asyncio
 import errno
 import json
+import os
 import threading
 from pathlib import Path
+from unittest.mock import Mock
 
 import aiohttp
 import pytest
@@ -46,10 +48,10 @@ SCRIPTS = {
     "a further try that breaks off": lambda: [stream("Look.", WRONG_CALL), [chunk("Half"), 0.05, "cut"]],
     "an error that a further try does not make good": lambda: [
         [chunk("Look."), event({"error": {"code": 500, "message": "Failed to parse input at pos 3"}})],
-        refusal(404),
+        refusal(409),
     ],
     "a cut thought": lambda: [stream("<think>", *["and so on "] * 600), stream("Hi")],
-    "a refusal": lambda: [refusal(404)],
+    "a refusal": lambda: [refusal(409)],
     "an error in the middle": lambda: [[chunk("Half"), event({"error": "crashed"})]],
     "a cut stream": lambda: [[chunk("Half"), 0.05, "cut"]],
     "bytes that are no text": lambda: [[b"data: \xff\xfe\n\n"]],
@@ -228,3 +230,54 @@ async def test_the_inspector_says_why(serve, upstream, script, fields, rules, wh
     client, upstream.script = await serve(inspector=True, defaults=rules), script
     await chat(client, STREAM | {"tools": [READ_TOOL]} | fields)
     assert why in " ".join((await (await client.get("/_proxy/inspect/requests")).json())["chosen"]["why"])
+
+
+async def test_another_sites_refused_request_is_not_recorded(serve, upstream, folder):
+    client, upstream.script = await serve(record=str(folder)), lambda body: refusal(403)
+    await chat(client, headers={"Origin": "https://site.example"})
+    own = (await chat(client)).headers["X-Request-Id"]
+    await until(lambda: list(folder.glob(f"*{own}.json")))
+    assert len(list(folder.iterdir())) == 1
+
+
+@pytest.mark.parametrize("key", ["SECRET", "KEY"])
+@pytest.mark.parametrize(
+    "error",
+    [
+        'data: {"id": "c", "error": {"message": "bad:\\n%s"}}',
+        'data: {"choices": [{"error": {"message": "bad %s"}}]}',
+        'data: {"object": "error", "message": "bad %s"}',
+        'event: error\ndata: {"message": "bad %s"}',
+    ],
+)
+async def test_a_short_key_is_masked_in_any_error_within_a_stream(serve, upstream, folder, key, error):
+    upstream.script = [chunk("a"), f"{error % key}\n\n".encode()]
+    await chat(await serve(record=str(folder), upstreams={"u": {"url": upstream.url, "api_key": key}}))
+    assert key not in (await recordings(folder))[0].read_text()
+
+
+async def test_a_key_that_only_a_first_try_spreads_over_events_is_not_kept(serve, upstream, folder, capsys):
+    replies = [stream(*WRONG_CALL.replace('"a"', '"a-long-key-0123"')), stream(CALL)]
+    client = await serve(record=str(folder), upstreams={"u": {"url": upstream.url, "api_key": "a-long-key-0123"}})
+    upstream.script = lambda body: replies.pop(0)
+    assert (await chat(client, STREAM | {"tools": [READ_TOOL]})).calls == [["read", '{"path": "a"}']]
+    await until(lambda: not client.proxy.open_requests)
+    await client.proxy.aclose()
+    assert not folder.exists() and "wrote a key" in capsys.readouterr().out
+
+
+async def test_the_folder_is_read_again_only_after_someone_else_changed_it(serve, folder, monkeypatch):
+    async def record():
+        own = (await chat(client)).headers["X-Request-Id"]
+        await until(lambda: any(own in name for name in os.listdir(folder) if name.endswith("json")))
+        await asyncio.sleep(0.05)
+
+    folder.mkdir()
+    client, scan = await serve(record=str(folder)), Mock(wraps=os.scandir)
+    monkeypatch.setattr(os, "scandir", scan)
+    for _ in range(3):
+        await record()
+    assert scan.call_count == 1
+    (folder / os.listdir(folder)[0]).unlink()
+    await record()
+    assert scan.call_count == 2

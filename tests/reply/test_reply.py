@@ -104,7 +104,7 @@ def test_logprobs_and_raw_copies_stay_only_with_unchanged_text():
     data = rewrite(parts, start_strings="GO", stop="END")
     assert [one["choices"][0]["logprobs"] for one in events_of(data) if "__verbose" in one] == [{"content": ["b"]}]
     assert data.count(b"logprobs") == 1 and b"secret" not in data
-    assert b"logprobs" not in rewrite(parts, start_strings="GO", stream=False)
+    assert json.loads(rewrite(parts, start_strings="GO", stream=False))["choices"][0]["logprobs"] is None
     assert b"logprobs" not in rewrite([token("E"), token("E"), DONE], stop="END")  # the first comes out with the second
     joined = json.loads(rewrite([token("a"), token("b"), DONE], stream=False))
     assert joined["choices"][0]["logprobs"] == {"content": ["a", "b"]}

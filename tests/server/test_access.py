@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support import CHAT, HI, STREAM, chat, raw, stream
+from tests.support import CHAT, HI, READ_TOOL, STREAM, chat, raw, stream
 
 KEYS = {"auth": {"api_keys": ["MAIN"]}, "profiles": {"quiet": {"api_keys": ["QUIET"], "reasoning_format": "drop"}}}
 
@@ -101,3 +101,30 @@ async def test_a_preflight_needs_no_key_and_gets_no_body(serve, upstream):
     headers = {"Origin": "https://site.example", "Access-Control-Request-Method": "POST"}
     response = await (await serve(**KEYS)).options("/props", headers=headers)
     assert (response.status, await response.read()) == (200, b"")
+
+
+async def test_all_that_is_sent_for_another_sites_page_has_its_origin_and_no_key(serve, upstream):
+    upstream.pages |= {"/api/ps": {"models": []}, "/api/show": {"capabilities": ["completion", "tools"]}}
+    client, page = await serve(upstreams={"u": {"url": upstream.url, "api_key": "UP"}}), "https://site.example"
+    messages = [{"role": "user", "content": "a b " * 2000}]
+    await chat(client, STREAM | {"tools": [READ_TOOL], "messages": messages}, headers={"Origin": page})
+    for path in ("/_proxy/ready", "/_proxy/models", "/_proxy/", "/api/tags"):
+        await client.get(path, headers={"Origin": page})
+    sent = [*upstream.requests, *upstream.probes]
+    assert upstream.probes and b"_debug_render_only" in b"".join(one.body for one in sent)
+    assert {(*one.headers.getall("Origin"), one.headers.get("Authorization")) for one in sent} == {(page, None)}
+
+
+@pytest.mark.parametrize(
+    ("headers", "key"),
+    [
+        ({"Sec-Fetch-Site": "cross-site"}, None),
+        ({"Referer": "https://site.example/page"}, None),
+        ({"Sec-Fetch-Site": "none"}, "Bearer UP"),
+        ({"Sec-Fetch-Site": "cross-site", "Origin": "vscode-file://vscode-app"}, "Bearer UP"),
+        ({"Sec-Fetch-Site": "cross-site", "Referer": "http://localhost:3000/"}, "Bearer UP"),
+    ],
+)
+async def test_a_cross_site_get_is_lent_no_key(serve, upstream, headers, key):
+    await (await serve(upstreams={"u": {"url": upstream.url, "api_key": "UP"}})).get("/slots", headers=headers)
+    assert upstream.requests[-1].headers.get("Authorization") == key

@@ -99,3 +99,25 @@ async def test_the_log_says_when_no_upstream_answers(command, upstream):
     broken = command("--upstream", url)
     (line,) = await until(lambda: broken.log("no upstream answers"))
     assert "--upstream" in line["event"] and url in line["problems"][0] and not working.log("no upstream")
+
+
+@pytest.mark.parametrize(
+    ("context", "trained", "stated", "advice"),
+    [
+        (4096, 32768, {}, "--ctx-size 32768, which is all that it was trained for."),
+        (32768, 32768, {}, "all that the model was trained for, so choose one with a longer context."),
+        (131072, 131072, {"context": 8192}, "set this model&#x27;s `context` to 65536."),
+    ],
+)
+async def test_the_advice_names_the_setting_that_holds(serve, upstream, context, trained, stated, advice):
+    upstream.pages["/v1/models"] = {"data": [{"id": "m", "meta": {"n_ctx": context, "n_ctx_train": trained}}]}
+    client = await serve(upstreams={"u": {"url": upstream.url, "models": {"m": stated}}})
+    assert advice in await (await client.get("/_proxy/")).text()
+
+
+async def test_a_slow_upstream_hides_no_warning_about_another(serve, upstream, new_upstream):
+    slow = await new_upstream()
+    slow.pages |= {"/v1/models": {"data": [{"id": "other"}]}, "/props": lambda _: asyncio.Event().wait()}
+    upstream.pages["/props"] = {"default_generation_settings": {"n_ctx": 4096}}
+    page = await (await (await serve(upstreams={"a": upstream.url, "b": slow.url})).get("/_proxy/")).text()
+    assert "m has a context of 4,096 tokens, too small for Copilot" in page and "opencode (it needs 16,384)" in page

@@ -12,7 +12,21 @@ import aiohttp
 import psutil
 import pytest
 
-from tests.support import CHAT, DONE, HI, STREAM, chat, chunk, read, stream, until
+from tests.launching import Terminal
+from tests.support import (
+    CHAT,
+    DONE,
+    HI,
+    STREAM,
+    chat,
+    chunk,
+    environment,
+    free_port,
+    read,
+    stream,
+    until,
+    wait_for_port,
+)
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
@@ -122,3 +136,17 @@ async def test_sigterm_lets_streams_finish_up_to_the_deadline(command, upstream)
     assert (finished.content, finished.finish) == ("ab", "stop")
     assert (late.content, late.finish) == ("a", "error") and "shut down" in late.error
     assert await asyncio.to_thread(proxy.process.wait, 20) == 0
+
+
+@linux
+@pytest.mark.parametrize("prefix", [[], ["nohup"]])
+async def test_closing_its_terminal_ends_it_but_sighup_does_not(prefix, tmp_path):
+    command = [*prefix, sys.executable, "-m", "proxy", "--port", port := free_port(), "--upstream", "127.0.0.1:1"]
+    with Terminal(command, env=environment(), cwd=tmp_path) as terminal:
+        wait_for_port(port, terminal.process)
+        if not prefix:
+            terminal.process.send_signal(signal.SIGHUP)
+            await terminal.shows("config reloaded")
+        terminal.close()
+        await asyncio.sleep(2) if prefix else await terminal.status()
+        assert terminal.process.poll() == (None if prefix else 0)

@@ -10,15 +10,14 @@ from proxy.apis.token_counts import estimate_prompt_tokens
 from proxy.failure import Failure
 from proxy.jsonio import dig
 from proxy.wire.body import Body
-from proxy.wire.dialects import CHAT, CHAT_PATH, ClientNeeds
+from proxy.wire.dialects import CHAT, CHAT_PATH
 
 _COUNT_PATH = "/v1/messages/count_tokens"
 _COUNT_PATIENCE_SECONDS = 5  # a server that works on one request at a time would make the client wait for a generation
 
 
 async def _message(services: Services) -> GenerationJob:
-    chat, switch, has_images = translate(await services.body())
-    needs = ClientNeeds(switch=switch, has_images=has_images, reports_stop_string=True)
+    chat, needs = translate(await services.body())
     return GenerationJob(CHAT, CHAT_PATH, Body(dict(chat)), partial(new_writer, chat), needs)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import takewhile
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -12,6 +12,7 @@ from proxy.apis.conversation import Conversation, Part, image_part, left_out
 from proxy.failure import Failure
 from proxy.jsonio import Json, dumps
 from proxy.wire.body import Body
+from proxy.wire.dialects import ClientNeeds
 
 # The API's own fields that mean nothing to a local server. Those that are neither here nor in _Request go upstream.
 _DROPPED = (
@@ -107,13 +108,7 @@ class _Request(Struct):
     mcp_servers: list[Any] | None = None
 
 
-class Translation(NamedTuple):
-    chat: Json
-    switch: bool | None
-    has_images: bool
-
-
-def translate(body: Body) -> Translation:
+def translate(body: Body) -> tuple[Json, ClientNeeds]:
     request, conversation = body.read_as(_Request), Conversation()
     if not request.messages:
         raise Failure.bad_field("messages", "must hold at least one message")
@@ -125,7 +120,7 @@ def translate(body: Body) -> Translation:
     thinking, output = request.thinking or _Thinking(""), request.output_config or _OutputConfig()
     format_ = output.format or request.output_format
     fields = {
-        "messages": conversation.messages(),
+        "messages": (messages := conversation.messages()),
         "max_tokens": request.max_tokens,
         "stop": request.stop_sequences or None,
         "thinking_budget_tokens": thinking.budget_tokens,
@@ -135,7 +130,14 @@ def translate(body: Body) -> Translation:
     chat = body.without(*_Request.__struct_fields__, *_DROPPED) | {"model": body.model}
     chat |= {key: value for key, value in fields.items() if value is not None}
     chat |= stream_fields(bool(request.stream)) | _tool_fields(request)
-    return Translation(chat, {"enabled": True, "disabled": False}.get(thinking.type), conversation.images > 0)
+    last = messages[-1] if messages else {}
+    return chat, ClientNeeds(
+        switch={"enabled": True, "disabled": False}.get(thinking.type),
+        has_images=conversation.images > 0,
+        reports_stop_string=True,
+        hides_reasoning=thinking.type in ("", "disabled") and not request.tools,  # a tool loop needs its thoughts back
+        prefill=(last["content"] or "") if last.get("role") == "assistant" else "",
+    )
 
 
 def _with_early_system_text_first(messages: list[_Message]) -> list[_Message]:

@@ -11,6 +11,15 @@ from proxy.wire.delta import NO_EXTRAS
 from proxy.wire.events import NO_USAGE, BlockEnd, BlockStart, Event, Finish, Start, Text, Usage, Writer, WriterOptions
 
 _SIGNATURE = "think-proxy"  # nothing checks it, but some clients return only thinking that has one
+_BY_MODEL = {"type": "direct"}
+# The API requires these, and a local model has nothing to put in them.
+_NO_STOP = dict.fromkeys(["stop_reason", "stop_sequence", "stop_details", "container"])
+_ZERO_USAGE: Json = dict.fromkeys(
+    ["cache_creation", "inference_geo", "output_tokens_details", "server_tool_use", "service_tier"]
+)
+_ZERO_USAGE |= dict.fromkeys(
+    ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens"], 0
+)
 _DELTAS = {
     "reasoning": ("thinking_delta", "thinking"),
     "answer": ("text_delta", "text"),
@@ -41,10 +50,10 @@ def new_writer(chat: Json, options: WriterOptions) -> Writer:
 def _empty_block(event: BlockStart) -> Json:
     """A call gets a new id: Claude Code loses the result of one whose id it has seen in an earlier turn."""
     if event.call:
-        return {"type": "tool_use", "id": new_id("toolu_"), "name": event.call.name, "input": {}}
+        return {"type": "tool_use", "id": new_id("toolu_"), "name": event.call.name, "input": {}, "caller": _BY_MODEL}
     if event.kind == "reasoning":
         return {"type": "thinking", "thinking": "", "signature": ""}
-    return {"type": "text", "text": ""}
+    return {"type": "text", "text": "", "citations": None}
 
 
 class _MessageWriter:
@@ -74,12 +83,12 @@ class _MessageWriter:
         candidates = (self._finish.stop_string, choice.get("stop_reason"), choice.get("matched_stop"))
         matched = next((one for one in candidates if isinstance(one, str) and one in asked), None)
         reason = _STOP_REASONS.get(self._finish.reason, "stop_sequence" if matched else "end_turn")
-        return {"stop_reason": reason, "stop_sequence": matched if reason == "stop_sequence" else None}
+        return _NO_STOP | {"stop_reason": reason, "stop_sequence": matched if reason == "stop_sequence" else None}
 
     def _usage_fields(self) -> Json:
         counts = count_tokens(self._usage, self._chat, self._characters)
-        uncached = counts.prompt - counts.cached
-        return {"input_tokens": uncached, "cache_read_input_tokens": counts.cached, "output_tokens": counts.output}
+        inputs = {"input_tokens": counts.prompt - counts.cached, "cache_read_input_tokens": counts.cached}
+        return _ZERO_USAGE | inputs | {"output_tokens": counts.output}
 
 
 class _Stream(_MessageWriter):
@@ -123,12 +132,7 @@ class _Stream(_MessageWriter):
         if self._has_started:
             return b""
         self._has_started = True
-        empty: Json = {
-            "content": [],
-            "stop_reason": None,
-            "stop_sequence": None,
-            "usage": {"input_tokens": 0, "output_tokens": 0},
-        }
+        empty: Json = {"content": [], "usage": _ZERO_USAGE} | _NO_STOP
         return named_event("message_start", {"message": self._head() | empty})
 
     def _block_event(self, step: str, fields: Json) -> bytes:

@@ -3,7 +3,7 @@
 from proxy.apis.joined import JSON_TYPE, JoinedChoice, JoinedReply
 from proxy.apis.openai.stream import call_entry, head_fields
 from proxy.failure import Failure
-from proxy.jsonio import Json, dumps, new_id
+from proxy.jsonio import Json, dumps, loads, new_id
 from proxy.wire.delta import NO_EXTRAS
 from proxy.wire.events import Event, WriterOptions
 
@@ -33,7 +33,13 @@ class WholeText:
             own = {"index": index, "finish_reason": choice.finish.reason} | self._text_fields(choice)
             choices.append(choice.extras.choice | token_data.choice | own)
         document |= usage.event_extras | ({"usage": usage.tokens} if usage.tokens else {})
-        return dumps(document | head_fields(reply.start, self._object) | {"choices": choices})
+        document |= head_fields(reply.start, self._object) | {"choices": choices}
+        if usage.whole_body and _is_same(usage.whole_body, document):
+            return usage.whole_body
+        return dumps(document | {"choices": list(map(self._with_required_fields, choices))})
+
+    def _with_required_fields(self, choice: Json) -> Json:
+        return {"logprobs": None} | choice
 
     def _text_fields(self, choice: JoinedChoice) -> Json:
         return {"text": choice.answer.text()}
@@ -41,6 +47,9 @@ class WholeText:
 
 class WholeChat(WholeText):
     _object = "chat.completion"
+
+    def _with_required_fields(self, choice: Json) -> Json:
+        return {"logprobs": None} | choice | {"message": {"refusal": None, "annotations": []} | choice["message"]}
 
     def _text_fields(self, choice: JoinedChoice) -> Json:
         message: Json = {"role": "assistant", "content": None} | choice.extras.message
@@ -53,3 +62,10 @@ class WholeChat(WholeText):
         if calls:
             message["tool_calls"] = list(map(call_entry, calls))
         return {"message": message}
+
+
+def _is_same(upstreams: bytes, document: Json) -> bool:
+    try:
+        return bool(loads(upstreams) == document)
+    except ValueError:
+        return False

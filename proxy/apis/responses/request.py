@@ -36,6 +36,7 @@ _REPEATED_IN_THE_RESPONSE: Json = {
     "background": False,
     "service_tier": "default",
 }
+_BLANK_FUNCTION = dict.fromkeys(["description", "parameters", "strict"])  # which a response must have
 _REQUIRED = {
     "message": ("role", "content"),
     "function_call": ("call_id", "name"),
@@ -155,6 +156,7 @@ def translate(body: Body) -> Translation:
     chat |= stream_fields(bool(request.stream)) | _tool_fields(request, toolbox)
     sent = {key: value for key in _REPEATED_IN_THE_RESPONSE if (value := body.get(key)) is not None}
     settings = merged(_REPEATED_IN_THE_RESPONSE, sent)
+    settings["tools"] = [_BLANK_FUNCTION | one if one.get("type") == "function" else one for one in settings["tools"]]
     return Translation(chat, toolbox, settings, conversation.images > 0)
 
 

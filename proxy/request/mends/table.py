@@ -10,6 +10,7 @@ from proxy.wire.body import Body, FieldPath
 from proxy.wordings import Meaning, means
 
 LAST_STEP = 3
+_ANY_OBJECT = {"name": "object", "schema": {"type": "object"}}
 
 
 class Mend(NamedTuple):
@@ -41,6 +42,12 @@ def _without(*paths: FieldPath) -> Callable[[Body], Body]:
     return mend
 
 
+def _any_object_as_a_schema(body: Body) -> Body:
+    if body.at(("response_format", "type")) != "json_object":
+        return body
+    return body.with_field("response_format", {"type": "json_schema", "json_schema": _ANY_OBJECT})
+
+
 # The fields that a refusal of each meaning is about.
 REFUSED_FIELDS: dict[Meaning, tuple[FieldPath, ...]] = {
     "no_effort": EFFORTS,
@@ -59,6 +66,7 @@ MENDS = (
     Mend("thinking_switch", _without(*REFUSED_FIELDS["no_thinking"]), named_by="no_thinking"),
     Mend("thinking_budget", _without(*REFUSED_FIELDS["no_budget"]), named_by="no_budget"),
     Mend("template_kwargs", _without(*REFUSED_FIELDS["no_kwargs"]), named_by="no_kwargs"),
+    Mend("json_object", _any_object_as_a_schema, named_by="no_json_object"),
     Mend("text_beside_calls", _of("messages", messages.text_beside_calls_as_thought), named_by="text_or_thought"),
     Mend("call_ids", _of("messages", messages.nine_character_ids), named_by="call_ids"),
     Mend("images", _of("messages", messages.images_as_notes), step=2, named_by="no_images"),

@@ -19,7 +19,7 @@ async def answer(request: ClientRequest) -> web.StreamResponse:
             waiting.reschedule(None)
         return not is_page
 
-    status = 200
+    request.record.api = "discovery"
     try:
         request.admit(needs_key=True)
         async with asyncio.timeout(_PATIENCE) as waiting:
@@ -29,6 +29,7 @@ async def answer(request: ClientRequest) -> web.StreamResponse:
     except Failure as failure:
         if request.stream.response is not None or (failure.status < 500 and failure.status != 401):
             raise
-        status = 401 if failure.status == 401 else 200
+        if failure.status == 401:  # the owner's cookie is sent only there
+            return web.Response(status=303, headers={"Location": "/_proxy/"})
     request.record.api = "discovery"
-    return await status_page.answer(request, status)
+    return await status_page.answer(request)

@@ -9,7 +9,7 @@ from proxy.failure import Failure
 from proxy.observe.log import log
 from proxy.observe.metrics import Metrics
 from proxy.observe.record import Record
-from proxy.server.access import admit
+from proxy.server.access import admit, keyless_credentials
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import json_response
 from proxy.server.pages import inspector, status
@@ -30,7 +30,9 @@ class OwnPages:
         if request.path == "/_proxy/health":
             return json_response({"status": "ok"})
         if request.path == "/_proxy/ready":
-            ready = await request.upstreams.catalog.any_up(request.config)
+            ready = await request.upstreams.catalog.any_up(
+                request.config, keyless_credentials(request.http, request.config)
+            )
             return json_response({"status": "ok" if ready else "no upstream is ready"}, 200 if ready else 503)
         if request.path in (inspector.PAGE, inspector.DATA):
             return self.inspector.answer(request.http, request.path, request.config)

@@ -11,6 +11,7 @@ from aiohttp import web
 
 from proxy import __version__
 from proxy.agents import CLIENTS
+from proxy.agents.warnings import how_to_raise_context
 from proxy.config.describe import profile_rows
 from proxy.config.schema import Listen
 from proxy.failure import Failure
@@ -20,14 +21,13 @@ from proxy.server.pages import inspector
 from proxy.server.pages.frame import PRIVATE, page
 from proxy.server.pages.html import code, lines, table
 from proxy.server.pages.session import begin_session, has_session
-from proxy.upstream.health import Health, health_of_upstreams, model_warnings
-from proxy.wire.models import RAISE_OLLAMAS_CONTEXT
+from proxy.upstream.health import Health, chat_models_of, health_of_upstreams, model_warnings
 
 _FORM_BYTES = 2**14
 _PATIENCE = 1  # seconds for which the page waits for upstreams
 
 
-async def answer(request: ClientRequest, status: int = 200) -> web.Response:
+async def answer(request: ClientRequest) -> web.Response:
     """Where there are keys, a stranger sees only what `/_proxy/ready` and `/api/tags` tell anyone."""
     http, config = request.http, request.config
     is_owner, typed_key = _is_owner(request), await _typed_key(request)
@@ -48,14 +48,19 @@ async def answer(request: ClientRequest, status: int = 200) -> web.Response:
         f"beat them. {code('think-proxy launch AGENT')} needs no settings, and runs a proxy of its own.</p>",
         table(["Client", "Settings"], _client_rows(config.listen, address)),
     ]
-    return page("think-proxy", '<main id="status">{}</main>'.format("\n".join(sections)), status=status)
+    return page("think-proxy", '<main id="status">{}</main>'.format("\n".join(sections)))
 
 
 async def _for_owner(request: ClientRequest, address: str) -> list[str]:
-    health, warnings = await asyncio.gather(
-        health_of_upstreams(request.upstreams.catalog, request.config, request.credentials, _PATIENCE),
-        _warnings(request),
-    )
+    upstreams, credentials = request.upstreams, request.credentials
+    health = await health_of_upstreams(upstreams.catalog, request.config, credentials, _PATIENCE)
+    models = await chat_models_of(upstreams.traits, request.router, health, credentials, _PATIENCE)
+    warnings = model_warnings(health, [model for _, model in models]) + [
+        f"Conversations too long for the context of {model.name}, which Ollama would cut to fit: {count}. "
+        f"An agent is told to compact, and a plain chat is cut. {how_to_raise_context(model)}"
+        for upstream, model in models
+        if (count := upstreams.overflows(upstream, model)) and not model.context_awaits_loading
+    ]
     profiles = [
         [escape(name), code(f"{address}/p/{quote(name, safe='', errors='replace')}/v1"), lines(ways), lines(rules)]
         for name, ways, rules in profile_rows(request.router)
@@ -89,14 +94,6 @@ async def _typed_key(request: ClientRequest) -> str:
     return form.get("key", [""])[0].strip()
 
 
-async def _warnings(request: ClientRequest) -> list[str]:
-    asking = model_warnings(request.upstreams.traits, request.router, request.credentials)
-    try:
-        return await asyncio.wait_for(asking, _PATIENCE)
-    except TimeoutError:
-        return []
-
-
 async def _for_stranger(request: ClientRequest) -> list[str]:
     models: Iterable[str] = ()
     with contextlib.suppress(Failure, TimeoutError):
@@ -119,9 +116,6 @@ def _upstream_rows(request: ClientRequest, health: dict[str, Health]) -> Iterato
             state = f'<span class="failed">{"FAILED" if one.answers else "down"}: {escape(one.problem)}</span>'
         queued = request.upstreams.pool.queued(upstream)
         state += f"; {queued} in the queue" if queued else ""
-        if cut := request.upstreams.cut_prompts[upstream.url]:
-            advice = f"Prompts that it has cut to fit its context: {cut}. To raise that, {RAISE_OLLAMAS_CONTEXT}."
-            state += f'<br><span class="failed">{advice}</span>'
         yield [escape(name), code(upstream.url), state, ", ".join(map(code, one.models))]
 
 

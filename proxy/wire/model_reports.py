@@ -1,0 +1,67 @@
+"""What Ollama, Lemonade and LM Studio say about a model in APIs of their own. What they leave out stays unknown."""
+
+import re
+from typing import Any
+
+from msgspec.structs import replace
+
+from proxy.config.schema import StatedModel, spellings
+from proxy.jsonio import dig
+from proxy.wire.models import Traits, first_size, with_context
+
+
+def is_ollamas_name_for(name: str, entry: Any) -> bool:
+    return str(dig(entry, "model")).lower() in spellings(name.lower())
+
+
+def with_ollamas_report(traits: Traits, stated: StatedModel, shown: Any, loaded: Any) -> Traits:
+    """From /api/show, and the model's entry in /api/ps if it has one."""
+    info = dig(shown, "model_info")
+    trained = first_size(dig(info, f"{dig(info, 'general.architecture')}.context_length"))
+    own = re.search(r"^num_ctx +(\d{1,9})$", str(dig(shown, "parameters")), re.MULTILINE)
+    is_remote = bool(dig(shown, "remote_host"))  # a cloud model, which is never loaded, and has all its context
+    in_use = first_size(dig(loaded, "context_length"), own and min(int(own[1]), trained or int(own[1])))
+    # A server that imitates these routes gives no context for a loaded model.
+    is_ollama = not (is_remote or (loaded and not in_use))
+    traits = replace(traits, is_ollama=is_ollama, is_loaded=bool(loaded) or is_remote, trained_context=trained)
+    if in_use and in_use <= (stated.context or in_use):  # stating more would not stop Ollama's cutting
+        traits = replace(traits, context=in_use, context_source="model" if own else "server")
+    traits = with_context(traits, trained if is_remote else None)
+    if not isinstance(able := dig(shown, "capabilities"), list):
+        return traits
+    return replace(
+        traits,
+        tools="tools" in able if stated.tools is None else stated.tools,
+        template_keeps_tools="tools" in able,
+        template_keeps_calls="tools" in able,
+        vision="vision" in able if stated.vision is None else stated.vision,
+        thinking="thinking" in able,
+        splits_reasoning="thinking" in able,
+        reasoning_field="reasoning" if "thinking" in able else None,
+        purpose="chat" if "completion" in able else "embedding" if "embedding" in able else "other",
+    )
+
+
+def with_lemonades_report(traits: Traits, health: Any) -> Traits:
+    if not isinstance(running := dig(health, "all_models_loaded"), list):
+        return traits
+    loaded = next((one for one in running if dig(one, "model_name") == traits.name), None)
+    return with_context(replace(traits, is_loaded=bool(loaded)), first_size(dig(loaded, "recipe_options", "ctx_size")))
+
+
+def with_lm_studios_report(traits: Traits, models: list[Any]) -> Traits:
+    """From /api/v1/models. Clients may name a model by its key, or by a loaded instance."""
+    for model in models:
+        instances = found if isinstance(found := dig(model, "loaded_instances"), list) else []
+        named = [one for one in instances if dig(one, "id") == traits.name]
+        if named or dig(model, "key") == traits.name:
+            traits = replace(
+                traits,
+                is_loaded=bool(instances),
+                trained_context=first_size(dig(model, "max_context_length")),
+                purpose="embedding" if dig(model, "type") == "embedding" else "chat",
+            )
+            return with_context(
+                traits, first_size(*(dig(one, "config", "context_length") for one in named or instances))
+            )
+    return traits
