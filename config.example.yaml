@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=config.schema.json
 # think-proxy --config config.example.yaml
 # It works as it is in front of a local llama-server. docs/configuration.md has every key.
 

@@ -33,18 +33,13 @@ _INSTALLED = _ROOT / "tests/live/clients/node_modules"
 _CONTEXT = 65536
 _QUESTIONS = ("Say hello", "What does this project do?")
 _CLAUDE = "@anthropic-ai/claude-code-*/claude"
-# Each client's program, its arguments, where its settings go, and the page that has its profile.
+# Each client's program, its arguments, and where its settings go.
 _CLIENTS = {
-    "claude-code": (_CLAUDE, "--permission-mode default -p", None, "claude-code.md"),
-    "claude-code --tools": (
-        _CLAUDE,
-        "--tools Read,Edit,Write,Bash --permission-mode default -p",
-        None,
-        "claude-code.md",
-    ),
-    "codex": ("@openai/codex-*/vendor/*/bin/codex", "exec --skip-git-repo-check", ".codex/config.toml", "codex.md"),
-    "copilot-cli": ("@github/copilot-*/copilot", "--disable-client-telemetry -p", None, "copilot.md"),
-    "opencode": ("opencode-*/bin/opencode", "run --title t", "opencode.json", "copilot.md"),
+    "claude-code": (_CLAUDE, "--permission-mode default -p", None),
+    "claude-code --tools": (_CLAUDE, "--tools Read,Edit,Write,Bash --permission-mode default -p", None),
+    "codex": ("@openai/codex-*/vendor/*/bin/codex", "exec --skip-git-repo-check", ".codex/config.toml"),
+    "copilot-cli": ("@github/copilot-*/copilot", "--disable-client-telemetry -p", None),
+    "opencode": ("opencode-*/bin/opencode", "run --title t", "opencode.json"),
 }
 _OFFLINE = {"COPILOT_OFFLINE": "true", "COPILOT_AUTO_UPDATE": "false"} | {
     f"OPENCODE_DISABLE_{what}": "true" for what in ("MODELS_FETCH", "AUTOUPDATE", "DEFAULT_PLUGINS")
@@ -73,14 +68,14 @@ class _Recorder:
         return web.Response(status=404)
 
 
-def _profiles(page: str) -> str:
-    """The YAML on that page of the manual that keeps only the core tools."""
-    blocks = re.findall(r"```yaml\n(.*?)```", (_ROOT / "docs" / page).read_text(), re.DOTALL)
+def _profiles() -> str:
+    """The YAML in the manual that keeps only the core tools."""
+    blocks = re.findall(r"```yaml\n(.*?)```", (_ROOT / "docs/prompts.md").read_text(), re.DOTALL)
     return next((str(block) for block in blocks if "only_tools" in block), "{}")
 
 
 async def _first_requests(client: str, url: str, recorder: _Recorder, home: Path) -> list[Request]:
-    pattern, arguments, settings_file, _ = _CLIENTS[client]
+    pattern, arguments, settings_file = _CLIENTS[client]
     setup = shlex.join([sys.executable, "-m", "proxy", "setup", client.split()[0], "--upstream", url])
     setup += f" | sed s,http://127.0.0.1:8081,{url},"  # so that it goes to the server alone too
     (home / ".codex").mkdir(parents=True)
@@ -136,7 +131,7 @@ async def run_prompts(options: argparse.Namespace) -> None:
         await until_healthy(server.url, tries=200)
         print("| Client | Column | First prompt | Read again in a second conversation |\n|---|---|---|---|")
         for client in [name for name in _CLIENTS if re.search(options.rows, name)]:
-            configs = {"server alone": None, "think-proxy": "{}", "core tools": _profiles(_CLIENTS[client][3])}
+            configs = {"server alone": None, "think-proxy": "{}", "core tools": _profiles()}
             for title, config in configs.items():
                 first, second = await _requests_through(client, config, folder / f"{client}-{len(title)}")
                 await _tokens(server.url, first, from_cache=False)

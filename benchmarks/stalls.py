@@ -6,12 +6,12 @@ from collections.abc import Callable
 from proxy.apis.openai.whole import WholeChat
 from proxy.config.schema import Limits, Rules
 from proxy.jsonio import Json, dumps
-from proxy.observe.tally import Tally
+from proxy.observe.stats import Stats
 from proxy.reply.reply import Reply
 from proxy.request.plan import make_plan
 from proxy.wire.body import Body
 from proxy.wire.dialects import CHAT, UNTRANSLATED
-from proxy.wire.models import Traits
+from proxy.wire.models import Capabilities
 
 _NODE = {"anyOf": [{"type": "array", "items": {"$ref": "#/$defs/node"}}] * 3}
 _RECURSIVE = {"properties": {"path": {"$ref": "#/$defs/node"}}, "$defs": {"node": _NODE}}
@@ -39,9 +39,9 @@ def _seconds(schema: Json, text: str) -> float:
     """The reply comes in one piece, which is the worst."""
     request = {"messages": [], "tools": [{"type": "function", "function": {"name": "read", "parameters": schema}}]}
     plan = make_plan(CHAT, Body(request), UNTRANSLATED, Rules(), Limits())
-    reply = Reply(plan, WholeChat(plan.writing), Tally())
+    reply = Reply(plan, WholeChat(plan.writing), Stats())
     data = dumps({"choices": [{"message": {"content": text}, "finish_reason": "stop"}]})
-    began, responses = time.process_time(), reply.responses(Traits("model"))
+    began, responses = time.process_time(), reply.responses(Capabilities("model"))
     reply.feed(response := next(responses), data)
     reply.end(response, body_complete=True)
     next(responses, None)

@@ -14,6 +14,8 @@ from proxy.commands.demo import demo
 from proxy.commands.setup import setup
 from proxy.config.document import Place
 from proxy.config.load import UPSTREAM, ConfigError, Source
+from proxy.observe.log import log
+from proxy.observe.log_queue import LEVELS
 from proxy.server.run import run_loop, serve
 
 # Each flag, the place in the config that it sets, and the environment variable that stands in for it.
@@ -42,9 +44,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--reasoning-format", metavar="FORMAT", help="auto (default), deepseek, deepseek-legacy, none or drop")
     add("--inspector", action="store_true", help="show the latest requests at /_proxy/inspect")
     add("--record", metavar="FOLDER", help="keep each generation there, with its prompt, for `replay`")
+    add("--log-level", type=str.lower, choices=LEVELS, help="the least that is logged (default: info)")
     parser = argparse.ArgumentParser(
         prog="think-proxy",
-        description="A reverse proxy that cleans up local reasoning models' replies as they stream.",
+        description="Puts coding agents on a local model, and mends its replies as they stream.",
         epilog="THINK_PROXY_CONFIG, _UPSTREAM, _HOST and _PORT stand in for the flags. Both beat the file.",
         parents=[shared],
         allow_abbrev=False,
@@ -107,6 +110,7 @@ def main(arguments: list[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)  # a Windows pipe lacks characters
     options = _parse(sys.argv[1:] if arguments is None else arguments)
     source = _source(vars(options))
+    log.set_level(vars(options).get("log_level", "info"))
     try:
         if options.command == "launch":
             from proxy.commands.launch import launch

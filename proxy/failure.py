@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, Self
 
+from proxy.error_patterns import counts_in, means
 from proxy.jsonio import Json, dig, dumps, loads
-from proxy.wordings import counts_in, means
 
 _FULL_TYPE, _FULL_CODE = "exceed_context_size_error", "context_length_exceeded"
 
@@ -99,7 +99,7 @@ def _full_context(fields: Json, message: str) -> dict[str, int] | None:
 
 
 def _too_long(counts: dict[str, int]) -> str:
-    """The wordings by which Claude Code, Copilot and others know that they must compact (rule M4)."""
+    """The wordings by which Claude Code, Copilot and others know that they must compact."""
     tokens, most = counts.get("prompt", 0), counts.get("context")
     both = f": {tokens} tokens > {most} maximum" if most and tokens >= most else ""
     limit = f"is {most} tokens" if most else "is exceeded"

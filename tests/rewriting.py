@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from proxy.apis import registry
 from proxy.config.routing import Router
 from proxy.failure import Failure
-from proxy.observe.tally import Tally
+from proxy.observe.stats import Stats
 from proxy.reply.opening import stated_finding
 from proxy.reply.reply import Reply
 from proxy.request.plan import make_plan
 from proxy.wire.body import Body
-from proxy.wire.models import Traits
+from proxy.wire.models import Capabilities
 from tests.strategies import markers
 from tests.support import CHAT, HI, READ_TOOL, config_of, read
 
@@ -45,12 +45,12 @@ def rewrite(
     body_complete=True,
     rules=None,
     limits=None,
-    tally=None,
+    stats=None,
     writer=None,
     finding="none",
     again=None,
     asked=None,
-    traits=None,
+    capabilities=None,
     **request,
 ):
     """`again` is the response to each further request, by default the same. `asked` collects the requests."""
@@ -59,14 +59,14 @@ def rewrite(
         path, ({"model": "m", "input": "Hi"} if path == "/v1/responses" else HI) | {"stream": True} | request
     )
     plan = make_plan(job.dialect, job.body, job.needs, Router(config).rules(None, None), config.limits)
-    reply = Reply(plan, writer or job.new_writer(plan.writing), tally or Tally())
+    reply = Reply(plan, writer or job.new_writer(plan.writing), stats or Stats())
     responses = chain([parts], repeat(parts if again is None else again))
     try:
-        for response in reply.responses(Traits(plan.model, **traits or {})):
+        for response in reply.responses(Capabilities(plan.model, **capabilities or {})):
             response.finding = stated_finding(plan, response.request, config.upstreams["u"]) or finding
             if asked is not None:
                 asked.append(json.loads(response.request.take_body()))
-            response.is_from_llama_server = (traits or {}).get("is_llama_server", False)
+            response.is_from_llama_server = (capabilities or {}).get("is_llama_server", False)
             try:
                 for part in next(responses):
                     if not response.is_over:

@@ -120,7 +120,7 @@ def events_of(data):
 
 
 def read(data):
-    """A chat reply, streamed or whole, joined. It holds a stream to rules W1 to W4."""
+    """A chat reply, streamed or whole, joined. It checks that a stream is well formed."""
     streamed = not data.startswith(b"{")
     events = events_of(data) if streamed else [json.loads(data)]
     got = SimpleNamespace(reasoning="", content="", calls=[], finish=None, usage=None, error=None, events=events)

@@ -10,11 +10,11 @@ from aiohttp import web
 
 from tests.support import CHAT, DONE, HI, ROOT, event, events_of, read, stream
 
-RULE_PAGES = ("behaviour", "thinking", "start-and-stop", "mends", "tool-calls", "prompts")
+RULE_PAGES = ("apis", "thinking", "start-and-stop", "mends", "tool-calls", "prompts")
 RULES = "".join((ROOT / "docs" / f"{name}.md").read_text("utf-8") for name in RULE_PAGES)
 SECTIONS = dict(re.findall(r"^## (.*)\n\n((?s:.*?))(?=^## |\Z)", RULES, re.M))
-WITHOUT_EXAMPLE = ("What it saves", "A context that is too small", "See it")
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WITHOUT_EXAMPLE = ("What it saves",)
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def cut_down(value, shown):
@@ -55,7 +55,7 @@ async def test_the_example_is_true(serve, upstream, title):
     answering = ("upstream sends", "upstream fails", "upstream writes")
     answers = [upstream_answer(label, value, path) for label, value in lines if label in answering]
     upstream.script = lambda body: answers.pop(0) if answers else stream("Hi")
-    data = await (await (await serve(**config)).post(path, json=HI | fields, raise_for_status=True)).read()
+    data = await (await (await serve(**config)).post(path, json=HI | fields)).read()
     seen = {
         "upstream gets": lambda: upstream.bodies[-1:],
         "client gets": lambda: [client_view(data)],
@@ -74,3 +74,8 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+def test_every_file_that_a_contributor_is_sent_to_exists():
+    named = re.findall(r"`((?:proxy|tests)/[\w./]+)`", (ROOT / "CONTRIBUTING.md").read_text())
+    assert named and [name for name in named if not (ROOT / name).exists()] == []

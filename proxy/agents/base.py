@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from proxy.wire.models import Traits
+from proxy.wire.models import Capabilities
 
 KEY_VARIABLE = "THINK_PROXY_KEY"
 
@@ -16,8 +16,8 @@ class Served(NamedTuple):
     """What an agent has to be told, and the environment in which it will run."""
 
     url: str  # with /v1
-    models: list[Traits]  # the first is the one to use
-    small: Traits | None  # for titles and other side requests
+    models: list[Capabilities]  # the first is the one to use
+    small: Capabilities | None  # for titles and other side requests
     needs_key: bool
     environment: Mapping[str, str]
 
@@ -50,7 +50,7 @@ class Program(NamedTuple):
 
 
 class Agent(NamedTuple):
-    """docs/models.md says where the figures come from."""
+    """docs/prompts.md and docs/models.md say where the figures come from."""
 
     name: str
     title: str
@@ -61,16 +61,16 @@ class Agent(NamedTuple):
     setup_lists_all_models: bool = False
 
 
-def context_in_words(model: Traits) -> str:
+def context_in_words(model: Capabilities) -> str:
     return f"{'a' if model.context else 'an assumed'} context of {model.context_or_assumed:,} tokens"
 
 
-def output_limit(model: Traits) -> int:
+def output_limit(model: Capabilities) -> int:
     """In tokens. It is generous, since reasoning counts against it."""
     return min(model.context_or_assumed // 4, 32768)
 
 
-def input_limit(model: Traits) -> int:
+def input_limit(model: Capabilities) -> int:
     return model.context_or_assumed - output_limit(model)
 
 

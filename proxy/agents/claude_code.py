@@ -120,5 +120,5 @@ def _merged(users: Json, ours: Json) -> Json:
 
 
 CLAUDE_CODE = Agent(
-    "claude-code", "Claude Code", 12_700, 65_536, _setup, Program("claude", "@anthropic-ai/claude-code", _launch)
+    "claude-code", "Claude Code", 11_500, 65_536, _setup, Program("claude", "@anthropic-ai/claude-code", _launch)
 )

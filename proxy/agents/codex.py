@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from proxy.agents.base import KEY_VARIABLE, Agent, Launch, Program, Served, Setup, context_in_words
-from proxy.wire.models import Traits
+from proxy.wire.models import Capabilities
 
 SMALL_MODEL_HEADER = "X-Proxy-Small-Model"
 # A catalog replaces Codex's own instructions, so it must bring some.
@@ -36,7 +36,7 @@ Edit files with apply_patch. Paths are relative. In a hunk, a line starts with a
 """
 
 
-def catalog(models: list[Traits]) -> str:
+def catalog(models: list[Capabilities]) -> str:
     entries = [
         {
             "slug": model.name,
@@ -114,4 +114,4 @@ def _without_choice(local_models: list[str], before: str, after: str) -> str:
     return after
 
 
-CODEX = Agent("codex", "Codex", 9_300, 18_432, _setup, Program("codex", "@openai/codex", _launch))
+CODEX = Agent("codex", "Codex", 8_600, 18_432, _setup, Program("codex", "@openai/codex", _launch))

@@ -70,5 +70,5 @@ def _setup_vs_code(served: Served) -> Setup:
     return Setup(json.dumps([provider], indent=2), notes)
 
 
-COPILOT_CLI = Agent("copilot-cli", "Copilot", 12_300, 24_576, _setup, Program("copilot", "@github/copilot", _launch))
-VS_CODE = Agent("vscode", "Copilot in VS Code", 12_300, 24_576, _setup_vs_code, setup_lists_all_models=True)
+COPILOT_CLI = Agent("copilot-cli", "Copilot", 11_000, 24_576, _setup, Program("copilot", "@github/copilot", _launch))
+VS_CODE = Agent("vscode", "Copilot in VS Code", 11_000, 24_576, _setup_vs_code, setup_lists_all_models=True)

@@ -42,7 +42,7 @@ def _launch(served: Served, _folder: Path, arguments: list[str]) -> Launch:
 OPENCODE = Agent(
     "opencode",
     "opencode",
-    7_000,
+    7_100,
     16_384,
     _setup,
     Program("opencode", "opencode-ai", _launch),

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 from proxy.agents import CLIENTS
 from proxy.agents.base import Agent, context_in_words
-from proxy.wire.models import Traits
+from proxy.wire.models import Capabilities
 
 _ENOUGH_FOR_ALL = max(agent.context for agent in CLIENTS)
 
 
-def how_to_raise_context(model: Traits) -> str:
+def how_to_raise_context(model: Capabilities) -> str:
     """It names the setting that holds, and a size that the model can have."""
     size, trained = model.context_or_assumed, model.trained_context
     if model.context and trained and size >= trained:
@@ -29,7 +29,7 @@ def how_to_raise_context(model: Traits) -> str:
     return f"To raise it, {step}{cap}."
 
 
-def warning_about(model: Traits, agents: Iterable[Agent]) -> str:
+def warning_about(model: Capabilities, agents: Iterable[Agent]) -> str:
     """All that is wrong with the model, as one paragraph. Empty if nothing is."""
     sentences, size = [], model.context_or_assumed
     unmet = ", ".join(f"{agent.title} (it needs {agent.context:,})" for agent in agents if size < agent.context)

@@ -11,7 +11,7 @@ from proxy.jsonio import Json
 from proxy.wire.body import Body
 from proxy.wire.dialects import ClientNeeds, Dialect
 from proxy.wire.events import Writer, WriterOptions
-from proxy.wire.models import Model, Traits
+from proxy.wire.models import Capabilities, Model
 
 
 class Services(Protocol):
@@ -35,7 +35,7 @@ class Services(Protocol):
 
     async def models(self) -> dict[str, Model]: ...
 
-    async def traits(self, models: list[Model]) -> list[Traits]: ...
+    async def capabilities(self, models: list[Model]) -> list[Capabilities]: ...
 
     async def known_name(self, spellings: list[str], upstream_path: str) -> str | None:
         """The first spelling of a model's name that is known. None only if it is certain that none is."""

@@ -1,6 +1,6 @@
 """Builds chat messages from another API's turns, in the order that chat templates accept.
 
-What has been added never changes later, so a conversation's next request begins with its previous one (rule A4).
+What has been added never changes later, so a conversation's next request begins with its previous one.
 """
 
 from proxy.jsonio import Json

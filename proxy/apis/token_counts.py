@@ -1,4 +1,4 @@
-"""Usage that is never missing, for the APIs whose clients compact by it (rule A3)."""
+"""Usage that is never missing, for the APIs whose clients compact by it."""
 
 import math
 from typing import NamedTuple

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
+from proxy.commands.config_warnings import config_warnings
 from proxy.commands.probe import probe_all
-from proxy.commands.remarks import remarks
 from proxy.commands.terminal import print_table, printable
 from proxy.config.describe import profile_rows, rule_lines, setting_lines
 from proxy.config.load import Source
 from proxy.config.routing import Router
+from proxy.upstream.capabilities import CapabilityCache
 from proxy.upstream.catalog import Catalog
 from proxy.upstream.health import Health, chat_models_of, health_of_upstreams, model_warnings
-from proxy.upstream.traits import TraitsCache
 from proxy.upstream.transport import Transport
 from proxy.wire.models import with_aliases
 
@@ -32,10 +32,10 @@ async def check(source: Source, *, probing: bool, model: str | None) -> int:
         print_table(["PROFILE", "CHOSEN BY", "RULES"], list(_profiles(router)))
         print("\nRules that are not shown have their default. A profile's rules beat a route's.")
         listed = {name for models in reachable.values() for name in with_aliases(models)}
-        for remark in remarks(router, listed):
-            print(printable(remark))
-        described = await chat_models_of(TraitsCache(catalog), router, health)
-        for warning in model_warnings(health, [traits for _, traits in described]):
+        for warning in config_warnings(router, listed):
+            print(printable(warning))
+        described = await chat_models_of(CapabilityCache(catalog), router, health)
+        for warning in model_warnings(health, [capabilities for _, capabilities in described]):
             print(printable(f"Warning: {warning}"))
         if probing:
             problems += await probe_all(transport, router, reachable, model)

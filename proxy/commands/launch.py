@@ -22,7 +22,7 @@ from proxy.config.schema import Config
 from proxy.failure import Failure
 from proxy.observe.log import LibraryHandler, as_json, log
 from proxy.server.run import run_loop
-from proxy.wire.models import Traits
+from proxy.wire.models import Capabilities
 
 _KEPT_SECONDS = 30 * 24 * 3600  # for which a launch's folder stays
 
@@ -52,7 +52,9 @@ def _say(text: str) -> None:
     print(f"think-proxy: {printable(text)}", file=sys.stderr)
 
 
-def _choose_models(config: Config, chosen: str | None, small: str | None) -> tuple[list[Traits], Traits | None]:
+def _choose_models(
+    config: Config, chosen: str | None, small: str | None
+) -> tuple[list[Capabilities], Capabilities | None]:
     try:
         if not chosen:
             models = chat_models(asyncio.run(offer_of_upstreams(config, None, small, load=False)), None, small)
@@ -67,7 +69,7 @@ def _choose_models(config: Config, chosen: str | None, small: str | None) -> tup
     return chat_models(offer, chosen, small), named_model(offer, small) if small else None
 
 
-def _pick(models: list[Traits]) -> Traits:
+def _pick(models: list[Capabilities]) -> Capabilities:
     if len(models) == 1 and not models[0].may_be_uninstalled:
         return models[0]
     if not (sys.stdin and sys.stdin.isatty()):
@@ -85,7 +87,12 @@ def _pick(models: list[Traits]) -> Traits:
 
 
 async def _run_agent(
-    config: Config, title: str, program: Program, models: list[Traits], small: Traits | None, arguments: list[str]
+    config: Config,
+    title: str,
+    program: Program,
+    models: list[Capabilities],
+    small: Capabilities | None,
+    arguments: list[str],
 ) -> int:
     folder, key = _new_folder(), secrets.token_hex()
     log.redirect(folder / "proxy.log", as_json)  # on the terminal, it would write over the agent's screen

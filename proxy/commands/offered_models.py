@@ -5,12 +5,12 @@ import json
 from proxy.config.routing import Router
 from proxy.config.schema import Config, spellings
 from proxy.failure import Failure
+from proxy.upstream.capabilities import CapabilityCache
 from proxy.upstream.catalog import Catalog
 from proxy.upstream.headers import OWN_CREDENTIALS
 from proxy.upstream.health import NO_MODELS
-from proxy.upstream.traits import TraitsCache
 from proxy.upstream.transport import Transport
-from proxy.wire.models import Offer, Traits
+from proxy.wire.models import Capabilities, Offer
 
 
 async def offer_of_upstreams(
@@ -19,27 +19,27 @@ async def offer_of_upstreams(
     """The model that will be used is loaded, if only then its context is known."""
     router, transport = Router(config), Transport()
     try:
-        traits = TraitsCache(catalog := Catalog(transport))
-        offer = await traits.offer(router)
+        capabilities = CapabilityCache(catalog := Catalog(transport))
+        offer = await capabilities.offer(router)
         if load and must_be_loaded(first := chat_models(offer, chosen, small)[0]):
             model = (await catalog.models(router, None, OWN_CREDENTIALS))[first.name]
             upstream = config.servers[model.upstream]
-            await traits.after_loading(
+            await capabilities.after_loading(
                 upstream, model.name if model.is_stated else model.served_as, OWN_CREDENTIALS, config.timeouts.idle
             )
-            offer = await traits.offer(router)
+            offer = await capabilities.offer(router)
         return offer
     finally:
         await transport.close()
 
 
-def must_be_loaded(model: Traits) -> bool:
+def must_be_loaded(model: Capabilities) -> bool:
     return model.context_awaits_loading or (
         model.is_ollama and not model.is_loaded and model.context_source == "config"
     )
 
 
-def named_model(offer: Offer, name: str) -> Traits:
+def named_model(offer: Offer, name: str) -> Capabilities:
     by_name = {model.name: model for model in offer.models}
     by_any_case = {known.lower(): model for known, model in by_name.items()} | by_name
     if found := next(filter(None, map(by_any_case.get, (*spellings(name), *spellings(name.lower())))), None):
@@ -47,7 +47,7 @@ def named_model(offer: Offer, name: str) -> Traits:
     raise Failure(404, f"There is no model {json.dumps(name)}. These are served: {json.dumps(list(by_name))}")
 
 
-def chat_models(offer: Offer, chosen: str | None, small: str | None = None) -> list[Traits]:
+def chat_models(offer: Offer, chosen: str | None, small: str | None = None) -> list[Capabilities]:
     """The chosen one comes first, or else the best default but the small one. Raises Failure if there is none."""
     first = named_model(offer, chosen) if chosen else None
     last = named_model(offer, small) if small else None
@@ -57,7 +57,7 @@ def chat_models(offer: Offer, chosen: str | None, small: str | None = None) -> l
     return sorted(models, key=lambda model: (model is not first, model is last, _is_poor_default(model)))
 
 
-def _is_poor_default(model: Traits) -> tuple[bool, ...]:
+def _is_poor_default(model: Capabilities) -> tuple[bool, ...]:
     """The gravest reason first."""
     is_no_chat_model = "embed" in model.name.lower() or "rerank" in model.name.lower()
     return is_no_chat_model, model.may_be_uninstalled, not model.tools, model.hides_tools

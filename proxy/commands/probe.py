@@ -17,7 +17,7 @@ from proxy.upstream.headers import OWN_CREDENTIALS
 from proxy.upstream.transport import Transport
 from proxy.wire.body import Body
 from proxy.wire.dialects import CHAT, CHAT_PATH, UNTRANSLATED
-from proxy.wire.models import Finding, Model, Traits, find_model
+from proxy.wire.models import Capabilities, Finding, Model, find_model
 
 _FINDINGS: dict[Finding, str] = {
     "split": "split: the upstream sends reasoning in a field of its own",
@@ -70,7 +70,10 @@ async def probe_all(transport: Transport, router: Router, models: dict[str, dict
     for position, job in enumerate(jobs, 1):
         print(f"Probing {printable(job.label)} on {job.upstream} ({position} of {len(jobs)})", file=sys.stderr)
         try:
-            usual, switched_off = [await _probe(transport, config, job, switch) for switch in (job.plan.switch, False)]
+            usual, switched_off = [
+                await _probe(transport, config, job, thinking_enabled)
+                for thinking_enabled in (job.plan.thinking.enabled, False)
+            ]
         except Failure as failure:
             problem, lines = f"FAILED: {failure.message[:200]}", []
         else:
@@ -84,18 +87,18 @@ async def probe_all(transport: Transport, router: Router, models: dict[str, dict
     return problems
 
 
-async def _probe(transport: Transport, config: Config, job: _Job, switch: bool | None) -> Finding:
+async def _probe(transport: Transport, config: Config, job: _Job, thinking_enabled: bool | None) -> Finding:
     upstream, plan = config.servers[job.upstream], job.plan
     if not plan.text.tags:  # under `think: false`, whose leak it has to see
         plan = make_plan(CHAT, plan.body, UNTRANSLATED, plan.rules.model_copy(update={"think": Think()}), plan.limits)
-    traits = Traits(
+    capabilities = Capabilities(
         upstream.name_for(plan.model),
         is_llama_server=await Catalog(transport).is_llama_server(upstream, OWN_CREDENTIALS),
     )
     headers = {**OWN_CREDENTIALS.headers_for(upstream), "Content-Type": "application/json", PROBE_HEADER: "1"}
     post = partial(transport.send, upstream, "POST", CHAT_PATH, headers, connect=config.timeouts.connect)
-    situation = situation_of(plan, next(flow(plan, traits)))._replace(switch=switch)
-    return await run_probe(probe_plan(plan, situation), traits, post, config.timeouts.idle)
+    situation = situation_of(plan, next(flow(plan, capabilities)))._replace(thinking_enabled=thinking_enabled)
+    return await run_probe(probe_plan(plan, situation), capabilities, post, config.timeouts.idle)
 
 
 def _leaking_setting(config: Config, job: _Job) -> str:

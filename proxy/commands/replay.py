@@ -7,7 +7,7 @@ from pathlib import Path
 
 from proxy.commands.terminal import printable
 from proxy.config.load import Source
-from proxy.recording.format import Got, Unreadable, decode
+from proxy.recording.format import ClientOutput, Unreadable, decode
 from proxy.recording.replay import replay
 
 
@@ -35,7 +35,7 @@ async def replay_file(source: Source, file: Path) -> int:
     return 0
 
 
-def _lines(got: Got) -> Iterator[str]:
+def _lines(got: ClientOutput) -> Iterator[str]:
     for number, choice in enumerate(got.choices):
         label = f"choice {number}, " if got.choices[1:] else ""
         for name, text in (("reasoning", choice.reasoning), ("answer", choice.answer)):

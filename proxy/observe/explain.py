@@ -1,6 +1,6 @@
 """What the rules did to a request and its reply, in sentences for the inspector and for `replay`."""
 
-from proxy.observe.tally import Ending, Tally, Try
+from proxy.observe.stats import Ending, Stats, Try
 from proxy.observe.transcripts import ERROR_CHARACTERS
 
 _REPAIRS = {
@@ -28,32 +28,32 @@ _ENDINGS: dict[Ending | None, str] = {
 }
 
 
-def remaining_fault(tally: Tally) -> str:
-    return f"The reply still has a fault: {_FAULTS[tally.fault]}" if tally.fault else ""
+def remaining_fault(stats: Stats) -> str:
+    return f"The reply still has a fault: {_FAULTS[stats.fault]}" if stats.fault else ""
 
 
-def explain(tally: Tally) -> list[str]:
+def explain(stats: Stats) -> list[str]:
     sentences = []
-    if tally.latest.tools_as_text:
+    if stats.latest.tools_as_text:
         sentences.append(
             "The tools went to the model as text, since its template or its server lacks them, or `tools_as_text` is"
             " `always`."
         )
-    if tally.latest.mends:
+    if stats.latest.mends:
         sentences.append(
-            f"The upstream refused the request as it came, so it was mended: {', '.join(tally.latest.mends)}."
+            f"The upstream refused the request as it came, so it was mended: {', '.join(stats.latest.mends)}."
         )
-    if tally.reply_start == "opened":
+    if stats.reply_start == "opened":
         sentences.append("The reply was read as starting in a thought, since the chat template opens the block.")
-    elif tally.unopened_tag and tally.reply_start == "plain":
-        sentences.append(f"The reply was read as the answer, but it has a {tally.unopened_tag} that nothing opened.")
-    sentences += _story(tally.tries)
-    if tally.start_matched is False:
+    elif stats.unopened_tag and stats.reply_start == "plain":
+        sentences.append(f"The reply was read as the answer, but it has a {stats.unopened_tag} that nothing opened.")
+    sentences += _story(stats.tries)
+    if stats.start_matched is False:
         sentences.append("No start string ever matched, so the text was held, and then sent with nothing dropped.")
-    if tally.recovered_calls:
-        sentences.append(f"Calls that the model wrote as text were sent as tool calls: {tally.recovered_calls}.")
-    sentences += [f"A call was repaired, since {_REPAIRS.get(repair, repair)}." for repair in tally.repairs]
-    return sentences + (tally.transcripts.reasons if tally.transcripts else [])
+    if stats.recovered_calls:
+        sentences.append(f"Calls that the model wrote as text were sent as tool calls: {stats.recovered_calls}.")
+    sentences += [f"A call was repaired, since {_REPAIRS.get(repair, repair)}." for repair in stats.repairs]
+    return sentences + (stats.transcripts.reasons if stats.transcripts else [])
 
 
 def _story(tries: list[Try]) -> list[str]:

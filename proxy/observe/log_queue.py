@@ -12,6 +12,7 @@ from pathlib import Path
 from proxy.jsonio import Json
 
 Entry = tuple[float, str, str, Json]  # the time, the level, the event and its fields
+LEVELS = ("debug", "info", "warning", "error")
 _DROPPED = "log lines were dropped, since nobody read them"
 _MOST_WAITING_LINES = 2000
 _PAUSE_SECONDS = 0.1  # after a write, so that a busy proxy seldom wakes the thread
@@ -25,7 +26,11 @@ class LogQueue:
         self._entries: queue.SimpleQueue[Entry | None] = queue.SimpleQueue()  # None ends the thread
         self._thread: threading.Thread | None = None
         self._descriptor = _STANDARD_ERROR
+        self._levels: tuple[str, ...] = LEVELS
         self.dropped = 0
+
+    def set_level(self, least: str) -> None:
+        self._levels = LEVELS[LEVELS.index(least) :]
 
     def redirect(self, file: Path, render: Callable[[Entry], str]) -> None:
         """For a command that runs a proxy, and needs the terminal for something else."""
@@ -41,6 +46,8 @@ class LogQueue:
         self.put("error", event, fields)
 
     def put(self, level: str, event: str, fields: Json) -> None:
+        if level not in self._levels:
+            return
         if self._thread is None:
             self._thread = threading.Thread(target=self._write_entries, daemon=True)
             self._thread.start()

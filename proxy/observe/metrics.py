@@ -52,30 +52,30 @@ class Metrics:
         self._dropped_lines_counted = total
 
     def count(self, record: Record) -> None:
-        upstream, tally = record.upstream or "", record.tally
+        upstream, stats = record.upstream or "", record.stats
         self._requests(record.api, record.profile or "", upstream, record.status).inc()
         if record.error and record.status == 200:
             self._broken.labels(upstream).inc()
         for by_name, names in (
-            (self._mends, tally.latest.mends),
-            (self._cut, tally.thought_cuts),
-            (self._repairs, tally.repairs),
-            (self._asked_again, tally.asked_again),
+            (self._mends, stats.latest.mends),
+            (self._cut, stats.thought_cuts),
+            (self._repairs, stats.repairs),
+            (self._asked_again, stats.asked_again),
         ):
             for name in names:
                 by_name.labels(name).inc()
-        for token_kind, count in zip(tally.tokens._fields, tally.tokens, strict=True):
+        for token_kind, count in zip(stats.tokens._fields, stats.tokens, strict=True):
             if count:
                 self._tokens(upstream, token_kind).inc(count)
-        if not tally.has_token:
+        if not stats.has_token:
             return
-        for kind, characters in tally.characters.items():
+        for kind, characters in stats.characters.items():
             if characters and kind in self._kinds:
                 self._kinds[kind].inc(characters)
-        if tally.start_matched is False:
+        if stats.start_matched is False:
             self._misses.inc()
-        if tally.recovered_calls:
-            self._recovered.inc(tally.recovered_calls)
+        if stats.recovered_calls:
+            self._recovered.inc(stats.recovered_calls)
         for histogram, seconds in ((self._first_token, record.first_token), (self._first_answer, record.first_answer)):
             if seconds is not None:
                 histogram(upstream).observe(seconds)

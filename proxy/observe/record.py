@@ -7,7 +7,7 @@ from collections.abc import Callable
 from msgspec import Struct, field
 
 from proxy.failure import Failure
-from proxy.observe.tally import Tally
+from proxy.observe.stats import Stats
 from proxy.text.pieces import Piece
 
 CLIENT_LEFT = 499  # as a status; nginx's number for it
@@ -34,7 +34,7 @@ class Record(Struct, eq=False):
     first_token: float | None = None  # seconds after `began`, like the next two
     first_answer: float | None = None
     duration: float | None = None
-    tally: Tally = field(default_factory=Tally)
+    stats: Stats = field(default_factory=Stats)
     held_text: Callable[[], list[Piece]] = list  # what a filter holds right now
 
     def elapsed(self) -> float:
@@ -47,17 +47,17 @@ class Record(Struct, eq=False):
     def note_failure(self, failure: Failure) -> None:
         """The one that the client gets."""
         self.error = failure.cause
-        if self.tally.transcripts:
-            self.tally.transcripts.note_client_error(failure.message)
+        if self.stats.transcripts:
+            self.stats.transcripts.note_client_error(failure.message)
 
     def note_upstream_error(self, words: str | None) -> None:
-        if self.tally.transcripts:
-            self.tally.transcripts.note_upstream_error(words)
+        if self.stats.transcripts:
+            self.stats.transcripts.note_upstream_error(words)
 
     def note_progress(self) -> None:
-        if self.first_token is None and self.tally.has_token:
+        if self.first_token is None and self.stats.has_token:
             self.first_token = self.elapsed()
-        if self.first_answer is None and self.tally.has_answer:
+        if self.first_answer is None and self.stats.has_answer:
             self.first_answer = self.elapsed()
 
     def summary(self) -> dict[str, object]:
@@ -76,18 +76,18 @@ class Record(Struct, eq=False):
             "ttft_ms": _milliseconds(self.first_token),
             "first_answer_ms": _milliseconds(self.first_answer),
             "duration_ms": _milliseconds(self.duration),
-            "prompt_tokens": self.tally.tokens.prompt,
-            "cached_tokens": self.tally.tokens.cached,
-            "output_tokens": self.tally.tokens.output,
-            "start_matched": self.tally.start_matched,
-            "belief": self.tally.reply_start,
-            "mends": self.tally.latest.mends or None,
-            "tools_as_text": self.tally.latest.tools_as_text or None,
-            "repairs": self.tally.repairs or None,
-            "asked_again": self.tally.asked_again or None,
-            "thought_cut": next(iter(self.tally.thought_cuts), None),
-            "fault": self.tally.fault,
-            "finish": self.tally.finish,
+            "prompt_tokens": self.stats.tokens.prompt,
+            "cached_tokens": self.stats.tokens.cached,
+            "output_tokens": self.stats.tokens.output,
+            "start_matched": self.stats.start_matched,
+            "belief": self.stats.reply_start,
+            "mends": self.stats.latest.mends or None,
+            "tools_as_text": self.stats.latest.tools_as_text or None,
+            "repairs": self.stats.repairs or None,
+            "asked_again": self.stats.asked_again or None,
+            "thought_cut": next(iter(self.stats.thought_cuts), None),
+            "fault": self.stats.fault,
+            "finish": self.stats.finish,
             "error": self.error,
         }
 

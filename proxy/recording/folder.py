@@ -20,6 +20,7 @@ from proxy.upstream.masking import KeyMask, key_mask
 
 _OWN_NAME = re.compile(r"think-proxy-\d{8}T\d{9}Z-[0-9a-f]{12}\.json")  # so that their order is their age
 _STRING_FIELD = re.compile(r'"(\w++)"\s*:\s*"((?:[^"\\]++|\\.)*+)"')
+_CHOICE = re.compile(r'"index"\s*:\s*(\d+)')
 _MOST_WAITING_BYTES = 2 * MOST_BYTES
 
 
@@ -85,8 +86,11 @@ def _masked(value: Any, masks: list[KeyMask]) -> Any:
 def _spreads_key(reply: str, mask: KeyMask) -> bool:
     """Whether the values of one field, joined as a client would join them, spell a key that no single one has."""
     by_field = defaultdict(list)
-    for field, text in _STRING_FIELD.findall(mask.in_any_text(reply)):
-        by_field[field].append(text)
+    for line in mask.in_any_text(reply).split("\n"):
+        choice = _CHOICE.search(line)
+        for field, text in _STRING_FIELD.findall(line):
+            by_field[field, choice[1] if choice else ""].append(text)
+            by_field[field, "all"].append(text)  # some servers count their tokens in the index
     return any(mask.in_any_text(text) != text for text in map("".join, by_field.values()))
 
 

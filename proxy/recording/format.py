@@ -45,7 +45,7 @@ class Knowledge(Struct):
 
 class Attempt(Struct):
     upstream: str  # its name in the config
-    traits: Json  # what it had reported of the model
+    capabilities: Json = msgspec.field(name="traits")  # what it had reported of the model
     knowledge: Knowledge
     exchanges: list[Exchange] = []
 
@@ -57,7 +57,7 @@ class Choice(Struct):
     finish: str | None  # None if the client left first
 
 
-class Got(Struct):
+class ClientOutput(Struct):
     """What the client got, whatever its API."""
 
     choices: list[Choice]
@@ -71,7 +71,7 @@ class Recording(Struct, kw_only=True):
     request: Request
     attempts: list[Attempt]
     response: str  # the bytes that the client got, without pings
-    got: Got
+    got: ClientOutput
     why: list[str]
     record: Json  # the request's line in the log
 

@@ -11,12 +11,12 @@ from proxy.failure import Failure
 from proxy.observe.explain import explain
 from proxy.observe.record import CLIENT_LEFT, Record
 from proxy.recording.format import Attempt, Exchange, Knowledge, Recording, Request, as_text
-from proxy.recording.got import WatchedWriter
+from proxy.recording.watched_writer import WatchedWriter
 from proxy.reply.reply import Reply
 from proxy.reply.upstream_response import UpstreamResponse
 from proxy.request.plan import Plan
 from proxy.wire.events import Writer
-from proxy.wire.models import Traits
+from proxy.wire.models import Capabilities
 
 MOST_BYTES = 2**27  # of one recording
 CLIENT_HAS_LEFT = "The client left before it had the whole reply."
@@ -33,7 +33,7 @@ class RecordedReply(Reply):
 
     def __init__(self, plan: Plan, writer: Writer, record: Record, request: Request) -> None:
         self._watched = WatchedWriter(writer)
-        super().__init__(plan, self._watched, record.tally)
+        super().__init__(plan, self._watched, record.stats)
         self._record = record
         self._request = request
         self._time = datetime.now(UTC).isoformat(timespec="milliseconds")
@@ -42,11 +42,11 @@ class RecordedReply(Reply):
         self._response = bytearray()
         self.size = len(request.body)  # past MOST_BYTES, nothing more is kept
 
-    def responses(self, traits: Traits) -> Iterator[UpstreamResponse]:
-        knowledge = Knowledge(traits.reasoning_field, traits.refuses_tools)
-        attempt = Attempt(self._record.upstream or "", msgspec.to_builtins(traits), knowledge)
+    def responses(self, capabilities: Capabilities) -> Iterator[UpstreamResponse]:
+        knowledge = Knowledge(capabilities.reasoning_field, capabilities.refuses_tools)
+        attempt = Attempt(self._record.upstream or "", msgspec.to_builtins(capabilities), knowledge)
         self._attempts.append(attempt)
-        for response in super().responses(traits):
+        for response in super().responses(capabilities):
             attempt.exchanges.append(
                 exchange := Exchange(as_text(self._if_there_is_room(response.request.encoded_body())))
             )
@@ -87,7 +87,7 @@ class RecordedReply(Reply):
             exchange.reply = as_text(reply)
         if error_body is not None:
             self._watched.forget()
-        transcripts = self._record.tally.transcripts
+        transcripts = self._record.stats.transcripts
         return Recording(
             written_by=f"think-proxy {__version__}",
             time=self._time,
@@ -95,7 +95,7 @@ class RecordedReply(Reply):
             attempts=self._attempts,
             response=as_text(error_body or self._response),
             got=self._watched.got(transcripts.client_error if transcripts else None),
-            why=explain(self._record.tally) + [CLIENT_HAS_LEFT] * (self._record.status == CLIENT_LEFT),
+            why=explain(self._record.stats) + [CLIENT_HAS_LEFT] * (self._record.status == CLIENT_LEFT),
             record=self._record.summary(),
         )
 

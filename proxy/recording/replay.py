@@ -13,21 +13,21 @@ from proxy.failure import Failure
 from proxy.jsonio import json_object
 from proxy.observe.explain import explain
 from proxy.observe.record import CLIENT_LEFT
-from proxy.observe.tally import Tally
+from proxy.observe.stats import Stats
 from proxy.observe.transcripts import Transcripts
-from proxy.recording.format import Attempt, Exchange, Got, Recording, Request, Unreadable, as_bytes, as_text
-from proxy.recording.got import WatchedWriter
+from proxy.recording.format import Attempt, ClientOutput, Exchange, Recording, Request, Unreadable, as_bytes, as_text
 from proxy.recording.recorder import CLIENT_HAS_LEFT
+from proxy.recording.watched_writer import WatchedWriter
 from proxy.reply.opening import stated_finding
 from proxy.reply.reply import Reply
 from proxy.reply.upstream_response import UpstreamResponse
 from proxy.request.plan import Plan, make_plan
 from proxy.wire.body import Body
-from proxy.wire.models import Finding, Traits
+from proxy.wire.models import Capabilities, Finding
 
 
 class Replayed(NamedTuple):
-    got: Got
+    got: ClientOutput
     why: list[str]
     caveats: list[str]  # where the recording cannot show what an upstream would do now
 
@@ -59,22 +59,22 @@ async def replay(recording: Recording, config: Config) -> Replayed:
     try:
         got = await player.play()
     except Failure as failure:
-        got = Got([], failure.message)
+        got = ClientOutput([], failure.message)
     except (UnicodeError, msgspec.ValidationError, RecursionError) as error:
         raise Unreadable(f"it is damaged: {error}") from None
-    return Replayed(got, explain(player.tally) + [CLIENT_HAS_LEFT] * player.client_left, player.caveats)
+    return Replayed(got, explain(player.stats) + [CLIENT_HAS_LEFT] * player.client_left, player.caveats)
 
 
 class _Player:
     def __init__(self, recording: Recording, config: Config) -> None:
         self._recording = recording
         self._config = config
-        self.tally = Tally(transcripts=Transcripts())
+        self.stats = Stats(transcripts=Transcripts())
         self.caveats: list[str] = []
         self.client_left = recording.record.get("status") == CLIENT_LEFT
         self._requests_made = 0
 
-    async def play(self) -> Got:
+    async def play(self) -> ClientOutput:
         """Raises what the client would get as an HTTP error."""
         request, job = self._recording.request, await self._job()
         profile = request.profile if request.profile in self._config.profiles else None
@@ -83,7 +83,7 @@ class _Player:
         paths = request.client_path, request.path, request.upstream_path, job.dialect.path or request.path
         rules = Router(self._config).resolve(job.body.model, profile, *paths).rules
         plan = make_plan(job.dialect, job.body, job.needs, rules, self._config.limits)
-        reply = Reply(plan, writer := WatchedWriter(job.new_writer(plan.writing)), self.tally)
+        reply = Reply(plan, writer := WatchedWriter(job.new_writer(plan.writing)), self.stats)
         try:
             self._play_attempts(reply, plan)
         except _ClientLeft:
@@ -121,9 +121,11 @@ class _Player:
 
     def _play_attempt(self, attempt: Attempt, reply: Reply, plan: Plan) -> None:
         upstream = self._config.servers.get(attempt.upstream) or next(iter(self._config.servers.values()))
-        traits, unused = msgspec.convert(attempt.traits, Traits), list(attempt.exchanges)
+        capabilities, unused = msgspec.convert(attempt.capabilities, Capabilities), list(attempt.exchanges)
         known = msgspec.structs.asdict(attempt.knowledge)
-        for response in reply.responses(msgspec.structs.replace(traits, name=upstream.name_for(plan.model), **known)):
+        for response in reply.responses(
+            msgspec.structs.replace(capabilities, name=upstream.name_for(plan.model), **known)
+        ):
             try:
                 exchange = self._exchange_for(response, unused)
                 response.finding = _finding(

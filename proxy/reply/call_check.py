@@ -1,6 +1,6 @@
 """The one check for a tool call, recovered or parsed by the server. It gives a call, or a named problem.
 
-No value is guessed at (rules C4, C5, V2 and V3).
+No value is guessed at.
 """
 
 from collections.abc import Callable

@@ -48,7 +48,7 @@ class CallNumbering(Struct):
     calls: list[GrowingCall] = []
     _by_upstream_index: dict[int | str, GrowingCall] = {}
     _by_id: dict[str, GrowingCall] = {}
-    is_looping: bool = False  # the latest calls are all the same (rule V4)
+    is_looping: bool = False  # the latest calls are all the same
 
     def assign(self, fragment: Call, recovered: bool, has_other_fields: bool) -> GrowingCall | None:
         """None for an empty fragment. A call that was recovered from text continues no other.

@@ -1,6 +1,6 @@
 """The last that a client gets of one choice: the calls that were held, what a retry brought, and the finish."""
 
-from proxy.observe.tally import Tally
+from proxy.observe.stats import Stats
 from proxy.reply.call_check import CheckedCall
 from proxy.reply.choice_stream import ChoiceStream
 from proxy.reply.corrections import corrected
@@ -10,7 +10,7 @@ from proxy.text.pieces import Piece
 from proxy.wire.events import Finish
 
 
-def end_choice(shown: ChoiceStream, correction: ChoiceStream | None, tally: Tally, *, complete: bool) -> Finish:
+def end_choice(shown: ChoiceStream, correction: ChoiceStream | None, stats: Stats, *, complete: bool) -> Finish:
     """The client has seen the text of `shown`. `correction` is a later reply that was held, and found to be right."""
     blocks, extras, last = shown.blocks, shown.latest_extras, correction or shown
     calls, pieces, reason, has_cut_call = shown.calls, [], last.reason, last.has_cut_call
@@ -20,25 +20,25 @@ def end_choice(shown: ChoiceStream, correction: ChoiceStream | None, tally: Tall
     elif correction:
         calls = correction.calls = corrected(calls, correction.calls)[: 1 if shown.sends_one_call_only else MOST_CALLS]
     pieces += _as_pieces(calls)
-    tally.characters["answer"] += sum(len(piece.text) for piece in pieces if not piece.call)
+    stats.characters["answer"] += sum(len(piece.text) for piece in pieces if not piece.call)
     if complete and last.reason == "stop" and not (pieces or blocks.numbering.calls):
         pieces.append(Piece("answer", shown.thought_as_answer()))
-    tally.repairs = list(dict.fromkeys([*tally.repairs, *(repair for one in calls for repair in one.repairs)]))
+    stats.repairs = list(dict.fromkeys([*stats.repairs, *(repair for one in calls for repair in one.repairs)]))
     for piece in pieces:
         if piece.call:
-            tally.recovered_calls += bool(piece.text)
+            stats.recovered_calls += bool(piece.text)
             blocks.add_call(piece.call, extras, is_whole=True)
         elif piece.text:
             blocks.add_text("answer", piece.text, extras)
-        if tally.transcripts and blocks.choice == 0:
-            tally.transcripts.sent.add_piece(piece, as_written=False)
+        if stats.transcripts and blocks.choice == 0:
+            stats.transcripts.sent.add_piece(piece, as_written=False)
     blocks.end(extras, last.way_of_ending if complete else "broken_off")
-    if shown.chain.gate and tally.start_matched is not False:
-        tally.start_matched = shown.chain.gate.matched
+    if shown.chain.gate and stats.start_matched is not False:
+        stats.start_matched = shown.chain.gate.matched
     has_recovered_call = any(piece.call and piece.text for piece in pieces)
     ends_in_calls = blocks.numbering.calls and (reason == "stop" or has_recovered_call) and not has_cut_call
-    tally.finish = "error" if not complete else "tool_calls" if ends_in_calls else reason
-    return Finish(blocks.choice, tally.finish, last.stop_string, extras)
+    stats.finish = "error" if not complete else "tool_calls" if ends_in_calls else reason
+    return Finish(blocks.choice, stats.finish, last.stop_string, extras)
 
 
 def _as_pieces(calls: list[CheckedCall]) -> list[Piece]:

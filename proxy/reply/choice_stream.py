@@ -6,15 +6,15 @@ from io import StringIO
 from msgspec.structs import replace
 
 from proxy.jsonio import is_strict_object
-from proxy.observe.tally import Ending, Tally
+from proxy.observe.stats import Ending, Stats
 from proxy.reply.blocks import Blocks, Destinations, destinations
 from proxy.reply.call_check import CallCheck, CheckedCall
 from proxy.reply.call_numbering import too_many_calls
 from proxy.reply.completion import Completion
 from proxy.reply.extras import TokenData, without_reasoning
 from proxy.reply.held_calls import HeldCalls
+from proxy.reply.kept_text import KeptText
 from proxy.reply.opening import may_be_wrongly_opened, opening_of
-from proxy.reply.written import Written
 from proxy.request.build import UpstreamRequest
 from proxy.request.plan import Plan
 from proxy.request.repeats import calls_in_circles
@@ -42,19 +42,19 @@ class ChoiceStream:
         plan: Plan,
         request: UpstreamRequest,
         finding: Finding,
-        tally: Tally,
+        stats: Stats,
         blocks: Blocks,
         *,
         is_from_llama: bool,
     ) -> None:
         self._plan = plan
         self._request = request
-        self._tally = tally
-        self._characters = tally.characters if request.streams else Tally().characters
+        self._stats = stats
+        self._characters = stats.characters if request.streams else Stats().characters
         self._is_from_llama = is_from_llama
-        self.this_try = tally.latest
+        self.this_try = stats.latest
         self.blocks = blocks
-        blocks.numbering.watches_for_loops = plan.may_call
+        blocks.numbering.watches_for_loops = plan.tools.callable
         self._transcript = self.this_try.text if blocks.choice == 0 else None
         self._destinations = destinations(plan.reasoning_format, plan.rules.reasoning_fields)
         if request.retries:  # the client has had one thought already
@@ -63,16 +63,18 @@ class ChoiceStream:
         self._start = opening.start
         self.this_try.reply_start = opening.start if plan.dialect is CHAT else None
         # A model that cannot stop thinking must be left to finish when it is asked for its answer.
-        budget = None if request.follows_empty_answer else plan.budget
-        may_be_cut = plan.switch is not False and (budget or plan.cuts_loops)
-        self.meter = ThoughtMeter(budget, plan.cuts_loops) if may_be_cut else None
+        budget = None if request.follows_empty_answer else plan.thinking.budget
+        may_be_cut = plan.thinking.enabled is not False and (budget or plan.thinking.cuts_loops)
+        self.meter = ThoughtMeter(budget, plan.thinking.cuts_loops) if may_be_cut else None
         rules = plan.text_for_a_call if request.is_constrained else plan.text
         if request.retries:
             rules = replace(rules, own_words=(EMPTY_TURN, *(retry.note for retry in request.retries)))
+        if request.echoed_prefill:
+            rules = replace(rules, prefill=request.echoed_prefill)
         self.chain = Chain(rules, opening, self.meter)
         keeps_thought = plan.dialect is CHAT or plan.rules.promote_reasoning
-        self._written = Written(
-            plan.text.limit, StringIO() if keeps_thought else None, StringIO() if plan.may_ask_for_a_call else None
+        self._kept = KeptText(
+            plan.text.limit, StringIO() if keeps_thought else None, StringIO() if plan.tools.may_retry else None
         )
         self._thought_was_split = self._has_content = self._has_parsed_call = self._has_ended = False
         self._repeated_thought: Piece | None = None  # the first content, while it is nothing but the thought again
@@ -91,7 +93,7 @@ class ChoiceStream:
     def feed_piece(self, piece: Piece, extras: Extras, has_other_fields: bool = False) -> None:
         if self.is_over:
             return
-        self._tally.has_token = True
+        self._stats.has_token = True
         if not self.finish:
             self.latest_extras = extras
         if not self._has_content and self._holds_back(piece, extras):
@@ -107,7 +109,7 @@ class ChoiceStream:
             self._thought_was_split = True
             return False
         if self._thought_was_split and not self._repeated_thought:
-            thought = self._written.thought.strip()
+            thought = self._kept.thought.strip()
             if thought and piece.kind == "answer" and piece.text.strip() == thought:
                 self._repeated_thought = piece
                 return True
@@ -124,11 +126,11 @@ class ChoiceStream:
     def _holds_parsed_calls(self) -> bool:
         """llama-server's grammar holds its calls to names and types. A held call would lose its logprobs."""
         plan, rule = self._plan, self._plan.rules.check_calls
-        if self._request.retries or not plan.may_call:
+        if self._request.retries or not plan.tools.callable:
             return bool(self._request.retries)
         if rule != "auto" or plan.body.get("logprobs"):
             return rule == "always"
-        return not self._is_from_llama or (plan.may_ask_for_a_call and bool(calls_in_circles(plan.body)))
+        return not self._is_from_llama or (plan.tools.may_retry and bool(calls_in_circles(plan.body)))
 
     def feed(self, delta: Delta) -> None:
         gate, extras, blocks = self.chain.gate, delta.extras, self.blocks
@@ -167,19 +169,19 @@ class ChoiceStream:
         if self._token_data and events and isinstance(last := events[-1], Text) and last.extras is extras:
             self._token_data.attach_waiting(last)
         if self._held_calls:
-            check = CallCheck(self._plan.tools, self._plan.named_tool, end, self._plan.shown_tools)
+            check = CallCheck(self._plan.tools.declared, self._plan.tools.named, end, self._plan.shown_tools)
             self.calls = self._held_calls.checked(check)
             if len(self.calls) > MOST_CALLS:
                 self.calls = []
                 if complete:
                     raise too_many_calls()
             del self.calls[1 if self.sends_one_call_only else len(self.calls) :]
-        self._tally.unopened_tag = self._tally.unopened_tag or self._unopened_tag
+        self._stats.unopened_tag = self._stats.unopened_tag or self._unopened_tag
 
     def _give_up_held_text(self, end: End, extras: Extras) -> None:
         """LM Studio takes the JSON that a schema forces for a thought, where the template has opened the block."""
         is_forced_json = self._request.is_constrained or self._plan.text.json_answer
-        if is_forced_json and not self._has_content and is_strict_object(thought := self._written.thought):
+        if is_forced_json and not self._has_content and is_strict_object(thought := self._kept.thought):
             self._repeated_thought = Piece("answer", thought)
         self._release_repeated_thought(extras)
         self._put_in_blocks(self.chain.flush(end), extras)
@@ -190,12 +192,12 @@ class ChoiceStream:
 
     @property
     def has_sent_answer(self) -> bool:
-        return self._written.has_answer and self._request.streams
+        return self._kept.has_answer and self._request.streams
 
     @property
     def _unopened_tag(self) -> str | None:
         is_discarded = self.chain.recovery and self.chain.recovery.has_ended_reply
-        return None if is_discarded else self.chain.labeller.unopened.tag
+        return None if is_discarded else self.chain.parser.unopened.tag
 
     def began_in_thought(self) -> bool | None:
         """A reply that was held says nothing, since its request may have changed how it begins."""
@@ -204,7 +206,7 @@ class ChoiceStream:
         if self._unopened_tag:
             return True
         ended_normally = self.finish == "stop" and not (self.calls or self._has_parsed_call)
-        return False if ended_normally and self.chain.labeller.is_untagged_thought else None
+        return False if ended_normally and self.chain.parser.is_untagged_thought else None
 
     @property
     def way_of_ending(self) -> End:
@@ -228,15 +230,15 @@ class ChoiceStream:
         return self.blocks.has_half_a_call or bool(self.chain.recovery and self.chain.recovery.left_text_at_end)
 
     def completion(self, *, is_unparsed: bool = False) -> Completion:
-        written, gate = self._written, self.chain.gate
+        kept, gate = self._kept, self.chain.gate
         is_removed = bool(self.stop_string or (gate and gate.answer_removed_by))
-        answer = self._thought_if_it_may_serve() if self._was_no_thought else written.answer
+        answer = self._thought_if_it_may_serve() if self._was_no_thought else kept.answer
         return Completion(
             end="unparsed" if is_unparsed else self._ending,
-            has_answer=written.has_answer or is_removed or self._has_answer_in_other_field or bool(answer.strip()),
+            has_answer=kept.has_answer or is_removed or self._has_answer_in_other_field or bool(answer.strip()),
             answer=answer,
-            has_thought=bool(written.thought_characters or (gate and gate.matched)),
-            thought=written.thought.strip(),
+            has_thought=bool(kept.thought_characters or (gate and gate.matched)),
+            thought=kept.thought.strip(),
             thought_was_split=self._thought_was_split,
             calls=self.calls,
             has_sent_calls=bool(self.blocks.numbering.calls),
@@ -253,7 +255,7 @@ class ChoiceStream:
     @property
     def _was_no_thought(self) -> bool:
         """The reply was read as starting inside a block, but it ended normally, and no tag ever closed one."""
-        is_untagged = self._start == "opened" and self.chain.labeller.is_untagged_thought
+        is_untagged = self._start == "opened" and self.chain.parser.is_untagged_thought
         return is_untagged and self.reason == "stop" and may_be_wrongly_opened(self._plan)
 
     def thought_as_answer(self) -> str:
@@ -263,7 +265,7 @@ class ChoiceStream:
     def _thought_if_it_may_serve(self) -> str:
         """Not if it has gone out as content already, or if the server may have cut it at a stop string."""
         may_be_cut = self._plan.text.stops and not self._request.follows_empty_answer
-        thought = "" if "markup" in self._destinations or may_be_cut else self._written.thought
+        thought = "" if "markup" in self._destinations or may_be_cut else self._kept.thought
         return without_fence(thought) if self._plan.text.json_answer else thought
 
     def _note_finish(self, reason: str, is_whole_reply: bool) -> None:
@@ -283,10 +285,10 @@ class ChoiceStream:
                 continue
             self._characters[kind] += len(text)
             if kind == "answer":
-                self._tally.has_answer = True
-                self._written.add_answer(text)
+                self._stats.has_answer = True
+                self._kept.add_answer(text)
             elif kind == "reasoning":
-                self._written.add_thought(text)
+                self._kept.add_thought(text)
             if text:
                 for block in self._destinations.get(kind, ()):
                     self.blocks.add_text(block, text, extras)
@@ -296,7 +298,7 @@ class ChoiceStream:
             self.is_over, self.stop_string = True, self.chain.cutter.match if self.chain.cutter else None
 
     def _add_call(self, piece: Piece, fragment: Call, extras: Extras, has_other_fields: bool) -> None:
-        self._tally.has_answer = True
+        self._stats.has_answer = True
         self._characters["call"] += len(fragment.name) + len(fragment.arguments)
         self._has_parsed_call |= not piece.text
         is_held = bool(piece.text or self._held_calls) or self._holds_parsed_calls  # a later call must not overtake
@@ -311,10 +313,10 @@ class ChoiceStream:
         self.is_over |= self.blocks.numbering.is_looping
 
     def _note(self, piece: Piece, *, is_sent: bool) -> None:
-        if self._transcript and self._tally.transcripts:
+        if self._transcript and self._stats.transcripts:
             self._transcript.add_piece(piece, as_written=True)
             if is_sent:
-                self._tally.transcripts.sent.add_piece(piece, as_written=False)
+                self._stats.transcripts.sent.add_piece(piece, as_written=False)
 
 
 def _is_news(extras: Extras) -> bool:

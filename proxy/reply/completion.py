@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from proxy.observe.tally import Ending
+from proxy.observe.stats import Ending
 from proxy.reply.call_check import CheckedCall
 from proxy.request.text_tools import call_as_text
 

@@ -15,7 +15,7 @@ _VENDOR_FIELDS = "provider_specific_fields"
 
 
 class TokenData:
-    """Logprobs and the like go out only with the very text that they came with (rule W6)."""
+    """Logprobs and the like go out only with the very text that they came with."""
 
     def __init__(self, chain: Chain) -> None:
         self._chain = chain
@@ -25,7 +25,7 @@ class TokenData:
     def attach(self, token_data: Extras, delta: Delta, texts: list[Text]) -> None:
         """`texts` are what came out of the filters when `delta` went in."""
         received = "".join([piece.text for piece in delta.pieces])
-        if self._chain.labeller.is_waiting:
+        if self._chain.parser.is_waiting:
             self._waiting = self._waiting.followed_by(token_data)
             self._waiting_characters += len(received)
         sent = "".join([event.text for event in texts if event.kind != "call"])
@@ -56,7 +56,7 @@ def _logprobs_of(answer: str, token_data: Extras) -> Extras | None:
 
 
 def without_reasoning(extras: Extras) -> Extras:
-    """Gateways repeat the reasoning in fields of their own. Where it is withheld, so are these (rule T5)."""
+    """Gateways repeat the reasoning in fields of their own. Where it is withheld, so are these."""
     return Extras(_cleaned(extras.event), _cleaned(extras.choice), _cleaned(extras.message))
 
 

@@ -1,4 +1,4 @@
-"""The calls of one choice that wait for the turn's end, to be checked (rules V1 and V4)."""
+"""The calls of one choice that wait for the turn's end, to be checked."""
 
 from itertools import groupby
 

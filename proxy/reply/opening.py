@@ -36,7 +36,9 @@ def opening_of(plan: Plan, request: UpstreamRequest, finding: Finding, choice: i
         return Opening("opened" if plan.prompt_opens_block(choice) else "plain")
     is_off = partial(_thinking_is_off, plan, request)
     if finding in ("failed", "likely"):
-        may_think = request.switch != plan.switch or not is_off()  # it may be unable to stop when a retry asks
+        may_think = (
+            request.thinking_enabled != plan.thinking.enabled or not is_off()
+        )  # it may be unable to stop when a retry asks
         return Opening("unsure", finding == "likely" and may_think and not _has_prefill(plan, request), is_off)
     if finding not in ("opened", "unclear"):
         return Opening("plain", False, is_off, partial(_hides_leading_tag, plan))
@@ -77,7 +79,7 @@ def _thinking_is_off(plan: Plan, request: UpstreamRequest) -> bool:
 
 def _is_switched_off(plan: Plan, request: UpstreamRequest) -> bool:
     return (
-        request.switch is False or plan.body.at(("chat_template_kwargs", "thinking_budget")) == 0
+        request.thinking_enabled is False or plan.body.at(("chat_template_kwargs", "thinking_budget")) == 0
     )  # Seed-OSS's switch
 
 

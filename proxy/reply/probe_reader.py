@@ -13,7 +13,7 @@ class ProbeReader:
     def __init__(self, plan: Plan) -> None:
         self._reader = plan.new_reader()
         self._chain = Chain(TextRules(plan.text.tags, plan.text.limit), Opening())
-        self._closing_tags = Scanner(self._chain.labeller.tags.closers)
+        self._closing_tags = Scanner(self._chain.parser.tags.closers)
         self._most_tokens: int = plan.body.get("max_tokens")
         self.tokens = 0  # events with text
 

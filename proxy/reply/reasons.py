@@ -29,7 +29,7 @@ def about_the_reply(plan: Plan, used: ChoiceStream, sent: BothEnds, finish: str 
         )
         yield f"A call {fate}: {problem}"[:ERROR_CHARACTERS]
     answer, thought = _text_of(sent, "answer"), _text_of(used.this_try.text or BothEnds(), "reasoning")
-    if finish == "stop" and plan.may_call and _SIGN_OF_A_CALL.search(thought):
+    if finish == "stop" and plan.tools.callable and _SIGN_OF_A_CALL.search(thought):
         yield "What looks like a call stayed in the thought, where a model may only be rehearsing it."
     if finish == "stop" and not answer.strip():
         yield _why_no_answer(used, has_thought=bool(thought))
@@ -51,25 +51,27 @@ def _why_no_answer(used: ChoiceStream, *, has_thought: bool) -> str:
 
 def _why_left_as_text(plan: Plan, answer: str, start: int, finish: str | None) -> str:
     text = answer[start:]
-    if not plan.may_call:
+    if not plan.tools.callable:
         return "the request declares no tools, or its `tool_choice` is `none`"
     if not plan.rules.recover_tool_calls:
         return "`recover_tool_calls` is off"
     if finish in ("length", "error") and not _END_OF_A_CALL.search(text):
         return "the reply was cut before the call was complete"
-    without_schemas = DeclaredTools(lambda: dict.fromkeys(plan.tools.schemas))
+    without_schemas = DeclaredTools(lambda: dict.fromkeys(plan.tools.declared.schemas))
     try:
         calls = read_at(text, 0, Setting(without_schemas, Steps()), as_whole_answer=True, as_unopened=True).calls
     except OutOfSteps:
         return "reading it would take too long"
     calls = [call for call in calls if not call.is_unreadable]
-    if not calls and not any(re.search(rf"(?<![\w-]){re.escape(name)}\b", text[:300]) for name in plan.tools.schemas):
+    if not calls and not any(
+        re.search(rf"(?<![\w-]){re.escape(name)}\b", text[:300]) for name in plan.tools.declared.schemas
+    ):
         return "it names no tool that the request declares"
     is_json_or_python = text.startswith(("{", "[")) and not text.startswith("[TOOL")
     if plan.text.json_answer and is_json_or_python:
         return "the request sets a `response_format`, so JSON is taken for the answer"
     for call in calls:
-        required = listed(plan.tools.schemas[plan.tools.find(call.name) or ""], "required")
+        required = listed(plan.tools.declared.schemas[plan.tools.declared.find(call.name) or ""], "required")
         if (call.is_doubtful or is_json_or_python) and (
             missing := [key for key in required if str(key) not in call.keys]
         ):

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from proxy.failure import Failure
 from proxy.jsonio import new_id
-from proxy.observe.tally import Ending, Tally, Try
+from proxy.observe.stats import Ending, Stats, Try
 from proxy.observe.transcripts import BothEnds
 from proxy.reply.blocks import Blocks
 from proxy.reply.choice_end import end_choice
@@ -23,17 +23,17 @@ from proxy.text.pieces import Piece
 from proxy.wire.delta import NO_EXTRAS
 from proxy.wire.dialects import CHAT
 from proxy.wire.events import NO_USAGE, Aside, Event, Finish, ReportedTokens, Start, Writer, reported_tokens
-from proxy.wire.models import Traits
+from proxy.wire.models import Capabilities
 
 # Where a retry has no answer either, the finish says why.
 _FINISHES: dict[Ending | None, str] = {"length": "length", "loop": "length", "filtered": "content_filter"}
 
 
 class Reply:
-    def __init__(self, plan: Plan, writer: Writer, tally: Tally) -> None:
+    def __init__(self, plan: Plan, writer: Writer, stats: Stats) -> None:
         self._plan = plan
         self._writer = writer
-        self._tally = tally
+        self._stats = stats
         self._responses: list[UpstreamResponse] = []  # the latest of each try
         self._blocks: dict[int, Blocks] = {}  # by choice
         self._events: list[Event] = []  # not yet written
@@ -43,12 +43,12 @@ class Reply:
         self.started = False
         self.tokens = ReportedTokens()  # once it is complete
 
-    def responses(self, traits: Traits) -> Iterator[UpstreamResponse]:
+    def responses(self, capabilities: Capabilities) -> Iterator[UpstreamResponse]:
         """One for each request that the flow makes. The caller carries it until it is over, and then takes the next.
 
         After the last, the reply is complete. If a Failure is raised, the caller may try another upstream, or `fail`.
         """
-        requests = flow(self._plan, traits)
+        requests = flow(self._plan, capabilities)
         request = next(requests)
         while True:
             yield (response := self._new_response(request))
@@ -58,14 +58,14 @@ class Reply:
                 return self._complete()
 
     def _new_response(self, request: UpstreamRequest) -> UpstreamResponse:
-        number, tally = len(request.retries), self._tally
+        number, stats = len(request.retries), self._stats
         this_try = Try(mends=request.mends, tools_as_text=request.tools_are_text)
         if request.retries:
             this_try.reason = request.retries[-1].reason
             this_try.note = "" if request.continues_thought else request.retries[-1].note
-        this_try.text = BothEnds() if tally.transcripts else None
-        tally.tries[number:] = [this_try]
-        response = UpstreamResponse(self._plan, request, tally, self._blocks_of if request.streams else self._unsent)
+        this_try.text = BothEnds() if stats.transcripts else None
+        stats.tries[number:] = [this_try]
+        response = UpstreamResponse(self._plan, request, stats, self._blocks_of if request.streams else self._unsent)
         self._responses[number:] = [response]
         return response
 
@@ -77,7 +77,7 @@ class Reply:
         if not self._responses[1:] or self._has_last_event:
             return failure
         if not self._responses[-1].is_over:
-            self._tally.latest.error = failure.cause
+            self._stats.latest.error = failure.cause
         try:
             self._complete()
         except Failure as first_failure:
@@ -110,8 +110,8 @@ class Reply:
 
     def fail_response(self, response: UpstreamResponse, failure: Failure) -> None:
         """Raises it again if it can only end the reply."""
-        if self._tally.transcripts:
-            self._tally.transcripts.note_upstream_error(failure.upstream_words)
+        if self._stats.transcripts:
+            self._stats.transcripts.note_upstream_error(failure.upstream_words)
         response.fail(failure)
 
     def fail(self, failure: Failure) -> None:
@@ -129,12 +129,14 @@ class Reply:
         return choice.chain.waiting() if choice else []
 
     def _unsent(self, choice: int) -> Blocks:
-        return Blocks(choice, self._unsent_events, 0, self._plan.tools)
+        return Blocks(choice, self._unsent_events, 0, self._plan.tools.declared)
 
     def _blocks_of(self, choice: int) -> Blocks:
         if choice not in self._blocks:
             self._start()
-            self._blocks[choice] = Blocks(choice, self._events, self._plan.limits.reply_bytes, self._plan.tools)
+            self._blocks[choice] = Blocks(
+                choice, self._events, self._plan.limits.reply_bytes, self._plan.tools.declared
+            )
         return self._blocks[choice]
 
     def _write_events(self) -> None:
@@ -161,10 +163,10 @@ class Reply:
         if shown and (self._blocks or correction):
             self._end_choices(shown, correction, complete=not failure)
         else:
-            self._tally.finish = "error" if failure else "stop"
-            self._events.append(Finish(0, self._tally.finish, None, NO_EXTRAS))
+            self._stats.finish = "error" if failure else "stop"
+            self._events.append(Finish(0, self._stats.finish, None, NO_EXTRAS))
         usage = used.usage() if (used := correction or shown) else NO_USAGE
-        self._tally.tokens = self.tokens = reported_tokens(usage.tokens, usage.timings)
+        self._stats.tokens = self.tokens = reported_tokens(usage.tokens, usage.timings)
         self._events.append(usage)
         self._write_events()
         self._has_last_event, self._responses = True, []  # which frees them at once, as they refer to this reply
@@ -172,20 +174,20 @@ class Reply:
         self._writer_has_ended = True
 
     def _end_choices(self, shown: UpstreamResponse, correction: UpstreamResponse | None, *, complete: bool) -> None:
-        tally, used = self._tally, correction or shown
+        stats, used = self._stats, correction or shown
         used.this_try.is_used = True
         if shown.request.retries and (
             shown.failure or not shown.completion
         ):  # the answer that it was asked for broke off
             shown.choice(0).cut_short()
-        elif tally.tries[1:] and not (shown.has_output or shown.choice(0).thought_as_answer()):
-            shown.choice(0).finish = _FINISHES.get(tally.latest.end) or shown.choice(0).finish
+        elif stats.tries[1:] and not (shown.has_output or shown.choice(0).thought_as_answer()):
+            shown.choice(0).finish = _FINISHES.get(stats.latest.end) or shown.choice(0).finish
         for number in sorted(self._blocks) or [0]:
             shown.choice(number).end(complete=complete)
             self._events.append(
-                end_choice(shown.choice(number), correction.choice(0) if correction else None, tally, complete=complete)
+                end_choice(shown.choice(number), correction.choice(0) if correction else None, stats, complete=complete)
             )
-        if tally.transcripts:
-            tally.transcripts.reasons += about_the_reply(
-                self._plan, used.choice(0), tally.transcripts.sent, tally.finish
+        if stats.transcripts:
+            stats.transcripts.reasons += about_the_reply(
+                self._plan, used.choice(0), stats.transcripts.sent, stats.finish
             )

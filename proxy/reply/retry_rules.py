@@ -1,4 +1,4 @@
-"""When a model is asked again. A new reason is one more function in `_RULES`, and its name in `request/retry.py`."""
+"""When a model is asked again. A new reason is one more function in `_RULES`, and a `Reason` with its words."""
 
 from collections.abc import Callable
 from itertools import takewhile
@@ -60,7 +60,7 @@ class Case(NamedTuple):
 def _invalid_call(case: Case) -> Retry | None:
     plan, _, reply = case
     invalid = [one for one in reply.calls if one.problem]
-    if not (plan.may_ask_for_a_call and (invalid or reply.end == "unparsed")) or (reply.is_cut and not case.purpose):
+    if not (plan.tools.may_retry and (invalid or reply.end == "unparsed")) or (reply.is_cut and not case.purpose):
         return None
     problem = " ".join(list(dict.fromkeys(one.problem or "" for one in invalid))[:_MOST_PROBLEMS]) or _UNPARSED
     note = f"{problem} Nothing of that was run. Write the corrected call now."
@@ -82,7 +82,7 @@ def _repeated_call(case: Case) -> Retry | None:
     A model that has its tools as text easily misses that a call was run, and would file the same ticket twice.
     """
     plan, request, reply = case
-    if case.purpose or not (plan.may_ask_for_a_call and reply.calls) or plan.demanded_tools():
+    if case.purpose or not (plan.tools.may_retry and reply.calls) or plan.demanded_tools():
         return None
     circling = calls_in_circles(plan.body, once_is_enough=request.tools_are_text)
     if not (circling and all(one.key in circling for one in reply.calls)):
@@ -94,7 +94,7 @@ def _repeated_call(case: Case) -> Retry | None:
 def _demanded_call(case: Case) -> Retry | None:
     plan, _, reply = case
     has_call = any(not one.call.is_unreadable for one in reply.calls)
-    if has_call or reply.is_runaway or not (plan.may_ask_for_a_call and (demanded := plan.demanded_tools())):
+    if has_call or reply.is_runaway or not (plan.tools.may_retry and (demanded := plan.demanded_tools())):
         return None
     names = f"`{demanded[0]}`" if len(demanded) == 1 else "one of your tools"
     note, is_only_thought = f"A tool call is required now. Call {names}.", reply.has_thought and not reply.has_answer
@@ -103,14 +103,14 @@ def _demanded_call(case: Case) -> Retry | None:
 
 def _empty_answer(case: Case) -> Retry | None:
     plan, request, reply = case
-    if not (plan.may_ask_for_an_answer and reply.is_empty) or reply.end in ("filtered", "unparsed"):
+    if not (plan.thinking.may_retry and reply.is_empty) or reply.end in ("filtered", "unparsed"):
         return None
     has_prefill = last_role(plan.body) == "assistant"
     is_health_check = any(type(n) is int and 0 <= n <= _HEALTH_CHECK_TOKENS for n in map(plan.body.get, OUTPUT_LIMITS))
     may_be_meant = not reply.has_thought and (plan.text.stops or has_prefill or case.purpose)
     if is_health_check or may_be_meant:
         return None
-    wanted = "Call a tool now, or give your answer." if plan.may_call else "Give your answer now."
+    wanted = "Call a tool now, or give your answer." if plan.tools.callable else "Give your answer now."
     return case.retry(
         "no_answer",
         f"You have not answered yet. {wanted}",
@@ -137,9 +137,9 @@ def _call_as_text(case: Case) -> Retry | None:
     plan, request, reply = case
     if not (_is_plain_answer(case) and plan.text.tools) or plan.text.json_answer or len(reply.answer) > _MOST_SEARCHED:
         return None
-    found = json_calls_in(reply.answer, plan.tools, anywhere=request.tools_are_text)
+    found = json_calls_in(reply.answer, plan.tools.declared, anywhere=request.tools_are_text)
     own = {call_key(call.name, call.arguments) for call, text in found if not plan.text.is_in_a_result(text)}
-    if not ((own and own - latest_calls(plan.body)) or ends_in_fenced_call(reply.answer, plan.tools)):
+    if not ((own and own - latest_calls(plan.body)) or ends_in_fenced_call(reply.answer, plan.tools.declared)):
         return None
     note = "That call was only text, so it was not run. Unless it was just an example, make it now."
     return case.retry("call_as_text", note)
@@ -156,7 +156,7 @@ def _colon(case: Case) -> Retry | None:
 
 
 def _is_plain_answer(case: Case) -> bool:
-    return case.plan.may_ask_for_a_call and not (case.reply.calls or case.reply.is_cut or case.purpose)
+    return case.plan.tools.may_retry and not (case.reply.calls or case.reply.is_cut or case.purpose)
 
 
 _RULES: tuple[Callable[[Case], Retry | None], ...] = (
@@ -172,7 +172,7 @@ _RULES: tuple[Callable[[Case], Retry | None], ...] = (
 
 def find_fault(case: Case) -> Retry | None:
     """The first thing that is wrong with the reply, as the retry that would mend it. A call cannot be taken back."""
-    if case.reply.has_sent_calls or (case.reply.has_answer and not case.plan.may_ask_for_a_call):
+    if case.reply.has_sent_calls or (case.reply.has_answer and not case.plan.tools.may_retry):
         return None
     return next(filter(None, (rule(case) for rule in _RULES)), None)
 

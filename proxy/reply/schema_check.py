@@ -1,4 +1,4 @@
-"""Holds a call's arguments to their schema's types, required keys and enums (rules V2 and V3).
+"""Holds a call's arguments to their schema's types, required keys and enums.
 
 Nothing else is judged, and a part of a schema that cannot be read passes everything.
 """

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable
 
 from proxy.failure import Failure
 from proxy.jsonio import Json, decoded
-from proxy.observe.tally import Tally
+from proxy.observe.stats import Stats
 from proxy.reply.blocks import Blocks
 from proxy.reply.choice_stream import ChoiceStream
 from proxy.reply.completion import Completion
 from proxy.reply.retry_rules import Case, find_fault, may_retry
+from proxy.request.adapt import TIMINGS, USAGE
 from proxy.request.build import UpstreamRequest
-from proxy.request.fit import TIMINGS, USAGE
 from proxy.request.flow import Outcome
 from proxy.request.plan import OUTPUT_LIMITS, Plan
 from proxy.text.runaway import Runaway
@@ -23,11 +23,11 @@ from proxy.wire.models import Finding
 class UpstreamResponse:
     """The caller sends `request`, and passes what comes to `Reply.feed` and `Reply.end` until this `is_over`."""
 
-    def __init__(self, plan: Plan, request: UpstreamRequest, tally: Tally, blocks_of: Callable[[int], Blocks]) -> None:
+    def __init__(self, plan: Plan, request: UpstreamRequest, stats: Stats, blocks_of: Callable[[int], Blocks]) -> None:
         self._plan = plan
         self.request = request
-        self._tally = tally
-        self.this_try = tally.latest
+        self._stats = stats
+        self.this_try = stats.latest
         self._blocks_of = blocks_of  # a choice, in the client's reply
         self.reader = plan.new_reader(hide_timings=TIMINGS in request.added_fields)
         self.choices: dict[int, ChoiceStream] = {}
@@ -59,7 +59,7 @@ class UpstreamResponse:
     def fail(self, failure: Failure) -> None:
         """Raises it again if it can only end the client's reply."""
         has_sent_calls = 0 in self.choices and self.choices[0].blocks.numbering.calls
-        if failure.is_about_output and self._plan.may_ask_for_a_call and not has_sent_calls:
+        if failure.is_about_output and self._plan.tools.may_retry and not has_sent_calls:
             if self.choices:
                 self.choices[0].end(complete=False)
             self.failure = failure
@@ -74,7 +74,7 @@ class UpstreamResponse:
         if index not in self.choices:
             blocks, is_from_llama = self._blocks_of(index), self.is_from_llama_server
             self.choices[index] = ChoiceStream(
-                self._plan, self.request, self.finding, self._tally, blocks, is_from_llama=is_from_llama
+                self._plan, self.request, self.finding, self._stats, blocks, is_from_llama=is_from_llama
             )
         return self.choices[index]
 
@@ -99,7 +99,7 @@ class UpstreamResponse:
 
     def usage(self) -> Usage:
         reader = self.reader
-        characters, tokens = self._tally.characters, reader.usage and _with_total(reader.usage)
+        characters, tokens = self._stats.characters, reader.usage and _with_total(reader.usage)
         written = characters["reasoning"] + characters["answer"] + characters["call"] + characters["discarded"]
         share = characters["reasoning"] / written if written and self._plan.dialect is CHAT else 0
         if tokens and (not self._plan.writing.stream or "prompt_tokens_details" in tokens):
@@ -123,7 +123,7 @@ class UpstreamResponse:
                 self.choices_ended = len(self._ended_choices) == self._plan.choices
                 if self.choices_ended and not all(one.finish for one in self.choices.values()):
                     return self._hang_up()
-            elif choice.meter and choice.meter.runaway and choice.chain.labeller.is_thinking:
+            elif choice.meter and choice.meter.runaway and choice.chain.parser.is_thinking:
                 return self._cut_thought(choice, choice.meter.runaway)
         return self._finish() if self.reader.done else None
 
@@ -149,7 +149,7 @@ class UpstreamResponse:
 
     def _reached_limit(self) -> bool:
         """Some servers say `tool_calls` or `stop` all the same. It matters only where a call might be completed."""
-        if not self._plan.may_call or self._plan.choices > 1:
+        if not self._plan.tools.callable or self._plan.choices > 1:
             return False
         tokens = reported_tokens(self.reader.usage, decoded(self.reader.timings)).output or 0
         limits = (self.request.workarounds.output_limits.get(key, self._plan.body.get(key)) for key in OUTPUT_LIMITS)

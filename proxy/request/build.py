@@ -4,15 +4,15 @@ import contextlib
 
 from msgspec import Struct
 
+from proxy.request.adapt import adapted_body
 from proxy.request.constraint import constrained
-from proxy.request.fit import fit
 from proxy.request.mends.table import Mend, mended
 from proxy.request.plan import Plan
 from proxy.request.retry import Retry, with_retries
-from proxy.request.switch import replace_effort
 from proxy.request.text_tools import with_tools_as_text
+from proxy.request.thinking import replace_effort
 from proxy.wire.body import Body, FieldPath
-from proxy.wire.models import Traits
+from proxy.wire.models import Capabilities
 
 
 class Workarounds(Struct, frozen=True):
@@ -36,10 +36,11 @@ class UpstreamRequest(Struct):
     workarounds: Workarounds
     mends: list[str]  # the names of those that changed it
     added_fields: list[FieldPath]  # for the proxy's own ends
-    switch: bool | None  # thinking on, off or unsaid
+    thinking_enabled: bool | None  # thinking on, off or unsaid
     tools_are_text: bool
     is_constrained: bool  # the reply can only be one call, as JSON
     continues_thought: bool
+    echoed_prefill: str  # the client's, if this server may repeat it
     must_split: bool  # the server is told to split the reasoning out, whatever the client or the config says
 
     @property
@@ -61,16 +62,20 @@ class UpstreamRequest(Struct):
         return data
 
 
-def build_request(plan: Plan, traits: Traits, workarounds: Workarounds, retries: tuple[Retry, ...]) -> UpstreamRequest:
-    may_continue = traits.is_llama_server and not workarounds.no_continuation
+def build_request(
+    plan: Plan, capabilities: Capabilities, workarounds: Workarounds, retries: tuple[Retry, ...]
+) -> UpstreamRequest:
+    may_continue = capabilities.is_llama_server and not workarounds.no_continuation
     with_notes = [retry for retry in retries if not (retry.continues_thought and may_continue)]
-    switch = False if any(retry.switches_thinking_off for retry in with_notes) else plan.switch
-    needs_text = plan.rules.tools_as_text == "always" or traits.hides_tools or workarounds.tools_as_text
-    tools_are_text = needs_text and plan.may_send_tools_as_text
+    thinking_enabled = False if any(retry.switches_thinking_off for retry in with_notes) else plan.thinking.enabled
+    needs_text = plan.rules.tools_as_text == "always" or capabilities.hides_tools or workarounds.tools_as_text
+    tools_are_text = needs_text and plan.tools.may_be_text
 
     # A stop string may be what ended the thought, so it is kept from the server, and applies only to the answer.
     hides_stops = any(retry.reason == "no_answer" for retry in retries)
-    body, added_fields = fit(plan, traits, switch, workarounds.refused_fields, hides_stops=hides_stops)
+    body, added_fields = adapted_body(
+        plan, capabilities, thinking_enabled, workarounds.refused_fields, hides_stops=hides_stops
+    )
     if workarounds.efforts:
         replace_effort(body, workarounds.efforts[-1])
     for field, limit in workarounds.output_limits.items():
@@ -92,12 +97,25 @@ def build_request(plan: Plan, traits: Traits, workarounds: Workarounds, retries:
     is_constrained = False
     if forced and not workarounds.no_schema:
         with contextlib.suppress(RecursionError):
-            body, is_constrained = constrained(body, {name: plan.tools.schemas[name] for name in forced}), True
+            body, is_constrained = constrained(body, {name: plan.tools.declared.schemas[name] for name in forced}), True
     # If the reasoning is left in the content, llama-server cannot make a grammar for a template that opens the block.
-    must_split = traits.is_llama_server and (is_constrained or plan.text.json_answer) and not plan.lets_server_split
+    must_split = (
+        capabilities.is_llama_server and (is_constrained or plan.text.json_answer) and not plan.lets_server_split
+    )
     if must_split := must_split and not plan.removes(("reasoning_format",)):
         body.set("reasoning_format", "deepseek")
-    continues = bool(retries) and retries[-1].continues_thought and may_continue
+    # These two go on from a prefill without repeating it, so there an answer that begins like it means to.
+    never_echoes = capabilities.is_ollama or (capabilities.is_llama_server and body.get("stream"))
     return UpstreamRequest(
-        body, retries, workarounds, mends, added_fields, switch, tools_are_text, is_constrained, continues, must_split
+        body,
+        retries,
+        workarounds,
+        mends,
+        added_fields,
+        thinking_enabled,
+        tools_are_text,
+        is_constrained,
+        continues_thought=bool(retries) and retries[-1].continues_thought and may_continue,
+        echoed_prefill="" if never_echoes else plan.client.prefill,
+        must_split=must_split,
     )

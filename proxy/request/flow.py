@@ -10,7 +10,7 @@ from proxy.request.build import UpstreamRequest, Workarounds, build_request
 from proxy.request.plan import Plan
 from proxy.request.refusals import is_about_the_request, next_workarounds
 from proxy.request.retry import Retry
-from proxy.wire.models import Traits
+from proxy.wire.models import Capabilities
 
 MOST_REQUESTS = 24  # whatever the reasons
 _NO_WORKAROUNDS = Workarounds()
@@ -18,17 +18,17 @@ _NO_WORKAROUNDS = Workarounds()
 Outcome = Failure | Retry | None
 
 
-def flow(plan: Plan, traits: Traits) -> Generator[UpstreamRequest, Outcome, None]:
+def flow(plan: Plan, capabilities: Capabilities) -> Generator[UpstreamRequest, Outcome, None]:
     """Raises the refusal that the client gets. One of a retry only ends the flow, and the earlier reply stands."""
     workarounds, retries = _NO_WORKAROUNDS, tuple[Retry, ...]()
     first_mended: Failure | None = None  # it is about the request as the client sent it, so it says the most
     for _ in range(MOST_REQUESTS):
-        outcome = yield (request := build_request(plan, traits, workarounds, retries))
+        outcome = yield (request := build_request(plan, capabilities, workarounds, retries))
         if outcome is None:
             return
         if isinstance(outcome, Retry):
             retries += (outcome,)
-        elif more := next_workarounds(plan, traits, request, outcome):
+        elif more := next_workarounds(plan, capabilities, request, outcome):
             first_mended, workarounds = first_mended or (outcome if more.mends else None), more
         elif retries:
             return

@@ -4,7 +4,7 @@ from proxy.failure import Failure
 from proxy.jsonio import Json, decoded, dig
 from proxy.text.pieces import Piece
 from proxy.text.tags import Tags
-from proxy.text.think import Labeller
+from proxy.text.think import ReasoningParser
 from proxy.wire.body import Body
 
 _MOST_MESSAGES = 20_000
@@ -55,8 +55,8 @@ def _edited(message: Json, tags: Tags, restore: bool) -> Json:
     in_parts = isinstance(content, list) and bool(content)
     text = dig(content[0], "text") if in_parts else content
     if isinstance(text, str) and text.lstrip().startswith(tuple([opener for opener, _ in tags])):
-        labeller = Labeller(tags, limit=len(text))
-        pieces = labeller.feed(Piece("answer", text)) + labeller.flush()
+        parser = ReasoningParser(tags, limit=len(text))
+        pieces = parser.feed(Piece("answer", text)) + parser.flush()
         reasoning, answer = ("".join(p.text for p in pieces if p.kind == kind) for kind in ("reasoning", "answer"))
         if answer != text:
             candidates.append(reasoning)

@@ -1,4 +1,4 @@
-"""Moves the lines that differ between conversations behind all that does not, for the prompt cache (rule F2)."""
+"""Moves the lines that differ between conversations behind all that does not, for the prompt cache."""
 
 from itertools import takewhile
 from typing import Any

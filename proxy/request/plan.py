@@ -1,4 +1,4 @@
-"""A request and its rules in, one frozen Plan out: the client's wishes, decided once. `fit.py` makes a body of them.
+"""A request and its rules in, one frozen Plan out: the client's wishes, decided once. `adapt.py` makes a body of them.
 
 Where a request may set a rule itself, it beats the config; but not `reasoning`, and of two budgets the lower wins.
 """
@@ -15,7 +15,7 @@ from proxy.jsonio import dig
 from proxy.request.edits import edited_by_config
 from proxy.request.repeats import is_in_a_result
 from proxy.request.shown_tools import allowed_tools, is_shown, with_shown_tools
-from proxy.request.switch import read_budget, read_switch
+from proxy.request.thinking import read_budget, read_thinking_enabled
 from proxy.text.calls.tools import DeclaredTools, Schemas
 from proxy.text.chain import TextRules
 from proxy.text.endings import END_TOKENS
@@ -32,6 +32,29 @@ _FORMATS = get_args(ReasoningFormat)
 _FILL_IN_THE_MIDDLE = re.compile(r"<[|｜\[]?fim[_▁-]|<\|code_(?:middle|suffix)\|>|<MID>|\[SUFFIX]")  # in a prompt
 
 
+class ThinkingPlan(msgspec.Struct, frozen=True):
+    enabled: bool | None = None  # None leaves it to the model
+    budget: int | None = None  # in tokens
+    cuts_loops: bool = False
+    may_retry: bool = False  # after a reply that is only a thought
+
+
+class ToolPlan(msgspec.Struct, frozen=True):
+    declared: DeclaredTools  # by the client. A call is judged by all of them, though the config may hide some
+    choice: Any  # the request's `tool_choice`
+    callable: bool  # some are declared, and `tool_choice` does not forbid them
+    shown: bool  # the model is shown some
+    in_use: bool  # some are shown, or the conversation has their results
+    may_be_text: bool  # they may be written into the messages
+    may_retry: bool  # after a faulty call
+
+    @property
+    def named(self) -> str | None:
+        """The declared one that `tool_choice` names."""
+        name = dig(self.choice, "function", "name")
+        return name if isinstance(name, str) and name in self.declared.schemas else None
+
+
 class Plan(msgspec.Struct, frozen=True):
     dialect: Dialect
     body: Body  # after the config's edits
@@ -39,14 +62,8 @@ class Plan(msgspec.Struct, frozen=True):
     rules: Rules
     limits: Limits
     text: TextRules
-    tools: DeclaredTools
-    tool_choice: Any
-    may_call: bool  # tools are declared, and not forbidden
-    shows_tools: bool
-    may_ask_for_a_call: bool
-    may_ask_for_an_answer: bool
-    may_have_tool_results: bool
-    may_send_tools_as_text: bool  # or earlier calls
+    tools: ToolPlan
+    thinking: ThinkingPlan
     writing: WriterOptions
     reasoning_format: ReasoningFormat
     wants_raw_reasoning: bool  # the upstream is asked to leave it in the content
@@ -55,9 +72,6 @@ class Plan(msgspec.Struct, frozen=True):
     model: str  # after aliases
     choices: int  # for all prompts together
     prompts_opened: tuple[bool, ...]  # on the text routes: whether each prompt ends in an opening tag
-    switch: bool | None  # thinking on, off or unsaid
-    budget: int | None  # for a thought, in tokens
-    cuts_loops: bool
 
     def new_reader(self, *, hide_timings: bool = False) -> Reader:
         return Reader(
@@ -69,12 +83,6 @@ class Plan(msgspec.Struct, frozen=True):
         )
 
     @property
-    def named_tool(self) -> str | None:
-        """The declared one that `tool_choice` names."""
-        name = dig(self.tool_choice, "function", "name")
-        return name if isinstance(name, str) and name in self.tools.schemas else None
-
-    @property
     def lets_server_split(self) -> bool:
         """Whether llama-server is asked to split the reasoning out, whatever its own flag says."""
         is_unstated = self.rules.think is not None and self.rules.think.opened == "auto"
@@ -82,18 +90,20 @@ class Plan(msgspec.Struct, frozen=True):
         return self.dialect is CHAT and is_unstated and not is_forbidden
 
     def shown_tools(self) -> list[str]:
-        return [name for name in self.tools.schemas if is_shown(name, self.rules)]
+        return [name for name in self.tools.declared.schemas if is_shown(name, self.rules)]
 
     def demanded_tools(self) -> list[str]:
         """One of which must be called; none if no call is demanded."""
-        if "required" in (self.tool_choice, dig(self.tool_choice, "allowed_tools", "mode")):
+        if "required" in (self.tools.choice, dig(self.tools.choice, "allowed_tools", "mode")):
             return self.shown_tools()
-        return [self.named_tool] if self.named_tool else []
+        return [self.tools.named] if self.tools.named else []
 
     @property
     def text_for_a_call(self) -> TextRules:
         """For a reply that is constrained to be one."""
-        return TextRules(self.text.tags, self.text.limit, tools=self.tools, end_tokens=END_TOKENS, is_constrained=True)
+        return TextRules(
+            self.text.tags, self.text.limit, tools=self.tools.declared, end_tokens=END_TOKENS, is_constrained=True
+        )
 
     def prompt_opens_block(self, choice: int) -> bool:
         return self.prompts_opened[choice * len(self.prompts_opened) // self.choices]
@@ -121,13 +131,8 @@ def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, l
     if choices > _MOST_CHOICES:
         raise Failure.bad_field("n", f"times the number of prompts is more than {_MOST_CHOICES} choices")
 
-    may_cut = is_chat and choices == 1 and reasoning_format not in ("none", "deepseek-legacy")
-    has_tools = is_chat and body.has_items("tools")
-    tools, tool_choice = DeclaredTools(partial(_schemas, body)), body.get("tool_choice") if has_tools else None
-    may_call = has_tools and tool_choice != "none"
-    body = with_shown_tools(body, rules) if has_tools else body  # a call is judged by all that the client declared
-    shows_tools = has_tools and body.has_items("tools")
-    uses_tools = shows_tools or (is_chat and body.has_in_a_message("tool_call_id"))
+    body, tools = _plan_tools(body, rules, choices, is_chat=is_chat)
+    recovers_calls = tools.callable and (rules.recover_tool_calls or rules.allows_tools_as_text)
     return Plan(
         dialect=dialect,
         body=body,
@@ -139,20 +144,13 @@ def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, l
             limit=limits.held_bytes,
             starts=tuple(rules.start_strings if starts is None else starts),
             stops=tuple(stops),
-            tools=tools if may_call and (rules.recover_tool_calls or rules.allows_tools_as_text) else None,
+            tools=tools.declared if recovers_calls else None,
             json_answer=is_chat and dig(body.get("response_format"), "type") not in (None, "text"),
             is_in_a_result=partial(is_in_a_result, body),
-            prefill=client.prefill,
             end_tokens=_end_tokens(stops) if is_chat and tags else (),
         ),
         tools=tools,
-        tool_choice=tool_choice,
-        may_call=may_call,
-        shows_tools=shows_tools,
-        may_ask_for_a_call=may_call and shows_tools and choices == 1 and rules.ask_again > 0,
-        may_ask_for_an_answer=may_cut,
-        may_have_tool_results=uses_tools,
-        may_send_tools_as_text=uses_tools and rules.allows_tools_as_text,
+        thinking=_plan_thinking(body, rules, client, choices, reasoning_format) if is_chat else ThinkingPlan(),
         writing=WriterOptions(
             stream,
             include_usage,
@@ -168,17 +166,32 @@ def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, l
         model=body.model,
         choices=choices,
         prompts_opened=(False,) if is_chat else tuple([ends_in_opening_tag(prompt, tags) for prompt in prompts]),
-        switch=_switch(body, rules, client.switch) if is_chat else None,
-        budget=min(filter(None, [read_budget(body), rules.reasoning_budget]), default=None) if may_cut else None,
-        cuts_loops=may_cut and rules.cut_loops,
     )
 
 
-def _switch(body: Body, rules: Rules, in_own_api: bool | None) -> bool | None:
-    if rules.reasoning != "auto":
-        return rules.reasoning == "on"
-    in_body = read_switch(body)
-    return in_own_api if in_body is None else in_body
+def _plan_tools(body: Body, rules: Rules, choices: int, *, is_chat: bool) -> tuple[Body, ToolPlan]:
+    """Also gives the body with only the tools that the model is shown."""
+    has_tools, declared = is_chat and body.has_items("tools"), DeclaredTools(partial(_schemas, body))
+    choice = body.get("tool_choice") if has_tools else None
+    body = with_shown_tools(body, rules) if has_tools else body
+    is_callable, shown = has_tools and choice != "none", has_tools and body.has_items("tools")
+    in_use = shown or (is_chat and body.has_in_a_message("tool_call_id"))
+    may_retry = is_callable and shown and choices == 1 and rules.ask_again > 0
+    return body, ToolPlan(
+        declared, choice, is_callable, shown, in_use, in_use and rules.allows_tools_as_text, may_retry
+    )
+
+
+def _plan_thinking(
+    body: Body, rules: Rules, client: ClientNeeds, choices: int, shown_as: ReasoningFormat
+) -> ThinkingPlan:
+    """The first that says whether to think counts: the config, the body, or a field of the client's own API."""
+    said = {"on": True, "off": False}.get(rules.reasoning), read_thinking_enabled(body), client.thinking_enabled
+    enabled = next((one for one in said if one is not None), None)
+    if choices > 1 or shown_as in ("none", "deepseek-legacy"):  # a thought in the content cannot be cut and closed
+        return ThinkingPlan(enabled)
+    budget = min(filter(None, [read_budget(body), rules.reasoning_budget]), default=None)
+    return ThinkingPlan(enabled, budget, rules.cut_loops, may_retry=True)
 
 
 def _end_tokens(stops: list[str]) -> tuple[str, ...]:

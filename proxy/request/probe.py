@@ -44,7 +44,7 @@ _OWN_FIELDS = ("stop", "start_strings", "n", "n_cmpl", "max_completion_tokens", 
 class Situation(NamedTuple):
     """All that a probe depends on, besides the upstream and the model."""
 
-    switch: bool | None
+    thinking_enabled: bool | None
     after_tool: bool  # the last message is a tool's result
     settings: bytes  # the request's fields that a template may read, as JSON
     edits: str  # the config's
@@ -55,8 +55,8 @@ class Situation(NamedTuple):
 def situation_of(plan: Plan, request: UpstreamRequest) -> Situation:
     edits = plan.rules.request
     return Situation(
-        request.switch,
-        plan.may_have_tool_results and not request.retries and last_role(plan.body) == "tool",
+        request.thinking_enabled,
+        plan.tools.in_use and not request.retries and last_role(plan.body) == "tool",
         dumps(_settings(plan.body)),
         repr(edits) if edits.model_fields_set else "",
         plan.text.tags,
@@ -79,7 +79,8 @@ def probe_plan(plan: Plan, situation: Situation, tokens: int = PROBE_TOKENS) -> 
         request=RequestEdits(remove=plan.rules.request.remove),
         reasoning_format="none" if plan.wants_raw_reasoning else "auto",
     )
-    return replace(make_plan(CHAT, Body(fields), UNTRANSLATED, rules, plan.limits), switch=situation.switch)
+    probe = make_plan(CHAT, Body(fields), UNTRANSLATED, rules, plan.limits)
+    return replace(probe, thinking=replace(probe.thinking, enabled=situation.thinking_enabled))
 
 
 def _settings(body: Body) -> Json:

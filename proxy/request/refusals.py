@@ -5,17 +5,17 @@ import re
 
 from msgspec.structs import replace
 
+from proxy.error_patterns import means
 from proxy.failure import Failure
 from proxy.jsonio import dumps
+from proxy.request.adapt import USAGE
 from proxy.request.build import UpstreamRequest, Workarounds, build_request
-from proxy.request.fit import USAGE
 from proxy.request.mends.table import LAST_STEP, REFUSED_FIELDS, mends_for_step
 from proxy.request.plan import OUTPUT_LIMITS, Plan
-from proxy.request.switch import nearest_named_effort
+from proxy.request.thinking import nearest_named_effort
 from proxy.wire.body import FieldPath
 from proxy.wire.dialects import CHAT
-from proxy.wire.models import Traits
-from proxy.wordings import means
+from proxy.wire.models import Capabilities
 
 _REFUSALS = (400, 422, 500)
 
@@ -26,7 +26,9 @@ def is_about_the_request(refusal: Failure) -> bool:
     return is_refusal and not (refusal.is_full_context or refusal.is_about_output)
 
 
-def next_workarounds(plan: Plan, traits: Traits, request: UpstreamRequest, refusal: Failure) -> Workarounds | None:
+def next_workarounds(
+    plan: Plan, capabilities: Capabilities, request: UpstreamRequest, refusal: Failure
+) -> Workarounds | None:
     """None if there is nothing else to try."""
     so_far, words = request.workarounds, refusal.message + dumps(refusal.fields).decode()
     if refusal.is_full_context and not so_far.shortens_thought and any(retry.thought for retry in request.retries):
@@ -36,9 +38,9 @@ def next_workarounds(plan: Plan, traits: Traits, request: UpstreamRequest, refus
     if refusal.output_room:
         lowered = _lowered_output_limits(plan, so_far, refusal.output_room)
         return replace(so_far, output_limits=so_far.output_limits | lowered) if lowered else None
-    if plan.may_send_tools_as_text and not request.tools_are_text and means(refusal.message, "no_tools"):
+    if plan.tools.may_be_text and not request.tools_are_text and means(refusal.message, "no_tools"):
         return replace(so_far, tools_as_text=True)
-    is_about_effort = plan.rules.mend_requests and request.switch is not False and means(words, "no_effort")
+    is_about_effort = plan.rules.mend_requests and request.thinking_enabled is not False and means(words, "no_effort")
     if is_about_effort and (effort := nearest_named_effort(plan.body, so_far.efforts, refusal.message)):
         return replace(so_far, efforts=(*so_far.efforts, effort))
     if named := _named_fields(request.added_fields, words):
@@ -47,7 +49,7 @@ def next_workarounds(plan: Plan, traits: Traits, request: UpstreamRequest, refus
         return replace(so_far, no_schema=True)
     if request.continues_thought:
         return replace(so_far, no_continuation=True)
-    return _with_more_mends(plan, traits, request, so_far.refusal_words + words)
+    return _with_more_mends(plan, capabilities, request, so_far.refusal_words + words)
 
 
 def _named_fields(added: list[FieldPath], words: str) -> list[FieldPath]:
@@ -69,7 +71,9 @@ def _lowered_output_limits(plan: Plan, so_far: Workarounds, counts: dict[str, in
     return lowered
 
 
-def _with_more_mends(plan: Plan, traits: Traits, request: UpstreamRequest, words: str) -> Workarounds | None:
+def _with_more_mends(
+    plan: Plan, capabilities: Capabilities, request: UpstreamRequest, words: str
+) -> Workarounds | None:
     """A step that changes nothing is skipped. The last is repeated only if a refusal has named something new."""
     if plan.dialect is not CHAT or not plan.rules.mend_requests:
         return None
@@ -78,6 +82,6 @@ def _with_more_mends(plan: Plan, traits: Traits, request: UpstreamRequest, words
         # The schema is tried again, since it may not have been the cause.
         more = replace(request.workarounds, mend_step=step, mends=mends, refusal_words=words, no_schema=False)
         with contextlib.suppress(RecursionError, ValueError, Failure):
-            if set(build_request(plan, traits, more, request.retries).mends).difference(request.mends):
+            if set(build_request(plan, capabilities, more, request.retries).mends).difference(request.mends):
                 return more
     return None

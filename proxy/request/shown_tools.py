@@ -1,4 +1,4 @@
-"""Which of the declared tools the model is shown, and with what description (rule F1)."""
+"""Which of the declared tools the model is shown, and with what description."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Writes tools, earlier calls and their results into the messages, for a model that would not see them (rule X2).
+"""Writes tools, earlier calls and their results into the messages, for a model that would not see them.
 
 The text for a message depends on no later one, so a conversation's request begins with its previous request.
 """

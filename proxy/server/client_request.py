@@ -73,8 +73,8 @@ class ClientRequest:
 
     def new_reply(self, plan: Plan, writer: Writer) -> Reply:
         if self.as_recorded is None:
-            return Reply(plan, writer, self.record.tally)
-        self.record.tally.transcripts = self.record.tally.transcripts or Transcripts()
+            return Reply(plan, writer, self.record.stats)
+        self.record.stats.transcripts = self.record.stats.transcripts or Transcripts()
         self.recorded_reply = RecordedReply(plan, writer, self.record, self.as_recorded)
         return self.recorded_reply
 

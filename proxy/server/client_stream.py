@@ -119,7 +119,7 @@ def _bytes_in_the_kernel(transport: asyncio.Transport | None) -> int:
 async def keep_alive(
     stream: ClientStream, ping: Callable[[], Awaitable[object]], first: float, interval: float
 ) -> None:
-    """Pings a quiet stream until it is cancelled (rule W5). If headers are not out after `first`, a ping sends them."""
+    """Pings a quiet stream until it is cancelled. If headers are not out after `first`, a ping sends them."""
     now = asyncio.get_running_loop().time
     headers_due, pinged = now() + first, 0.0
     with contextlib.suppress(ConnectionError):

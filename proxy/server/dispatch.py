@@ -79,10 +79,10 @@ class Dispatch:
         return self._generation
 
     async def _is_relayed_to(self, upstream: Upstream) -> bool:
-        """Rule A2. llama-server has the route for Responses, but stores nothing."""
+        """llama-server has the route for Responses, but stores nothing."""
         request = self._request
         if upstream.translate == "auto" and self._endpoint.relay_first(await request.body.json()):
-            return not await request.upstreams.traits.is_llama_server(
+            return not await request.upstreams.capabilities.is_llama_server(
                 upstream, self._routing.model, request.credentials
             )
         return upstream.translate == "never"

@@ -10,7 +10,7 @@ from proxy.apis.base import GenerationJob
 from proxy.config.schema import Rules, Upstream
 from proxy.failure import Failure
 from proxy.reply.upstream_response import UpstreamResponse
-from proxy.request.fit import depends_on_traits
+from proxy.request.adapt import depends_on_capabilities
 from proxy.request.plan import make_plan
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import NO_BUFFERING, keep_alive
@@ -21,7 +21,7 @@ from proxy.upstream.headers import ABOUT_THE_BODY, end_to_end
 from proxy.upstream.masking import key_mask, mask_of_request
 from proxy.upstream.transport import is_from_llama_server, refusal
 from proxy.upstream.upstream_stream import UpstreamStream
-from proxy.wire.models import Traits
+from proxy.wire.models import Capabilities
 
 _NOT_RETURNED = ABOUT_THE_BODY | {"content-type", "cache-control", "x-accel-buffering"}
 _WAIT_FOR_USAGE_SECONDS = 3  # after the last finish
@@ -36,7 +36,7 @@ class Generation:
         self._reply = request.new_reply(plan, self._writer)
         self._upstream_headers: CIMultiDict[str] = CIMultiDict()
         self._pinging: asyncio.Task[None] | None = None
-        if self._record.tally.transcripts:
+        if self._record.stats.transcripts:
             self._record.held_text = self._reply.held_text
 
     async def attempt(self, attempt: Attempt) -> web.StreamResponse:
@@ -45,10 +45,10 @@ class Generation:
             timeouts, ping = request.config.timeouts, partial(self._write, with_ping=True)
             self._pinging = asyncio.create_task(keep_alive(self._stream, ping, timeouts.headers, timeouts.keepalive))
         await attempt.begin(takes_slot=True)
-        traits = request.upstreams.traits.with_observed(upstream, await self._traits(upstream))
-        prober = Prober(request, plan, self._target, attempt, traits)
+        capabilities = request.upstreams.capabilities.with_observed(upstream, await self._capabilities(upstream))
+        prober = Prober(request, plan, self._target, attempt, capabilities)
         attempt.last_activity = attempt.now()
-        for response in self._reply.responses(traits):
+        for response in self._reply.responses(capabilities):
             attempt.may_fail_over &= not response.request.retries
             response.finding = await prober.finding_for(response)
             try:
@@ -58,22 +58,26 @@ class Generation:
                 self._reply.fail_response(response, failure)
             prober.compare_with(response)
             if response.request.workarounds.tools_as_text:
-                request.upstreams.traits.observe(upstream, traits.name, refuses_tools=True)
+                request.upstreams.capabilities.observe(upstream, capabilities.name, refuses_tools=True)
             if response.reasoning_field:
-                request.upstreams.traits.observe(upstream, traits.name, reasoning_field=response.reasoning_field)
+                request.upstreams.capabilities.observe(
+                    upstream, capabilities.name, reasoning_field=response.reasoning_field
+                )
         return await self._response()
 
-    async def _traits(self, upstream: Upstream) -> Traits:
-        request, plan, cache = self._request, self._plan, self._request.upstreams.traits
-        if not depends_on_traits(plan):
+    async def _capabilities(self, upstream: Upstream) -> Capabilities:
+        request, plan, cache = self._request, self._plan, self._request.upstreams.capabilities
+        if not depends_on_capabilities(plan):
             is_llama_server = (plan.lets_server_split or plan.text.json_answer) and await cache.is_llama_server(
                 upstream, plan.model, request.credentials
             )
-            return Traits(upstream.name_for(plan.model), is_llama_server=is_llama_server)
-        traits = await cache.for_request(upstream, plan.model, request.credentials)
-        if not (traits.is_loaded or cache.is_complete(upstream, plan.model)):
-            traits = await cache.after_loading(upstream, plan.model, request.credentials, request.config.timeouts.idle)
-        return traits
+            return Capabilities(upstream.name_for(plan.model), is_llama_server=is_llama_server)
+        capabilities = await cache.for_request(upstream, plan.model, request.credentials)
+        if not (capabilities.is_loaded or cache.is_complete(upstream, plan.model)):
+            capabilities = await cache.after_loading(
+                upstream, plan.model, request.credentials, request.config.timeouts.idle
+            )
+        return capabilities
 
     async def _response(self) -> web.StreamResponse:
         if self._plan.writing.stream:
@@ -104,7 +108,7 @@ class Generation:
             if not 200 <= http.status < 300:
                 raise await refusal(http)
             response.is_from_llama_server = is_llama = is_from_llama_server(http)
-            self._request.upstreams.traits.observe(
+            self._request.upstreams.capabilities.observe(
                 upstream, upstream.name_for(self._plan.model), is_llama_server=is_llama
             )
             self._upstream_headers = end_to_end(http.headers, _NOT_RETURNED)
@@ -141,7 +145,7 @@ class Generation:
         reply, record = self._reply, self._record
         now = attempt.last_activity = attempt.now()
         reply.feed(response, data)
-        if record.first_token is None or (record.first_answer is None and record.tally.has_answer):
+        if record.first_token is None or (record.first_answer is None and record.stats.has_answer):
             record.note_progress()
         if response.choices_ended or response.is_over:
             return False

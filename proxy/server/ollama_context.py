@@ -19,34 +19,33 @@ from proxy.server.client_request import ClientRequest
 from proxy.wire.body import Body
 from proxy.wire.dialects import CHAT, CHAT_PATH
 
-_SMALLEST_CONTEXT = 2048  # tokens, for a model whose own is not known yet
+_SMALLEST_CONTEXT = 1024  # tokens; a shorter request is never checked
 _MOST_TOKENS_FOR_A_BYTE = 2  # with what the template adds
 
 
 async def check_fit(request: ClientRequest, upstream: Upstream, plan: Plan, about_to_send: UpstreamRequest) -> None:
     """Raises the error for a full context, so that an agent compacts. A plain chat is only counted: it cannot."""
-    cache = request.upstreams.traits
-    if plan.dialect is not CHAT or not (traits := cache.latest(upstream, plan.model)) or not traits.is_ollama:
+    cache, data = request.upstreams.capabilities, about_to_send.encoded_body()
+    most_tokens = len(data) * _MOST_TOKENS_FOR_A_BYTE
+    if plan.dialect is not CHAT or most_tokens < _SMALLEST_CONTEXT or (about_to_send.retries and not plan.tools.in_use):
         return
-    if about_to_send.retries and not plan.may_have_tool_results:
-        return
-    data, context = about_to_send.encoded_body(), traits.context if traits.is_loaded else None
-    if len(data) * _MOST_TOKENS_FOR_A_BYTE < (context or _SMALLEST_CONTEXT):
+    model = cache.latest(upstream, plan.model) or await cache.for_request(upstream, plan.model, request.credentials)
+    if not model.is_ollama or (model.is_loaded and most_tokens < (model.context or 0)):
         return
     fits = await _fits(request, upstream, Body(data))
     if fits:
         return
-    traits = await cache.for_request(upstream, plan.model, request.credentials, anew=True)  # it is loaded by now
+    model = await cache.for_request(upstream, plan.model, request.credentials, anew=True)  # it is loaded by now
     tokens = least_tokens(plan.body)
-    if fits is None and not (traits.is_ollama and traits.context and tokens > traits.context):
+    if fits is None and not (model.is_ollama and model.context and tokens > model.context):
         return
-    advice = how_to_raise_context(traits)
+    advice = how_to_raise_context(model)
     if not about_to_send.retries:
-        request.upstreams.note_overflow(upstream, traits)
-        event = "Ollama would cut a prompt, so it is refused" if plan.may_have_tool_results else "Ollama cut a prompt"
-        log.warning(event, id=request.record.id, model=plan.model[:200], context=traits.context, advice=advice)
-    if plan.may_have_tool_results:
-        counts = {"n_prompt_tokens": max(tokens, traits.context + 1), "n_ctx": traits.context} if traits.context else {}
+        request.upstreams.note_overflow(upstream, model)
+        event = "Ollama would cut a prompt, so it is refused" if plan.tools.in_use else "Ollama cut a prompt"
+        log.warning(event, id=request.record.id, model=plan.model[:200], context=model.context, advice=advice)
+    if plan.tools.in_use:
+        counts = {"n_prompt_tokens": max(tokens, model.context + 1), "n_ctx": model.context} if model.context else {}
         message = f"That count is a low estimate. Ollama would cut the conversation to fit its context. {advice}"
         failure = Failure.reported({"message": message, "code": "context_length_exceeded", **counts}, 400)
         failure.upstream_words = None
@@ -70,6 +69,9 @@ async def _fits(request: ClientRequest, upstream: Upstream, body: Body) -> bool 
     marked = body.without("stream_options") | {"messages": [*messages[:oldest], marker, *messages[oldest:]]}
     if (fits := await shows_marker(marked)) is not False:
         return fits
-    # Some templates show no earlier message, however short the conversation.
-    short = {"model": body.model, "messages": [marker, {"role": "user", "content": "Hi"}]}
-    return False if await shows_marker(short) else None
+    # Some templates leave out an earlier message however short the conversation, so a short one is tried too.
+    short = [
+        {"role": one.get("role"), "content": "Hi" if decoded(one.get("content")) else ""}
+        for one in messages[oldest:][:3]
+    ]
+    return False if await shows_marker({"model": body.model, "messages": [marker, *short]}) else None

@@ -22,26 +22,26 @@ from proxy.upstream.attempt import Attempt
 from proxy.upstream.masking import mask_of_request
 from proxy.upstream.transport import refusal
 from proxy.upstream.upstream_stream import UpstreamStream
-from proxy.wire.models import Finding, Traits
+from proxy.wire.models import Capabilities, Finding
 
 _PATIENCE_SECONDS = 30  # for each token
 
 
 async def run_probe(
-    plan: Plan, traits: Traits, post: Callable[[bytes], Awaitable[ClientResponse]], patience: float
+    plan: Plan, capabilities: Capabilities, post: Callable[[bytes], Awaitable[ClientResponse]], patience: float
 ) -> Finding:
     """It is mended as any request is, and hangs up as soon as it knows. Raises Failure."""
-    asks = flow(plan, traits)
-    ask = next(asks)
+    requests = flow(plan, capabilities)
+    request = next(requests)
     try:
         while True:
             try:
-                async with asyncio.timeout(patience) as limit, await post(ask.take_body()) as response:
+                async with asyncio.timeout(patience) as limit, await post(request.take_body()) as response:
                     if response.status != 200:
                         raise await refusal(response)
                     return await _read(response, ProbeReader(plan), limit, patience)
             except Failure as failure:
-                ask = asks.send(failure)
+                request = requests.send(failure)
     except TimeoutError:
         raise Failure(504, f"The probe got no token for {patience:g} s") from None
 
@@ -69,22 +69,32 @@ async def _read(response: ClientResponse, reader: ProbeReader, limit: asyncio.Ti
 class Prober:
     """For one request at one upstream. A probe takes that request's slot and headers."""
 
-    def __init__(self, request: ClientRequest, plan: Plan, target: str, attempt: Attempt, traits: Traits) -> None:
-        self._request, self._plan, self._target, self._attempt, self._traits = request, plan, target, attempt, traits
+    def __init__(
+        self, request: ClientRequest, plan: Plan, target: str, attempt: Attempt, capabilities: Capabilities
+    ) -> None:
+        self._request, self._plan, self._target, self._attempt, self._capabilities = (
+            request,
+            plan,
+            target,
+            attempt,
+            capabilities,
+        )
         self._findings = request.upstreams.findings
-        self._is_asked_to_split = traits.is_llama_server and plan.lets_server_split
+        self._is_asked_to_split = capabilities.is_llama_server and plan.lets_server_split
         self._key_in_use: Hashable = None
 
     async def finding_for(self, response: UpstreamResponse) -> Finding:
         plan, self._key_in_use = self._plan, None
         if stated := stated_finding(plan, response.request, self._attempt.upstream):
-            is_split_anyway = stated == "opened" and self._traits.splits_reasoning and not plan.wants_raw_reasoning
+            is_split_anyway = (
+                stated == "opened" and self._capabilities.splits_reasoning and not plan.wants_raw_reasoning
+            )
             return "split" if is_split_anyway else stated
         situation = situation_of(plan, response.request)
         self._key_in_use = self._key(situation)
         found = await self._find(situation)
         # An agent will need both. In mid-conversation, a probe would evict a small server's prompt cache.
-        if plan.shows_tools and not response.request.retries and self._findings.known(self._key_in_use):
+        if plan.tools.shown and not response.request.retries and self._findings.known(self._key_in_use):
             await self._find(situation._replace(after_tool=not situation.after_tool))
         return found
 
@@ -94,13 +104,15 @@ class Prober:
         if (response.reasoning_field or began_in_thought) and not (
             was_asked_to_split or self._plan.wants_raw_reasoning
         ):
-            self._request.upstreams.traits.observe(upstream, self._traits.name, splits_reasoning=not began_in_thought)
+            self._request.upstreams.capabilities.observe(
+                upstream, self._capabilities.name, splits_reasoning=not began_in_thought
+            )
         if self._key_in_use and began_in_thought is not None:
             is_conclusive = began_in_thought or not may_forbid_a_thought(self._plan, response.request)
             self._findings.compare(self._key_in_use, began_in_thought=began_in_thought, is_conclusive=is_conclusive)
 
     def _key(self, situation: Situation) -> Hashable:
-        return self._attempt.upstream.url, self._traits.name, self._is_asked_to_split, situation
+        return self._attempt.upstream.url, self._capabilities.name, self._is_asked_to_split, situation
 
     async def _find(self, situation: Situation) -> Finding:
         """A refusal may be due to the client's key or Origin, or to a name that the upstream does not list."""
@@ -108,44 +120,51 @@ class Prober:
             return found
         request, upstream = self._request, self._attempt.upstream
         listed = request.upstreams.catalog.known(upstream).by_any_name
-        subject = upstream.url if listed and self._traits.name not in listed else self._key(situation)
+        subject = upstream.url if listed and self._capabilities.name not in listed else self._key(situation)
         pause_key = subject, request.http.headers.get("Origin"), *request.credentials.headers_for(upstream).values()
         with self._attempt.pausing_idle_limit():
             return await self._findings.find(self._key(situation), pause_key, partial(self._probe, situation))
 
     async def _probe(self, situation: Situation, is_second: bool) -> Finding:
         request, plan, upstream = self._request, self._plan, self._attempt.upstream
-        traits = await request.upstreams.traits.for_request(upstream, plan.model, request.credentials)
-        traits = replace(traits, is_llama_server=self._traits.is_llama_server)  # as the waiting request takes it to be
+        capabilities = await request.upstreams.capabilities.for_request(upstream, plan.model, request.credentials)
+        capabilities = replace(
+            capabilities, is_llama_server=self._capabilities.is_llama_server
+        )  # as the waiting request takes it to be
         probe = probe_plan(plan, situation, SECOND_PROBE_TOKENS if is_second else PROBE_TOKENS)
         patience = min(_PATIENCE_SECONDS, request.config.timeouts.idle)
-        if traits.splits_reasoning:
+        if capabilities.splits_reasoning:
             return "split"
-        if self._is_asked_to_split and not is_second and await self._opens_no_block(probe, traits, patience):
+        if self._is_asked_to_split and not is_second and await self._opens_no_block(probe, capabilities, patience):
             return "split"
         is_translated = plan.client.is_translated
         post = partial(request.post_json, upstream, self._target, is_translated=is_translated, mark=PROBE_HEADER)
         try:
-            found = await run_probe(probe, traits, post, patience)
+            found = await run_probe(probe, capabilities, post, patience)
         except Failure as failure:
             self._report(situation, "failed", failure.cause)
             raise
         self._report(situation, found, None)
         return found
 
-    async def _opens_no_block(self, probe: Plan, traits: Traits, patience: float) -> bool:
+    async def _opens_no_block(self, probe: Plan, capabilities: Capabilities, patience: float) -> bool:
         """False unless that is certain. llama-server splits nothing under some templates that do open one."""
         request, upstream = self._request, self._attempt.upstream
-        if not traits.template_mentions_thinking:
-            return request.upstreams.traits.is_complete(upstream, self._plan.model)
+        if not capabilities.template_mentions_thinking:
+            return request.upstreams.capabilities.is_complete(upstream, self._plan.model)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(patience):
-                prompt = await rendered_prompt(probe, traits, partial(request.json_answer, upstream))
+                prompt = await rendered_prompt(probe, capabilities, partial(request.json_answer, upstream))
                 return prompt is not None and not ends_in_opening_tag(prompt, probe.text.tags)
         return False
 
     def _report(self, situation: Situation, found: Finding, error: str | None) -> None:
         self._request.upstreams.metrics.probes.labels(self._attempt.name, found).inc()
         fields = {"id": self._request.record.id, "upstream": self._attempt.name, "model": self._plan.model[:200]}
-        about = {"thinking": situation.switch, "after_tool": situation.after_tool, "finding": found, "error": error}
+        about = {
+            "thinking": situation.thinking_enabled,
+            "after_tool": situation.after_tool,
+            "finding": found,
+            "error": error,
+        }
         log.put("warning" if error else "info", "probe", fields | about)

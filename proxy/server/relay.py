@@ -119,7 +119,7 @@ class Relay:
             response.headers.update(NO_BUFFERING)
         await self._begin(attempt, response)
         body, undecided = UpstreamStream(answer), b""
-        is_inspected, error = self._record.tally.transcripts is not None, bytearray()
+        is_inspected, error = self._record.stats.transcripts is not None, bytearray()
         keeps_error = is_inspected and answer.status >= 400 and "Content-Encoding" not in answer.headers
 
         def write(data: bytes) -> bool:
@@ -142,7 +142,7 @@ class Relay:
         return response
 
     def _note_error(self, status: int, data: bytes) -> None:
-        if transcripts := self._record.tally.transcripts:
+        if transcripts := self._record.stats.transcripts:
             words = Failure.reported(data, status).upstream_words or ""
             transcripts.note_upstream_error(words)
             transcripts.note_client_error(words)

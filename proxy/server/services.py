@@ -16,7 +16,7 @@ from proxy.server.prompt_count import first_body, llamas_count
 from proxy.upstream.attempt import Attempt
 from proxy.wire.body import Body
 from proxy.wire.dialects import CHAT_PATH
-from proxy.wire.models import Model, Traits
+from proxy.wire.models import Capabilities, Model
 
 
 class RequestServices:
@@ -37,9 +37,11 @@ class RequestServices:
     async def models(self) -> dict[str, Model]:
         return await self._catalog.models(self._request.router, self._request.profile, self._request.credentials)
 
-    async def traits(self, models: list[Model]) -> list[Traits]:
+    async def capabilities(self, models: list[Model]) -> list[Capabilities]:
         request = self._request
-        return await request.upstreams.traits.for_clients(request.router, request.profile, models, request.credentials)
+        return await request.upstreams.capabilities.for_clients(
+            request.router, request.profile, models, request.credentials
+        )
 
     async def known_name(self, spellings: list[str], upstream_path: str) -> str | None:
         request, paths = self._request, [self.path, upstream_path]
@@ -48,7 +50,7 @@ class RequestServices:
     async def is_llama_server(self, model: str) -> bool:
         request = self._request
         names = await request.upstreams.names_for(request.router, request.routing(model), request.credentials)
-        is_one = partial(request.upstreams.traits.is_llama_server, model=model, credentials=request.credentials)
+        is_one = partial(request.upstreams.capabilities.is_llama_server, model=model, credentials=request.credentials)
         return any([await is_one(request.config.servers[name]) for name in names])
 
     async def run_model(self, path: str, body: Body) -> Any:
@@ -61,15 +63,17 @@ class RequestServices:
         plan = make_plan(job.dialect, job.body, job.needs, routing.rules, request.config.limits)
         name, *_ = await request.upstreams.names_for(request.router, routing, request.credentials)
         upstream, count = request.config.servers[name], None
-        traits = await request.upstreams.traits.for_request(upstream, plan.model, request.credentials, anew=True)
-        traits = request.upstreams.traits.with_observed(upstream, traits)
-        if not traits.is_loaded:  # an exact count is not worth loading it, and perhaps unloading another
-            return (sent := first_body(plan, traits)), estimate_prompt_tokens(sent)
-        if traits.is_llama_server and not job.needs.has_images:  # whose tokens it does not count this way
+        capabilities = await request.upstreams.capabilities.for_request(
+            upstream, plan.model, request.credentials, anew=True
+        )
+        capabilities = request.upstreams.capabilities.with_observed(upstream, capabilities)
+        if not capabilities.is_loaded:  # an exact count is not worth loading it, and perhaps unloading another
+            return (sent := first_body(plan, capabilities)), estimate_prompt_tokens(sent)
+        if capabilities.is_llama_server and not job.needs.has_images:  # whose tokens it does not count this way
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(patience):
-                    count = await llamas_count(plan, traits, partial(self._request.json_answer, upstream))
-        return first_body(plan, traits), count
+                    count = await llamas_count(plan, capabilities, partial(self._request.json_answer, upstream))
+        return first_body(plan, capabilities), count
 
     async def ask_about_chat(self, path: str, body: Body, patience: float) -> Any:
         routing = self._request.routing(body.model, path, CHAT_PATH)

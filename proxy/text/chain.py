@@ -19,7 +19,7 @@ from proxy.text.scanner import markers
 from proxy.text.start import StartGate
 from proxy.text.stop import StopCutter
 from proxy.text.tags import Tags
-from proxy.text.think import Labeller, Opening
+from proxy.text.think import Opening, ReasoningParser
 
 
 class TextRules(msgspec.Struct, frozen=True):
@@ -39,18 +39,18 @@ class TextRules(msgspec.Struct, frozen=True):
 class Chain:
     def __init__(self, rules: TextRules, opening: Opening, meter: ThoughtMeter | None = None) -> None:
         is_json, ends_in_call = rules.json_answer or rules.is_constrained, partial(_ends_in_call, rules, opening)
-        self.labeller = Labeller(
+        self.parser = ReasoningParser(
             rules.tags, rules.limit, opening, json_answer=is_json, meter=meter, ends_in_call=ends_in_call
         )
-        self._channels = ChannelReader() if ANALYSIS_HEADER in self.labeller.tags.in_block_opened_by else None
-        self.gate = StartGate(self.labeller, rules.starts, rules.limit) if rules.starts else None
+        self._channels = ChannelReader() if ANALYSIS_HEADER in self.parser.tags.in_block_opened_by else None
+        self.gate = StartGate(self.parser, rules.starts, rules.limit) if rules.starts else None
         ending = Ending(rules.end_tokens, rules.limit) if rules.end_tokens else None
         echo = EchoFilter(rules.own_words) if rules.own_words else None
         prefill = PrefillFilter(rules.prefill) if rules.prefill else None
         fence = JsonFence(rules.limit) if rules.json_answer else None
         self.recovery = _recovery(rules)
         self.cutter = StopCutter(rules.stops) if rules.stops else None
-        self._first: Filter = self.gate or self.labeller
+        self._first: Filter = self.gate or self.parser
         self._others: list[Filter] = list(filter(None, (prefill, ending, echo, fence, self.recovery, self.cutter)))
         self._half_character: Piece | None = None  # the first of a surrogate pair that came in two events
 
@@ -83,12 +83,12 @@ class Chain:
     @property
     def holds_latest_text(self) -> bool:
         """If so, what just came out is earlier text, even where it equals what just went in."""
-        return any(stage.holds for stage in (self.labeller, *self._others))
+        return any(stage.holds for stage in (self.parser, *self._others))
 
     def waiting(self) -> list[Piece]:
         """What a possible tool call, a start string or a possible thought holds right now."""
         held = [piece for stage in (self.recovery, self.gate) if stage for piece in stage.held.pieces()]
-        return held + self.labeller.waiting_text()
+        return held + self.parser.waiting_text()
 
     def _read_channels(self, pieces: list[Piece]) -> list[Piece]:
         out = []

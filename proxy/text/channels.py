@@ -1,8 +1,8 @@
-"""Reads gpt-oss's channel markup (rule T7 in docs/thinking.md).
+"""Reads gpt-oss's channel markup.
 
     <|channel|>analysis<|message|>THOUGHT<|end|><|start|>assistant<|channel|>final<|message|>ANSWER
 
-Only a reply that starts with a header is read so. For the labeller, a header of the analysis channel becomes an "open"
+Only a reply that starts with a header is read so. For the parser, a header of the analysis channel becomes an "open"
 piece, and any other header or `<|end|>` a "close" piece. A header with `to=` begins a tool call, and stays content.
 """
 

@@ -1,4 +1,4 @@
-"""Markup around an answer: an end-of-turn token, and a code fence around JSON (rules T8 and T9)."""
+"""Markup around an answer: an end-of-turn token, and a code fence around JSON."""
 
 import re
 

@@ -7,7 +7,7 @@ import msgspec
 from proxy.jsonio import Json
 
 # "close" is the markup that ends a block. Its text is empty where a tool call ended the block.
-# "open" is the markup that starts one, and only passes from channels.py to the labeller.
+# "open" is the markup that starts one, and only passes from channels.py to the parser.
 Kind = Literal["reasoning", "markup", "open", "close", "answer", "call", "discarded"]
 # How the text ended: by the model's choice, with no finish to say why, at a limit like `max_tokens`, or in a failure.
 End = Literal["finished", "unexplained", "cut_short", "broken_off"]

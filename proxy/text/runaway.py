@@ -1,4 +1,4 @@
-"""Notices a thought that has run past its budget, or that goes round in a loop (rules B2 and B3)."""
+"""Notices a thought that has run past its budget, or that goes round in a loop."""
 
 from typing import Literal
 

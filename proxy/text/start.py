@@ -1,17 +1,17 @@
-"""Holds a reply until a start string has ended (rules S1 to S5 in docs/start-and-stop.md)."""
+"""Holds a reply until a start string has ended."""
 
 from proxy.text.pieces import End, Held, Piece, piece_if_nonempty
 from proxy.text.scanner import Scanner, markers
-from proxy.text.think import Labeller
+from proxy.text.think import ReasoningParser
 
 
 class StartGate:
-    """Wraps the labeller, because a match can change how the text after it is labelled."""
+    """Wraps the parser, because a match can change how the text after it is labelled."""
 
-    def __init__(self, labeller: Labeller, strings: tuple[str, ...], limit: int) -> None:
-        self._labeller = labeller
+    def __init__(self, parser: ReasoningParser, strings: tuple[str, ...], limit: int) -> None:
+        self._parser = parser
         self._scanner = Scanner(markers(strings))
-        self._closers = labeller.tags.closers.strings
+        self._closers = parser.tags.closers.strings
         self._matches_any_block_end = any(string in self._closers for string in strings)
         self._limit = limit
         self.held = Held()
@@ -23,16 +23,16 @@ class StartGate:
         return self.matched is None
 
     def feed(self, piece: Piece) -> list[Piece]:
-        pieces = self._labeller.feed(piece)
+        pieces = self._parser.feed(piece)
         return self._hold_until_match(pieces) if self.matched is None else pieces
 
     def flush(self, end: End) -> list[Piece]:
-        pieces = self._hold_until_match(self._labeller.flush(end)) if self.matched is None else []
+        pieces = self._hold_until_match(self._parser.flush(end)) if self.matched is None else []
         if self.matched is None:
             if end == "broken_off":
                 return piece_if_nonempty("discarded", self.held.take_text())
             pieces = self._give_up()
-        return pieces + self._labeller.flush(end)
+        return pieces + self._parser.flush(end)
 
     def _hold_until_match(self, pieces: list[Piece]) -> list[Piece]:
         for position, piece in enumerate(pieces):
@@ -63,5 +63,5 @@ class StartGate:
         if rest.kind == "answer" and not later and all(piece.kind == "answer" for piece in before):
             after_block = match in self._closers
             if after_block or not any(tag in text for tag in self._closers):
-                return [Piece("discarded", text), *self._labeller.relabel(rest.text, after_block=after_block)]
+                return [Piece("discarded", text), *self._parser.relabel(rest.text, after_block=after_block)]
         return piece_if_nonempty("discarded", text) + piece_if_nonempty(rest.kind, rest.text) + later

@@ -1,4 +1,4 @@
-"""Ends the answer at the first stop string (rule P4 in docs/start-and-stop.md)."""
+"""Ends the answer at the first stop string."""
 
 from proxy.text.pieces import End, Piece, piece_if_nonempty
 from proxy.text.scanner import Scanner, markers

@@ -53,7 +53,7 @@ class Opening(msgspec.Struct, frozen=True):
     hides_leading_tag: Callable[[str], bool] = lambda tag: False  # a closing one, at the very start of a `plain` reply
 
 
-class Labeller:
+class ReasoningParser:
     """With `json_answer`, a reply that starts with `{` or `[` is an answer, even where a block was opened."""
 
     def __init__(
@@ -73,7 +73,7 @@ class Labeller:
         self._waiting_is_likely_thought = opening.waiting_is_likely_thought
         self._json_answer = json_answer
         self._meter = meter
-        self._ends_in_call = ends_in_call  # whether a closing tag after this text only ends a call (rule C6)
+        self._ends_in_call = ends_in_call  # whether a closing tag after this text only ends a call
         self._state: State = "reply_start"
         self._held = Held()  # whitespace; while waiting, all text
         self._partial_tag = ""

@@ -9,11 +9,11 @@ from proxy.agents.warnings import warning_about
 from proxy.config.routing import Router
 from proxy.config.schema import Config, Upstream
 from proxy.failure import Failure
+from proxy.upstream.capabilities import CapabilityCache
 from proxy.upstream.catalog import Catalog
 from proxy.upstream.headers import OWN_CREDENTIALS, Credentials
 from proxy.upstream.listing import offered
-from proxy.upstream.traits import TraitsCache
-from proxy.wire.models import Model, Traits
+from proxy.wire.models import Capabilities, Model
 
 NO_MODELS = "The upstream lists no chat models. Get one, as with `ollama pull NAME`, or state them in the config."
 
@@ -55,17 +55,17 @@ async def _health(catalog: Catalog, config: Config, name: str, credentials: Cred
 
 
 async def chat_models_of(
-    traits: TraitsCache,
+    capabilities: CapabilityCache,
     router: Router,
     health: dict[str, Health],
     credentials: Credentials = OWN_CREDENTIALS,
     patience: float | None = None,
-) -> list[tuple[Upstream, Traits]]:
+) -> list[tuple[Upstream, Capabilities]]:
     """Those that the upstreams describe in time. For the others, the upstream's health says why."""
 
-    async def described(model: Model) -> list[tuple[Upstream, Traits]]:
+    async def described(model: Model) -> list[tuple[Upstream, Capabilities]]:
         try:
-            found = await asyncio.wait_for(traits.for_clients(router, None, [model], credentials), patience)
+            found = await asyncio.wait_for(capabilities.for_clients(router, None, [model], credentials), patience)
         except (Failure, TimeoutError):
             return []
         return [(router.config.servers[model.upstream], one) for one in found if one.purpose == "chat"]
@@ -75,7 +75,7 @@ async def chat_models_of(
     return [pair for pairs in lists for pair in pairs]
 
 
-def model_warnings(health: dict[str, Health], models: Iterable[Traits]) -> list[str]:
+def model_warnings(health: dict[str, Health], models: Iterable[Capabilities]) -> list[str]:
     if any(one.takes_requests for one in health.values()) and not any(one.models for one in health.values()):
         return [NO_MODELS]
     return list(dict.fromkeys(filter(None, (warning_about(model, TERMINAL_AGENTS) for model in models))))

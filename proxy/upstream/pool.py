@@ -15,7 +15,7 @@ from proxy.upstream.slots import Slots
 
 T = TypeVar("T")
 FAILOVER_STATUSES = (502, 503, 504)
-REST_SECONDS = 5  # for which an upstream that failed is tried after the others
+COOLDOWN_SECONDS = 5  # for which an upstream that failed is tried after the others
 
 
 class Pool:
@@ -24,7 +24,7 @@ class Pool:
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
         self._slots: defaultdict[str, Slots] = defaultdict(Slots)
-        self._rests_until: defaultdict[str, float] = defaultdict(float)
+        self._cooldown_ends: defaultdict[str, float] = defaultdict(float)
         self._attempts: set[Attempt] = set()  # those that are running
 
     def configure(self, config: Config) -> None:
@@ -42,7 +42,7 @@ class Pool:
     ) -> T:
         if len(names) > 1:
             now = time.monotonic()
-            names = sorted(names, key=lambda name: self._rests_until[config.servers[name].url] > now)
+            names = sorted(names, key=lambda name: self._cooldown_ends[config.servers[name].url] > now)
         failures: list[Failure] = []
         for name in names:
             url = config.servers[name].url
@@ -56,7 +56,7 @@ class Pool:
                     raise
                 failures.append(failure.with_traceback(None))
                 if attempt.has_begun:
-                    self._rests_until[url] = time.monotonic() + REST_SECONDS
+                    self._cooldown_ends[url] = time.monotonic() + COOLDOWN_SECONDS
                 if not attempt.is_last:
                     self._metrics.failovers.labels(name).inc()
                     log.warning("failover", id=record.id, upstream=name, error=failure.cause)

@@ -7,14 +7,14 @@ from proxy.config.routing import Router, Routing
 from proxy.config.schema import Config, Upstream
 from proxy.observe.log import log
 from proxy.observe.metrics import Metrics
+from proxy.upstream.capabilities import CapabilityCache
 from proxy.upstream.catalog import Catalog
 from proxy.upstream.findings import Findings
 from proxy.upstream.headers import Credentials
 from proxy.upstream.pool import Pool
 from proxy.upstream.recent import Recent
-from proxy.upstream.traits import TraitsCache
 from proxy.upstream.transport import Transport
-from proxy.wire.models import Traits
+from proxy.wire.models import Capabilities
 
 _FRESH_SECONDS = 5.0  # for which a list is good enough to route by
 _MOST_UNLISTED_NAMES = 1000
@@ -24,19 +24,19 @@ class Upstreams:
     def __init__(self, metrics: Metrics) -> None:
         self.transport = Transport()
         self.catalog = Catalog(self.transport)
-        self.traits = TraitsCache(self.catalog)
+        self.capabilities = CapabilityCache(self.catalog)
         self.findings = Findings()
         self.pool = Pool(metrics)
         self.metrics = metrics
         self._unlisted_names: set[str] = set()  # those that have been warned of
         self._overflows = Recent[int]()  # by the upstream's URL, the model and the context that it had
 
-    def note_overflow(self, upstream: Upstream, traits: Traits) -> None:
+    def note_overflow(self, upstream: Upstream, capabilities: Capabilities) -> None:
         """Of a conversation that Ollama would cut."""
-        self._overflows.put(_overflow_key(upstream, traits), self.overflows(upstream, traits) + 1)
+        self._overflows.put(_overflow_key(upstream, capabilities), self.overflows(upstream, capabilities) + 1)
 
-    def overflows(self, upstream: Upstream, traits: Traits) -> int:
-        return self._overflows.get(_overflow_key(upstream, traits)) or 0
+    def overflows(self, upstream: Upstream, capabilities: Capabilities) -> int:
+        return self._overflows.get(_overflow_key(upstream, capabilities)) or 0
 
     def configure(self, config: Config) -> None:
         self.pool.configure(config)
@@ -77,5 +77,5 @@ class Upstreams:
         return in_use[:1] + [name for name in failures if name not in in_use]
 
 
-def _overflow_key(upstream: Upstream, traits: Traits) -> tuple[str, str, int | None]:
-    return upstream.url, upstream.name_for(traits.name).lower().removesuffix(":latest"), traits.context
+def _overflow_key(upstream: Upstream, capabilities: Capabilities) -> tuple[str, str, int | None]:
+    return upstream.url, upstream.name_for(capabilities.name).lower().removesuffix(":latest"), capabilities.context

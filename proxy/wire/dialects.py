@@ -20,7 +20,7 @@ class ClientNeeds(NamedTuple):
     """What a client's own API asks of a generation, beyond what the body says in the upstream's dialect."""
 
     is_translated: bool = True  # from another API
-    switch: bool | None = None  # thinking on or off, where the API has a field of its own for that
+    thinking_enabled: bool | None = None  # thinking on or off, where the API has a field of its own for that
     has_images: bool = False  # a model that cannot see then gets notes in their place
     reports_stop_string: bool = False
     hides_reasoning: bool = False  # its API gives none to a request like this

@@ -7,14 +7,19 @@ from msgspec.structs import replace
 
 from proxy.config.schema import StatedModel, spellings
 from proxy.jsonio import dig
-from proxy.wire.models import Traits, first_size, with_context
+from proxy.wire.models import Capabilities, first_size, with_context
 
 
 def is_ollamas_name_for(name: str, entry: Any) -> bool:
     return str(dig(entry, "model")).lower() in spellings(name.lower())
 
 
-def with_ollamas_report(traits: Traits, stated: StatedModel, shown: Any, loaded: Any) -> Traits:
+def weights_and_context(shown: Any) -> list[str]:
+    """Models that agree in these lines of their Modelfiles share one entry in /api/ps."""
+    return re.findall(r"^(?:FROM .*sha256|PARAMETER num_ctx ).*", str(dig(shown, "modelfile")), re.MULTILINE)
+
+
+def with_ollamas_report(capabilities: Capabilities, stated: StatedModel, shown: Any, loaded: Any) -> Capabilities:
     """From /api/show, and the model's entry in /api/ps if it has one."""
     info = dig(shown, "model_info")
     trained = first_size(dig(info, f"{dig(info, 'general.architecture')}.context_length"))
@@ -23,14 +28,16 @@ def with_ollamas_report(traits: Traits, stated: StatedModel, shown: Any, loaded:
     in_use = first_size(dig(loaded, "context_length"), own and min(int(own[1]), trained or int(own[1])))
     # A server that imitates these routes gives no context for a loaded model.
     is_ollama = not (is_remote or (loaded and not in_use))
-    traits = replace(traits, is_ollama=is_ollama, is_loaded=bool(loaded) or is_remote, trained_context=trained)
+    capabilities = replace(
+        capabilities, is_ollama=is_ollama, is_loaded=bool(loaded) or is_remote, trained_context=trained
+    )
     if in_use and in_use <= (stated.context or in_use):  # stating more would not stop Ollama's cutting
-        traits = replace(traits, context=in_use, context_source="model" if own else "server")
-    traits = with_context(traits, trained if is_remote else None)
+        capabilities = replace(capabilities, context=in_use, context_source="model" if own else "server")
+    capabilities = with_context(capabilities, trained if is_remote else None)
     if not isinstance(able := dig(shown, "capabilities"), list):
-        return traits
+        return capabilities
     return replace(
-        traits,
+        capabilities,
         tools="tools" in able if stated.tools is None else stated.tools,
         template_keeps_tools="tools" in able,
         template_keeps_calls="tools" in able,
@@ -42,26 +49,28 @@ def with_ollamas_report(traits: Traits, stated: StatedModel, shown: Any, loaded:
     )
 
 
-def with_lemonades_report(traits: Traits, health: Any) -> Traits:
+def with_lemonades_report(capabilities: Capabilities, health: Any) -> Capabilities:
     if not isinstance(running := dig(health, "all_models_loaded"), list):
-        return traits
-    loaded = next((one for one in running if dig(one, "model_name") == traits.name), None)
-    return with_context(replace(traits, is_loaded=bool(loaded)), first_size(dig(loaded, "recipe_options", "ctx_size")))
+        return capabilities
+    loaded = next((one for one in running if dig(one, "model_name") == capabilities.name), None)
+    return with_context(
+        replace(capabilities, is_loaded=bool(loaded)), first_size(dig(loaded, "recipe_options", "ctx_size"))
+    )
 
 
-def with_lm_studios_report(traits: Traits, models: list[Any]) -> Traits:
+def with_lm_studios_report(capabilities: Capabilities, models: list[Any]) -> Capabilities:
     """From /api/v1/models. Clients may name a model by its key, or by a loaded instance."""
     for model in models:
         instances = found if isinstance(found := dig(model, "loaded_instances"), list) else []
-        named = [one for one in instances if dig(one, "id") == traits.name]
-        if named or dig(model, "key") == traits.name:
-            traits = replace(
-                traits,
+        named = [one for one in instances if dig(one, "id") == capabilities.name]
+        if named or dig(model, "key") == capabilities.name:
+            capabilities = replace(
+                capabilities,
                 is_loaded=bool(instances),
                 trained_context=first_size(dig(model, "max_context_length")),
                 purpose="embedding" if dig(model, "type") == "embedding" else "chat",
             )
             return with_context(
-                traits, first_size(*(dig(one, "config", "context_length") for one in named or instances))
+                capabilities, first_size(*(dig(one, "config", "context_length") for one in named or instances))
             )
-    return traits
+    return capabilities

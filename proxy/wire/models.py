@@ -90,7 +90,7 @@ def find_model(models: dict[str, Model], name: str) -> Model | None:
     return next((model for known, model in models.items() if known.lower() == name.lower()), None)
 
 
-class Traits(Struct, frozen=True):
+class Capabilities(Struct, frozen=True):
     """What one model on one upstream can do. The defaults are for one of which nothing is known."""
 
     name: str
@@ -129,11 +129,11 @@ class Traits(Struct, frozen=True):
 class Offer:
     """What a client has to know in order to be set up."""
 
-    models: list[Traits]
+    models: list[Capabilities]
     needs_key: bool
 
 
-def traits_of(model: Model, props: Any) -> Traits:
+def capabilities_of(model: Model, props: Any) -> Capabilities:
     """The config beats llama-server's /props, which beats the list's entry. Tools are assumed."""
     entry, stated = model.entry, model.stated
     trained = first_size(dig(entry, "meta", "n_ctx_train"), entry.get("max_context_window"))
@@ -155,7 +155,7 @@ def traits_of(model: Model, props: Any) -> Traits:
         caps, signs = ["tool-calling" in labels] * 2, ["vision" in labels]
     keeps_tools, keeps_calls = (cap if isinstance(cap, bool) else None for cap in caps)
     sees = True if True in signs else False if False in signs else None
-    return Traits(
+    return Capabilities(
         name=model.served_as,
         context=context,
         context_source="config" if stated.context else "server",
@@ -177,9 +177,13 @@ def first_size(*sizes: Any) -> int | None:
     return next((size for size in sizes if type(size) is int and size > 0), None)
 
 
-def with_context(traits: Traits, reported: int | None) -> Traits:
+def with_context(capabilities: Capabilities, reported: int | None) -> Capabilities:
     """Unless the config states one."""
-    return replace(traits, context=reported) if reported and traits.context_source != "config" else traits
+    return (
+        replace(capabilities, context=reported)
+        if reported and capabilities.context_source != "config"
+        else capabilities
+    )
 
 
 def _context_of_a_slot(arguments: Any) -> int | None:

@@ -48,7 +48,7 @@ async def test_a_model_that_does_the_tasks(check_agent, upstream):
         "Prompt tokens a second 100",
         "Output tokens a second 5.0",
         "Second turn hit the cache yes",
-        "Claude Code: about 2 minutes for its 12,700 tokens",
+        "Claude Code: about 2 minutes for its 11,500 tokens",
         "m is fit for agent work: it did 12 of 12 tasks, but its context is too small for Claude Code.",
     } <= {*result.rows}
     assert "--ctx-size 65536" in result.stdout

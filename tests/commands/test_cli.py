@@ -91,3 +91,14 @@ async def test_beside_llama_server_ollama_gets_the_models_that_it_lists(command,
         assert answers == ["Ollama", "Hi", "Hi"]
         llama.script = web.Response(status=503, text="Loading model")
         assert "Loading model" in (await chat(client, STREAM | {"model": "other"})).error
+
+
+@pytest.mark.parametrize(
+    ("level", "logged"), [("info", {"info", "warning"}), ("WARNING", {"warning"}), ("error", set())]
+)
+async def test_the_log_level(command, level, logged):
+    proxy = command("--log-level", level, "--upstream", "127.0.0.1:1")
+    async with aiohttp.ClientSession(proxy.url) as client:
+        assert (await chat(client)).status == 502
+    await proxy.stop()
+    assert {line["level"] for line in proxy.log()} == logged

@@ -71,4 +71,4 @@ async def test_a_removed_nested_field_is_never_added(serve, upstream):
 async def test_check_warns_and_names_the_right_key(tmp_path, upstream, routes, named):
     result = await check(tmp_path, {"upstreams": {"u": upstream.url}, "routes": routes})
     remarks = [row for row in result.rows if row.startswith(("Warning: routes", "Note"))]
-    assert result.returncode == 0 and [named in remark for remark in remarks] == [True] * bool(named)
+    assert result.returncode == 0 and [named in warning for warning in remarks] == [True] * bool(named)

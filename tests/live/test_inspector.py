@@ -279,3 +279,14 @@ async def test_a_reply_that_no_retry_mended_is_marked_in_the_list(inspected, ups
     await chat(await inspected(), STREAM | {"tools": [READ_TOOL]})
     await expect(page.locator("#rows .failed")).to_contain_text("still has a fault: a call was not valid")
     await expect(page.locator("#why")).to_contain_text(re.compile("Try 1: .*Try 2: .*Try 3: .*got the first reply"))
+
+
+async def test_the_right_arrow_opens_the_row_in_focus(inspected, upstream, page):
+    client = await inspected()
+    await chat(client)
+    upstream.script = stream("Later")
+    await ask_more(client, page)
+    await page.locator("#rows tr").last.focus()
+    await page.keyboard.press("ArrowRight")
+    await expect(page.locator("#upstream")).to_be_focused()
+    await expect(page.locator("#upstream")).to_have_text("Hi")

@@ -94,7 +94,9 @@ async def test_an_agents_conversation_is_never_cut_and_one_that_fits_is_answered
     proxy = command()
     async with aiohttp.ClientSession(proxy.url) as client:
         whole = asking("", tools=[READ_TOOL], stream=False)
-        overhead = (await chat(client, whole | {"messages": conversation(0)})).usage["prompt_tokens"]
+        short = await chat(client, whole | {"messages": conversation(2)})
+        assert short.usage, short.error
+        overhead = short.usage["prompt_tokens"]
         fits = await chat(client, whole | {"messages": conversation(1990 - overhead)})
         assert 1989 <= fits.usage["prompt_tokens"] <= 2000
         for messages in (
@@ -115,7 +117,7 @@ async def test_the_status_page_tells_of_a_cut_and_its_advice_mends(ollama, comma
         await page.goto(f"{proxy.url}/_proxy/")
         return await page.locator("p:has(b)").all_inner_texts()
 
-    proxy = command()
+    proxy = command(config={"defaults": {"think": False}})
     (only,) = await warnings()
     assert "tiny:latest is not loaded" in only and "too small" not in only
     async with aiohttp.ClientSession(proxy.url) as client:
@@ -135,9 +137,10 @@ async def test_a_models_own_context_is_the_setting_to_change(ollama):
     assert "3,000 tokens" in report and "PARAMETER num_ctx 65536" in report and "OLLAMA_CONTEXT" not in report
 
 
-@pytest.mark.parametrize("name", ["copy", "TINY"])
+@pytest.mark.parametrize("name", ["copy", "TINY", "sibling"])
 async def test_a_copy_and_a_name_in_another_case_have_the_context_in_use(ollama, name):
     await ollama.run("cp", "tiny", "copy")
+    await ollama.create("sibling", "SYSTEM Be brief.")
     for model in ("tiny", name):
         assert "model_context_window = 2048" in (await think_proxy("setup", "codex", "--model", model)).stdout
 
@@ -165,3 +168,12 @@ async def test_the_steps_for_systemd_give_a_proxy_that_finds_it(ollama, command,
     _, *flags = unit.partition("ExecStart=")[2].partition("\n")[0].split()
     async with aiohttp.ClientSession(command(*flags).url) as client:
         assert (await chat(client, asking("Hi"))).status == 200
+
+
+async def test_a_template_that_shows_only_the_last_message_is_no_full_context(ollama, command):
+    last = "{{ $last := 0 }}{{ range .Messages }}{{ $last = .Content }}{{ end }}{{ $last }}"
+    await ollama.create("last", f'TEMPLATE "{last}"')
+    async with aiohttp.ClientSession(command().url) as client:
+        assert (
+            await chat(client, asking("", model="last", messages=conversation(900), tools=[READ_TOOL]))
+        ).status == 200

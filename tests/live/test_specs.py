@@ -50,6 +50,8 @@ async def test_the_first_block_is_the_text_and_a_prefill_is_not_in_it(command, s
     prefilled = [*HI["messages"], {"role": "assistant", "content": "It is"}]
     reply = await messages.create(model="m", messages=prefilled, max_tokens=2, extra_body=ONLY_X)
     assert reply.content[0].text == "xx"
+    async with messages.stream(model="m", messages=prefilled, max_tokens=2, extra_body=ONLY_X) as streamed:
+        assert await streamed.get_final_text() == "xx"
 
 
 @pytest.mark.parametrize(("fields", "rules"), [({"reasoning_format": "none"}, {}), ({}, {"think": {"opened": True}})])

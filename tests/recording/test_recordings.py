@@ -281,3 +281,12 @@ async def test_the_folder_is_read_again_only_after_someone_else_changed_it(serve
     (folder / os.listdir(folder)[0]).unlink()
     await record()
     assert scan.call_count == 2
+
+
+async def test_a_key_that_one_of_several_choices_spreads_is_not_kept(serve, upstream, folder):
+    client = await serve(record=str(folder))
+    upstream.script = [chunk("a-long-"), chunk("other", "stop", index=1), chunk("key-0123", "stop")]
+    await (await client.post(CHAT, json=STREAM | {"n": 2}, headers={"X-Api-Key": "a-long-key-0123"})).read()
+    await until(lambda: not client.proxy.open_requests)
+    await client.proxy.aclose()
+    assert not folder.exists()

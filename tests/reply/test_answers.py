@@ -7,21 +7,21 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.observe.tally import Tally
+from proxy.observe.stats import Stats
 from tests.apis.reading import QUESTIONS, essence
 from tests.reply.test_asking_again import GOOD, INVALID, WITH_TOOLS, scripted, written
 from tests.rewriting import rewrite, whole
 from tests.strategies import replies
 from tests.support import HI, STREAM, call, chat, chunk, event, read, stream
 
-LLAMA = {"traits": {"is_llama_server": True}}
+LLAMA = {"capabilities": {"is_llama_server": True}}
 THOUGHT, SPLIT = stream("<think>Hm.</think>"), stream({"reasoning_content": "Hm."}, finish="length")
 
 
 def exchange(first, again=None, **options):
-    asked, tally = [], Tally()
-    got = read(rewrite(first, again=again or stream("Paris"), asked=asked, tally=tally, **options))
-    got.asked, got.tally = asked, tally
+    asked, stats = [], Stats()
+    got = read(rewrite(first, again=again or stream("Paris"), asked=asked, stats=stats, **options))
+    got.asked, got.stats = asked, stats
     return got
 
 
@@ -29,7 +29,7 @@ def exchange(first, again=None, **options):
 @pytest.mark.parametrize("first", [THOUGHT, SPLIT, stream("<think>Hm."), stream("<think>Hm.", finish="length")])
 def test_a_thought_with_no_answer_is_carried_into_one_more_request(first, streams):
     got = exchange(first, stream("<think>More.</think>Paris. No"), stream=streams, max_tokens=64, stop=".")
-    assert (got.reasoning, got.content, got.finish, got.tally.asked_again) == ("Hm.", "Paris", "stop", ["no_answer"])
+    assert (got.reasoning, got.content, got.finish, got.stats.asked_again) == ("Hm.", "Paris", "stop", ["no_answer"])
     second = got.asked[1]
     assert (second["think"], second["max_tokens"], second.get("stop")) == (False, 64, None)
     assert second["messages"][1] == {"role": "assistant", "content": "Hm."}
@@ -143,7 +143,7 @@ def test_a_reply_has_an_answer_or_was_asked_for_one_and_never_has_the_proxys_wor
 ):
     got = exchange(stream(first, finish=finish), stream(second, "Paris"), stream=streams, **more)
     if not (got.content.strip() or got.calls):  # then the second reply was all thought too
-        assert got.tally.asked_again == ["no_answer"] and got.tally.tries[1].fault == "no_answer"
+        assert got.stats.asked_again == ["no_answer"] and got.stats.tries[1].fault == "no_answer"
         assert got.finish == finish
     assert "…" not in got.content and "answer now" not in got.content
 
@@ -172,7 +172,7 @@ CIRCLING = {"messages": [*HI["messages"], *turn(1), *turn(2)]} | WITH_TOOLS
 )
 def test_a_call_that_goes_in_circles_is_asked_about_once(server, again, content, calls):
     got = exchange(stream(call(*GOOD)), again, **CIRCLING | server)
-    assert (got.content, got.calls, got.tally.asked_again) == (content, calls, ["repeated_call"])
+    assert (got.content, got.calls, got.stats.asked_again) == (content, calls, ["repeated_call"])
 
 
 @pytest.mark.parametrize(

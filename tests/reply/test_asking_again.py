@@ -6,7 +6,7 @@ import json
 import pytest
 from aiohttp import web
 
-from proxy.observe.tally import Tally
+from proxy.observe.stats import Stats
 from tests.apis.reading import QUESTIONS, TOOLS, essence
 from tests.rewriting import rewrite
 from tests.support import CHAT, DONE, HI, STREAM, call, chat, chunk, event, metric, read, stream, until
@@ -23,11 +23,11 @@ def written(name="read", arguments='{"path": "a"}'):
 
 
 def exchange(first, again=None, **options):
-    asked, tally = [], Tally()
+    asked, stats = [], Stats()
     got = read(
-        rewrite(first, again=again or stream("So. ", written()), asked=asked, tally=tally, **WITH_TOOLS | options)
+        rewrite(first, again=again or stream("So. ", written()), asked=asked, stats=stats, **WITH_TOOLS | options)
     )
-    got.asked, got.reasons = asked, tally.asked_again
+    got.asked, got.reasons = asked, stats.asked_again
     return got
 
 
@@ -85,7 +85,7 @@ def test_each_reason(first, options, reason, content, named, streams):
         (stream(INVALID, finish="length"), {}),
         (stream("<think>Hm.</think>END"), {"stop": "END"}),
         (stream("Hm."), {"rules": {"think": {"opened": True}}}),
-        (stream(INVALID), {"traits": {"is_llama_server": True}}),
+        (stream(INVALID), {"capabilities": {"is_llama_server": True}}),
         (stream(INVALID), {"rules": {"ask_again": 0}}),
         (stream(INVALID), {"tool_choice": "none"}),
     ],

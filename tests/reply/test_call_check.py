@@ -130,10 +130,10 @@ def test_a_loop_of_blank_or_glued_calls(deltas):
     assert chat(stream(*deltas), tools=[READ_TOOL]).calls == [["read", "{}"]]
 
 
-@pytest.mark.parametrize(("traits", "sent"), [({}, 1), ({"is_llama_server": True}, 8)])
-def test_a_parsed_call_that_loops_is_hung_up_on(traits, sent):
+@pytest.mark.parametrize(("capabilities", "sent"), [({}, 1), ({"is_llama_server": True}, 8)])
+def test_a_parsed_call_that_loops_is_hung_up_on(capabilities, sent):
     parts = stream(*(call(index=n, id=f"c{n}") for n in range(241)))
-    got = chat(parts, tools=[READ_TOOL], traits=traits)
+    got = chat(parts, tools=[READ_TOOL], capabilities=capabilities)
     assert (len(got.calls), got.finish) == (sent, "tool_calls")
 
 
@@ -142,5 +142,5 @@ def test_a_parsed_call_that_loops_is_hung_up_on(traits, sent):
     [("auto", False, "read"), ("auto", True, "READ"), ("always", True, "read"), ("never", False, "READ")],
 )
 def test_which_parsed_calls_are_checked(rule, is_llama_server, name):
-    options = {"rules": {"check_calls": rule}, "traits": {"is_llama_server": is_llama_server}}
+    options = {"rules": {"check_calls": rule}, "capabilities": {"is_llama_server": is_llama_server}}
     assert chat(stream(call("READ")), tools=[READ_TOOL], **options).calls[0][0] == name

@@ -176,7 +176,7 @@ def test_an_empty_object_beside_the_arguments_is_no_call(deltas):
 
 
 @pytest.mark.parametrize("finish", ["tool_calls", "stop"])
-@pytest.mark.parametrize("traits", [{}, {"is_llama_server": True}])
+@pytest.mark.parametrize("capabilities", [{}, {"is_llama_server": True}])
 @pytest.mark.parametrize(
     ("delta", "calls", "is_cut"),
     [
@@ -187,13 +187,13 @@ def test_an_empty_object_beside_the_arguments_is_no_call(deltas):
         ({"content": written()}, [GOOD], False),
     ],
 )
-def test_a_reply_that_reached_its_limit_is_not_completed(delta, calls, is_cut, finish, traits):
+def test_a_reply_that_reached_its_limit_is_not_completed(delta, calls, is_cut, finish, capabilities):
     usage = {"completion_tokens": 50}
     for parts in (
         [chunk(delta), chunk({}, finish), event({"usage": usage}), DONE],
         [whole(delta, finish, usage=usage)],
     ):
-        got = exchange(parts, max_tokens=50, traits=traits)
+        got = exchange(parts, max_tokens=50, capabilities=capabilities)
         assert (got.calls, got.finish, got.reasons) == (calls, "length" if is_cut else "tool_calls", [])
 
 
@@ -227,7 +227,7 @@ def test_a_corrected_call_takes_the_place_of_the_one_that_it_corrects(first, aga
 
 
 def test_a_parsed_call_does_not_overtake_one_that_was_written_as_text():
-    got = exchange(stream(written("run"), " So.", call(*GOOD)), traits={"is_llama_server": True})
+    got = exchange(stream(written("run"), " So.", call(*GOOD)), capabilities={"is_llama_server": True})
     assert [name for name, _ in got.calls] == ["run", "read"]
 
 

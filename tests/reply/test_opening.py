@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from proxy.observe.tally import Tally
+from proxy.observe.stats import Stats
 from tests.rewriting import rewrite, whole
 from tests.support import call, events_of, read, stream
 
@@ -23,11 +23,11 @@ def reply(finding, parts, opened="auto", **request):
             parts,
             rules={"think": {"opened": opened}, "ask_again": 0},
             finding=finding,
-            tally=(tally := Tally()),
+            stats=(stats := Stats()),
             **request,
         )
     )
-    got.start = tally.reply_start
+    got.start = stats.reply_start
     return got
 
 

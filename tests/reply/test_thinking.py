@@ -7,7 +7,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from proxy.observe.tally import Tally
+from proxy.observe.stats import Stats
 from tests.rewriting import rewrite
 from tests.support import HI, READ_TOOL, STREAM, chat, chunk, metric, read, stream, until
 
@@ -163,6 +163,6 @@ async def test_reasoning_goes_back_in_the_field_that_the_server_uses(serve, upst
 def test_with_thinking_off_a_stray_closing_tag_ends_the_reply_after_a_call(opening, switch, is_call, streams):
     text = '<tool_call>{"name": "read", "arguments": {}}</tool_call>\n</think>\n\nMade up.'
     options = {"tools": [READ_TOOL], "think": switch, "stream": streams, "rules": {"think": {"opened": True}}}
-    got = read(rewrite(stream(opening, *text), finding="failed", tally=(tally := Tally()), **options))
+    got = read(rewrite(stream(opening, *text), finding="failed", stats=(stats := Stats()), **options))
     assert (bool(got.calls), got.content) == (is_call, "" if is_call else "Made up.")
-    assert not (is_call and tally.unopened_tag)
+    assert not (is_call and stats.unopened_tag)

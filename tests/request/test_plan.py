@@ -10,7 +10,7 @@ from proxy.request.flow import flow
 from proxy.request.plan import make_plan
 from proxy.wire.body import Body
 from proxy.wire.dialects import CHAT, UNTRANSLATED
-from proxy.wire.models import Traits
+from proxy.wire.models import Capabilities
 from tests.support import HI, READ_TOOL, config_of
 
 
@@ -31,12 +31,12 @@ def sent(*arguments, **settings):
 
 
 def first_body(made):
-    return next(flow(made, Traits(made.model))).take_body()
+    return next(flow(made, Capabilities(made.model))).take_body()
 
 
 def reply_start(made, **upstream):
     """None where it takes a probe."""
-    ask = next(flow(made, Traits("m")))
+    ask = next(flow(made, Capabilities("m")))
     finding = stated_finding(made, ask, Upstream(url="u", **upstream))
     return finding and opening_of(made, ask, finding, 0).start
 

@@ -177,7 +177,7 @@ def test_a_closing_tag_that_nothing_opened_is_noticed(text, tag):
     chain = Chain(TextRules(DEFAULT_TAGS, 100), Opening())
     for character in text:
         chain.feed(Piece("answer", character))
-    assert chain.labeller.unopened.tag == tag
+    assert chain.parser.unopened.tag == tag
 
 
 @pytest.mark.parametrize("parts", [["```", "python\n"], ["```python\n```\nDone\n</think>"]])

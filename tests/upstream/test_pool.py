@@ -86,7 +86,7 @@ async def test_failover_and_rest(pair, upstream, failing):
 
 
 async def test_an_upstream_is_tried_again_after_its_rest(pair, upstream, monkeypatch):
-    monkeypatch.setattr(pool, "REST_SECONDS", 0)
+    monkeypatch.setattr(pool, "COOLDOWN_SECONDS", 0)
     upstream.script = web.Response(status=503)
     assert (await chat(pair[0])).content == "second"
     upstream.script = stream("first")

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.failure import Failure
-from proxy.observe.tally import Tally
+from proxy.observe.stats import Stats
 from proxy.wire import dialects, reader
 from tests.rewriting import chat, essence, requests, rewrite
 from tests.strategies import CALLS, PLAIN, TAGS, cut
@@ -141,8 +141,8 @@ def test_half_a_marker_is_waited_out(tokens):
 
 def assert_typed_equals_tolerant(parts, request):
     def outcome():
-        got = read(rewrite(parts, tally=(tally := Tally()), **request))
-        return essence(got), got.usage, tally.unopened_tag, tally.characters["reasoning"], tally.characters["answer"]
+        got = read(rewrite(parts, stats=(stats := Stats()), **request))
+        return essence(got), got.usage, stats.unopened_tag, stats.characters["reasoning"], stats.characters["answer"]
 
     typed = outcome()
     with without_typed_decode():

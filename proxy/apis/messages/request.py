@@ -132,7 +132,7 @@ def translate(body: Body) -> tuple[Json, ClientNeeds]:
     chat |= stream_fields(bool(request.stream)) | _tool_fields(request)
     last = messages[-1] if messages else {}
     return chat, ClientNeeds(
-        switch={"enabled": True, "disabled": False}.get(thinking.type),
+        thinking_enabled={"enabled": True, "disabled": False}.get(thinking.type),
         has_images=conversation.images > 0,
         reports_stop_string=True,
         hides_reasoning=thinking.type in ("", "disabled") and not request.tools,  # a tool loop needs its thoughts back
@@ -141,7 +141,7 @@ def translate(body: Body) -> tuple[Json, ClientNeeds]:
 
 
 def _with_early_system_text_first(messages: list[_Message]) -> list[_Message]:
-    """Claude Code's is the same in every conversation, so before the user's words it stays in the cache (rule F3)."""
+    """Claude Code's is the same in every conversation, so before the user's words it stays in the cache."""
     opening = list(takewhile(lambda message: message.role != "assistant", messages))
     first = next((place for place, message in enumerate(opening) if message.role == "user"), len(opening))
     later = opening[first + 1 :]

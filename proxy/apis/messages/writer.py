@@ -165,7 +165,8 @@ class _Whole(_MessageWriter):
         return b""
 
     def end(self, failure: Failure | None) -> bytes:
-        return dumps(self._head() | {"content": self._blocks} | self._stop_fields() | {"usage": self._usage_fields()})
+        content = self._blocks or [_empty_block(BlockStart(0, "answer"))]  # programs read the first block unchecked
+        return dumps(self._head() | {"content": content} | self._stop_fields() | {"usage": self._usage_fields()})
 
 
 def _filled(event: BlockEnd, text: str) -> Json:

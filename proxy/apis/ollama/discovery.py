@@ -38,18 +38,23 @@ async def tags(services: Services) -> Answer:
 async def show(services: Services) -> Answer:
     body = await services.body(_KEYLESS_BODY_BYTES)
     name = required_model(body.model or body.get("name"))
-    (traits,) = await services.traits([_find(await services.models(), name)])
-    able = {"completion": True, "tools": traits.tools, "vision": traits.vision, "thinking": traits.thinking}
-    if traits.purpose != "chat":
-        able = {"embedding": traits.purpose == "embedding"}
+    (capabilities,) = await services.capabilities([_find(await services.models(), name)])
+    able = {
+        "completion": True,
+        "tools": capabilities.tools,
+        "vision": capabilities.vision,
+        "thinking": capabilities.thinking,
+    }
+    if capabilities.purpose != "chat":
+        able = {"embedding": capabilities.purpose == "embedding"}
     return {
         "capabilities": [capability for capability, has in able.items() if has],
         "details": _DETAILS,
         "model_info": {
             "general.architecture": _ARCHITECTURE,
-            "general.basename": traits.name,
-            f"{_ARCHITECTURE}.context_length": traits.context_or_assumed,
-            "think-proxy.context_reported": traits.context is not None,
+            "general.basename": capabilities.name,
+            f"{_ARCHITECTURE}.context_length": capabilities.context_or_assumed,
+            "think-proxy.context_reported": capabilities.context is not None,
         },
         "modified_at": timestamp(),
         "template": "",
@@ -61,8 +66,8 @@ async def running(services: Services) -> Answer:
     never_unloads = {"expires_at": "2100-01-01T00:00:00Z", "size_vram": 0}
     return {
         "models": [
-            _tag(model) | never_unloads | {"context_length": traits.context_or_assumed}
-            for model, traits in zip(loaded, await services.traits(loaded), strict=True)
+            _tag(model) | never_unloads | {"context_length": capabilities.context_or_assumed}
+            for model, capabilities in zip(loaded, await services.capabilities(loaded), strict=True)
         ]
     }
 

@@ -27,7 +27,9 @@ async def chat(services: Services) -> Answer:
     model = fields["model"] = await known_name(services, name, CHAT_PATH)
     if not request.messages:
         return chat_line(model, {}) | _LOADED
-    needs = ClientNeeds(switch=request.switch, has_images=any(one.images for one in request.messages))
+    needs = ClientNeeds(
+        thinking_enabled=request.thinking_enabled, has_images=any(one.images for one in request.messages)
+    )
     return GenerationJob(CHAT, CHAT_PATH, Body(fields), partial(LineWriter, partial(chat_line, model)), needs)
 
 
@@ -39,7 +41,9 @@ async def generate(services: Services) -> Answer:
     fields = common_fields(body, request)
     model = fields["model"] = await known_name(services, name, CHAT_PATH)
     writer = partial(LineWriter, partial(generate_line, model))
-    needs = ClientNeeds(switch=request.switch, has_images=bool(request.images), fills_middle=bool(request.suffix))
+    needs = ClientNeeds(
+        thinking_enabled=request.thinking_enabled, has_images=bool(request.images), fills_middle=bool(request.suffix)
+    )
     if not (request.prompt or request.suffix or request.images):
         return generate_line(model, {}) | _LOADED
     if not (request.raw or request.suffix):

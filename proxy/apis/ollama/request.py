@@ -48,7 +48,7 @@ class _Request(Struct):
     format: Literal["", "json"] | Json | None = None
 
     @property
-    def switch(self) -> bool | None:
+    def thinking_enabled(self) -> bool | None:
         return None if self.think is None else bool(self.think)
 
 

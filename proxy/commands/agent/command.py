@@ -24,7 +24,7 @@ from proxy.config.schema import DEFAULT_TAGS, Auth, Config
 from proxy.failure import Failure
 from proxy.observe.log import as_json, log
 from proxy.wire.dialects import CHAT_PATH
-from proxy.wire.models import Traits
+from proxy.wire.models import Capabilities
 
 _MOST_OUTPUT_TOKENS = 4096  # in one reply
 
@@ -69,7 +69,7 @@ async def _run_tasks(config: Config, chosen: str | None, findings: Findings) -> 
                     findings.model = await _model(config, model.name)
 
 
-async def _model(config: Config, chosen: str | None) -> Traits:
+async def _model(config: Config, chosen: str | None) -> Capabilities:
     return chat_models(await offer_of_upstreams(config, chosen), chosen)[0]
 
 

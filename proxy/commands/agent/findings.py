@@ -11,7 +11,7 @@ from proxy.commands.agent.loop import FaultKind, Result, Turn
 from proxy.commands.agent.tasks import TASKS
 from proxy.jsonio import dig
 from proxy.wire.events import ReportedTokens, reported_tokens
-from proxy.wire.models import Traits
+from proxy.wire.models import Capabilities
 
 TASKS_TO_BE_FIT = math.ceil(len(TASKS) * 3 / 4)
 _CACHED_SHARE_FOR_A_HIT = 0.9  # of the first turn's prompt, whose end a template may write anew
@@ -27,7 +27,7 @@ _ADVICE_FOR_FAULT: dict[FaultKind, str] = {
 
 @dataclass
 class Findings:
-    model: Traits | None = None
+    model: Capabilities | None = None
     results: list[Result] = field(default_factory=list)
     stopped: str | None = None  # why not all tasks were run
 

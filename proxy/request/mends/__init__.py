@@ -1,4 +1,4 @@
-"""Changes to a chat request that its template or server refused (rules M1 to M3 in docs/mends.md).
+"""Changes to a chat request that its template or server refused.
 
 No mend loses or reorders text. None depends on what comes later in the conversation, so its beginning stays the same
 from turn to turn, and with that in the server's prompt cache.

@@ -1,4 +1,4 @@
-"""Mends of single messages (rule M2)."""
+"""Mends of single messages."""
 
 import hashlib
 import json

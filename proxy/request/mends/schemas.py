@@ -1,4 +1,4 @@
-"""Mends in tool schemas what a server cannot turn into a grammar (rule M2)."""
+"""Mends in tool schemas what a server cannot turn into a grammar."""
 
 from typing import Any
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from proxy.error_patterns import Meaning, means
 from proxy.jsonio import Json
 from proxy.request.mends import messages, schemas, turns
-from proxy.request.switch import BUDGETS, EFFORTS, SWITCHES
+from proxy.request.thinking import BUDGETS, EFFORTS, SWITCHES
 from proxy.wire.body import Body, FieldPath
-from proxy.wordings import Meaning, means
 
 LAST_STEP = 3
 _ANY_OBJECT = {"name": "object", "schema": {"type": "object"}}

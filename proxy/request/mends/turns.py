@@ -1,4 +1,4 @@
-"""Mends of the order of turns (rule M3)."""
+"""Mends of the order of turns."""
 
 from proxy.jsonio import Json
 from proxy.request.mends.content import joined_content

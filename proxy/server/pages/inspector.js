@@ -68,9 +68,14 @@ function newRow(id) {
     pinned = pinned === id && !hasSelection(row) ? "" : id;
     refresh();
   };
+  const open = async () => {
+    pinned = id;
+    await refresh();
+    $("upstream").focus();
+  };
   row.onclick = choose;
   row.onkeydown = event => {
-    const action = { "Enter": choose, " ": choose, "ArrowRight": () => $("upstream").focus() }[event.key];
+    const action = { "Enter": choose, " ": choose, "ArrowRight": open }[event.key];
     if (action) { event.preventDefault(); action(); }
   };
   return row;

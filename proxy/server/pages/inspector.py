@@ -46,8 +46,8 @@ class _Entry:
             "other_ids": self.other_ids,
             "client_api": record.client_api,
             "is_queued": record.queued_since is not None,
-            "recovered_calls": record.tally.recovered_calls,
-            "reason": (self.transcripts.client_error or record.error or remaining_fault(record.tally))[:200],
+            "recovered_calls": record.stats.recovered_calls,
+            "reason": (self.transcripts.client_error or record.error or remaining_fault(record.stats))[:200],
             "found": [word for word in sought if word.lower() in texts],
         }
 
@@ -58,13 +58,13 @@ class _Entry:
             "upstream": self._received(),
             "upstream_errors": both.upstream_errors,
             "client": both.sent.labelled() + ([] if both.client_error is None else [("error", both.client_error)]),
-            "shortened": any(one.text and one.text.characters_left_out for one in self.record.tally.tries),
-            "why": explain(self.record.tally),
+            "shortened": any(one.text and one.text.characters_left_out for one in self.record.stats.tries),
+            "why": explain(self.record.stats),
         }
 
     def _received(self) -> Labelled:
         pieces: Labelled = []
-        for number, one in enumerate(self.record.tally.tries, 1):
+        for number, one in enumerate(self.record.stats.tries, 1):
             if one.reason:
                 after = f"after this note: {one.note}" if one.note else "which goes on from the thought"
                 pieces.append(("retry", f"\nTry {number}, {after}\n"))
@@ -96,8 +96,8 @@ class Inspector:
         self._pinned.clear()
 
     def watch(self, record: Record, clients_id: str | None) -> None:
-        record.tally.transcripts = Transcripts()
-        entry = self._latest[record.id] = _Entry(record, record.tally.transcripts, time.time(), [])
+        record.stats.transcripts = Transcripts()
+        entry = self._latest[record.id] = _Entry(record, record.stats.transcripts, time.time(), [])
         entry.note_id(clients_id)
         if len(self._latest) > _KEPT:
             del self._latest[self._least_wanted().record.id]

@@ -38,7 +38,7 @@ class OwnPages:
             return self.inspector.answer(request.http, request.path, request.config)
         if request.path == MODELS_PAGE:  # for `setup`; it says nothing that the keyless discovery calls do not
             credentials, _ = admit(request.http, request.config, needs_key=False)
-            return json_response(await request.upstreams.traits.offer(request.router, credentials))
+            return json_response(await request.upstreams.capabilities.offer(request.router, credentials))
         admit(request.http, request.config, needs_key=True)
         if request.path != "/_proxy/metrics":
             raise Failure(

@@ -54,7 +54,7 @@ async def answer(request: ClientRequest) -> web.Response:
 async def _for_owner(request: ClientRequest, address: str) -> list[str]:
     upstreams, credentials = request.upstreams, request.credentials
     health = await health_of_upstreams(upstreams.catalog, request.config, credentials, _PATIENCE)
-    models = await chat_models_of(upstreams.traits, request.router, health, credentials, _PATIENCE)
+    models = await chat_models_of(upstreams.capabilities, request.router, health, credentials, _PATIENCE)
     warnings = model_warnings(health, [model for _, model in models]) + [
         f"Conversations too long for the context of {model.name}, which Ollama would cut to fit: {count}. "
         f"An agent is told to compact, and a plain chat is cut. {how_to_raise_context(model)}"

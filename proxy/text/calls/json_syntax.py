@@ -1,4 +1,4 @@
-"""Arguments written as JSON. They are passed on to the letter, unless they are only nearly right (rule C5)."""
+"""Arguments written as JSON. They are passed on to the letter, unless they are only nearly right."""
 
 import contextlib
 import gc

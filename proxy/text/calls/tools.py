@@ -41,7 +41,7 @@ class DeclaredTools:
         return names
 
     def find(self, name: str) -> str | None:
-        """The one tool that has this name, but for case or a `functions.` prefix (rule V2)."""
+        """The one tool that has this name, but for case or a `functions.` prefix."""
         for spelling in (name, name.removeprefix("functions.")):
             matches = [spelling] if spelling in self.schemas else self._by_lower_name.get(spelling.lower(), [])
             if len(matches) == 1:

@@ -7,7 +7,7 @@ from proxy.config.routing import Router, matches
 from proxy.config.schema import ClientRules
 
 
-def remarks(router: Router, listed_models: set[str]) -> Iterator[str]:
+def config_warnings(router: Router, listed_models: set[str]) -> Iterator[str]:
     config = router.config
     sections: dict[str, ClientRules] = {"defaults": config.defaults}
     sections |= {f"routes[{position}]": route for position, route in enumerate(config.routes)}

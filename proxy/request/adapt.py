@@ -7,10 +7,10 @@ from proxy.jsonio import Json, dig
 from proxy.request.history import copy_reasoning_to
 from proxy.request.mends.messages import images_as_notes
 from proxy.request.plan import Plan
-from proxy.request.switch import budget_fields, read_effort, remove_opposite, switch_fields
+from proxy.request.thinking import budget_fields, read_effort, remove_opposite, switch_fields
 from proxy.wire.body import Body, FieldPath
 from proxy.wire.dialects import CHAT
-from proxy.wire.models import Traits
+from proxy.wire.models import Capabilities
 
 _FORMAT = ("reasoning_format",)
 _EFFORT_FOR_THE_TEMPLATE = ("chat_template_kwargs", "reasoning_effort")  # older builds pass on no other
@@ -18,25 +18,30 @@ USAGE = ("stream_options", "include_usage")
 TIMINGS = ("timings_per_token",)  # llama-server's counts on every token, for usage where the proxy hangs up
 
 
-def depends_on_traits(plan: Plan) -> bool:
+def depends_on_capabilities(plan: Plan) -> bool:
     """If not, the upstream need not be asked about itself."""
-    if plan.shows_tools or plan.may_send_tools_as_text:
+    if plan.tools.shown or plan.tools.may_be_text or plan.client.prefill:
         return True
     return (
         plan.client.has_images or plan.reports_stop_string or bool(read_effort(plan.body) or _in_llama_spelling(plan))
     )
 
 
-def fit(
-    plan: Plan, traits: Traits, switch: bool | None, refused: Container[FieldPath], *, hides_stops: bool
+def adapted_body(
+    plan: Plan,
+    capabilities: Capabilities,
+    thinking_enabled: bool | None,
+    refused: Container[FieldPath],
+    *,
+    hides_stops: bool,
 ) -> tuple[Body, list[FieldPath]]:
     """Also gives the fields that it added for the proxy's own ends. Those that are `refused` it leaves out."""
     body, stops = plan.body.copy(), plan.text.stops
-    if traits.name != plan.model:
-        body.set("model", traits.name)
+    if capabilities.name != plan.model:
+        body.set("model", capabilities.name)
     body.remove("start_strings")
     # On chat, llama-server does not say which stop string matched.
-    hides_stops |= plan.rules.stop_scope == "answer" or (plan.reports_stop_string and traits.is_llama_server)
+    hides_stops |= plan.rules.stop_scope == "answer" or (plan.reports_stop_string and capabilities.is_llama_server)
     if stops and not hides_stops:
         body.set("stop", list(stops))
     else:
@@ -46,31 +51,31 @@ def fit(
     elif body.get("reasoning_format") not in ("auto", "deepseek"):
         body.remove("reasoning_format")
     if plan.client.is_translated:
-        _fit_translation(body, plan, traits)
-    if traits.reasoning_field == "reasoning" or (traits.is_ollama and traits.thinking):
+        _adapt_translation(body, plan, capabilities)
+    if capabilities.reasoning_field == "reasoning" or (capabilities.is_ollama and capabilities.thinking):
         copy_reasoning_to(body, "reasoning")
     wanted = _fields_for_hanging_up(body, plan, at_a_stop_string=bool(stops) and hides_stops)
-    if traits.is_llama_server and plan.lets_server_split and "reasoning_format" not in body:
+    if capabilities.is_llama_server and plan.lets_server_split and "reasoning_format" not in body:
         wanted[_FORMAT] = "deepseek"
-    if traits.is_llama_server and switch is not False and (effort := read_effort(body)):
+    if capabilities.is_llama_server and thinking_enabled is not False and (effort := read_effort(body)):
         wanted[_EFFORT_FOR_THE_TEMPLATE] = body.at(_EFFORT_FOR_THE_TEMPLATE) or effort
-    if traits.is_ollama and plan.shows_tools and plan.writing.stream:  # for the token counts in the log
+    if capabilities.is_ollama and plan.tools.shown and plan.writing.stream:  # for the token counts in the log
         wanted[USAGE] = True
-    if switch is not None:
-        remove_opposite(body, switch)
-        wanted |= switch_fields(switch)
+    if thinking_enabled is not None:
+        remove_opposite(body, thinking_enabled)
+        wanted |= switch_fields(thinking_enabled)
     added = [path for path in wanted if not (path in refused or plan.removes(path) or body.has_at(path, wanted[path]))]
     for path in added:
         body.set_at(path, wanted[path])
     return body, added
 
 
-def _fit_translation(body: Body, plan: Plan, traits: Traits) -> None:
+def _adapt_translation(body: Body, plan: Plan, capabilities: Capabilities) -> None:
     body.remove("n")  # no other API has room for several choices
     body.remove("n_cmpl")
-    if plan.client.has_images and traits.vision is False:
+    if plan.client.has_images and capabilities.vision is False:
         body.replace("messages", images_as_notes(body.get("messages")))
-    for key, value in _in_llama_spelling(plan).items() if traits.is_llama_server else ():
+    for key, value in _in_llama_spelling(plan).items() if capabilities.is_llama_server else ():
         if not plan.removes((key,)) and (key != "json_schema" or key not in body):
             body.replace(key, value)
 
@@ -94,8 +99,8 @@ def _in_llama_spelling(plan: Plan) -> Json:
 
 def _fields_for_hanging_up(body: Body, plan: Plan, *, at_a_stop_string: bool) -> dict[FieldPath, Any]:
     """To end a reply at a stop string or a budget takes a stream, and usage that does not wait for the end."""
-    fields = budget_fields(body, plan.budget) if plan.budget else {}
-    needs_stream = not plan.writing.stream and (at_a_stop_string or plan.budget)
+    fields = budget_fields(body, plan.thinking.budget) if plan.thinking.budget else {}
+    needs_stream = not plan.writing.stream and (at_a_stop_string or plan.thinking.budget)
     if needs_stream and not (body.get("logprobs") and body.has_items("tools")):  # llama-server streams only one of them
         fields |= {("stream",): True, USAGE: True}
     needs_usage = ("stream",) in fields or (plan.writing.stream and plan.writing.include_usage)

@@ -5,7 +5,7 @@ from io import StringIO
 from msgspec import Struct
 
 
-class Written(Struct, gc=False):
+class KeptText(Struct, gc=False):
     _limit: int  # characters
     _thought: StringIO | None  # None where it is not needed, or has passed the limit
     _answer: StringIO | None

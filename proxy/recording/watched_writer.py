@@ -4,7 +4,7 @@ import sys
 
 from proxy.apis.joined import JoinedReply
 from proxy.failure import Failure
-from proxy.recording.format import Choice, Got
+from proxy.recording.format import Choice, ClientOutput
 from proxy.wire.events import Event, Finish, Writer
 
 
@@ -31,10 +31,10 @@ class WatchedWriter:
     def forget(self) -> None:
         self._joined = None
 
-    def got(self, error: str | None) -> Got:
+    def got(self, error: str | None) -> ClientOutput:
         joined = sorted(self._joined.choices.items()) if self._joined else []
         choices = []
         for number, one in joined:
             calls = [(call.name, call.arguments) for call in one.calls]
             choices.append(Choice(one.reasoning.text(), one.answer.text(), calls, self._finishes.get(number)))
-        return Got(choices, error)
+        return ClientOutput(choices, error)

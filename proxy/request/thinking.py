@@ -1,4 +1,4 @@
-"""The thinking switch and budget: read in any client's spelling, and sent in every server's (rules R1, R2, B1)."""
+"""The thinking switch and budget: read in any client's spelling, and sent in every server's."""
 
 import re
 from collections.abc import Sequence
@@ -27,26 +27,28 @@ _EFFORT_LEVELS = ("minimal", "low", "medium", "high", "xhigh", "max")
 _SAYING_FIELDS = frozenset(path[0] for path in (*SWITCHES, *EFFORTS, *BUDGETS))  # most requests have none
 
 
-def read_switch(body: Body) -> bool | None:
+def read_thinking_enabled(body: Body) -> bool | None:
     if not body.has_any(_SAYING_FIELDS):
         return None
     for path in SWITCHES:
-        if (switch := _as_switch(body.at(path))) is not None:
-            return switch
+        if (thinking_enabled := _as_switch(body.at(path))) is not None:
+            return thinking_enabled
     return False if any(body.at(path) == "none" for path in EFFORTS) else None
 
 
-def remove_opposite(body: Body, switch: bool) -> None:
+def remove_opposite(body: Body, thinking_enabled: bool) -> None:
     for path in SWITCHES:
-        if _as_switch(body.at(path)) is (not switch):
+        if _as_switch(body.at(path)) is (not thinking_enabled):
             body.remove_at(path)
     for path in EFFORTS:
-        if body.at(path) is not None and (body.at(path) == "none") is switch:
+        if body.at(path) is not None and (body.at(path) == "none") is thinking_enabled:
             body.remove_at(path)
 
 
-def switch_fields(switch: bool) -> dict[FieldPath, Any]:
-    return dict.fromkeys(_SENT_SWITCHES, switch) | ({} if switch else {("reasoning_effort",): "none"})
+def switch_fields(thinking_enabled: bool) -> dict[FieldPath, Any]:
+    return dict.fromkeys(_SENT_SWITCHES, thinking_enabled) | (
+        {} if thinking_enabled else {("reasoning_effort",): "none"}
+    )
 
 
 def read_effort(body: Body) -> str | None:

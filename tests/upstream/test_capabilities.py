@@ -4,7 +4,7 @@ import asyncio
 
 from aiohttp import web
 
-from proxy.upstream import recent, traits
+from proxy.upstream import capabilities, recent
 
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "iVBO"}}
 
@@ -26,12 +26,12 @@ async def test_requests_share_one_answer(serve, upstream):
     assert not await sees(client, upstream) and times_asked(upstream) == 1
 
 
-async def test_stale_traits_are_renewed_and_serve_while_the_upstream_is_busy(serve, upstream, monkeypatch):
+async def test_stale_capabilities_are_renewed_and_serve_while_the_upstream_is_busy(serve, upstream, monkeypatch):
     async def busy(request):
         await asyncio.Event().wait()
 
-    monkeypatch.setattr(traits, "FRESH_SECONDS", 0)
-    monkeypatch.setattr(traits, "_WAIT_SECONDS", 1)
+    monkeypatch.setattr(capabilities, "FRESH_SECONDS", 0)
+    monkeypatch.setattr(capabilities, "_WAIT_SECONDS", 1)
     client = await serve()
     for page, expected in (({"modalities": {"vision": True}}, True), ({"modalities": {"vision": False}}, False)):
         upstream.pages["/props"] = page

@@ -21,14 +21,15 @@ from proxy.upstream.recent import Recent
 from proxy.wire.dialects import CHAT_PATH
 from proxy.wire.model_reports import (
     is_ollamas_name_for,
+    weights_and_context,
     with_lemonades_report,
     with_lm_studios_report,
     with_ollamas_report,
 )
-from proxy.wire.models import Model, Offer, Traits, find_model, traits_of
+from proxy.wire.models import Capabilities, Model, Offer, capabilities_of, find_model
 
 FRESH_SECONDS = 30.0
-_WAIT_SECONDS = 0.25  # for newer traits, where older ones are at hand: enough for any server that is not busy
+_WAIT_SECONDS = 0.25  # for newer capabilities, where older ones are at hand: enough for any server that is not busy
 _HAS_ONLY_A_LIST = ("FastFlowLM", "rkllama")  # by `owned_by`. They imitate Ollama's routes, but not what those do
 
 _Key = tuple[str, str, StatedModel]  # the upstream's URL, its name for the model, and what the config states
@@ -39,28 +40,32 @@ def _key(upstream: Upstream, model: str) -> _Key:
 
 
 class _Known(NamedTuple):
-    traits: Traits
+    capabilities: Capabilities
     is_complete: bool  # the upstream has said all that it has to say
     stale_at: float
 
 
-class TraitsCache:
+class CapabilityCache:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._known = Recent[_Known]()
         self._observed = Recent[Json]()  # by the upstream's URL and its name for the model
 
-    def observe(self, upstream: Upstream, name: str, **traits: Any) -> None:
+    def observe(self, upstream: Upstream, name: str, **capabilities: Any) -> None:
         """For those that no upstream reports, but that its replies and refusals show."""
-        self._observed.put((upstream.url, name), (self._observed.get((upstream.url, name)) or {}) | traits)
+        self._observed.put((upstream.url, name), (self._observed.get((upstream.url, name)) or {}) | capabilities)
 
-    def with_observed(self, upstream: Upstream, traits: Traits) -> Traits:
-        return replace(traits, **observed) if (observed := self._observed.get((upstream.url, traits.name))) else traits
+    def with_observed(self, upstream: Upstream, capabilities: Capabilities) -> Capabilities:
+        return (
+            replace(capabilities, **observed)
+            if (observed := self._observed.get((upstream.url, capabilities.name)))
+            else capabilities
+        )
 
-    def latest(self, upstream: Upstream, model: str) -> Traits | None:
+    def latest(self, upstream: Upstream, model: str) -> Capabilities | None:
         """Without asking the upstream."""
         known = self._known.get(_key(upstream, model))
-        return known.traits if known else None
+        return known.capabilities if known else None
 
     def is_complete(self, upstream: Upstream, model: str) -> bool:
         """Not if the upstream was loading, busy or locked when it was asked."""
@@ -72,12 +77,14 @@ class TraitsCache:
         observed = self._observed.get((upstream.url, upstream.name_for(model))) or {}
         if "is_llama_server" in observed:
             return bool(observed["is_llama_server"])
-        traits = self.latest(upstream, model)
-        return bool(traits and traits.is_llama_server) or await self._catalog.is_llama_server(upstream, credentials)
+        capabilities = self.latest(upstream, model)
+        return bool(capabilities and capabilities.is_llama_server) or await self._catalog.is_llama_server(
+            upstream, credentials
+        )
 
     async def for_request(
         self, upstream: Upstream, model: str, credentials: Credentials, *, anew: bool = False
-    ) -> Traits:
+    ) -> Capabilities:
         """Under the upstream's name for the model. It waits for the network only where they are unknown or stale."""
         known = self._known.get(key := _key(upstream, model))
         if anew or not known or time.monotonic() >= known.stale_at:
@@ -86,9 +93,11 @@ class TraitsCache:
             await asyncio.wait([asking], timeout=_WAIT_SECONDS if known else None)
             if not known or asking.done():
                 return asking.result()
-        return known.traits
+        return known.capabilities
 
-    async def after_loading(self, upstream: Upstream, model: str, credentials: Credentials, patience: float) -> Traits:
+    async def after_loading(
+        self, upstream: Upstream, model: str, credentials: Credentials, patience: float
+    ) -> Capabilities:
         """Has the upstream load a model, since only then does it say all about it."""
         name, headers = upstream.name_for(model), credentials.headers_for(upstream)
         with contextlib.suppress(Failure):  # the chat itself will meet the same error
@@ -101,17 +110,17 @@ class TraitsCache:
 
     async def for_clients(
         self, router: Router, profile: str | None, models: list[Model], credentials: Credentials
-    ) -> list[Traits]:
+    ) -> list[Capabilities]:
         """Under the names that clients know. The upstreams are asked anew."""
 
-        async def ask(upstream: Upstream, model: Model) -> Traits:
+        async def ask(upstream: Upstream, model: Model) -> Capabilities:
             key = upstream.url, model.served_as, model.stated
-            traits, failure = await self._ask(upstream, model, key, credentials)
+            capabilities, failure = await self._ask(upstream, model, key, credentials)
             if failure and failure.status == 503:  # it is still loading
                 raise failure
             rules = router.resolve(model.name, profile, CHAT_PATH).rules
             has_tools_as_text = rules.allows_tools_as_text and model.stated.tools is not False
-            return replace(traits, name=model.name, tools=traits.tools or has_tools_as_text)
+            return replace(capabilities, name=model.name, tools=capabilities.tools or has_tools_as_text)
 
         return await asyncio.gather(*(ask(router.config.servers[model.upstream], model) for model in models))
 
@@ -124,41 +133,43 @@ class TraitsCache:
         listed = find_model(offered("", upstream, self._catalog.known(upstream)), model)
         return listed or Model(model, "", upstream.name_for(model), {}, upstream.stated(model))
 
-    async def _list_and_ask(self, upstream: Upstream, model: str, credentials: Credentials) -> Traits:
+    async def _list_and_ask(self, upstream: Upstream, model: str, credentials: Credentials) -> Capabilities:
         await self._catalog.refresh(upstream, credentials)
         return (await self._ask(upstream, self._model(upstream, model), _key(upstream, model), credentials))[0]
 
     async def _ask(
         self, upstream: Upstream, model: Model, key: _Key, credentials: Credentials
-    ) -> tuple[Traits, Failure | None]:
+    ) -> tuple[Capabilities, Failure | None]:
         """Where the upstream does not say, what it said last still holds."""
         listing, known = self._catalog.known(upstream), self._known.get(key)
-        traits, failure = replace(traits_of(model, None), name=key[1]), listing.failure
+        capabilities, failure = replace(capabilities_of(model, None), name=key[1]), listing.failure
         has_props = model.loaded or model.is_sleeping
         if has_props and not failure:
             get = partial(self._catalog.get, upstream, headers=credentials.headers_for(upstream))
             try:
-                traits = await _reported(model, traits, get)
+                capabilities = await _reported(model, capabilities, get)
             except Failure as refusal:
                 failure = refusal
         says_more_soon = not has_props or (failure is not None and failure.status in (401, 403, 502, 503))
         is_complete = not (says_more_soon or (failure and failure.status == 504))  # a busy one is left in peace
         if known and known.is_complete and failure and not is_complete:
-            traits, is_complete = known.traits, True
-        elif known and known.traits.context and not (traits.context or traits.is_loaded):
-            traits = replace(traits, context=known.traits.context, context_source="earlier")
-        traits = replace(
-            traits, is_llama_server=traits.is_llama_server or self._catalog.lists_as_llama_server(upstream)
+            capabilities, is_complete = known.capabilities, True
+        elif known and known.capabilities.context and not (capabilities.context or capabilities.is_loaded):
+            capabilities = replace(capabilities, context=known.capabilities.context, context_source="earlier")
+        capabilities = replace(
+            capabilities, is_llama_server=capabilities.is_llama_server or self._catalog.lists_as_llama_server(upstream)
         )
-        self._known.put(key, _Known(traits, is_complete, 0 if says_more_soon else time.monotonic() + FRESH_SECONDS))
-        return traits, failure
+        self._known.put(
+            key, _Known(capabilities, is_complete, 0 if says_more_soon else time.monotonic() + FRESH_SECONDS)
+        )
+        return capabilities, failure
 
 
 def _props_of(name: str) -> str:
     return f"/props?model={quote(name, safe='', errors='replace')}"
 
 
-async def _reported(model: Model, listed: Traits, get: Callable[..., Awaitable[Any]]) -> Traits:
+async def _reported(model: Model, listed: Capabilities, get: Callable[..., Awaitable[Any]]) -> Capabilities:
     """From the first of the servers' own APIs that this upstream has."""
 
     async def page(target: str) -> Any:
@@ -171,7 +182,7 @@ async def _reported(model: Model, listed: Traits, get: Callable[..., Awaitable[A
         return None if dig(found, "error") else found  # LM Studio answers an unknown path with status 200
 
     if props := await page(f"{_props_of(model.served_as)}&autoload=false" if model.is_from_llama_router else "/props"):
-        return replace(traits_of(model, props), name=listed.name)
+        return replace(capabilities_of(model, props), name=listed.name)
     if model.labels is not None:
         return with_lemonades_report(listed, await page("/v1/health"))
     if model.entry.get("owned_by") in _HAS_ONLY_A_LIST:
@@ -182,6 +193,9 @@ async def _reported(model: Model, listed: Traits, get: Callable[..., Awaitable[A
         if running and not loaded and isinstance(tags := dig(await page("/api/tags"), "models"), list):
             digests = [dig(one, "digest") for one in tags if is_ollamas_name_for(listed.name, one)]
             loaded = [one for one in running if dig(one, "digest") in filter(None, digests)]  # it runs as its copy
+        if not loaded and (weights := weights_and_context(shown)):  # or as another that was made from the same file
+            others = [(one, await get("/api/show", body={"model": dig(one, "model")})) for one in running]
+            loaded = [one for one, its_own in others if weights_and_context(its_own) == weights]
         return with_ollamas_report(listed, model.stated, shown, loaded[0] if loaded else None)
     models = dig(await page("/api/v1/models"), "models")
     return with_lm_studios_report(listed, models) if isinstance(models, list) else listed

@@ -31,7 +31,7 @@ class Try(Struct, gc=False):
     text: BothEnds | None = None  # only with transcripts
 
 
-class Tally(Struct, gc=False):
+class Stats(Struct, gc=False):
     tries: list[Try] = []
     has_token: bool = False
     has_answer: bool = False  # or a call

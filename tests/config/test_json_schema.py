@@ -1,0 +1,50 @@
+import json
+import re
+
+import pytest
+import yaml
+from jsonschema import Draft202012Validator
+
+from proxy.config.load import ConfigError, Source
+from tests.config.json_schema import json_schema
+from tests.support import ROOT
+
+SCHEMA = json.loads((ROOT / "config.schema.json").read_text())
+is_valid = Draft202012Validator(SCHEMA).is_valid
+
+
+def test_the_file_is_made_from_the_configs_types():
+    Draft202012Validator.check_schema(SCHEMA)
+    assert json_schema() == SCHEMA, "run `python -m tests.config.json_schema > config.schema.json`"
+
+
+def test_it_takes_every_config_of_the_project():
+    texts = [(ROOT / name).read_text() for name in ("config.example.yaml", "deploy/config/config.yaml")]
+    for page in (ROOT / "docs").glob("*.md"):
+        texts += re.findall(r"```yaml\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    assert "$schema=config.schema.json" in texts[0]
+    assert [text for text in texts if not is_valid(yaml.safe_load(text))] == []
+
+
+@pytest.mark.parametrize(
+    ("text", "valid"),
+    [
+        ("upstreams: {a: 'box:1', b: {url: 'box:2', models: {m: other}}}", True),
+        ("defaults: {stop: x, think: false, reasoning: off, reasoning_budget: none}", True),
+        ("defaults: {think: {tags: [a, b], opened: always}}", True),
+        ("listen: {port: '${PORT:-1}'}\nauth:", True),
+        ("defaults: {stopp: x}", False),
+        ("defaults: {ask_again: 6}", False),
+        ("defaults: {reasoning_format: hide}", False),
+        ("profiles: {a: {think: false}}", False),
+        ("listen: {port: many}", False),
+        ("listen: {port: 70000}", False),
+        ("routes: {match: {model: a}}", False),
+    ],
+)
+def test_it_agrees_with_the_proxy(text, valid):
+    try:
+        loads = bool(Source().load(text.encode()))
+    except ConfigError:
+        loads = False
+    assert (is_valid(yaml.safe_load(text)), loads) == (valid, valid)
