@@ -11,8 +11,15 @@ from proxy.text.pieces import Kind
 from proxy.text.think import ReplyStart
 from proxy.wire.events import ReportedTokens
 
-# By the model; at the output limit; at a stop string; by a filter; by the proxy, twice; in the server's parser.
-Ending = Literal["stop", "length", "stop_string", "filtered", "budget", "loop", "unparsed"]
+Ending = Literal[
+    "stop",  # by the model
+    "length",
+    "stop_string",
+    "filtered",  # by the server's content filter
+    "budget",  # the proxy cut the thought at its budget
+    "loop",  # the proxy cut a thought that repeated itself
+    "unparsed",  # the server could not parse what the model wrote
+]
 
 
 class Try(Struct, gc=False):

@@ -14,7 +14,7 @@ def end_choice(shown: ChoiceStream, correction: ChoiceStream | None, stats: Stat
     """The client has seen the text of `shown`. `correction` is a later reply that was held, and found to be right."""
     blocks, extras, last = shown.blocks, shown.latest_extras, correction or shown
     calls, pieces, reason, has_cut_call = shown.calls, [], last.reason, last.has_cut_call
-    if correction and shown.this_try.fault == "repeated_call":
+    if correction and correction.accepts_prose:
         answer = ("\n\n" if shown.has_sent_answer else "") + correction.completion().answer
         calls, pieces = correction.calls, [] if correction.calls else [Piece("answer", answer)]
     elif correction:

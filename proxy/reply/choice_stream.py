@@ -160,12 +160,12 @@ class ChoiceStream:
                 self._token_data.attach(delta.token_data, delta, texts)
 
     def end(self, *, complete: bool) -> None:
-        """Gives up the text that was held, and checks the calls. Not `complete` if it failed, or was abandoned."""
+        """Flushes the text that was held, and checks the calls. Not `complete` if it failed, or was abandoned."""
         if self._has_ended:
             return
         self._has_ended, events, end = True, self.blocks.events, self.way_of_ending if complete else "broken_off"
-        extras = self.latest_extras = replace(self.latest_extras)  # a copy: what is given up is a Text of its own
-        self._give_up_held_text(end, extras)
+        extras = self.latest_extras = replace(self.latest_extras)  # a copy: what is flushed is a Text of its own
+        self._flush_held_text(end, extras)
         if self._token_data and events and isinstance(last := events[-1], Text) and last.extras is extras:
             self._token_data.attach_waiting(last)
         if self._held_calls:
@@ -178,7 +178,7 @@ class ChoiceStream:
             del self.calls[1 if self.sends_one_call_only else len(self.calls) :]
         self._stats.unopened_tag = self._stats.unopened_tag or self._unopened_tag
 
-    def _give_up_held_text(self, end: End, extras: Extras) -> None:
+    def _flush_held_text(self, end: End, extras: Extras) -> None:
         """LM Studio takes the JSON that a schema forces for a thought, where the template has opened the block."""
         is_forced_json = self._request.is_constrained or self._plan.text.json_answer
         if is_forced_json and not self._has_content and is_strict_object(thought := self._kept.thought):
@@ -189,6 +189,11 @@ class ChoiceStream:
     def cut_short(self) -> None:
         """For a retry that broke off, which is no error to the client. What it holds is dropped."""
         self._has_ended, self.finish, self.is_over = True, "length", False
+
+    @property
+    def accepts_prose(self) -> bool:
+        """For a retry that was held: whether an answer will do in place of a call."""
+        return next(retry for retry in self._request.retries if not retry.streams).accepts_prose
 
     @property
     def has_sent_answer(self) -> bool:
@@ -273,7 +278,7 @@ class ChoiceStream:
         if reason in FAILED_FINISHES or self.finish not in _CUT_SHORT:
             self.finish = reason
         if is_whole_reply and reason not in FAILED_FINISHES:  # now, so that its logprobs stay with its text
-            self._give_up_held_text(self.way_of_ending, self.latest_extras)
+            self._flush_held_text(self.way_of_ending, self.latest_extras)
             self.blocks.end(self.latest_extras, self.way_of_ending)
 
     def _put_in_blocks(self, pieces: list[Piece], extras: Extras, has_other_fields: bool = False) -> None:

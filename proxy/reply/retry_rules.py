@@ -1,4 +1,8 @@
-"""When a model is asked again. A new reason is one more function in `_RULES`, and a `Reason` with its words."""
+"""When a model is asked again. Each rule looks at a finished response; the first in `_RULES` that objects counts.
+
+Text that the client has had cannot be taken back. So once there is an answer, the rules run only where a call may
+still be asked for.
+"""
 
 from collections.abc import Callable
 from itertools import takewhile
@@ -20,7 +24,6 @@ _UNPARSED = "The server could not read your reply, probably because a tool call 
 _MOST_PROBLEMS = 5
 _MOST_SEARCHED = 2**20  # characters of an answer, for a call that was left as text
 _HEALTH_CHECK_TOKENS = 8  # whoever sets a limit up to this wants no answer
-_ASKED_ONCE: tuple[Reason, ...] = ("no_answer", "repeated_call", "call_as_text", "colon")
 
 
 class Case(NamedTuple):
@@ -28,11 +31,11 @@ class Case(NamedTuple):
 
     plan: Plan
     request: UpstreamRequest
-    reply: Completion
+    completion: Completion
 
     @property
-    def purpose(self) -> Retry | None:
-        """The retry since which replies are held, if they are."""
+    def first_held_retry(self) -> Retry | None:
+        """None if this reply went to the client as it came. Otherwise the retry with which holding began."""
         held = list(takewhile(lambda retry: not retry.streams, reversed(self.request.retries)))
         return held[-1] if held else None
 
@@ -40,37 +43,46 @@ class Case(NamedTuple):
     def retries_left(self) -> int:
         return self.plan.rules.ask_again - sum(not retry.follows_cut for retry in self.request.retries)
 
+    def forced_on_the_last_try(self, tool: str | None) -> list[str]:
+        """Only the call's own tool: a model that wanted to delete a file must not be forced to overwrite it."""
+        return [tool] if tool and self.retries_left == 1 else []
+
     def retry(self, reason: Reason, note: str, **more: Any) -> Retry:
-        reply = self.reply
+        completion = self.completion
         calls = [
             {
                 "id": one.call.id,
                 "type": "function",
                 "function": {"name": one.call.name, "arguments": one.call.arguments},
             }
-            for one in reply.calls
+            for one in completion.calls
             if one.call.id and one.call.name and is_strict_object(one.call.arguments)
         ]
-        thought = without_loop(reply.thought) if reply.end == "loop" else reply.thought
+        thought = without_loop(completion.thought) if completion.end == "loop" else completion.thought
         return Retry(
-            reason, note, reply.as_text(), thought, calls=calls if len(calls) == len(reply.calls) else [], **more
+            reason,
+            note,
+            completion.as_text(),
+            thought,
+            calls=calls if len(calls) == len(completion.calls) else [],
+            **more,
         )
 
 
 def _invalid_call(case: Case) -> Retry | None:
-    plan, _, reply = case
-    invalid = [one for one in reply.calls if one.problem]
-    if not (plan.tools.may_retry and (invalid or reply.end == "unparsed")) or (reply.is_cut and not case.purpose):
+    plan, _, completion = case
+    invalid = [one for one in completion.calls if one.problem]
+    if not (plan.tools.may_retry and (invalid or completion.end == "unparsed")) or (
+        completion.is_cut and not case.first_held_retry
+    ):
         return None
     problem = " ".join(list(dict.fromkeys(one.problem or "" for one in invalid))[:_MOST_PROBLEMS]) or _UNPARSED
     note = f"{problem} Nothing of that was run. Write the corrected call now."
-    if len(invalid) < len(reply.calls) and not case.purpose:
+    if len(invalid) < len(completion.calls) and not case.first_held_retry:
         note += " Your other calls are fine, so do not repeat them."
-    # Only the last try is forced, and only to the call's own tool: one that would delete a file must not overwrite it.
-    is_last_try = case.retries_left == 1
     tool = invalid[0].tool if invalid else None
-    forced = [tool] if tool and is_last_try else []
-    is_demanded = case.purpose and case.purpose.reason == "call_demanded"
+    forced = case.forced_on_the_last_try(tool)
+    is_demanded = case.first_held_retry and case.first_held_retry.reason == "call_demanded"
     return case.retry(
         "invalid_call", note, problem=problem, tool=tool, force_tools=plan.demanded_tools() if is_demanded else forced
     )
@@ -81,33 +93,42 @@ def _repeated_call(case: Case) -> Retry | None:
 
     A model that has its tools as text easily misses that a call was run, and would file the same ticket twice.
     """
-    plan, request, reply = case
-    if case.purpose or not (plan.tools.may_retry and reply.calls) or plan.demanded_tools():
+    plan, request, completion = case
+    if case.first_held_retry or not (plan.tools.may_retry and completion.calls) or plan.demanded_tools():
         return None
     circling = calls_in_circles(plan.body, once_is_enough=request.tools_are_text)
-    if not (circling and all(one.key in circling for one in reply.calls)):
+    if not (circling and all(one.key in circling for one in completion.calls)):
         return None
     note = "You have made this call already, and its result is above. If my request needs another step, take it now."
-    return case.retry("repeated_call", f"{note} If not, answer me in plain words.", switches_thinking_off=True)
+    return case.retry(
+        "repeated_call",
+        f"{note} If not, answer me in plain words.",
+        is_asked_once=True,
+        accepts_prose=True,
+        switches_thinking_off=True,
+    )
 
 
 def _demanded_call(case: Case) -> Retry | None:
-    plan, _, reply = case
-    has_call = any(not one.call.is_unreadable for one in reply.calls)
-    if has_call or reply.is_runaway or not (plan.tools.may_retry and (demanded := plan.demanded_tools())):
+    plan, _, completion = case
+    has_call = any(not one.call.is_unreadable for one in completion.calls)
+    if has_call or completion.is_runaway or not (plan.tools.may_retry and (demanded := plan.demanded_tools())):
         return None
     names = f"`{demanded[0]}`" if len(demanded) == 1 else "one of your tools"
-    note, is_only_thought = f"A tool call is required now. Call {names}.", reply.has_thought and not reply.has_answer
+    note, is_only_thought = (
+        f"A tool call is required now. Call {names}.",
+        completion.has_thought and not completion.has_answer,
+    )
     return case.retry("call_demanded", note, force_tools=demanded, switches_thinking_off=is_only_thought)
 
 
 def _empty_answer(case: Case) -> Retry | None:
-    plan, request, reply = case
-    if not (plan.thinking.may_retry and reply.is_empty) or reply.end in ("filtered", "unparsed"):
+    plan, request, completion = case
+    if not (plan.thinking.may_retry and completion.is_empty) or completion.end in ("filtered", "unparsed"):
         return None
     has_prefill = last_role(plan.body) == "assistant"
     is_health_check = any(type(n) is int and 0 <= n <= _HEALTH_CHECK_TOKENS for n in map(plan.body.get, OUTPUT_LIMITS))
-    may_be_meant = not reply.has_thought and (plan.text.stops or has_prefill or case.purpose)
+    may_be_meant = not completion.has_thought and (plan.text.stops or has_prefill or case.first_held_retry)
     if is_health_check or may_be_meant:
         return None
     wanted = "Call a tool now, or give your answer." if plan.tools.callable else "Give your answer now."
@@ -116,47 +137,53 @@ def _empty_answer(case: Case) -> Retry | None:
         f"You have not answered yet. {wanted}",
         force_tools=request.retries[-1].force_tools if request.retries else (),
         switches_thinking_off=True,
-        continues_thought=reply.thought_was_split and bool(reply.thought) and not has_prefill,
-        follows_cut=reply.is_runaway,
+        continues_thought=completion.thought_was_split and bool(completion.thought) and not has_prefill,
+        is_asked_once=True,
+        accepts_prose=True,
+        follows_cut=completion.is_runaway,
         streams=request.streams,
     )
 
 
 def _still_no_call(case: Case) -> Retry | None:
-    _, request, reply = case
-    if reply.calls or not (purpose := case.purpose) or purpose.reason == "repeated_call":
+    _, request, completion = case
+    if completion.calls or not (held := case.first_held_retry) or held.accepts_prose:
         return None
     latest = next(retry for retry in reversed(request.retries) if retry.reason != "no_answer")
-    is_last_try = case.retries_left == 1
-    forced = [latest.tool] if latest.tool and is_last_try else []
-    return replace(latest, wrote=reply.as_text(), thought=reply.thought, calls=(), force_tools=forced)
+    forced = case.forced_on_the_last_try(latest.tool)
+    return replace(latest, wrote=completion.as_text(), thought=completion.thought, calls=(), force_tools=forced)
 
 
 def _call_as_text(case: Case) -> Retry | None:
     """A model may quote the call that it has just made, or one in a tool's result. If asked, it would make it."""
-    plan, request, reply = case
-    if not (_is_plain_answer(case) and plan.text.tools) or plan.text.json_answer or len(reply.answer) > _MOST_SEARCHED:
+    plan, request, completion = case
+    if (
+        not (_is_plain_answer(case) and plan.text.tools)
+        or plan.text.json_answer
+        or len(completion.answer) > _MOST_SEARCHED
+    ):
         return None
-    found = json_calls_in(reply.answer, plan.tools.declared, anywhere=request.tools_are_text)
+    found = json_calls_in(completion.answer, plan.tools.declared, anywhere=request.tools_are_text)
     own = {call_key(call.name, call.arguments) for call, text in found if not plan.text.is_in_a_result(text)}
-    if not ((own and own - latest_calls(plan.body)) or ends_in_fenced_call(reply.answer, plan.tools.declared)):
+    if not ((own and own - latest_calls(plan.body)) or ends_in_fenced_call(completion.answer, plan.tools.declared)):
         return None
     note = "That call was only text, so it was not run. Unless it was just an example, make it now."
-    return case.retry("call_as_text", note)
+    return case.retry("call_as_text", note, is_asked_once=True)
 
 
 def _colon(case: Case) -> Retry | None:
     if not (
         case.plan.rules.ask_after_colon
         and _is_plain_answer(case)
-        and case.reply.answer.rstrip().endswith((":", "\uff1a"))
+        and case.completion.answer.rstrip().endswith((":", "\uff1a"))
     ):
         return None
-    return case.retry("colon", "You stopped after a colon. Unless you are waiting for me, make your call now.")
+    note = "You stopped after a colon. Unless you are waiting for me, make your call now."
+    return case.retry("colon", note, is_asked_once=True)
 
 
 def _is_plain_answer(case: Case) -> bool:
-    return case.plan.tools.may_retry and not (case.reply.calls or case.reply.is_cut or case.purpose)
+    return case.plan.tools.may_retry and not (case.completion.calls or case.completion.is_cut or case.first_held_retry)
 
 
 _RULES: tuple[Callable[[Case], Retry | None], ...] = (
@@ -172,19 +199,19 @@ _RULES: tuple[Callable[[Case], Retry | None], ...] = (
 
 def find_fault(case: Case) -> Retry | None:
     """The first thing that is wrong with the reply, as the retry that would mend it. A call cannot be taken back."""
-    if case.reply.has_sent_calls or (case.reply.has_answer and not case.plan.tools.may_retry):
+    if case.completion.has_sent_calls or (case.completion.has_answer and not case.plan.tools.may_retry):
         return None
     return next(filter(None, (rule(case) for rule in _RULES)), None)
 
 
-def may_retry(case: Case, retry: Retry) -> bool:
+def is_retry_allowed(case: Case, retry: Retry) -> bool:
     earlier = [one.reason for one in case.request.retries]
-    if retry.reason in _ASKED_ONCE and retry.reason in earlier:
+    if retry.is_asked_once and retry.reason in earlier:
         return False
-    if case.reply.is_runaway:  # a budget and `cut_loops` have their own keys
+    if case.completion.is_runaway:  # the retry after a cut thought is not limited by `ask_again`
         return retry.reason == "no_answer"
-    if case.purpose and case.purpose.reason in _ASKED_ONCE and retry.reason != "no_answer":
+    if case.first_held_retry and case.first_held_retry.is_asked_once and retry.reason != "no_answer":
         return False  # the model may have meant what it wrote at first
-    if case.purpose and case.reply.is_cut and retry.reason not in ("call_demanded", "no_answer"):
+    if case.first_held_retry and case.completion.is_cut and retry.reason not in ("call_demanded", "no_answer"):
         return False
     return case.retries_left > 0

@@ -8,7 +8,7 @@ from proxy.observe.stats import Stats
 from proxy.reply.blocks import Blocks
 from proxy.reply.choice_stream import ChoiceStream
 from proxy.reply.completion import Completion
-from proxy.reply.retry_rules import Case, find_fault, may_retry
+from proxy.reply.retry_rules import Case, find_fault, is_retry_allowed
 from proxy.request.adapt import TIMINGS, USAGE
 from proxy.request.build import UpstreamRequest
 from proxy.request.flow import Outcome
@@ -28,7 +28,7 @@ class UpstreamResponse:
         self.request = request
         self._stats = stats
         self.this_try = stats.latest
-        self._blocks_of = blocks_of  # a choice, in the client's reply
+        self._blocks_of = blocks_of  # gives a choice's blocks in the client's reply
         self.reader = plan.new_reader(hide_timings=TIMINGS in request.added_fields)
         self.choices: dict[int, ChoiceStream] = {}
         self._ended_choices: set[int] = set()
@@ -159,11 +159,11 @@ class UpstreamResponse:
         self.is_over, self.completion, self.this_try.end = True, completion, completion.end
         if retry := find_fault(case := Case(self._plan, self.request, completion)):
             has_only_prose = (
-                case.purpose and not completion.calls and retry.reason not in ("no_answer", "call_demanded")
+                case.first_held_retry and not completion.calls and retry.reason not in ("no_answer", "call_demanded")
             )
             self.this_try.fault = "no_call" if has_only_prose and completion.end != "unparsed" else retry.reason
             self.this_try.problem = "" if self.this_try.fault == "no_call" else retry.problem
-            self.outcome = retry if may_retry(case, retry) else None
+            self.outcome = retry if is_retry_allowed(case, retry) else None
 
 
 def _with_total(usage: Json) -> Json:

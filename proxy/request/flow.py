@@ -19,7 +19,7 @@ Outcome = Failure | Retry | None
 
 
 def flow(plan: Plan, capabilities: Capabilities) -> Generator[UpstreamRequest, Outcome, None]:
-    """Raises the refusal that the client gets. One of a retry only ends the flow, and the earlier reply stands."""
+    """Raises the refusal that the client gets. If a retry is refused, the flow ends and the earlier reply stands."""
     workarounds, retries = _NO_WORKAROUNDS, tuple[Retry, ...]()
     first_mended: Failure | None = None  # it is about the request as the client sent it, so it says the most
     for _ in range(MOST_REQUESTS):

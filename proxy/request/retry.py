@@ -23,10 +23,12 @@ class Retry(Struct, frozen=True):
     problem: str = ""  # what was wrong with a call
     tool: str | None = None  # the declared one that this call was for
     calls: Sequence[Json] = ()  # as a chat message has them, if all are well formed
-    force_tools: Sequence[str] = ()  # the reply is held to a call to one of these
+    force_tools: Sequence[str] = ()  # the reply is constrained to a call to one of these
+    is_asked_once: bool = False  # the model may insist. Otherwise it is asked up to `ask_again` times
+    accepts_prose: bool = False  # which is added after any that the client has had. Otherwise only calls are used
     switches_thinking_off: bool = False  # under many templates, that makes the server read the prompt again
     continues_thought: bool = False  # the server closes the thought, and the model goes on from there, with no note
-    follows_cut: bool = False  # of a thought, by the proxy. It does not count against `ask_again`
+    follows_cut: bool = False  # the proxy cut the previous thought. Such a retry does not count against `ask_again`
     streams: bool = False  # its answer goes to the client as it comes; otherwise the reply is held, and judged first
 
 
@@ -53,7 +55,7 @@ def with_retries(
 def _reply_and_note(retry: Retry, thought: str, tools_are_text: bool, keeps_loop_open: bool) -> list[Json]:
     """Templates like Qwen3.5's drop a tool loop's thoughts at the next user's message, but not at a tool's result."""
     note = retry.note
-    if tools_are_text and retry.reason not in ("no_answer", "repeated_call"):
+    if tools_are_text and not retry.accepts_prose:
         note += f"\n{HOW_TO_CALL}"
     if keeps_loop_open and retry.calls:
         results = [{"role": "tool", "tool_call_id": call["id"], "content": note} for call in retry.calls]

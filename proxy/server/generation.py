@@ -135,7 +135,7 @@ class Generation:
             if not has_more:
                 self._reply.end(response, body_complete=body.body_complete)
                 self._record.note_progress()
-            elif self._pinging and self._reply.started and (response.outcome or not response.is_over):
+            elif self._plan.writing.stream and self._reply.started and (response.outcome or not response.is_over):
                 await self._write()
                 with attempt.pausing_idle_limit():
                     await self._stream.drain()

@@ -1,4 +1,7 @@
-"""The filters of one choice, in their order: labels, start strings, endings, tool calls, stop strings."""
+"""The filters of one choice, in their order:
+
+gpt-oss's channels, think blocks, start strings, a prefill, end tokens, echoed notes, a JSON fence, calls, stop strings.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +15,7 @@ from proxy.text.calls.runs import RESULT_TAG
 from proxy.text.calls.tools import DeclaredTools
 from proxy.text.channels import ANALYSIS_HEADER, ChannelReader
 from proxy.text.echo import EchoFilter, PrefillFilter
-from proxy.text.endings import Ending, JsonFence
+from proxy.text.endings import EndTokenFilter, JsonFence
 from proxy.text.pieces import End, Filter, Piece, piece_if_nonempty
 from proxy.text.runaway import ThoughtMeter
 from proxy.text.scanner import markers
@@ -30,7 +33,7 @@ class TextRules(msgspec.Struct, frozen=True):
     tools: DeclaredTools | None = None  # those whose calls are recovered
     json_answer: bool = False
     end_tokens: tuple[str, ...] = ()
-    is_in_a_result: Callable[[str], bool] = lambda text: False  # of a tool, word for word
+    is_in_a_result: Callable[[str], bool] = lambda text: False  # whether a tool's result holds it verbatim
     own_words: tuple[str, ...] = ()  # of the proxy, which the model may repeat
     prefill: str = ""  # which some servers repeat at the start of the answer
     is_constrained: bool = False  # the model can write nothing but one call, as JSON
@@ -44,7 +47,7 @@ class Chain:
         )
         self._channels = ChannelReader() if ANALYSIS_HEADER in self.parser.tags.in_block_opened_by else None
         self.gate = StartGate(self.parser, rules.starts, rules.limit) if rules.starts else None
-        ending = Ending(rules.end_tokens, rules.limit) if rules.end_tokens else None
+        ending = EndTokenFilter(rules.end_tokens, rules.limit) if rules.end_tokens else None
         echo = EchoFilter(rules.own_words) if rules.own_words else None
         prefill = PrefillFilter(rules.prefill) if rules.prefill else None
         fence = JsonFence(rules.limit) if rules.json_answer else None

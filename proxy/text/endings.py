@@ -10,7 +10,7 @@ _FENCE = "```"
 _FENCE_LINE = re.compile(r"``` ?[\w+-]{0,32}[ \t]{0,32}\r?(\n)?")
 
 
-class Ending:
+class EndTokenFilter:
     """Holds text for as long as it may be nothing but closing markers and whitespace, which at the end are markup."""
 
     def __init__(self, closing: tuple[str, ...], limit: int, *, line_breaks_before: bool = False) -> None:
@@ -82,7 +82,7 @@ class JsonFence:
         self._space = Held()
         self._line = ""
         self._is_decided = False
-        self._ending: Ending | None = None
+        self._ending: EndTokenFilter | None = None
 
     @property
     def holds(self) -> bool:
@@ -99,7 +99,7 @@ class JsonFence:
         line = _FENCE_LINE.match(self._line)
         if self._space.size <= self._limit:
             if line and line[1]:
-                self._is_decided, self._ending = True, Ending((_FENCE,), self._limit, line_breaks_before=True)
+                self._is_decided, self._ending = True, EndTokenFilter((_FENCE,), self._limit, line_breaks_before=True)
                 markup, rest, self._line = self._space.take_text() + line[0], self._line[line.end() :], ""
                 return [Piece("markup", markup), *(self._ending.feed(Piece("answer", rest)) if rest else [])]
             if _FENCE.startswith(self._line) or (line and line.end() == len(self._line)):

@@ -83,7 +83,7 @@ def test_settings():
     expected = {"max_tokens": 9, "top_k": 2, "stop": ["END"], "thinking_budget_tokens": 5, "stream": False}
     assert chat == HI | expected | {"tool_choice": "required", "parallel_tool_calls": False}
     switches = [
-        translated(MESSAGES, HI | {"thinking": {"type": kind}}).needs.switch
+        translated(MESSAGES, HI | {"thinking": {"type": kind}}).needs.thinking_enabled
         for kind in ("enabled", "disabled", "adaptive")
     ]
     assert switches == [True, False, None]

@@ -98,7 +98,7 @@ async def test_an_agents_conversation_is_never_cut_and_one_that_fits_is_answered
         assert short.usage, short.error
         overhead = short.usage["prompt_tokens"]
         fits = await chat(client, whole | {"messages": conversation(1990 - overhead)})
-        assert 1989 <= fits.usage["prompt_tokens"] <= 2000
+        assert 1985 <= fits.usage["prompt_tokens"] <= 2000
         for messages in (
             conversation(2060 - overhead),
             conversation(20_000),

@@ -37,7 +37,8 @@ def test_a_thought_with_no_answer_is_carried_into_one_more_request(first, stream
 
 @pytest.mark.parametrize("path", QUESTIONS)
 def test_every_api_gets_the_answer(path):
-    assert essence(path, rewrite(SPLIT, path, again=stream("Paris")))[:2] == ("Hm.", "Paris")
+    got = rewrite(SPLIT, path, again=stream("Paris"), thinking={"type": "adaptive"})
+    assert essence(path, got)[:2] == ("Hm.", "Paris")
 
 
 def test_llama_server_continues_the_thought_and_its_echo_is_not_sent():

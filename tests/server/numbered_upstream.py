@@ -37,7 +37,7 @@ async def generate(request):
         events = stream(*words(name))
     else:
         events = stream("<think>", *reasoning, "</th", "ink>", *words(name))
-    if "assistant" in roles:
+    if "There is no tool" in body["messages"][-1]["content"]:
         events = stream(f'<tool_call>{{"name": "read", "arguments": {{"path": "{name}"}}}}</tool_call>')
     elif "system" in roles and events[-1]:
         events.insert(-2, chunk('<tool_call>{"name": "open", "arguments": {}}</tool_call>'))

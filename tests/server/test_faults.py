@@ -2,6 +2,7 @@
 
 import asyncio
 import platform
+import re
 import signal
 import subprocess
 import sys
@@ -67,7 +68,7 @@ def has_tools(number):
 async def open_stream(client, wave, number):
     model, path, name = "doomed" if fate(number) == "doomed" else "good", path_of(number), f"{wave}-{number}"
     fields = {"model": model, "stream": True, "name": name, "wave": wave, "flood": fate(number) == "stalls"}
-    fields |= {"runs_away": runs_away(number), "thinking_budget_tokens": 100}
+    fields |= {"runs_away": runs_away(number), "thinking_budget_tokens": 100, "thinking": {"type": "adaptive"}}
     fields |= {"tools": TOOLS[path]} if has_tools(number) else {}
     turns = HI["messages"] * (2 if needs_mending(number) else 1)
     fields |= {"input": turns, "store": False} if path == RESPONSES else {"messages": turns}
@@ -87,7 +88,11 @@ async def judge(wave, number, response, beginning):
         assert (answer, error) == ("".join(words(name)), None)
         assert calls == [["read", {"path": name}]] * has_tools(number)
     else:
-        assert "".join(words(name)[:2]).startswith(answer) and "broke off" in error
+        assert "".join(words(name)[:2]).startswith(answer)
+        if runs_away(number):  # what broke off was a retry, which is never an error
+            assert error is None and re.search(rb'reason": ?"(length|max_tokens|max_output_tokens)"', data)
+        else:
+            assert "broke off" in error
 
 
 @sizes("count", 100, 1000)

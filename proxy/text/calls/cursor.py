@@ -1,7 +1,8 @@
 """A place in text that may still grow, and the words in which a call's form is written down.
 
 A template is a row of words, with any whitespace allowed around each. A word stands for itself, and may be missing if
-it ends in `?`. The words in `_PLACEHOLDERS` stand for text that is captured.
+it ends in `?`. The words in `_PLACEHOLDERS` stand for text that is captured. So they need spaces around them:
+`<run NAME >`, not `<run NAME>`.
 """
 
 import re
@@ -127,7 +128,7 @@ class WrittenCall(NamedTuple):
     is_doubtful: bool = False
     is_mended: bool = False
     is_unreadable: bool = False  # or it names no declared tool
-    loose_end: str = ""  # see Form
+    loose_end: str = ""  # its form's `loose_end`
 
 
 class Form(NamedTuple):
@@ -140,11 +141,14 @@ class Form(NamedTuple):
     may_lack_section_start: bool = False
     is_whole_answer: bool = False  # it looks like ordinary data, so nothing may come before it
     mistaken_tails: tuple[str, ...] = ()  # tags that small models write in place of `tail`
-    escapes_values: bool = True
+    escapes_values: bool = True  # False if a string value may hold the closing tag as it is
 
     @property
     def loose_end(self) -> str:
-        """Where a value can pass for the call's end: the text that is then left over. Otherwise empty."""
+        """Text that shows, if it comes after a call, that the call went on: a second `}`, or a second closing tag.
+
+        It is empty for a form whose end no value can be mistaken for.
+        """
         if not self.closing_tags:
             return "}"
         return "" if self.escapes_values and not hasattr(self.read_arguments, "value_end") else self.closing_tags[0]

@@ -35,7 +35,7 @@ class Setting(NamedTuple):
     is_uncut: bool = True  # the model ended the text itself
     is_constrained: bool = False  # the model could write nothing but a call, so a whole answer is not doubtful
     stops: tuple[str, ...] = ()  # text that may have to be cut at one of these stays text
-    is_in_a_result: Callable[[str], bool] = lambda text: False  # of a tool, word for word
+    is_in_a_result: Callable[[str], bool] = lambda text: False  # whether a tool's result holds it verbatim
     is_cut_short: bool = False
     follows_calls: bool = False  # that began the answer
     is_at_answer_start: bool = False  # this and the next two are about the text's first character
