@@ -17,6 +17,7 @@ Meaning = Literal[
     "no_kwargs",
     "no_images",
     "no_json_object",
+    "no_grammar",  # can be made of the tools' schemas
     "not_found",  # a model or a route
     "call_ids",
     "blank_turn",
@@ -38,6 +39,7 @@ _PATTERNS = (
     ),
     ErrorPattern("llama-server", "full_context", "Context size has been exceeded|exceeds the available context size"),
     ErrorPattern("llama-server", "unparsed_output", "Failed to parse input|The model produced output that"),
+    ErrorPattern("llama-server", "no_grammar", "failed to parse grammar"),
     ErrorPattern("llama-server", "no_tools", r"\A(?:tools|tool_choice) param requires --jinja flag\Z"),
     ErrorPattern("Ollama", "full_context", "the prompt is longer than the context length"),
     ErrorPattern("Ollama", "no_tools", r"\A[^\n{]{0,200} does not support tools\.?\Z"),

@@ -16,6 +16,7 @@ from proxy.reply.held_calls import HeldCalls
 from proxy.reply.kept_text import KeptText
 from proxy.reply.opening import may_be_wrongly_opened, opening_of
 from proxy.request.build import UpstreamRequest
+from proxy.request.mends.schemas import may_break_a_grammar
 from proxy.request.plan import Plan
 from proxy.request.repeats import calls_in_circles
 from proxy.request.retry import EMPTY_TURN
@@ -130,7 +131,8 @@ class ChoiceStream:
             return bool(self._request.retries)
         if rule != "auto" or plan.body.get("logprobs"):
             return rule == "always"
-        return not self._is_from_llama or (plan.tools.may_retry and bool(calls_in_circles(plan.body)))
+        has_grammar = self._is_from_llama and not may_break_a_grammar(plan.body.fully_decoded("tools"))
+        return not has_grammar or (plan.tools.may_retry and bool(calls_in_circles(plan.body)))
 
     def feed(self, delta: Delta) -> None:
         gate, extras, blocks = self.chain.gate, delta.extras, self.blocks

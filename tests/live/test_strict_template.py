@@ -64,6 +64,7 @@ REFUSED = {
     "a loose pattern": with_schema({"type": "string", "pattern": "[a-z]+"}),
     "a reference to nothing": with_schema({"$ref": "#/$defs/gone"}),
     "true as a schema": with_schema(True),
+    "a limit of 2,000": with_schema({"type": "string", "maxLength": 2000}),
 }
 
 
@@ -81,7 +82,7 @@ async def test_a_refused_request_gets_an_answer(serve, strict, kind):
         | ({"max_tokens": 2, "logit_bias": [[TOKEN_A, 99]]} if "tools" in REFUSED[kind] else saying("Paris"))
     )
     async with aiohttp.request("POST", strict.url + CHAT, json=body) as direct:
-        assert direct.status in (400, 500) or kind == "a loose pattern"  # which newer builds take
+        assert direct.status in (400, 500) or kind in ("a loose pattern", "a limit of 2,000")  # some builds take these
     got = await chat(await serve(upstreams={"u": strict.url}), body)
     assert (got.status, got.error) == (200, None) and got.content == ("aa" if "tools" in body else "Paris")
 

@@ -144,3 +144,18 @@ def test_a_parsed_call_that_loops_is_hung_up_on(capabilities, sent):
 def test_which_parsed_calls_are_checked(rule, is_llama_server, name):
     options = {"rules": {"check_calls": rule}, "capabilities": {"is_llama_server": is_llama_server}}
     assert chat(stream(call("READ")), tools=[READ_TOOL], **options).calls[0][0] == name
+
+
+@pytest.mark.parametrize(
+    ("limit", "name"),
+    [
+        ({"maxLength": 524288}, "read"),
+        ({"items": {"maxItems": 50}}, "read"),
+        ({"pattern": r"^\d+$"}, "read"),
+        ({"minLength": 1, "properties": {"pattern": {}}, "description": '"maxLength":99'}, "READ"),
+    ],
+)
+def test_llama_servers_calls_are_checked_where_it_may_have_dropped_its_grammar(limit, name):
+    other = {"type": "function", "function": {"name": "other", "parameters": {"properties": {"script": limit}}}}
+    got = chat(stream(call("READ")), tools=[READ_TOOL, other], capabilities={"is_llama_server": True})
+    assert got.calls[0][0] == name

@@ -150,6 +150,18 @@ async def test_the_mends_share_one_slot_are_logged_and_counted_and_not_remembere
     assert [row["mends"] for row in rows] == [None, ["system_messages", "joined_turns"]]
 
 
+@pytest.mark.parametrize("words", ["Failed to initialize samplers: failed to parse grammar", "no"])
+async def test_schemas_lose_their_limits_only_where_the_grammar_failed(serve, upstream, words):
+    script = {"type": "string", "maxLength": 524288, "pattern": r"^\d+$", "default": {"maxLength": 1}}
+    properties = {"pattern": {"type": "array", "maxItems": 50, "items": script}}
+    tools = [{"type": "function", "function": {"name": "run", "parameters": {"properties": properties}}}]
+    upstream.script = refusing((400, words), stream("Hi"))
+    got = await chat(await serve(), STREAM | {"tools": tools})
+    sent = upstream.bodies[-1]["tools"][0]["function"]["parameters"]["properties"]
+    without_limits = {"pattern": {"type": "array", "items": {"type": "string", "default": {"maxLength": 1}}}}
+    assert (got.status, sent) == ((400, properties) if words == "no" else (200, without_limits))
+
+
 @pytest.mark.parametrize(("words", "requests"), [("no", 1), ("Unexpected reasoning effort", 2), ("image input", 2)])
 async def test_effort_and_images_go_only_when_named(serve, upstream, words, requests):
     upstream.script = refusing((500, words), stream("Hi"))

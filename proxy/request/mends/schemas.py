@@ -1,8 +1,9 @@
 """Mends in tool schemas what a server cannot turn into a grammar."""
 
+import re
 from typing import Any
 
-from proxy.jsonio import Json, dig
+from proxy.jsonio import Json, dig, dumps
 from proxy.text.calls.tools import listed
 
 # Where a schema holds further schemas. Anything else, such as `default` or `enum`, is data.
@@ -11,34 +12,46 @@ _ONE_OR_A_LIST = (
     *("items", "prefixItems", "contains", "additionalProperties", "propertyNames"),
     *("anyOf", "oneOf", "allOf", "not", "if", "then", "else"),
 )
+# In llama.cpp, a pattern with `\d` or a limit of 2,000 breaks the grammar for all tools. Nested limits may multiply.
+_LIMITS = ("pattern", "minLength", "maxLength", "minItems", "maxItems")
+_RISKY_LIMIT = re.compile(rb'"pattern":"|"m(?:in|ax)(?:Length|Items)":\d\d')
 
 
-def schemas_for_a_grammar(tools: list[Json]) -> list[Json]:
+def may_break_a_grammar(tools: Any) -> bool:
+    """Some builds of llama-server then refuse the request. Others generate with no grammar, and do not say so."""
+    return _RISKY_LIMIT.search(dumps(tools)) is not None
+
+
+def schemas_for_a_grammar(tools: list[Json], without: tuple[str, ...] = ()) -> list[Json]:
     return [
-        tool | {"function": tool["function"] | {"parameters": _mended(root, root)}}
+        tool | {"function": tool["function"] | {"parameters": _mended(root, root, without)}}
         if (root := dig(tool, "function", "parameters"))
         else tool
         for tool in tools
     ]
 
 
-def _mended(schema: Any, root: Any) -> Any:
+def schemas_without_limits(tools: list[Json]) -> list[Json]:
+    return schemas_for_a_grammar(tools, _LIMITS)
+
+
+def _mended(schema: Any, root: Any, without: tuple[str, ...]) -> Any:
     if isinstance(schema, list):
-        return [_mended(one, root) for one in schema]
+        return [_mended(one, root, without) for one in schema]
     if not isinstance(schema, dict):
         return {} if schema is True else schema
     mended = dict(schema)
-    if "array" in (listed(schema, "type") or [schema.get("type")]) and schema.keys().isdisjoint(
-        ("items", "prefixItems")
-    ):
+    types = listed(schema, "type") or [schema.get("type")]
+    if "array" in types and "items" not in schema and "prefixItems" not in schema:
         mended["items"] = {}
     for key, value in schema.items():
-        if (key == "pattern" and not _is_anchored(value)) or (key == "$ref" and not _leads_somewhere(value, root)):
+        is_loose_pattern = key == "pattern" and not _is_anchored(value)
+        if key in without or is_loose_pattern or (key == "$ref" and not _leads_somewhere(value, root)):
             del mended[key]
         elif key in _BY_NAME and isinstance(value, dict):
-            mended[key] = {name: _mended(one, root) for name, one in value.items()}
+            mended[key] = {name: _mended(one, root, without) for name, one in value.items()}
         elif key in _ONE_OR_A_LIST and (key, value) != ("additionalProperties", True):  # which a grammar does take
-            mended[key] = _mended(value, root)
+            mended[key] = _mended(value, root, without)
     return mended
 
 

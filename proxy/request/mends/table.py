@@ -61,6 +61,7 @@ MENDS = (
     Mend("assistant_content", _of("messages", messages.plain_assistant_content)),
     Mend("tool_images", _of("messages", messages.tool_images_as_user_turns)),
     Mend("tool_schemas", _of("tools", schemas.schemas_for_a_grammar)),
+    Mend("schema_limits", _of("tools", schemas.schemas_without_limits), named_by="no_grammar"),
     Mend("text_parts", _of("messages", messages.text_parts_as_strings)),
     Mend("reasoning_effort", _without(*REFUSED_FIELDS["no_effort"]), named_by="no_effort"),
     Mend("thinking_switch", _without(*REFUSED_FIELDS["no_thinking"]), named_by="no_thinking"),
