@@ -85,11 +85,7 @@ _PATTERNS = (
     ErrorPattern("gpt-oss's template", "text_or_thought", "both content and (?:thinking|reasoning)"),
     ErrorPattern("Mistral's templates", "call_ids", "length (?:of )?9"),
     ErrorPattern("Mistral's templates", "blank_turn", "message must have"),
-    ErrorPattern(
-        "any",
-        "full_context",
-        rf"{_MOST}.{{0,120}}?{_ASKED} PROMPT (?:input )?tokens",
-    ),
+    ErrorPattern("any", "full_context", rf"{_MOST}.{{0,120}}?{_ASKED} PROMPT (?:input )?tokens"),
     ErrorPattern("any", "full_context", f"{_MOST}|maximum context length"),
     ErrorPattern("any", "no_effort", "(?:reasoning|thinking)[_ .]effort"),
     ErrorPattern(

@@ -4,6 +4,7 @@ What has been added never changes later, so a conversation's next request begins
 """
 
 from proxy.jsonio import Json
+from proxy.wire.dialects import tool_call
 
 Part = str | Json  # text, or an `image_url` part
 
@@ -50,7 +51,7 @@ class Conversation:
 
     def add_call(self, call_id: str, name: str, arguments: str) -> None:
         self.add_assistant()
-        self._calls.append({"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}})
+        self._calls.append(tool_call(call_id, name, arguments))
 
     def add_result(self, call_id: str, parts: list[Part]) -> None:
         self._end_assistant_turn()
@@ -86,9 +87,8 @@ class Conversation:
         """Results go in their calls' order, since most templates show no ids. Their images are for a user message."""
         results, self._results = self._results, []
         images: list[Part] = []
-        for call_id, parts in sorted(
-            results, key=lambda one: self._call_positions.get(one[0], len(self._call_positions))
-        ):
+        positions = self._call_positions
+        for call_id, parts in sorted(results, key=lambda result: positions.get(result[0], len(positions))):
             texts = [part if isinstance(part, str) else "[An image; see the next user message.]" for part in parts]
             self._messages.append({"role": "tool", "tool_call_id": call_id, "content": "\n\n".join(texts)})
             images += [part for part in parts if not isinstance(part, str)]

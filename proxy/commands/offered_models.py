@@ -34,9 +34,8 @@ async def offer_of_upstreams(
 
 
 def must_be_loaded(model: Capabilities) -> bool:
-    return model.context_awaits_loading or (
-        model.is_ollama and not model.is_loaded and model.context_source == "config"
-    )
+    may_be_overstated = model.is_ollama and model.context_source == "config"
+    return model.context_awaits_loading or (may_be_overstated and not model.is_loaded)
 
 
 def named_model(offer: Offer, name: str) -> Capabilities:

@@ -108,10 +108,7 @@ def _loops(config: Config) -> Iterator[tuple[Place, str]]:
     own = {host, "127.0.0.1", "localhost"} if host in ("0.0.0.0", "127.0.0.1", "localhost") else {host}
     for name, upstream in config.upstreams.items():
         if upstream.origin in {f"http://{host}:{port}" for host in own}:
-            yield (
-                ("upstreams", name, "url"),
-                "is the proxy's own address; change this port or the proxy's",
-            )
+            yield ("upstreams", name, "url"), "is the proxy's own address; change this port or the proxy's"
 
 
 def _explain(error: ErrorDetails) -> str:

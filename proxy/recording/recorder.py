@@ -47,19 +47,16 @@ class RecordedReply(Reply):
         attempt = Attempt(self._record.upstream or "", msgspec.to_builtins(capabilities), knowledge)
         self._attempts.append(attempt)
         for response in super().responses(capabilities):
-            attempt.exchanges.append(
-                exchange := Exchange(as_text(self._if_there_is_room(response.request.encoded_body())))
-            )
+            exchange = Exchange(as_text(self._if_there_is_room(response.request.encoded_body())))
+            attempt.exchanges.append(exchange)
             self._exchanges.append((exchange, bytearray()))
             yield response
 
     def feed(self, response: UpstreamResponse, data: bytes) -> None:
         exchange, reply = self._exchanges[-1]
-        exchange.status, exchange.is_from_llama_server, exchange.finding = (
-            200,
-            response.is_from_llama_server,
-            response.finding,
-        )
+        exchange.status = 200
+        exchange.is_from_llama_server = response.is_from_llama_server
+        exchange.finding = response.finding
         reply += self._if_there_is_room(data)
         super().feed(response, data)
 

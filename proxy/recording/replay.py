@@ -123,14 +123,12 @@ class _Player:
         upstream = self._config.servers.get(attempt.upstream) or next(iter(self._config.servers.values()))
         capabilities, unused = msgspec.convert(attempt.capabilities, Capabilities), list(attempt.exchanges)
         known = msgspec.structs.asdict(attempt.knowledge)
-        for response in reply.responses(
-            msgspec.structs.replace(capabilities, name=upstream.name_for(plan.model), **known)
-        ):
+        capabilities = msgspec.structs.replace(capabilities, name=upstream.name_for(plan.model), **known)
+        for response in reply.responses(capabilities):
             try:
                 exchange = self._exchange_for(response, unused)
-                response.finding = _finding(
-                    stated_finding(plan, response.request, upstream), exchange.finding or "none"
-                )
+                stated = stated_finding(plan, response.request, upstream)
+                response.finding = _finding(stated, exchange.finding or "none")
                 self._play_exchange(exchange, response, reply)
             except Failure as failure:
                 reply.fail_response(response, failure)

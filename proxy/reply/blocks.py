@@ -110,11 +110,9 @@ class Blocks(msgspec.Struct):
         """Of those that were sent as they came."""
         if self._waiting and isinstance(last := self._waiting[-1], GrowingCall):
             return not is_strict_object(last.arguments.getvalue())
-        return (
-            not is_strict_object(self._open_call.arguments.getvalue())
-            if self._open_call
-            else self._ended_in_half_a_call
-        )
+        if self._open_call:
+            return not is_strict_object(self._open_call.arguments.getvalue())
+        return self._ended_in_half_a_call
 
     def _open_block_may_end(self) -> bool:
         """After one "no" it does not parse again, which keeps the work linear."""
@@ -151,9 +149,8 @@ class Blocks(msgspec.Struct):
             if arguments := whole_arguments(held, self._end):
                 self.events.append(Text(self.choice, "call", arguments, extras))
         if self._open_kind:
-            self.events.append(
-                BlockEnd(self.choice, self._open_kind, self._end != "broken_off", self._end == "cut_short")
-            )
+            complete, is_cut = self._end != "broken_off", self._end == "cut_short"
+            self.events.append(BlockEnd(self.choice, self._open_kind, complete, is_cut))
         if self._open_call:
             self._open_call.arguments = StringIO()
         self._open_kind = self._open_call = None

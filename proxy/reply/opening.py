@@ -36,9 +36,8 @@ def opening_of(plan: Plan, request: UpstreamRequest, finding: Finding, choice: i
         return Opening("opened" if plan.prompt_opens_block(choice) else "plain")
     is_off = partial(_thinking_is_off, plan, request)
     if finding in ("failed", "likely"):
-        may_think = (
-            request.thinking_enabled != plan.thinking.enabled or not is_off()
-        )  # it may be unable to stop when a retry asks
+        is_off_only_by_a_retry = request.thinking_enabled != plan.thinking.enabled  # the model may be unable to stop
+        may_think = is_off_only_by_a_retry or not is_off()
         return Opening("unsure", finding == "likely" and may_think and not _has_prefill(plan, request), is_off)
     if finding not in ("opened", "unclear"):
         return Opening("plain", False, is_off, partial(_hides_leading_tag, plan))
@@ -78,9 +77,8 @@ def _thinking_is_off(plan: Plan, request: UpstreamRequest) -> bool:
 
 
 def _is_switched_off(plan: Plan, request: UpstreamRequest) -> bool:
-    return (
-        request.thinking_enabled is False or plan.body.at(("chat_template_kwargs", "thinking_budget")) == 0
-    )  # Seed-OSS's switch
+    has_no_budget = plan.body.at(("chat_template_kwargs", "thinking_budget")) == 0  # Seed-OSS's switch
+    return request.thinking_enabled is False or has_no_budget
 
 
 def _says_no_think(plan: Plan) -> bool:

@@ -16,17 +16,14 @@ _PYTHON_CALL = r"\[\s*[\w.-]{1,200}\((?:\w+=|\))"
 _SIGN_OF_A_CALL = re.compile("|".join([*_TAGS, _JSON_CALL, _PYTHON_CALL]))
 _END_OF_A_CALL = re.compile(r"</[\w:]*(?:call|function|invoke)", re.IGNORECASE)
 _MOST_PROBLEMS = 5
+_CUT = "the reply was cut before the call was complete"
 
 
 def about_the_reply(plan: Plan, used: ChoiceStream, sent: BothEnds, finish: str | None) -> Iterator[str]:
     faulty = [one for one in used.calls if one.problem][:_MOST_PROBLEMS]
     for one in faulty:
         fate = "was left as text" if one.call.is_unreadable else "was sent with a fault, for the client to refuse"
-        problem = (
-            "the reply was cut before the call was complete."
-            if used.has_cut_call and one is used.calls[-1]
-            else one.problem
-        )
+        problem = f"{_CUT}." if used.has_cut_call and one is used.calls[-1] else one.problem
         yield f"A call {fate}: {problem}"[:ERROR_CHARACTERS]
     answer, thought = _text_of(sent, "answer"), _text_of(used.this_try.text or BothEnds(), "reasoning")
     if finish == "stop" and plan.tools.callable and _SIGN_OF_A_CALL.search(thought):
@@ -50,31 +47,28 @@ def _why_no_answer(used: ChoiceStream, *, has_thought: bool) -> str:
 
 
 def _why_left_as_text(plan: Plan, answer: str, start: int, finish: str | None) -> str:
-    text = answer[start:]
+    text, declared = answer[start:], plan.tools.declared
     if not plan.tools.callable:
         return "the request declares no tools, or its `tool_choice` is `none`"
     if not plan.rules.recover_tool_calls:
         return "`recover_tool_calls` is off"
     if finish in ("length", "error") and not _END_OF_A_CALL.search(text):
-        return "the reply was cut before the call was complete"
-    without_schemas = DeclaredTools(lambda: dict.fromkeys(plan.tools.declared.schemas))
+        return _CUT
+    without_schemas = DeclaredTools(lambda: dict.fromkeys(declared.schemas))
     try:
         calls = read_at(text, 0, Setting(without_schemas, Steps()), as_whole_answer=True, as_unopened=True).calls
     except OutOfSteps:
         return "reading it would take too long"
     calls = [call for call in calls if not call.is_unreadable]
-    if not calls and not any(
-        re.search(rf"(?<![\w-]){re.escape(name)}\b", text[:300]) for name in plan.tools.declared.schemas
-    ):
+    if not calls and not any(re.search(rf"(?<![\w-]){re.escape(name)}\b", text[:300]) for name in declared.schemas):
         return "it names no tool that the request declares"
     is_json_or_python = text.startswith(("{", "[")) and not text.startswith("[TOOL")
     if plan.text.json_answer and is_json_or_python:
         return "the request sets a `response_format`, so JSON is taken for the answer"
     for call in calls:
-        required = listed(plan.tools.declared.schemas[plan.tools.declared.find(call.name) or ""], "required")
-        if (call.is_doubtful or is_json_or_python) and (
-            missing := [key for key in required if str(key) not in call.keys]
-        ):
+        required = listed(declared.schemas[declared.find(call.name) or ""], "required")
+        missing = [key for key in required if str(key) not in call.keys]
+        if missing and (call.is_doubtful or is_json_or_python):
             return f"it lacks a tag, and also the required argument `{missing[0]}`"
     if calls and plan.text.is_in_a_result(text[: calls[-1].end]):
         return "a tool's result holds it word for word, so it is taken for a quotation"

@@ -134,9 +134,8 @@ class Reply:
     def _blocks_of(self, choice: int) -> Blocks:
         if choice not in self._blocks:
             self._start()
-            self._blocks[choice] = Blocks(
-                choice, self._events, self._plan.limits.reply_bytes, self._plan.tools.declared
-            )
+            limit = self._plan.limits.reply_bytes
+            self._blocks[choice] = Blocks(choice, self._events, limit, self._plan.tools.declared)
         return self._blocks[choice]
 
     def _write_events(self) -> None:
@@ -176,18 +175,14 @@ class Reply:
     def _end_choices(self, shown: UpstreamResponse, correction: UpstreamResponse | None, *, complete: bool) -> None:
         stats, used = self._stats, correction or shown
         used.this_try.is_used = True
-        if shown.request.retries and (
-            shown.failure or not shown.completion
-        ):  # the answer that it was asked for broke off
+        broke_off = shown.failure or not shown.completion
+        if shown.request.retries and broke_off:
             shown.choice(0).cut_short()
         elif stats.tries[1:] and not (shown.has_output or shown.choice(0).thought_as_answer()):
             shown.choice(0).finish = _FINISHES.get(stats.latest.end) or shown.choice(0).finish
-        for number in sorted(self._blocks) or [0]:
-            shown.choice(number).end(complete=complete)
-            self._events.append(
-                end_choice(shown.choice(number), correction.choice(0) if correction else None, stats, complete=complete)
-            )
-        if stats.transcripts:
-            stats.transcripts.reasons += about_the_reply(
-                self._plan, used.choice(0), stats.transcripts.sent, stats.finish
-            )
+        corrected = correction.choice(0) if correction else None
+        for choice in map(shown.choice, sorted(self._blocks) or [0]):
+            choice.end(complete=complete)
+            self._events.append(end_choice(choice, corrected, stats, complete=complete))
+        if transcripts := stats.transcripts:
+            transcripts.reasons += about_the_reply(self._plan, used.choice(0), transcripts.sent, stats.finish)

@@ -19,6 +19,7 @@ from proxy.request.repeats import call_key, calls_in_circles, latest_calls
 from proxy.request.retry import Reason, Retry
 from proxy.text.calls.runs import ends_in_fenced_call, json_calls_in
 from proxy.text.runaway import without_loop
+from proxy.wire.dialects import tool_call
 
 _UNPARSED = "The server could not read your reply, probably because a tool call in it is not well formed."
 _MOST_PROBLEMS = 5
@@ -49,32 +50,18 @@ class Case(NamedTuple):
 
     def retry(self, reason: Reason, note: str, **more: Any) -> Retry:
         completion = self.completion
-        calls = [
-            {
-                "id": one.call.id,
-                "type": "function",
-                "function": {"name": one.call.name, "arguments": one.call.arguments},
-            }
-            for one in completion.calls
-            if one.call.id and one.call.name and is_strict_object(one.call.arguments)
-        ]
+        calls = [one.call for one in completion.calls]
+        are_well_formed = all(call.id and call.name and is_strict_object(call.arguments) for call in calls)
+        entries = [tool_call(call.id, call.name, call.arguments) for call in calls] if are_well_formed else []
         thought = without_loop(completion.thought) if completion.end == "loop" else completion.thought
-        return Retry(
-            reason,
-            note,
-            completion.as_text(),
-            thought,
-            calls=calls if len(calls) == len(completion.calls) else [],
-            **more,
-        )
+        return Retry(reason, note, completion.as_text(), thought, calls=entries, **more)
 
 
 def _invalid_call(case: Case) -> Retry | None:
     plan, _, completion = case
     invalid = [one for one in completion.calls if one.problem]
-    if not (plan.tools.may_retry and (invalid or completion.end == "unparsed")) or (
-        completion.is_cut and not case.first_held_retry
-    ):
+    would_be_cut_again = completion.is_cut and not case.first_held_retry
+    if not (plan.tools.may_retry and (invalid or completion.end == "unparsed")) or would_be_cut_again:
         return None
     problem = " ".join(list(dict.fromkeys(one.problem or "" for one in invalid))[:_MOST_PROBLEMS]) or _UNPARSED
     note = f"{problem} Nothing of that was run. Write the corrected call now."
@@ -115,10 +102,8 @@ def _demanded_call(case: Case) -> Retry | None:
     if has_call or completion.is_runaway or not (plan.tools.may_retry and (demanded := plan.demanded_tools())):
         return None
     names = f"`{demanded[0]}`" if len(demanded) == 1 else "one of your tools"
-    note, is_only_thought = (
-        f"A tool call is required now. Call {names}.",
-        completion.has_thought and not completion.has_answer,
-    )
+    note = f"A tool call is required now. Call {names}."
+    is_only_thought = completion.has_thought and not completion.has_answer
     return case.retry("call_demanded", note, force_tools=demanded, switches_thinking_off=is_only_thought)
 
 
@@ -157,11 +142,8 @@ def _still_no_call(case: Case) -> Retry | None:
 def _call_as_text(case: Case) -> Retry | None:
     """A model may quote the call that it has just made, or one in a tool's result. If asked, it would make it."""
     plan, request, completion = case
-    if (
-        not (_is_plain_answer(case) and plan.text.tools)
-        or plan.text.json_answer
-        or len(completion.answer) > _MOST_SEARCHED
-    ):
+    may_hold_a_call = plan.text.tools and not plan.text.json_answer and len(completion.answer) <= _MOST_SEARCHED
+    if not (may_hold_a_call and _is_plain_answer(case)):
         return None
     found = json_calls_in(completion.answer, plan.tools.declared, anywhere=request.tools_are_text)
     own = {call_key(call.name, call.arguments) for call, text in found if not plan.text.is_in_a_result(text)}
@@ -172,11 +154,8 @@ def _call_as_text(case: Case) -> Retry | None:
 
 
 def _colon(case: Case) -> Retry | None:
-    if not (
-        case.plan.rules.ask_after_colon
-        and _is_plain_answer(case)
-        and case.completion.answer.rstrip().endswith((":", "\uff1a"))
-    ):
+    ends_in_colon = case.completion.answer.rstrip().endswith((":", "\N{FULLWIDTH COLON}"))
+    if not (case.plan.rules.ask_after_colon and ends_in_colon and _is_plain_answer(case)):
         return None
     note = "You stopped after a colon. Unless you are waiting for me, make your call now."
     return case.retry("colon", note, is_asked_once=True)

@@ -158,11 +158,11 @@ class UpstreamResponse:
     def _judge(self, completion: Completion) -> None:
         self.is_over, self.completion, self.this_try.end = True, completion, completion.end
         if retry := find_fault(case := Case(self._plan, self.request, completion)):
-            has_only_prose = (
-                case.first_held_retry and not completion.calls and retry.reason not in ("no_answer", "call_demanded")
-            )
-            self.this_try.fault = "no_call" if has_only_prose and completion.end != "unparsed" else retry.reason
-            self.this_try.problem = "" if self.this_try.fault == "no_call" else retry.problem
+            lacks_the_call = case.first_held_retry and not completion.calls and completion.end != "unparsed"
+            if lacks_the_call and retry.reason not in ("no_answer", "call_demanded"):
+                self.this_try.fault = "no_call"
+            else:
+                self.this_try.fault, self.this_try.problem = retry.reason, retry.problem
             self.outcome = retry if is_retry_allowed(case, retry) else None
 
 

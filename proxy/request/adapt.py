@@ -20,11 +20,9 @@ TIMINGS = ("timings_per_token",)  # llama-server's counts on every token, for us
 
 def depends_on_capabilities(plan: Plan) -> bool:
     """If not, the upstream need not be asked about itself."""
-    if plan.tools.shown or plan.tools.may_be_text or plan.client.prefill:
+    if plan.tools.shown or plan.tools.may_be_text or plan.client.prefill or plan.client.has_images:
         return True
-    return (
-        plan.client.has_images or plan.reports_stop_string or bool(read_effort(plan.body) or _in_llama_spelling(plan))
-    )
+    return bool(plan.reports_stop_string or read_effort(plan.body) or _in_llama_spelling(plan))
 
 
 def adapted_body(

@@ -99,10 +99,9 @@ def build_request(
         with contextlib.suppress(RecursionError):
             body, is_constrained = constrained(body, {name: plan.tools.declared.schemas[name] for name in forced}), True
     # If the reasoning is left in the content, llama-server cannot make a grammar for a template that opens the block.
-    must_split = (
-        capabilities.is_llama_server and (is_constrained or plan.text.json_answer) and not plan.lets_server_split
-    )
-    if must_split := must_split and not plan.removes(("reasoning_format",)):
+    needs_grammar = capabilities.is_llama_server and (is_constrained or plan.text.json_answer)
+    must_split = needs_grammar and not (plan.lets_server_split or plan.removes(("reasoning_format",)))
+    if must_split:
         body.set("reasoning_format", "deepseek")
     # These two go on from a prefill without repeating it, so there an answer that begins like it means to.
     never_echoes = capabilities.is_ollama or (capabilities.is_llama_server and body.get("stream"))

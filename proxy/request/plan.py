@@ -177,9 +177,8 @@ def _plan_tools(body: Body, rules: Rules, choices: int, *, is_chat: bool) -> tup
     is_callable, shown = has_tools and choice != "none", has_tools and body.has_items("tools")
     in_use = shown or (is_chat and body.has_in_a_message("tool_call_id"))
     may_retry = is_callable and shown and choices == 1 and rules.ask_again > 0
-    return body, ToolPlan(
-        declared, choice, is_callable, shown, in_use, in_use and rules.allows_tools_as_text, may_retry
-    )
+    may_be_text = in_use and rules.allows_tools_as_text
+    return body, ToolPlan(declared, choice, is_callable, shown, in_use, may_be_text, may_retry)
 
 
 def _plan_thinking(
@@ -246,7 +245,6 @@ def _selected_fields(body: Body) -> list[Any] | None:
 
 
 def _schemas(body: Body) -> Schemas:
-    functions = (
-        [dig(tool, "function") for tool in allowed_tools(body, body.get("tools"))] if body.has_items("tools") else []
-    )
+    tools = allowed_tools(body, body.get("tools")) if body.has_items("tools") else []
+    functions = [dig(tool, "function") for tool in tools]
     return {one["name"]: one.get("parameters") for one in functions if isinstance(dig(one, "name"), str)}

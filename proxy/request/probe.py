@@ -16,7 +16,7 @@ from proxy.request.edits import edited_by_config
 from proxy.request.plan import Plan, make_plan
 from proxy.text.tags import Tags
 from proxy.wire.body import Body
-from proxy.wire.dialects import CHAT, UNTRANSLATED
+from proxy.wire.dialects import CHAT, UNTRANSLATED, tool_call
 
 PROBE_HEADER = "X-Think-Proxy-Probe"
 PROBE_TOKENS = 64
@@ -24,7 +24,7 @@ SECOND_PROBE_TOKENS = 1024  # after a reply has contradicted the first
 _QUESTION = {"role": "user", "content": "What is 1+1? Answer with the number only."}
 _TOOL = {"name": "calculate", "description": "Gives the result.", "parameters": {"type": "object", "properties": {}}}
 _CALL_ID = "probe0001"  # Mistral's templates take only nine letters or digits
-_CALL = {"id": _CALL_ID, "type": "function", "function": {"name": _TOOL["name"], "arguments": "{}"}}
+_CALL = tool_call(_CALL_ID, "calculate", "{}")
 _AFTER_USER = {"messages": [_QUESTION]}
 _AFTER_TOOL = {
     "messages": [

@@ -17,12 +17,7 @@ _SENT_SWITCHES: tuple[FieldPath, ...] = (
 SWITCHES = (*_SENT_SWITCHES, ("thinking",), ("reasoning", "enabled"))  # the first that says something counts
 EFFORTS: tuple[FieldPath, ...] = (("reasoning_effort",), (_KWARGS, "reasoning_effort"), ("reasoning", "effort"))
 _SENT_BUDGETS: tuple[FieldPath, ...] = (("thinking_budget_tokens",), ("thinking_token_budget",))
-BUDGETS: tuple[FieldPath, ...] = (
-    ("thinking_budget_tokens",),
-    ("thinking_token_budget",),
-    ("reasoning_budget_tokens",),
-    ("thinking", "budget_tokens"),
-)
+BUDGETS = (*_SENT_BUDGETS, ("reasoning_budget_tokens",), ("thinking", "budget_tokens"))
 _EFFORT_LEVELS = ("minimal", "low", "medium", "high", "xhigh", "max")
 _SAYING_FIELDS = frozenset(path[0] for path in (*SWITCHES, *EFFORTS, *BUDGETS))  # most requests have none
 
@@ -46,9 +41,8 @@ def remove_opposite(body: Body, thinking_enabled: bool) -> None:
 
 
 def switch_fields(thinking_enabled: bool) -> dict[FieldPath, Any]:
-    return dict.fromkeys(_SENT_SWITCHES, thinking_enabled) | (
-        {} if thinking_enabled else {("reasoning_effort",): "none"}
-    )
+    switches = dict.fromkeys(_SENT_SWITCHES, thinking_enabled)
+    return switches if thinking_enabled else switches | {("reasoning_effort",): "none"}
 
 
 def read_effort(body: Body) -> str | None:

@@ -80,11 +80,9 @@ class Dispatch:
 
     async def _is_relayed_to(self, upstream: Upstream) -> bool:
         """llama-server has the route for Responses, but stores nothing."""
-        request = self._request
+        request, cache = self._request, self._request.upstreams.capabilities
         if upstream.translate == "auto" and self._endpoint.relay_first(await request.body.json()):
-            return not await request.upstreams.capabilities.is_llama_server(
-                upstream, self._routing.model, request.credentials
-            )
+            return not await cache.is_llama_server(upstream, self._routing.model, request.credentials)
         return upstream.translate == "never"
 
     async def _relay(self, attempt: Attempt) -> web.StreamResponse | None:

@@ -31,6 +31,7 @@ class Generation:
     def __init__(self, request: ClientRequest, job: GenerationJob, rules: Rules) -> None:
         self._request, self._stream, self._record = request, request.stream, request.record
         self._target = job.target
+        self._cache = request.upstreams.capabilities
         self._plan = plan = make_plan(job.dialect, job.body, job.needs, rules, request.config.limits)
         self._writer = job.new_writer(plan.writing)
         self._reply = request.new_reply(plan, self._writer)
@@ -45,7 +46,7 @@ class Generation:
             timeouts, ping = request.config.timeouts, partial(self._write, with_ping=True)
             self._pinging = asyncio.create_task(keep_alive(self._stream, ping, timeouts.headers, timeouts.keepalive))
         await attempt.begin(takes_slot=True)
-        capabilities = request.upstreams.capabilities.with_observed(upstream, await self._capabilities(upstream))
+        capabilities = self._cache.with_observed(upstream, await self._capabilities(upstream))
         prober = Prober(request, plan, self._target, attempt, capabilities)
         attempt.last_activity = attempt.now()
         for response in self._reply.responses(capabilities):
@@ -58,26 +59,22 @@ class Generation:
                 self._reply.fail_response(response, failure)
             prober.compare_with(response)
             if response.request.workarounds.tools_as_text:
-                request.upstreams.capabilities.observe(upstream, capabilities.name, refuses_tools=True)
+                self._cache.observe(upstream, capabilities.name, refuses_tools=True)
             if response.reasoning_field:
-                request.upstreams.capabilities.observe(
-                    upstream, capabilities.name, reasoning_field=response.reasoning_field
-                )
+                self._cache.observe(upstream, capabilities.name, reasoning_field=response.reasoning_field)
         return await self._response()
 
     async def _capabilities(self, upstream: Upstream) -> Capabilities:
-        request, plan, cache = self._request, self._plan, self._request.upstreams.capabilities
+        """The upstream is asked no more about itself than this request needs."""
+        plan, cache, credentials = self._plan, self._cache, self._request.credentials
         if not depends_on_capabilities(plan):
-            is_llama_server = (plan.lets_server_split or plan.text.json_answer) and await cache.is_llama_server(
-                upstream, plan.model, request.credentials
-            )
+            server_matters = plan.lets_server_split or plan.text.json_answer
+            is_llama_server = server_matters and await cache.is_llama_server(upstream, plan.model, credentials)
             return Capabilities(upstream.name_for(plan.model), is_llama_server=is_llama_server)
-        capabilities = await cache.for_request(upstream, plan.model, request.credentials)
-        if not (capabilities.is_loaded or cache.is_complete(upstream, plan.model)):
-            capabilities = await cache.after_loading(
-                upstream, plan.model, request.credentials, request.config.timeouts.idle
-            )
-        return capabilities
+        capabilities = await cache.for_request(upstream, plan.model, credentials)
+        if capabilities.is_loaded or cache.is_complete(upstream, plan.model):
+            return capabilities
+        return await cache.after_loading(upstream, plan.model, credentials, self._request.config.timeouts.idle)
 
     async def _response(self) -> web.StreamResponse:
         if self._plan.writing.stream:
@@ -100,17 +97,13 @@ class Generation:
             self._pinging = None
 
     async def _carry(self, response: UpstreamResponse, attempt: Attempt) -> None:
-        upstream, is_translated = attempt.upstream, self._plan.client.is_translated
-        sending = self._request.post_json(
-            upstream, self._target, response.request.take_body(), is_translated=is_translated
-        )
-        async with await sending as http:
+        upstream = attempt.upstream
+        post = partial(self._request.post_json, upstream, self._target, is_translated=self._plan.client.is_translated)
+        async with await post(response.request.take_body()) as http:
             if not 200 <= http.status < 300:
                 raise await refusal(http)
             response.is_from_llama_server = is_llama = is_from_llama_server(http)
-            self._request.upstreams.capabilities.observe(
-                upstream, upstream.name_for(self._plan.model), is_llama_server=is_llama
-            )
+            self._cache.observe(upstream, upstream.name_for(self._plan.model), is_llama_server=is_llama)
             self._upstream_headers = end_to_end(http.headers, _NOT_RETURNED)
             if upstream.api_key:
                 headers = key_mask(upstream.api_key).in_headers(self._upstream_headers.items(), http.status)

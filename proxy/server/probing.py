@@ -72,13 +72,11 @@ class Prober:
     def __init__(
         self, request: ClientRequest, plan: Plan, target: str, attempt: Attempt, capabilities: Capabilities
     ) -> None:
-        self._request, self._plan, self._target, self._attempt, self._capabilities = (
-            request,
-            plan,
-            target,
-            attempt,
-            capabilities,
-        )
+        self._request = request
+        self._plan = plan
+        self._target = target
+        self._attempt = attempt
+        self._capabilities = capabilities
         self._findings = request.upstreams.findings
         self._is_asked_to_split = capabilities.is_llama_server and plan.lets_server_split
         self._key_in_use: Hashable = None
@@ -86,10 +84,8 @@ class Prober:
     async def finding_for(self, response: UpstreamResponse) -> Finding:
         plan, self._key_in_use = self._plan, None
         if stated := stated_finding(plan, response.request, self._attempt.upstream):
-            is_split_anyway = (
-                stated == "opened" and self._capabilities.splits_reasoning and not plan.wants_raw_reasoning
-            )
-            return "split" if is_split_anyway else stated
+            server_splits = self._capabilities.splits_reasoning and not plan.wants_raw_reasoning
+            return "split" if stated == "opened" and server_splits else stated
         situation = situation_of(plan, response.request)
         self._key_in_use = self._key(situation)
         found = await self._find(situation)
@@ -99,16 +95,14 @@ class Prober:
         return found
 
     def compare_with(self, response: UpstreamResponse) -> None:
-        began_in_thought, upstream = response.began_in_thought(), self._attempt.upstream
-        was_asked_to_split = self._is_asked_to_split or "reasoning_format" in self._plan.body
-        if (response.reasoning_field or began_in_thought) and not (
-            was_asked_to_split or self._plan.wants_raw_reasoning
-        ):
-            self._request.upstreams.capabilities.observe(
-                upstream, self._capabilities.name, splits_reasoning=not began_in_thought
-            )
+        """A reply that contradicts the finding brings a new probe."""
+        plan, cache = self._plan, self._request.upstreams.capabilities
+        began_in_thought = response.began_in_thought()
+        was_told_how = self._is_asked_to_split or plan.wants_raw_reasoning or "reasoning_format" in plan.body
+        if (response.reasoning_field or began_in_thought) and not was_told_how:
+            cache.observe(self._attempt.upstream, self._capabilities.name, splits_reasoning=not began_in_thought)
         if self._key_in_use and began_in_thought is not None:
-            is_conclusive = began_in_thought or not may_forbid_a_thought(self._plan, response.request)
+            is_conclusive = began_in_thought or not may_forbid_a_thought(plan, response.request)
             self._findings.compare(self._key_in_use, began_in_thought=began_in_thought, is_conclusive=is_conclusive)
 
     def _key(self, situation: Situation) -> Hashable:
@@ -128,9 +122,8 @@ class Prober:
     async def _probe(self, situation: Situation, is_second: bool) -> Finding:
         request, plan, upstream = self._request, self._plan, self._attempt.upstream
         capabilities = await request.upstreams.capabilities.for_request(upstream, plan.model, request.credentials)
-        capabilities = replace(
-            capabilities, is_llama_server=self._capabilities.is_llama_server
-        )  # as the waiting request takes it to be
+        # The probe takes the server for what the waiting request does.
+        capabilities = replace(capabilities, is_llama_server=self._capabilities.is_llama_server)
         probe = probe_plan(plan, situation, SECOND_PROBE_TOKENS if is_second else PROBE_TOKENS)
         patience = min(_PATIENCE_SECONDS, request.config.timeouts.idle)
         if capabilities.splits_reasoning:
@@ -161,10 +154,5 @@ class Prober:
     def _report(self, situation: Situation, found: Finding, error: str | None) -> None:
         self._request.upstreams.metrics.probes.labels(self._attempt.name, found).inc()
         fields = {"id": self._request.record.id, "upstream": self._attempt.name, "model": self._plan.model[:200]}
-        about = {
-            "thinking": situation.thinking_enabled,
-            "after_tool": situation.after_tool,
-            "finding": found,
-            "error": error,
-        }
-        log.put("warning" if error else "info", "probe", fields | about)
+        about = {"thinking": situation.thinking_enabled, "after_tool": situation.after_tool}
+        log.put("warning" if error else "info", "probe", fields | about | {"finding": found, "error": error})

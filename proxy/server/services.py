@@ -23,6 +23,7 @@ class RequestServices:
     def __init__(self, request: ClientRequest) -> None:
         self._request = request
         self._catalog = request.upstreams.catalog
+        self._cache = request.upstreams.capabilities
         self.path, self.target, self.headers = request.path, request.target.plain, request.http.headers
 
     @property
@@ -39,9 +40,7 @@ class RequestServices:
 
     async def capabilities(self, models: list[Model]) -> list[Capabilities]:
         request = self._request
-        return await request.upstreams.capabilities.for_clients(
-            request.router, request.profile, models, request.credentials
-        )
+        return await self._cache.for_clients(request.router, request.profile, models, request.credentials)
 
     async def known_name(self, spellings: list[str], upstream_path: str) -> str | None:
         request, paths = self._request, [self.path, upstream_path]
@@ -50,7 +49,7 @@ class RequestServices:
     async def is_llama_server(self, model: str) -> bool:
         request = self._request
         names = await request.upstreams.names_for(request.router, request.routing(model), request.credentials)
-        is_one = partial(request.upstreams.capabilities.is_llama_server, model=model, credentials=request.credentials)
+        is_one = partial(self._cache.is_llama_server, model=model, credentials=request.credentials)
         return any([await is_one(request.config.servers[name]) for name in names])
 
     async def run_model(self, path: str, body: Body) -> Any:
@@ -63,10 +62,8 @@ class RequestServices:
         plan = make_plan(job.dialect, job.body, job.needs, routing.rules, request.config.limits)
         name, *_ = await request.upstreams.names_for(request.router, routing, request.credentials)
         upstream, count = request.config.servers[name], None
-        capabilities = await request.upstreams.capabilities.for_request(
-            upstream, plan.model, request.credentials, anew=True
-        )
-        capabilities = request.upstreams.capabilities.with_observed(upstream, capabilities)
+        capabilities = await self._cache.for_request(upstream, plan.model, request.credentials, anew=True)
+        capabilities = self._cache.with_observed(upstream, capabilities)
         if not capabilities.is_loaded:  # an exact count is not worth loading it, and perhaps unloading another
             return (sent := first_body(plan, capabilities)), estimate_prompt_tokens(sent)
         if capabilities.is_llama_server and not job.needs.has_images:  # whose tokens it does not count this way

@@ -69,9 +69,8 @@ class EndTokenFilter:
 
 def without_fence(text: str) -> str:
     fence = JsonFence(limit=4 * len(text))
-    return "".join(
-        [piece.text for piece in fence.feed(Piece("answer", text)) + fence.flush() if piece.kind == "answer"]
-    )
+    pieces = fence.feed(Piece("answer", text)) + fence.flush()
+    return "".join([piece.text for piece in pieces if piece.kind == "answer"])
 
 
 class JsonFence:

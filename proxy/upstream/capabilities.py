@@ -56,11 +56,8 @@ class CapabilityCache:
         self._observed.put((upstream.url, name), (self._observed.get((upstream.url, name)) or {}) | capabilities)
 
     def with_observed(self, upstream: Upstream, capabilities: Capabilities) -> Capabilities:
-        return (
-            replace(capabilities, **observed)
-            if (observed := self._observed.get((upstream.url, capabilities.name)))
-            else capabilities
-        )
+        observed = self._observed.get((upstream.url, capabilities.name))
+        return replace(capabilities, **observed) if observed else capabilities
 
     def latest(self, upstream: Upstream, model: str) -> Capabilities | None:
         """Without asking the upstream."""
@@ -77,10 +74,8 @@ class CapabilityCache:
         observed = self._observed.get((upstream.url, upstream.name_for(model))) or {}
         if "is_llama_server" in observed:
             return bool(observed["is_llama_server"])
-        capabilities = self.latest(upstream, model)
-        return bool(capabilities and capabilities.is_llama_server) or await self._catalog.is_llama_server(
-            upstream, credentials
-        )
+        latest = self.latest(upstream, model)
+        return bool(latest and latest.is_llama_server) or await self._catalog.is_llama_server(upstream, credentials)
 
     async def for_request(
         self, upstream: Upstream, model: str, credentials: Credentials, *, anew: bool = False
@@ -156,12 +151,10 @@ class CapabilityCache:
             capabilities, is_complete = known.capabilities, True
         elif known and known.capabilities.context and not (capabilities.context or capabilities.is_loaded):
             capabilities = replace(capabilities, context=known.capabilities.context, context_source="earlier")
-        capabilities = replace(
-            capabilities, is_llama_server=capabilities.is_llama_server or self._catalog.lists_as_llama_server(upstream)
-        )
-        self._known.put(
-            key, _Known(capabilities, is_complete, 0 if says_more_soon else time.monotonic() + FRESH_SECONDS)
-        )
+        if self._catalog.lists_as_llama_server(upstream):
+            capabilities = replace(capabilities, is_llama_server=True)
+        stale_at = 0 if says_more_soon else time.monotonic() + FRESH_SECONDS
+        self._known.put(key, _Known(capabilities, is_complete, stale_at))
         return capabilities, failure
 
 

@@ -47,10 +47,8 @@ class Catalog:
         return self.shared((upstream.url, *headers.values()), partial(self._list, upstream, headers))
 
     async def listings(self, config: Config, credentials: Credentials = OWN_CREDENTIALS) -> dict[str, Listing]:
-        servers = config.servers
-        return dict(
-            zip(servers, await asyncio.gather(*(self.refresh(u, credentials) for u in servers.values())), strict=True)
-        )
+        listings = await asyncio.gather(*(self.refresh(upstream, credentials) for upstream in config.servers.values()))
+        return dict(zip(config.servers, listings, strict=True))
 
     async def models(self, router: Router, profile: str | None, credentials: Credentials) -> dict[str, Model]:
         """Those of every upstream that is up, and the aliases. Raises if there are none because of a failure."""

@@ -105,6 +105,11 @@ class _Native(Dialect):
 CHAT, COMPLETIONS, NATIVE = _Chat(), Dialect(), _Native()
 
 
+def tool_call(call_id: str, name: str, arguments: str) -> Json:
+    """As a chat message has it."""
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
 def _take_filled(fields: Json, *keys: str) -> Json:
     return {key: fields.pop(key) for key in keys if fields.get(key)}
 

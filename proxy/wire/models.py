@@ -179,18 +179,14 @@ def first_size(*sizes: Any) -> int | None:
 
 def with_context(capabilities: Capabilities, reported: int | None) -> Capabilities:
     """Unless the config states one."""
-    return (
-        replace(capabilities, context=reported)
-        if reported and capabilities.context_source != "config"
-        else capabilities
-    )
+    is_stated = capabilities.context_source == "config"
+    return replace(capabilities, context=reported) if reported and not is_stated else capabilities
 
 
 def _context_of_a_slot(arguments: Any) -> int | None:
     """A router lists the command line of a model that it has not loaded. The slots divide the context, or share it."""
     words = list(map(str, arguments)) if isinstance(arguments, list) else []
     numbers = {flag: int(value) for flag, value in pairwise(words) if value.isdecimal() and len(value) < 12}
-    size, slots = (
-        numbers.get(long) or numbers.get(short) for long, short in (("--ctx-size", "-c"), ("--parallel", "-np"))
-    )
+    size = numbers.get("--ctx-size") or numbers.get("-c")
+    slots = numbers.get("--parallel") or numbers.get("-np")
     return size // slots if size and slots and {"--kv-unified", "-kvu"}.isdisjoint(words) else size

@@ -13,9 +13,9 @@ from tests.live.test_clients import vscode
 from tests.support import ROOT, call, stream
 
 AGENTS = [
-    (claude_code, "claude-code.md", call("Read", '{"file_path": "note.txt"}'), 4),
-    (codex, "codex.md", call("exec_command", '{"cmd": "cat note.txt"}'), 2),
-    (copilot_cli, "copilot.md", call("view", '{"path": "HOME/note.txt"}'), 6),
+    (claude_code, call("Read", '{"file_path": "note.txt"}'), 4),
+    (codex, call("exec_command", '{"cmd": "cat note.txt"}'), 2),
+    (copilot_cli, call("view", '{"path": "HOME/note.txt"}'), 6),
 ]
 
 
@@ -47,9 +47,9 @@ async def test_vscodes_library_begins_each_conversation_alike(command, upstream)
     assert upstream.bodies[0] == upstream.bodies[1]
 
 
-@pytest.mark.parametrize(("agent", "page", "reading", "shown"), AGENTS)
-async def test_the_profile_of_core_tools(command, upstream, home, agent, page, reading, shown):
-    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+@pytest.mark.parametrize(("agent", "reading", "shown"), AGENTS)
+async def test_the_profile_of_core_tools(command, upstream, home, agent, reading, shown):
+    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/prompts.md").read_text(), re.DOTALL)
     reading = json.loads(json.dumps(reading).replace("HOME", str(home)))
     upstream.script = lambda body: stream("Done." if "FILE-TEXT" in str(body["messages"][-1]) else reading)
     proxy = command("--upstream", upstream.url, config=next(block for block in blocks if "only_tools" in block))

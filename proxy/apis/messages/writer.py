@@ -113,9 +113,8 @@ class _Stream(_MessageWriter):
         if isinstance(event, BlockEnd) and event.complete:  # a client acts on a finished block, even if the reply fails
             self._envelope = []
             signature = {"delta": {"type": "signature_delta", "signature": _SIGNATURE}}
-            return (self._block_event("delta", signature) if event.kind == "reasoning" else b"") + self._block_event(
-                "stop", {}
-            )
+            signed = self._block_event("delta", signature) if event.kind == "reasoning" else b""
+            return signed + self._block_event("stop", {})
         return self._start_once()
 
     def ping(self) -> bytes:

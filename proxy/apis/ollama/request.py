@@ -10,6 +10,7 @@ from proxy.apis.conversation import image_part
 from proxy.failure import Failure
 from proxy.jsonio import Json, dumps, merged
 from proxy.wire.body import Body
+from proxy.wire.dialects import tool_call
 from proxy.wire.models import ASSUMED_CONTEXT
 
 _SAMPLING_OPTIONS = (
@@ -163,8 +164,4 @@ def _content(text: str, images: list[str]) -> str | list[Json]:
 def _call(call: _Call, fallback_id: str) -> Json:
     arguments = call.function.arguments or {}
     text = arguments if isinstance(arguments, str) else dumps(arguments).decode()
-    return {
-        "id": call.id or fallback_id,
-        "type": "function",
-        "function": {"name": call.function.name, "arguments": text},
-    }
+    return tool_call(call.id or fallback_id, call.function.name, text)

@@ -32,10 +32,8 @@ def chat_line(model: str, message: Json) -> Json:
 
 
 def generate_line(model: str, message: Json) -> Json:
-    texts = {"response": message.get("content", "")} | (
-        {"thinking": message["thinking"]} if "thinking" in message else {}
-    )
-    return {"model": model, "created_at": timestamp(), **texts, "done": False}
+    thought = {"thinking": message["thinking"]} if "thinking" in message else {}
+    return {"model": model, "created_at": timestamp(), "response": message.get("content", ""), **thought, "done": False}
 
 
 class LineWriter:

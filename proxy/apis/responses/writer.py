@@ -75,10 +75,8 @@ class ResponseWriter:
         if failure:
             failed = self._response("failed") | {"error": {"code": error_code(failure), "message": failure.message}}
             return self._events([("failed", {"response": failed})])
-        counts, cut_by = (
-            count_tokens(self._usage, self._translation.chat, self._characters),
-            _INCOMPLETE.get(self._finish_reason),
-        )
+        counts = count_tokens(self._usage, self._translation.chat, self._characters)
+        cut_by = _INCOMPLETE.get(self._finish_reason)
         response = self._response("incomplete" if cut_by else "completed")
         response["incomplete_details"] = {"reason": cut_by} if cut_by else None
         response["usage"] = {

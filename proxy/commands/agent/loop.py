@@ -15,7 +15,7 @@ from proxy.text.pieces import Call
 from proxy.text.tags import Tags
 from proxy.upstream.transport import refusal
 from proxy.wire.delta import Delta, Token
-from proxy.wire.dialects import CHAT, CHAT_PATH
+from proxy.wire.dialects import CHAT, CHAT_PATH, tool_call
 from proxy.wire.reader import Reader
 from proxy.wire.sse import Framer
 
@@ -59,8 +59,7 @@ class Turn:
         return sum(len(piece.call.name + piece.call.arguments if piece.call else piece.text) for piece in pieces)
 
     def _add_to_call(self, fragment: Call) -> None:
-        new = {"id": fragment.id or new_id("call_"), "type": "function", "function": {"name": "", "arguments": ""}}
-        function = self.calls.setdefault(fragment.index, new)["function"]
+        function = self.calls.setdefault(fragment.index, tool_call(fragment.id or new_id("call_"), "", ""))["function"]
         function["name"] += fragment.name
         function["arguments"] += fragment.arguments
 

@@ -61,11 +61,8 @@ def json_call(cursor: Cursor, form: Form, name: str, *, is_wrapped: bool = False
     if "name" not in fields or "function" in fields or not ("arguments" in fields or cursor.has_opening_tag):
         raise Mismatch
     arguments, keys = _arguments(fields.get("arguments", "{}"))
-    if (
-        {"type", "properties"} <= keys
-        and not has_many_values(arguments)
-        and _parsed(arguments) == cursor.schema_of(name)
-    ):
+    may_be_a_schema = {"type", "properties"} <= keys and not has_many_values(arguments)
+    if may_be_a_schema and _parsed(arguments) == cursor.schema_of(name):
         raise Mismatch  # it only repeats the tool's declaration
     return [WrittenCall(name, arguments, keys, cursor.at, _parsed(fields.get("id", "0")))]
 

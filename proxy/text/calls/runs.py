@@ -71,9 +71,8 @@ def find_run(text: str, setting: Setting, enders: Markers, *, is_final: bool) ->
         is_in_answer = calls and setting.is_answer and not code.has_odd_backticks
         if is_in_answer and not _is_quoted(text, start, calls, setting, code):
             is_cut = setting.is_cut_short and not reading.is_unfinished
-            if run := _before_prose(
-                text, Run(start, calls), setting, enders, leads=leads, is_cut=is_cut, is_final=is_final
-            ):
+            so_far = Run(start, calls)
+            if run := _before_prose(text, so_far, setting, enders, leads=leads, is_cut=is_cut, is_final=is_final):
                 return run
         if reading.is_unfinished:  # what looks like a later call is only quoted in this one
             return Run(len(text), [])
