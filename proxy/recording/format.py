@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from proxy.config.schema import DEFAULT_TAGS
 from proxy.jsonio import Json, dig
 from proxy.wire.models import Finding
 
@@ -105,6 +106,7 @@ def _with_findings(recording: Recording, document: Json) -> Recording:
     """The first files of version 1 have the `belief` under which the first reply was read, and no findings."""
     belief, is_streamed = recording.record.get("belief"), not recording.response.startswith(("{", "["))
     is_streamed |= "\n{" in recording.response  # as Ollama's lines are
+    echoes = [closer for _, closer in DEFAULT_TAGS if closer in recording.request.body]  # these ended no thought
     for attempt, stored in zip(recording.attempts, document["attempts"], strict=True):
         known, is_first_reply = stored["knowledge"], True
         for exchange in (one for one in attempt.exchanges if not one.finding):
@@ -112,7 +114,7 @@ def _with_findings(recording: Recording, document: Json) -> Recording:
                 exchange.finding = "split"
             elif is_first_reply and belief == "opened":
                 exchange.finding = "opened"
-            elif is_first_reply and belief == "plain" and is_streamed:
+            elif is_first_reply and belief == "plain" and (is_streamed or any(tag in exchange.reply for tag in echoes)):
                 exchange.finding = "none"
             else:
                 exchange.finding = "likely" if known.get("beliefs") else "failed"
