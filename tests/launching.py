@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -37,13 +38,18 @@ class Terminal:
         import pty
         import termios
 
+        def as_a_new_terminal_starts_it():
+            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+            for number in (signal.SIGHUP, signal.SIGINT):  # ignored, if the tests run under nohup or in the background
+                signal.signal(number, signal.SIG_DFL)
+
         self._master, slave = pty.openpty()
         termios.tcsetwinsize(slave, (40, 160))
         self.process = subprocess.Popen(
             list(map(str, command)),
             **dict.fromkeys(("stdin", "stdout", "stderr"), slave),
             start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            preexec_fn=as_a_new_terminal_starts_it,
             **options,
         )
         os.close(slave)
