@@ -91,7 +91,7 @@ def conversation(size):
 
 
 async def test_an_agents_conversation_is_never_cut_and_one_that_fits_is_answered(ollama, command):
-    proxy = command()
+    proxy = command(config={"defaults": {"ask_again": 0}})  # a retry's note would count as overhead
     async with aiohttp.ClientSession(proxy.url) as client:
         whole = asking("", tools=[READ_TOOL], stream=False)
         short = await chat(client, whole | {"messages": conversation(2)})
