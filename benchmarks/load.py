@@ -48,7 +48,7 @@ def _in_api(chat: Json, path: str) -> Json:
         declared = [
             {"name": f["name"], "description": f["description"], "input_schema": f["parameters"]} for f in functions
         ]
-        return chat | {"tools": declared, "max_tokens": 4096}
+        return chat | {"tools": declared, "max_tokens": 4096, "thinking": {"type": "adaptive"}}
     if path == RESPONSES:
         declared = [{"type": "function"} | function for function in functions]
         return {
