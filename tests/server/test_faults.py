@@ -137,7 +137,7 @@ async def test_every_reply_is_exact_or_a_clear_error_and_nothing_leaks(command, 
     for number in range(2):
         await wave(number)
         await until(lambda: process.num_fds() <= sockets, 60)  # idle upstream connections are kept for a while
-        await until(lambda: process.memory_info().rss < memory + 20 * 2**20)  # a wave takes some 55 MiB
+        await until(lambda: process.memory_info().rss < memory + 20 * 2**20)  # a wave takes some 65 MiB
         print(f"MiB at the start: {memory >> 20}; now: {process.memory_info().rss >> 20}")
     await wave(2, last=True)
     assert len(proxy.log("request")) == 3 * count and not proxy.log("fault")
