@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Self
 
-from proxy.error_patterns import counts_in, means
+from proxy.error_patterns import FULL_CONTEXT, PROMPT_AND_OUTPUT_TOO_LONG, UNPARSED_OUTPUT
 from proxy.jsonio import Json, dig, dumps, loads
 
 _FULL_TYPE, _FULL_CODE = "exceed_context_size_error", "context_length_exceeded"
@@ -35,7 +35,7 @@ class Failure(Exception):
     @property
     def is_about_output(self) -> bool:
         """The server could not parse what the model wrote."""
-        return means(self.message, "unparsed_output")
+        return UNPARSED_OUTPUT.is_in(self.message)
 
     @classmethod
     def bad_field(cls, name: str, problem: str) -> Self:
@@ -76,7 +76,7 @@ class Failure(Exception):
         cause = f"The upstream reported an error with status {status}"
         failure = cls(status, message or cause, cause=cause, fields=fields)
         failure.upstream_words, failure.raw_report = failure.message, raw_report
-        too_much_output = counts_in(failure.message, "output_limit")
+        too_much_output = PROMPT_AND_OUTPUT_TOO_LONG.counts_in(failure.message)
         if too_much_output and too_much_output.get("prompt", 0) < too_much_output["context"]:
             failure.output_room, counts = too_much_output, None
         else:
@@ -91,7 +91,7 @@ class Failure(Exception):
 
 def _full_context(fields: Json, message: str) -> dict[str, int] | None:
     """None if the error is another; else the counts that it names."""
-    counts = counts_in(message, "full_context")
+    counts = FULL_CONTEXT.counts_in(message)
     if counts is None and fields.get("type") != _FULL_TYPE and fields.get("code") != _FULL_CODE:
         return None
     in_fields = {"prompt": fields.get("n_prompt_tokens"), "context": fields.get("n_ctx")}

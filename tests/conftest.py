@@ -10,7 +10,8 @@ from aiohttp import web
 from hypothesis import HealthCheck, settings
 
 from proxy.observe.log import log
-from proxy.server.app import SERVER_OPTIONS, Proxy
+from proxy.server.app import Proxy
+from proxy.server.run import SERVER_OPTIONS
 from tests.support import Command, Upstream, config_of
 
 settings.register_profile(

@@ -3,14 +3,16 @@
 import json
 import re
 import tomllib
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from proxy.agents.base import KEY_VARIABLE, Agent, Launch, Program, Served, Setup, context_in_words
 from proxy.wire.models import Capabilities
 
-SMALL_MODEL_HEADER = "X-Proxy-Small-Model"
+TURN_HEADER = "X-Codex-Turn-Metadata"
+_SMALL_MODEL_HEADER = "X-Proxy-Small-Model"
 # A catalog replaces Codex's own instructions, so it must bring some.
 _INSTRUCTIONS = """\
 You are a coding agent in the user's terminal. Do the task with your tools, then say briefly what you did.
@@ -76,8 +78,14 @@ def _settings(served: Served) -> dict[str, str]:
         settings[f"{provider}.env_key"] = f'"{KEY_VARIABLE}"'
     if served.small:  # Codex has no setting for its titles' model, so it tells the proxy
         name = _toml_string(quote(served.small.name, errors="replace"))
-        settings[f"{provider}.http_headers"] = f"{{ {SMALL_MODEL_HEADER} = {name} }}"
+        settings[f"{provider}.http_headers"] = f"{{ {_SMALL_MODEL_HEADER} = {name} }}"
     return settings
+
+
+def model_for_a_title(headers: Mapping[str, str]) -> str | None:
+    """The small one that the client names, if this is Codex's request for a title."""
+    small = headers.get(_SMALL_MODEL_HEADER)
+    return unquote(small) if small and '"thread_title"' in headers.get(TURN_HEADER, "") else None
 
 
 def _toml_string(text: str) -> str:

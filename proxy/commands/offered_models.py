@@ -1,15 +1,14 @@
 """The models that a command may choose from."""
 
+import contextlib
 import json
 
 from proxy.config.routing import Router
 from proxy.config.schema import Config, spellings
 from proxy.failure import Failure
-from proxy.upstream.capabilities import CapabilityCache
-from proxy.upstream.catalog import Catalog
 from proxy.upstream.headers import OWN_CREDENTIALS
 from proxy.upstream.health import NO_MODELS
-from proxy.upstream.transport import Transport
+from proxy.upstream.upstreams import Upstreams
 from proxy.wire.models import Capabilities, Offer
 
 
@@ -17,20 +16,14 @@ async def offer_of_upstreams(
     config: Config, chosen: str | None, small: str | None = None, *, load: bool = True
 ) -> Offer:
     """The model that will be used is loaded, if only then its context is known."""
-    router, transport = Router(config), Transport()
-    try:
-        capabilities = CapabilityCache(catalog := Catalog(transport))
-        offer = await capabilities.offer(router)
-        if load and must_be_loaded(first := chat_models(offer, chosen, small)[0]):
-            model = (await catalog.models(router, None, OWN_CREDENTIALS))[first.name]
-            upstream = config.servers[model.upstream]
-            await capabilities.after_loading(
-                upstream, model.name if model.is_stated else model.served_as, OWN_CREDENTIALS, config.timeouts.idle
-            )
-            offer = await capabilities.offer(router)
-        return offer
-    finally:
-        await transport.close()
+    async with contextlib.aclosing(Upstreams()) as upstreams:
+        offer = await upstreams.capabilities.offer(router := Router(config))
+        if not (load and must_be_loaded(first := chat_models(offer, chosen, small)[0])):
+            return offer
+        model = (await upstreams.catalog.models(router, None, OWN_CREDENTIALS))[first.name]
+        upstream, name = config.servers[model.upstream], model.name if model.is_stated else model.served_as
+        await upstreams.capabilities.after_loading(upstream, name, OWN_CREDENTIALS, config.timeouts.idle)
+        return await upstreams.capabilities.offer(router)
 
 
 def must_be_loaded(model: Capabilities) -> bool:

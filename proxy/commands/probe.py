@@ -12,9 +12,8 @@ from proxy.request.flow import flow
 from proxy.request.plan import Plan, make_plan
 from proxy.request.probe import PROBE_HEADER, PROBE_TOKENS, probe_plan, situation_of
 from proxy.server.probing import run_probe
-from proxy.upstream.catalog import Catalog
 from proxy.upstream.headers import OWN_CREDENTIALS
-from proxy.upstream.transport import Transport
+from proxy.upstream.upstreams import Upstreams
 from proxy.wire.body import Body
 from proxy.wire.dialects import CHAT, CHAT_PATH, UNTRANSLATED
 from proxy.wire.models import Capabilities, Finding, Model, find_model
@@ -58,7 +57,7 @@ def _jobs(router: Router, models: dict[str, dict[str, Model]], only: str | None)
     return sorted(jobs, key=lambda job: (job.upstream, job.plan.model))  # so that each model is loaded once
 
 
-async def probe_all(transport: Transport, router: Router, models: dict[str, dict[str, Model]], only: str | None) -> int:
+async def probe_all(upstreams: Upstreams, router: Router, models: dict[str, dict[str, Model]], only: str | None) -> int:
     """Returns the number of problems."""
     jobs, config = _jobs(router, models, only), router.config
     if only and not jobs:
@@ -70,10 +69,8 @@ async def probe_all(transport: Transport, router: Router, models: dict[str, dict
     for position, job in enumerate(jobs, 1):
         print(f"Probing {printable(job.label)} on {job.upstream} ({position} of {len(jobs)})", file=sys.stderr)
         try:
-            usual, switched_off = [
-                await _probe(transport, config, job, thinking_enabled)
-                for thinking_enabled in (job.plan.thinking.enabled, False)
-            ]
+            usual = await _probe(upstreams, config, job, job.plan.thinking.enabled)
+            switched_off = await _probe(upstreams, config, job, thinking_enabled=False)
         except Failure as failure:
             problem, lines = f"FAILED: {failure.message[:200]}", []
         else:
@@ -87,16 +84,16 @@ async def probe_all(transport: Transport, router: Router, models: dict[str, dict
     return problems
 
 
-async def _probe(transport: Transport, config: Config, job: _Job, thinking_enabled: bool | None) -> Finding:
+async def _probe(upstreams: Upstreams, config: Config, job: _Job, thinking_enabled: bool | None) -> Finding:
     upstream, plan = config.servers[job.upstream], job.plan
     if not plan.text.tags:  # under `think: false`, whose leak it has to see
         plan = make_plan(CHAT, plan.body, UNTRANSLATED, plan.rules.model_copy(update={"think": Think()}), plan.limits)
-    capabilities = Capabilities(
-        upstream.name_for(plan.model),
-        is_llama_server=await Catalog(transport).is_llama_server(upstream, OWN_CREDENTIALS),
-    )
+    is_llama_server = await upstreams.catalog.is_llama_server(upstream, OWN_CREDENTIALS)
+    capabilities = Capabilities(upstream.name_for(plan.model), is_llama_server=is_llama_server)
     headers = {**OWN_CREDENTIALS.headers_for(upstream), "Content-Type": "application/json", PROBE_HEADER: "1"}
-    post = partial(transport.send, upstream, "POST", CHAT_PATH, headers, connect=config.timeouts.connect)
+    post = partial(
+        upstreams.transport.send, upstream, "POST", CHAT_PATH, headers, connect_seconds=config.timeouts.connect
+    )
     situation = situation_of(plan, next(flow(plan, capabilities)))._replace(thinking_enabled=thinking_enabled)
     return await run_probe(probe_plan(plan, situation), capabilities, post, config.timeouts.idle)
 

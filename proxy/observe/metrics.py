@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from functools import cache
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
+from proxy.observe.log import log
 from proxy.observe.record import Record
 
-_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
+_TIMES = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)  # seconds
 
 
 class Metrics:
     def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
+        self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
         def counter(name: str, text: str, *labels: str) -> Counter:
@@ -22,14 +23,13 @@ class Metrics:
             return Gauge(f"think_proxy_{name}", text, labels, registry=registry)
 
         def histogram(name: str, text: str) -> Callable[[str], Histogram]:
-            return cache(
-                Histogram(f"think_proxy_{name}", text, ["upstream"], buckets=_SECONDS, registry=registry).labels
-            )
+            return cache(Histogram(f"think_proxy_{name}", text, ["upstream"], buckets=_TIMES, registry=registry).labels)
 
         # `labels` checks its arguments and takes a lock, so its result is kept where every request needs it.
         self._requests = cache(counter("requests", "Finished requests", "api", "profile", "upstream", "status").labels)
         self._broken = counter("broken_streams", "Replies that failed after their headers went out", "upstream")
-        self._characters = counter("characters", "Characters of reasoning, answer and discarded text", "kind")
+        characters = counter("characters", "Characters of reasoning, answer and discarded text", "kind")
+        self._characters = {kind: characters.labels(kind) for kind in ("reasoning", "answer", "discarded")}
         self._misses = counter("start_string_misses", "Replies in which no start string matched")
         self._recovered = counter("recovered_calls", "Tool calls recovered from text")
         self._cut = counter("cut_thoughts", "Thoughts that the proxy cut short", "reason")
@@ -43,13 +43,17 @@ class Metrics:
         self.failovers = counter("failovers", "Requests that went on from this upstream to the next", "upstream")
         self._dropped_lines = counter("dropped_log_lines", "Log lines that were dropped, since nobody read them")
         self._dropped_lines_counted = 0
-        self.open_streams = gauge("open_streams", "Requests that are being served or are queued")
-        self.queue_depth = gauge("queue_depth", "Requests that wait for a slot", "upstream")
-        self._kinds = {kind: self._characters.labels(kind) for kind in ("reasoning", "answer", "discarded")}
+        self._open_streams = gauge("open_streams", "Requests that are being served or are queued")
+        self._queue_depth = gauge("queue_depth", "Requests that wait for a slot", "upstream")
 
-    def count_dropped_log_lines(self, total: int) -> None:
-        self._dropped_lines.inc(total - self._dropped_lines_counted)
-        self._dropped_lines_counted = total
+    def as_text(self, open_requests: int, queued: dict[str, int]) -> bytes:
+        self._dropped_lines.inc((dropped := log.dropped) - self._dropped_lines_counted)
+        self._dropped_lines_counted = dropped
+        self._open_streams.set(open_requests)
+        self._queue_depth.clear()
+        for upstream, count in queued.items():
+            self._queue_depth.labels(upstream).set(count)
+        return generate_latest(self._registry)
 
     def count(self, record: Record) -> None:
         upstream, stats = record.upstream or "", record.stats
@@ -70,8 +74,8 @@ class Metrics:
         if not stats.has_token:
             return
         for kind, characters in stats.characters.items():
-            if characters and kind in self._kinds:
-                self._kinds[kind].inc(characters)
+            if characters and kind in self._characters:
+                self._characters[kind].inc(characters)
         if stats.start_matched is False:
             self._misses.inc()
         if stats.recovered_calls:

@@ -47,12 +47,7 @@ class Record(Struct, eq=False):
     def note_failure(self, failure: Failure) -> None:
         """The one that the client gets."""
         self.error = failure.cause
-        if self.stats.transcripts:
-            self.stats.transcripts.note_client_error(failure.message)
-
-    def note_upstream_error(self, words: str | None) -> None:
-        if self.stats.transcripts:
-            self.stats.transcripts.note_upstream_error(words)
+        self.stats.note_client_error(failure.message)
 
     def note_progress(self) -> None:
         if self.first_token is None and self.stats.has_token:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from proxy.observe.transcripts import BothEnds, Transcripts
+from proxy.observe.transcripts import ERROR_CHARACTERS, BothEnds, Transcripts
 from proxy.text.pieces import Kind
 from proxy.text.think import ReplyStart
 from proxy.wire.events import ReportedTokens
@@ -51,9 +51,17 @@ class Stats(Struct, gc=False):
     tokens: ReportedTokens = field(default_factory=ReportedTokens)
     transcripts: Transcripts | None = None
 
+    def note_upstream_error(self, words: str | None) -> None:
+        if self.transcripts and words is not None:
+            self.transcripts.upstream_errors.append(words[:ERROR_CHARACTERS])
+
+    def note_client_error(self, message: str) -> None:
+        if self.transcripts:
+            self.transcripts.client_error = message[:ERROR_CHARACTERS]
+
     @property
     def latest(self) -> Try:
-        return self.tries[-1] if self.tries else _NO_TRY
+        return self.tries[-1] if self.tries else Try()
 
     @property
     def reply_start(self) -> ReplyStart | None:
@@ -71,6 +79,3 @@ class Stats(Struct, gc=False):
     def fault(self) -> str | None:
         """The one that is left in what the client got."""
         return next((one.fault for one in self.tries if one.is_used), None)
-
-
-_NO_TRY = Try()

@@ -1,6 +1,7 @@
 """A reply's first choice, as the upstream sent it and as the client got it. For the inspector and recordings."""
 
 from collections.abc import Iterable
+from itertools import groupby
 
 from proxy.text.pieces import Held, Kind, Piece
 
@@ -44,12 +45,9 @@ class BothEnds:
 
     def labelled(self) -> Labelled:
         head, tail = self._head.pieces(), _last_characters(self._tail.pieces())
-        if self.characters_left_out:
-            return [*_labelled(head), ("gap", f"{self.characters_left_out:,} characters left out"), *_labelled(tail)]
-        whole = Held()
-        for piece in head + tail:
-            whole.add(piece.kind, piece.text)
-        return _labelled(whole.pieces())
+        gap = [("gap", f"{self.characters_left_out:,} characters left out")] if self.characters_left_out else []
+        pieces = [(one.kind, one.text) for one in head] + gap + [(one.kind, one.text) for one in tail]
+        return [(kind, "".join(text for _, text in run)) for kind, run in groupby(pieces, lambda pair: pair[0])]
 
 
 def _last_characters(pieces: list[Piece]) -> list[Piece]:
@@ -61,20 +59,9 @@ def _last_characters(pieces: list[Piece]) -> list[Piece]:
     return kept[::-1]
 
 
-def _labelled(pieces: list[Piece]) -> Labelled:
-    return [(piece.kind, piece.text) for piece in pieces]
-
-
 class Transcripts:
     def __init__(self) -> None:
         self.sent = BothEnds()
         self.upstream_errors: list[str] = []  # also those that a mend or a failover got past
         self.client_error: str | None = None
         self.reasons: list[str] = []  # in words, for what became of its calls
-
-    def note_upstream_error(self, words: str | None) -> None:
-        if words is not None:
-            self.upstream_errors.append(words[:ERROR_CHARACTERS])
-
-    def note_client_error(self, message: str) -> None:
-        self.client_error = message[:ERROR_CHARACTERS]

@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from proxy.config.schema import Config
 from proxy.observe.log import log
 from proxy.recording.format import Recording
 from proxy.recording.recorder import MOST_BYTES, RecordedReply
@@ -30,10 +31,10 @@ class RecordingWriter:
         self._waiting: deque[tuple[Future[None], int]] = deque()  # each with its size
         self._index: _Index | None = None  # only the thread uses it
 
-    def keep(
-        self, reply: RecordedReply, error_body: bytes | None, folder: Path, limit: int, keys: Collection[str]
-    ) -> None:
-        """It returns at once. `limit` is for all recordings in the folder together."""
+    def keep(self, reply: RecordedReply, error_body: bytes | None, config: Config, keys: Collection[str]) -> None:
+        """It returns at once."""
+        folder = Path(os.path.expanduser(config.record or ""))  # pathlib's raises for a user who does not exist
+        limit = config.limits.recorded_bytes  # for all recordings in the folder together
         while self._waiting and self._waiting[0][0].done():
             self._waiting.popleft()
         recording = reply.recording(error_body)

@@ -16,11 +16,11 @@ class ProbeReader:
         self._closing_tags = Scanner(self._chain.parser.tags.closers)
         self._most_tokens: int = plan.body.get("max_tokens")
         self.tokens = 0  # events with text
+        self.finding: Finding | None = None  # until it is decided
 
-    def feed(self, data: bytes) -> Finding | None:
-        """None until it is decided."""
+    def feed(self, data: bytes) -> None:
         found = next(filter(None, map(self._see, self._reader.feed(data))), None)
-        return found or (self.end() if self._reader.done else None)
+        self.finding = found or (self.end() if self._reader.done else None)
 
     def end(self) -> Finding:
         if found := next(filter(None, map(self._see, self._reader.end(body_complete=True))), None):

@@ -110,8 +110,7 @@ class Reply:
 
     def fail_response(self, response: UpstreamResponse, failure: Failure) -> None:
         """Raises it again if it can only end the reply."""
-        if self._stats.transcripts:
-            self._stats.transcripts.note_upstream_error(failure.upstream_words)
+        self._stats.note_upstream_error(failure.upstream_words)
         response.fail(failure)
 
     def fail(self, failure: Failure) -> None:

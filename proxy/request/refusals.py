@@ -5,7 +5,7 @@ import re
 
 from msgspec.structs import replace
 
-from proxy.error_patterns import means
+from proxy.error_patterns import NO_EFFORT, NO_TOOLS, NOT_FOUND
 from proxy.failure import Failure
 from proxy.jsonio import dumps
 from proxy.request.adapt import USAGE
@@ -22,7 +22,7 @@ _REFUSALS = (400, 422, 500)
 
 def is_about_the_request(refusal: Failure) -> bool:
     """mlx-lm reports a template's refusal with status 404."""
-    is_refusal = refusal.status in _REFUSALS or (refusal.status == 404 and not means(refusal.message, "not_found"))
+    is_refusal = not NOT_FOUND.is_in(refusal.message) if refusal.status == 404 else refusal.status in _REFUSALS
     return is_refusal and not (refusal.is_full_context or refusal.is_about_output)
 
 
@@ -38,9 +38,9 @@ def next_workarounds(
     if refusal.output_room:
         lowered = _lowered_output_limits(plan, so_far, refusal.output_room)
         return replace(so_far, output_limits=so_far.output_limits | lowered) if lowered else None
-    if plan.tools.may_be_text and not request.tools_are_text and means(refusal.message, "no_tools"):
+    if plan.tools.may_be_text and not request.tools_are_text and NO_TOOLS.is_in(refusal.message):
         return replace(so_far, tools_as_text=True)
-    is_about_effort = plan.rules.mend_requests and request.thinking_enabled is not False and means(words, "no_effort")
+    is_about_effort = plan.rules.mend_requests and request.thinking_enabled is not False and NO_EFFORT.is_in(words)
     if is_about_effort and (effort := nearest_named_effort(plan.body, so_far.efforts, refusal.message)):
         return replace(so_far, efforts=(*so_far.efforts, effort))
     if named := _named_fields(request.added_fields, words):
@@ -53,7 +53,7 @@ def next_workarounds(
 
 
 def _named_fields(added: list[FieldPath], words: str) -> list[FieldPath]:
-    meant = {path[-1] for meaning, paths in REFUSED_FIELDS.items() if means(words, meaning) for path in paths}
+    meant = {path[-1] for meaning, paths in REFUSED_FIELDS.items() if meaning.is_in(words) for path in paths}
     named = [path for path in added if any(key in meant or re.search(rf"\b{key}\b", words) for key in path)]
     named = [path for path in named if len(path) == 1] or named
     return [*named, USAGE] if ("stream",) in named else named  # its options are valid only in a stream

@@ -92,10 +92,9 @@ def _from_other_site(http: web.BaseRequest, config: Config) -> bool:
 
 
 def is_among(key: str, keys: list[str]) -> bool:
-    found = False
-    for known in keys:
-        found |= hmac.compare_digest(key.encode(errors="surrogateescape"), known.encode(errors="surrogateescape"))
-    return found
+    """It takes the same time whichever key matches."""
+    sent = key.encode(errors="surrogateescape")
+    return sum(hmac.compare_digest(sent, known.encode(errors="surrogateescape")) for known in keys) > 0
 
 
 @lru_cache(maxsize=64)

@@ -1,8 +1,6 @@
 """Where every request comes in. It is admitted, handed to `dispatch.py` or the proxy's own pages, and accounted for."""
 
 import asyncio
-import os
-from pathlib import Path
 
 from aiohttp import web
 
@@ -11,25 +9,18 @@ from proxy.apis.base import ClientApi, Endpoint
 from proxy.config.routing import Router
 from proxy.config.schema import Config
 from proxy.failure import Failure
-from proxy.jsonio import Json
 from proxy.observe.log import log, type_and_place
-from proxy.observe.metrics import Metrics
 from proxy.observe.record import CLIENT_LEFT, Record
 from proxy.recording.folder import RecordingWriter
-from proxy.recording.recorder import RecordedReply
 from proxy.server.access import hide_upstreams_from_a_stranger, is_preflight
 from proxy.server.client_request import ClientRequest
-from proxy.server.client_stream import is_large, json_response
+from proxy.server.client_stream import json_response
 from proxy.server.dispatch import Dispatch
-from proxy.server.pages import front_door, own_pages
+from proxy.server.pages import own_pages
 from proxy.server.relay import Relay
 from proxy.upstream.upstreams import Upstreams
 
-SERVER_OPTIONS: Json = {
-    "handler_cancellation": True,  # aiohttp by default lets a handler run on after its client has left
-    "auto_decompress": False,  # an unpacked body would be relayed under its old Content-Encoding
-    "access_log": None,
-}
+_SENT_AT_ONCE_BYTES = 2**15  # the system takes that much at once, so a client cannot stall it
 
 
 class Proxy:
@@ -38,9 +29,8 @@ class Proxy:
     def __init__(self, config: Config) -> None:
         self.open_requests: set[Record] = set()
         self.closing = False
-        self._metrics = Metrics()
-        self.upstreams = Upstreams(self._metrics)
-        self._pages = own_pages.OwnPages(self._metrics, self.open_requests)
+        self.upstreams = Upstreams()
+        self._pages = own_pages.OwnPages(self.open_requests)
         self._recordings = RecordingWriter()
         self.configure(config)
 
@@ -52,7 +42,7 @@ class Proxy:
             self._pages.inspector.clear()
 
     async def aclose(self) -> None:
-        await self.upstreams.close()
+        await self.upstreams.aclose()
         self._recordings.close()
 
     async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
@@ -63,12 +53,13 @@ class Proxy:
             self.open_requests.add(record)
             if inspector:
                 inspector.watch(record, http.headers.get("X-Request-Id"))
-        response = None
+        response, body = None, b""
         try:
             response = await self._answer(request, is_own_page)
             if self.closing:
                 response.force_close()
-            if stream.response is None and is_large(response):  # aiohttp sends any other at once
+            body = getattr(response, "body", None) or b""
+            if stream.response is None and len(body) > _SENT_AT_ONCE_BYTES:
                 await stream.finish(response)
             record.status = response.status
             return response
@@ -82,22 +73,14 @@ class Proxy:
                 if stream.client_stalled:
                     record.error = f"The client stopped reading for {request.config.timeouts.idle:g} s (timeouts.idle)"
                 record.duration = record.elapsed()
-                self._metrics.count(record)
+                self.upstreams.metrics.count(record)
                 log.put("warning" if record.error else "info", "request", record.summary())
                 if inspector:
                     inspector.note_end(record, response if stream.response is None else stream.response)
-                if request.recorded_reply:
-                    self._keep_recording(request, request.recorded_reply, response)
-
-    def _keep_recording(
-        self, request: ClientRequest, reply: RecordedReply, response: web.StreamResponse | None
-    ) -> None:
-        if not (reply.started or request.credentials.may_use_upstream_key):
-            return  # another site's page could push the user's own recordings out with requests that are refused
-        config, body = request.config, getattr(response, "body", None)
-        error_body = body if response is not None and response.status >= 400 else None
-        folder = Path(os.path.expanduser(config.record or ""))  # pathlib's raises for a user who does not exist
-        self._recordings.keep(reply, error_body, folder, config.limits.recorded_bytes, request.keys())
+                # Another site's page could push the user's own recordings out with requests that are refused.
+                if (reply := request.recorded_reply) and (reply.started or request.credentials.may_use_upstream_key):
+                    error_body = body if response is not None and response.status >= 400 else None
+                    self._recordings.keep(reply, error_body or None, request.config, request.keys())
 
     async def _answer(self, request: ClientRequest, is_own_page: bool) -> web.StreamResponse:
         api, endpoint = registry.find(request.http.method, request.path)
@@ -127,7 +110,7 @@ class Proxy:
         if is_own_page:
             return await self._pages.answer(request)
         if request.path in ("/", "/v1") and http.method == "GET" and "text/html" in http.headers.get("Accept", ""):
-            return await front_door.answer(request)
+            return await own_pages.front_door(request)
         asks_permission = is_preflight(http)
         request.admit(needs_key=not (asks_permission or (endpoint and endpoint.keyless)))
         request.body.check_length()
@@ -152,9 +135,8 @@ async def _error_response(request: ClientRequest, api: ClientApi, failure: Failu
     if stream.response is not None:  # headers are out, so only a broken connection can say it
         await stream.break_off()
         return stream.response
-    response = json_response(
-        api.error(failure), (failure.is_full_context and api.full_context_status) or failure.status
-    )
+    status = (failure.is_full_context and api.full_context_status) or failure.status
+    response = json_response(api.error(failure), status)
     response.headers.extend(failure.headers)
     response.headers.setdefault("X-Request-Id", record.id)
     return response

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from aiohttp import ClientResponse, web
 from multidict import CIMultiDict
 
+from proxy.agents import session_id
 from proxy.config.routing import Router, Routing
 from proxy.config.schema import Config, Upstream
 from proxy.failure import Failure
@@ -20,7 +21,6 @@ from proxy.server import access
 from proxy.server.client_stream import ClientStream
 from proxy.server.paths import resolve
 from proxy.server.request_body import RequestBody
-from proxy.server.sessions import session_id
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.headers import ABOUT_THE_BODY, KEY_HEADERS, Credentials, end_to_end
 from proxy.upstream.masking import mask_of_request
@@ -112,9 +112,7 @@ class ClientRequest:
             headers["Content-Type"] = "application/json"
         if is_translated and "X-Api-Key" in headers:  # a server with only OpenAI's API does not read that one
             headers.setdefault("Authorization", f"Bearer {headers['X-Api-Key']}")
-        return self.upstreams.transport.send(
-            upstream, "POST", target, headers, body, connect=self.config.timeouts.connect
-        )
+        return self.upstreams.transport.send(upstream, "POST", target, headers, body, self.config.timeouts.connect)
 
     async def json_answer(self, upstream: Upstream, path: str, body: Body) -> Any:
         limit = self.config.limits.reply_bytes

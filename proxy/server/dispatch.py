@@ -2,6 +2,7 @@
 
 from aiohttp import ClientResponse, web
 
+from proxy.agents.codex import model_for_a_title
 from proxy.apis.base import Answer, Endpoint, GenerationJob
 from proxy.config.routing import Routing
 from proxy.config.schema import Upstream
@@ -12,7 +13,6 @@ from proxy.server.client_stream import json_response
 from proxy.server.generation import Generation
 from proxy.server.relay import NO_SUCH_ROUTE, Declined, Relay
 from proxy.server.services import RequestServices
-from proxy.server.sessions import model_for_a_title
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.transport import is_from_llama_server
 from proxy.wire.dialects import CHAT_PATH
@@ -103,6 +103,6 @@ class Dispatch:
             return await relay.attempt(attempt)
         except Declined as declined:
             stored_id = self._endpoint.stored_id(await request.body.json())
-            if stored_id and declined.refusal and stored_id in declined.refusal.message:
-                raise declined.refusal from None  # it has the route, but not that response
+            if stored_id and isinstance(refusal := declined.__cause__, Failure) and stored_id in refusal.message:
+                raise refusal from None  # it has the route, but not that response
         return None

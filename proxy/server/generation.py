@@ -17,7 +17,7 @@ from proxy.server.client_stream import NO_BUFFERING, keep_alive
 from proxy.server.ollama_context import check_fit
 from proxy.server.probing import Prober
 from proxy.upstream.attempt import Attempt
-from proxy.upstream.headers import ABOUT_THE_BODY, end_to_end
+from proxy.upstream.headers import ABOUT_THE_BODY
 from proxy.upstream.masking import key_mask, mask_of_request
 from proxy.upstream.transport import is_from_llama_server, refusal
 from proxy.upstream.upstream_stream import UpstreamStream
@@ -104,10 +104,7 @@ class Generation:
                 raise await refusal(http)
             response.is_from_llama_server = is_llama = is_from_llama_server(http)
             self._cache.observe(upstream, upstream.name_for(self._plan.model), is_llama_server=is_llama)
-            self._upstream_headers = end_to_end(http.headers, _NOT_RETURNED)
-            if upstream.api_key:
-                headers = key_mask(upstream.api_key).in_headers(self._upstream_headers.items(), http.status)
-                self._upstream_headers = CIMultiDict(headers)
+            self._upstream_headers = key_mask(upstream.api_key).headers_of(http, _NOT_RETURNED)
             try:
                 await self._read(UpstreamStream(http), response, attempt)
             except Failure as failure:

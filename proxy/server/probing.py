@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
+from typing import Any, TypeVar
 
 from aiohttp import ClientResponse
 from msgspec.structs import replace
 
 from proxy.failure import Failure
+from proxy.jsonio import dig
 from proxy.observe.log import log
 from proxy.reply.opening import may_forbid_a_thought, stated_finding
 from proxy.reply.probe_reader import ProbeReader
@@ -17,53 +19,67 @@ from proxy.request.flow import flow
 from proxy.request.plan import Plan, ends_in_opening_tag
 from proxy.request.probe import PROBE_HEADER, PROBE_TOKENS, SECOND_PROBE_TOKENS, Situation, probe_plan, situation_of
 from proxy.server.client_request import ClientRequest
-from proxy.server.prompt_count import rendered_prompt
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.masking import mask_of_request
 from proxy.upstream.transport import refusal
 from proxy.upstream.upstream_stream import UpstreamStream
+from proxy.wire.body import Body
 from proxy.wire.models import Capabilities, Finding
 
+T = TypeVar("T")
 _PATIENCE_SECONDS = 30  # for each token
+
+
+async def _send_with_mends(plan: Plan, capabilities: Capabilities, send: Callable[[bytes], Awaitable[T]]) -> T:
+    requests = flow(plan, capabilities)
+    request = next(requests)
+    while True:
+        try:
+            return await send(request.take_body())
+        except Failure as failure:
+            request = requests.send(failure)
+
+
+async def rendered_prompt(plan: Plan, capabilities: Capabilities, post: Callable[[str, Body], Awaitable[Any]]) -> str:
+    """llama-server shows the prompt that a request becomes. Raises Failure."""
+    answer = await _send_with_mends(plan, capabilities, lambda data: post("/apply-template", Body(data)))
+    if not isinstance(prompt := dig(answer, "prompt"), str):
+        raise Failure.unreadable("it has no prompt")
+    return prompt
 
 
 async def run_probe(
     plan: Plan, capabilities: Capabilities, post: Callable[[bytes], Awaitable[ClientResponse]], patience: float
 ) -> Finding:
-    """It is mended as any request is, and hangs up as soon as it knows. Raises Failure."""
-    requests = flow(plan, capabilities)
-    request = next(requests)
-    try:
-        while True:
+    """It hangs up as soon as it knows. Raises Failure."""
+
+    async def send(data: bytes) -> Finding:
+        async with asyncio.timeout(patience) as limit, await post(data) as response:
+            if response.status != 200:
+                raise await refusal(response)
             try:
-                async with asyncio.timeout(patience) as limit, await post(request.take_body()) as response:
-                    if response.status != 200:
-                        raise await refusal(response)
-                    return await _read(response, ProbeReader(plan), limit, patience)
+                return await _read(UpstreamStream(response), ProbeReader(plan), limit, patience)
             except Failure as failure:
-                request = requests.send(failure)
+                raise mask_of_request(response).in_failure(failure) from None
+
+    try:
+        return await _send_with_mends(plan, capabilities, send)
     except TimeoutError:
         raise Failure(504, f"The probe got no token for {patience:g} s") from None
 
 
-async def _read(response: ClientResponse, reader: ProbeReader, limit: asyncio.Timeout, patience: float) -> Finding:
-    body = UpstreamStream(response)
-    found: Finding | None = None
-
+async def _read(body: UpstreamStream, reader: ProbeReader, limit: asyncio.Timeout, patience: float) -> Finding:
     def take(data: bytes) -> bool:
-        nonlocal found
-        tokens, found = reader.tokens, reader.feed(data)
+        tokens = reader.tokens
+        reader.feed(data)
         if reader.tokens > tokens and not limit.expired():  # a keep-alive does not count
             limit.reschedule(asyncio.get_running_loop().time() + patience)
-        return not found
+        return not reader.finding
 
-    try:
-        await body.deliver(take)
-        if body.broke_off and not found:
-            raise Failure.broken_off()
-        return found or reader.end()
-    except Failure as failure:
-        raise mask_of_request(response).in_failure(failure) from None
+    await body.deliver(take)
+    if body.broke_off and not reader.finding:
+        raise Failure.broken_off()
+    return reader.finding or reader.end()
 
 
 class Prober:
@@ -126,9 +142,8 @@ class Prober:
         capabilities = replace(capabilities, is_llama_server=self._capabilities.is_llama_server)
         probe = probe_plan(plan, situation, SECOND_PROBE_TOKENS if is_second else PROBE_TOKENS)
         patience = min(_PATIENCE_SECONDS, request.config.timeouts.idle)
-        if capabilities.splits_reasoning:
-            return "split"
-        if self._is_asked_to_split and not is_second and await self._opens_no_block(probe, capabilities, patience):
+        may_split = self._is_asked_to_split and not is_second
+        if capabilities.splits_reasoning or (may_split and await self._opens_no_block(probe, capabilities, patience)):
             return "split"
         is_translated = plan.client.is_translated
         post = partial(request.post_json, upstream, self._target, is_translated=is_translated, mark=PROBE_HEADER)
@@ -145,10 +160,10 @@ class Prober:
         request, upstream = self._request, self._attempt.upstream
         if not capabilities.template_mentions_thinking:
             return request.upstreams.capabilities.is_complete(upstream, self._plan.model)
-        with contextlib.suppress(TimeoutError):
+        with contextlib.suppress(Failure, TimeoutError):
             async with asyncio.timeout(patience):
                 prompt = await rendered_prompt(probe, capabilities, partial(request.json_answer, upstream))
-                return prompt is not None and not ends_in_opening_tag(prompt, probe.text.tags)
+                return not ends_in_opening_tag(prompt, probe.text.tags)
         return False
 
     def _report(self, situation: Situation, found: Finding, error: str | None) -> None:

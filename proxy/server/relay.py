@@ -1,6 +1,5 @@
 """Everything that is not rewritten. It is passed on unbuffered, and unchanged but for a model's name and a key."""
 
-import contextlib
 import re
 import zlib
 from collections.abc import AsyncIterator, Callable
@@ -17,8 +16,8 @@ from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import NO_BUFFERING
 from proxy.server.websocket import relay_websocket
 from proxy.upstream.attempt import Attempt
-from proxy.upstream.headers import ABOUT_THE_BODY, end_to_end
-from proxy.upstream.masking import KeyMask, key_mask, mask_of_request
+from proxy.upstream.headers import ABOUT_THE_BODY
+from proxy.upstream.masking import key_mask, mask_of_request
 from proxy.upstream.pool import FAILOVER_STATUSES
 from proxy.upstream.transport import LONGEST_ERROR_BYTES, read_up_to, refusal
 from proxy.upstream.upstream_stream import UpstreamStream
@@ -34,10 +33,7 @@ _RUNS_NO_MODEL = re.compile(
 
 
 class Declined(Exception):
-    """The caller has no use for the upstream's answer, and will give its own."""
-
-    def __init__(self, refusal: Failure | None) -> None:
-        self.refusal = refusal  # None if the answer was no error
+    """The caller has no use for the upstream's answer, and will give its own. Its cause is that answer's error."""
 
 
 class Relay:
@@ -93,28 +89,24 @@ class Relay:
         if data and mention.data and http.content_length:
             headers["Content-Length"] = str(http.content_length + len(data) - len(mention.data))
         async with await request.upstreams.transport.send(
-            upstream, http.method, target, headers, body, connect=request.config.timeouts.connect, unpack=False
+            upstream, http.method, target, headers, body, request.config.timeouts.connect, unpack=False
         ) as answer:
             if answer.status in FAILOVER_STATUSES and attempt.may_fail_over and not attempt.is_last:
                 raise await refusal(answer)
             if self._declines and self._declines(answer):
-                raise Declined(await refusal(answer) if answer.status >= 400 else None)
+                raise Declined from (await refusal(answer) if answer.status >= 400 else None)
             return await self._pass_on(answer, attempt)
 
     async def _pass_on(self, answer: aiohttp.ClientResponse, attempt: Attempt) -> web.StreamResponse:
-        stream, headers = self._request.stream, end_to_end(answer.headers).items()
-        mask = key_mask(attempt.upstream.api_key) if attempt.upstream.api_key else None
-        response = web.StreamResponse(
-            status=answer.status, headers=list(mask.in_headers(headers, answer.status) if mask else headers)
-        )
+        stream, mask = self._request.stream, key_mask(attempt.upstream.api_key)
+        response = web.StreamResponse(status=answer.status, headers=mask.headers_of(answer))
         if is_preflight(self._http):  # it came without a key, so it gets no body
             response.content_length = 0
             return response
         is_short_body = self._http.method != "HEAD" and (answer.content_length or 0) <= LONGEST_ERROR_BYTES
-        if mask and answer.status >= 400 and is_short_body:
-            data, whole = await _masked_error(answer, mask)
-            self._note_error(answer.status, data)
-            return whole
+        if attempt.upstream.api_key and answer.status >= 400 and is_short_body:
+            self._note_error(answer.status, data := mask.in_error(await _unpacked_error(answer)))
+            return web.Response(status=answer.status, body=data, headers=mask.headers_of(answer, ABOUT_THE_BODY))
         if answer.content_length is None:
             response.headers.update(NO_BUFFERING)
         await self._begin(attempt, response)
@@ -124,8 +116,7 @@ class Relay:
 
         def write(data: bytes) -> bool:
             nonlocal undecided
-            if mask:
-                data, undecided = mask.split_undecided(undecided + data)
+            data, undecided = mask.split_undecided(undecided + data)
             if keeps_error and len(error) < ERROR_CHARACTERS:
                 error.extend(data)
             return stream.write(data, attempt.now())
@@ -142,10 +133,9 @@ class Relay:
         return response
 
     def _note_error(self, status: int, data: bytes) -> None:
-        if transcripts := self._record.stats.transcripts:
-            words = Failure.reported(data, status).upstream_words or ""
-            transcripts.note_upstream_error(words)
-            transcripts.note_client_error(words)
+        if (stats := self._record.stats).transcripts:
+            stats.note_upstream_error(words := Failure.reported(data, status).upstream_words or "")
+            stats.note_client_error(words)
 
     async def _begin(self, attempt: Attempt, response: web.StreamResponse) -> None:
         attempt.may_fail_over = False
@@ -165,12 +155,11 @@ async def _upload(beginning: bytes, rest: AsyncIterator[bytes], attempt: Attempt
         yield chunk
 
 
-async def _masked_error(answer: aiohttp.ClientResponse, mask: KeyMask) -> tuple[bytes, web.Response]:
+async def _unpacked_error(answer: aiohttp.ClientResponse) -> bytes:
     data = await read_up_to(answer)
-    if answer.headers.get("Content-Encoding", "identity") != "identity":
-        packed, data = data, b"The upstream's error is packed in a way that the proxy cannot check for its key"
-        with contextlib.suppress(zlib.error):
-            data = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(packed, LONGEST_ERROR_BYTES)
-    headers = mask.in_headers(end_to_end(answer.headers, ABOUT_THE_BODY).items(), answer.status)
-    data = mask.in_error(data)
-    return data, web.Response(status=answer.status, body=data, headers=list(headers))
+    if answer.headers.get("Content-Encoding", "identity") == "identity":
+        return data
+    try:
+        return zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(data, LONGEST_ERROR_BYTES)
+    except zlib.error:
+        return b"The upstream's error is packed in a way that the proxy cannot check for its key"

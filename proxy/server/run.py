@@ -17,15 +17,19 @@ from proxy.config.load import ConfigError, Source
 from proxy.config.schema import Config, Listen
 from proxy.observe.log import LibraryHandler, log
 from proxy.server.access import is_loopback
-from proxy.server.app import SERVER_OPTIONS, Proxy
+from proxy.server.app import Proxy
 from proxy.server.memory import trim_memory_when_idle, tune_allocator
-from proxy.upstream.catalog import Catalog
-from proxy.upstream.transport import Transport
+from proxy.upstream.upstreams import Upstreams
 
 T = TypeVar("T")
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 _POLL_SECONDS = 0.4
 _BACKLOG = 2048
+SERVER_OPTIONS: dict[str, Any] = {
+    "handler_cancellation": True,  # aiohttp by default lets a handler run on after its client has left
+    "auto_decompress": False,  # an unpacked body would be relayed under its old Content-Encoding
+    "access_log": None,
+}
 
 
 def run_loop(work: Coroutine[Any, Any, T]) -> T:
@@ -54,10 +58,8 @@ async def listening(handle: Handler, listen: Listen) -> AsyncIterator[tuple[web.
         except (OSError, UnicodeError) as error:
             number = getattr(error, "errno", None) or 0
             reason = os.strerror(number) if number > 0 else "there is no such address here"
-            problem = (
-                f"cannot listen on {listen.host} port {listen.port}: {reason}. Choose another with --host or --port"
-            )
-            raise ConfigError([problem]) from None
+            problem = f"cannot listen on {listen.host} port {listen.port}: {reason}"
+            raise ConfigError([f"{problem}. Choose another with --host or --port"]) from None
         yield site, runner.addresses[0][1]
     finally:
         await runner.cleanup()
@@ -82,15 +84,9 @@ async def serve(source: Source, on_start: Callable[[str], None] | None = None) -
     async with contextlib.aclosing(proxy), listening(proxy.handle, config.listen) as (site, port):
         address = client_address(config.listen, port)
         upstreams = [upstream.url for upstream in config.servers.values()]
-        log.info(
-            "listening; give clients this URL",
-            url=f"{address}/v1",
-            status_page=f"{address}/_proxy/",
-            upstreams=upstreams,
-            version=__version__,
-        )
-        _warn_if_open(config, config.listen)
-        _warn_if_recording(config)
+        urls = {"url": f"{address}/v1", "status_page": f"{address}/_proxy/", "upstreams": upstreams}
+        log.info("listening; give clients this URL", **urls, version=__version__)
+        _warn_of_risks(config, config.listen)
         if on_start:
             on_start(address)
         chores = [
@@ -142,12 +138,9 @@ def _allow_many_sockets() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
-def _warn_if_open(config: Config, listen: Listen) -> None:
+def _warn_of_risks(config: Config, listen: Listen) -> None:
     if not is_loopback(listen.host) and not config.auth.api_keys:
         log.warning("listening beyond loopback with no keys: whoever can reach it can use it; set auth.api_keys")
-
-
-def _warn_if_recording(config: Config) -> None:
     if config.record:
         event = "recording is on: prompts and replies are written to files"
         log.warning(event, folder=config.record, most_bytes=config.limits.recorded_bytes)
@@ -155,16 +148,11 @@ def _warn_if_recording(config: Config) -> None:
 
 async def _warn_if_no_upstream_answers(config: Config) -> None:
     """On connections of its own, so that an upstream which starts a moment later is not remembered as down."""
-    transport = Transport()
-    try:
-        listings = (await Catalog(transport).listings(config)).values()
-    finally:
-        await transport.close()
+    async with contextlib.aclosing(Upstreams()) as upstreams:
+        listings = (await upstreams.catalog.listings(config)).values()
     if not any(listing.up for listing in listings):
-        log.warning(
-            "no upstream answers yet; start the model server, or give its address with --upstream URL",
-            problems=[listing.failure.cause for listing in listings if listing.failure],
-        )
+        event = "no upstream answers yet; start the model server, or give its address with --upstream URL"
+        log.warning(event, problems=[listing.failure.cause for listing in listings if listing.failure])
 
 
 async def _reload_on_change(source: Source, loaded: bytes | None, proxy: Proxy, asked: asyncio.Event) -> None:
@@ -195,8 +183,7 @@ def _reload(source: Source, content: bytes | None, proxy: Proxy, listen: Listen)
         return
     proxy.configure(config)
     log.info("config reloaded")
-    _warn_if_open(config, listen)
-    _warn_if_recording(config)
+    _warn_of_risks(config, listen)
     if config.listen != listen:
         log.warning("`listen` has changed, which takes a restart")
 
@@ -204,10 +191,8 @@ def _reload(source: Source, content: bytes | None, proxy: Proxy, listen: Listen)
 async def _drain(proxy: Proxy, hurry: asyncio.Event) -> None:
     """Let replies finish. Those left at the deadline, or at a second signal, end in an error."""
     proxy.closing = True
-    seconds = proxy.router.config.timeouts.shutdown
-    log.info(
-        "shutting down; a second signal ends the wait", open_requests=len(proxy.open_requests), waits_up_to_s=seconds
-    )
+    seconds, event = proxy.router.config.timeouts.shutdown, "shutting down; a second signal ends the wait"
+    log.info(event, open_requests=len(proxy.open_requests), waits_up_to_s=seconds)
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             while proxy.open_requests and not hurry.is_set():

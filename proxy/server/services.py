@@ -9,10 +9,11 @@ from typing import Any
 from proxy.apis.base import GenerationJob
 from proxy.apis.token_counts import estimate_prompt_tokens
 from proxy.failure import Failure
-from proxy.jsonio import Json
+from proxy.jsonio import Json, dig, loads
+from proxy.request.flow import flow
 from proxy.request.plan import make_plan
 from proxy.server.client_request import ClientRequest
-from proxy.server.prompt_count import first_body, llamas_count
+from proxy.server.probing import rendered_prompt
 from proxy.upstream.attempt import Attempt
 from proxy.wire.body import Body
 from proxy.wire.dialects import CHAT_PATH
@@ -61,16 +62,20 @@ class RequestServices:
         routing = request.routing(job.body.model, CHAT_PATH)
         plan = make_plan(job.dialect, job.body, job.needs, routing.rules, request.config.limits)
         name, *_ = await request.upstreams.names_for(request.router, routing, request.credentials)
-        upstream, count = request.config.servers[name], None
+        upstream = request.config.servers[name]
         capabilities = await self._cache.for_request(upstream, plan.model, request.credentials, anew=True)
         capabilities = self._cache.with_observed(upstream, capabilities)
+        sent, post = loads(next(flow(plan, capabilities)).take_body()), partial(request.json_answer, upstream)
         if not capabilities.is_loaded:  # an exact count is not worth loading it, and perhaps unloading another
-            return (sent := first_body(plan, capabilities)), estimate_prompt_tokens(sent)
+            return sent, estimate_prompt_tokens(sent)
         if capabilities.is_llama_server and not job.needs.has_images:  # whose tokens it does not count this way
-            with contextlib.suppress(TimeoutError):
+            with contextlib.suppress(Failure, TimeoutError):
                 async with asyncio.timeout(patience):
-                    count = await llamas_count(plan, capabilities, partial(self._request.json_answer, upstream))
-        return first_body(plan, capabilities), count
+                    prompt = await rendered_prompt(plan, capabilities, post)
+                    text = Body({"model": capabilities.name, "content": prompt, "add_special": True})
+                    if isinstance(tokens := dig(await post("/tokenize", text), "tokens"), list):
+                        return sent, len(tokens)
+        return sent, None
 
     async def ask_about_chat(self, path: str, body: Body, patience: float) -> Any:
         routing = self._request.routing(body.model, path, CHAT_PATH)
@@ -88,5 +93,5 @@ class RequestServices:
         try:
             return await self._request.json_answer(attempt.upstream, path, body)
         except Failure as failure:
-            self._request.record.note_upstream_error(failure.upstream_words)
+            self._request.record.stats.note_upstream_error(failure.upstream_words)
             raise

@@ -23,14 +23,13 @@ async def relay_websocket(
     offered = ",".join(request.http.headers.getall("Sec-WebSocket-Protocol", ())).replace(",", " ").split()
     if not web.WebSocketResponse(protocols=offered).can_prepare(request.http):
         raise Failure(400, "The WebSocket handshake is not valid")
-    async with await request.upstreams.transport.open_socket(
-        upstream, target, headers, offered, limit, connect=request.config.timeouts.connect
-    ) as theirs:
+    transport = request.upstreams.transport
+    async with await transport.open_socket(upstream, target, headers, offered, request.config) as theirs:
         # Answering the client's close at once would cancel this handler before the close was passed on.
         chosen = [theirs.protocol] if theirs.protocol else []
         ours = web.WebSocketResponse(protocols=chosen, max_msg_size=limit, autoclose=False)
         await begin(ours)
-        masked = key_mask(upstream.api_key).in_body if upstream.api_key else bytes
+        masked = key_mask(upstream.api_key).in_body
         await asyncio.gather(_pass_messages(ours, theirs, bytes), _pass_messages(theirs, ours, masked))
     return ours
 

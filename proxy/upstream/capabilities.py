@@ -151,7 +151,7 @@ class CapabilityCache:
             capabilities, is_complete = known.capabilities, True
         elif known and known.capabilities.context and not (capabilities.context or capabilities.is_loaded):
             capabilities = replace(capabilities, context=known.capabilities.context, context_source="earlier")
-        if self._catalog.lists_as_llama_server(upstream):
+        if self._catalog.lists_as_llama_server.get(upstream.url):
             capabilities = replace(capabilities, is_llama_server=True)
         stale_at = 0 if says_more_soon else time.monotonic() + FRESH_SECONDS
         self._known.put(key, _Known(capabilities, is_complete, stale_at))

@@ -28,7 +28,7 @@ class Catalog:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._listings: dict[str, Listing] = {}
-        self._lists_as_llama_server: dict[str, bool] = {}  # by URL
+        self.lists_as_llama_server: dict[str, bool] = {}  # by URL
         self._running_requests: dict[Hashable, asyncio.Task[Any]] = {}
 
     def close(self) -> None:
@@ -96,20 +96,9 @@ class Catalog:
         return next((one for one in spellings if one in models), name if is_unsure else None)
 
     async def is_llama_server(self, upstream: Upstream, credentials: Credentials) -> bool:
-        if upstream.url not in self._lists_as_llama_server:
+        if upstream.url not in self.lists_as_llama_server:
             await self.refresh(upstream, credentials)
-        return self.lists_as_llama_server(upstream)
-
-    def lists_as_llama_server(self, upstream: Upstream) -> bool:
-        return self._lists_as_llama_server.get(upstream.url, False)
-
-    async def key_refusal(self, upstream: Upstream) -> Failure | None:
-        """llama-server lists its models for anyone, but wants its key for /props."""
-        try:
-            await self.get(upstream, "/props", OWN_CREDENTIALS.headers_for(upstream))
-        except Failure as failure:
-            return failure if failure.status == 401 else None
-        return None
+        return self.lists_as_llama_server.get(upstream.url, False)
 
     def listers(self, servers: dict[str, Upstream], model: str) -> list[str]:
         """One that is down still counts: an error from it is better than another model's answer."""
@@ -145,17 +134,16 @@ class Catalog:
         try:
             async with (
                 asyncio.timeout(patience or PATIENCE),
-                await self._transport.send(upstream, method, target, headers, data, connect=PATIENCE * 0.9) as response,
+                await self._transport.send(upstream, method, target, headers, data, PATIENCE * 0.9) as response,
             ):
                 if target == _LIST or (target == "/props" and is_from_llama_server(response)):
-                    self._lists_as_llama_server[upstream.url] = is_from_llama_server(response)
+                    self.lists_as_llama_server[upstream.url] = is_from_llama_server(response)
                 if response.status != 200:
                     failure = await refusal(response)
                     advice = _ADVICE.get(response.status, "Check its URL, or state its models in the config")
-                    message = (
-                        f"{upstream.address(target)} answered {response.status}: {failure.message[:200]}. {advice}"
-                    )
-                    raise Failure(response.status if response.status >= 400 else 502, message, cause=failure.cause)
+                    problem = f"{upstream.address(target)} answered {response.status}: {failure.message[:200]}"
+                    status = response.status if response.status >= 400 else 502
+                    raise Failure(status, f"{problem}. {advice}", cause=failure.cause)
                 return loads(mask_of_request(response).in_body(await read_up_to(response, 2**24)))
         except TimeoutError:
             message = f"The upstream at {upstream.url} is too busy to list its models. Try again, or state them"

@@ -1,13 +1,14 @@
 """Keeps an upstream's key out of what the upstream sends back. A mask is as long as what it hides."""
 
 import re
-from collections.abc import Iterable
 from functools import lru_cache
 
 import aiohttp
+from multidict import CIMultiDict
 
 from proxy.failure import Failure
 from proxy.jsonio import dumps, json_object
+from proxy.upstream.headers import end_to_end
 
 _LONGEST_PLACEHOLDER = 10  # characters; "EMPTY", "ollama" and "lm-studio" are usual keys, and also ordinary words
 _EVENT_END = re.compile(r"(\n\r?\n)")
@@ -17,7 +18,8 @@ _MENTIONS_AN_ERROR = re.compile(
 
 
 class KeyMask:
-    def __init__(self, key: str) -> None:
+    def __init__(self, key: str | None) -> None:
+        key = key or ""  # which is found nowhere
         self._key = key.encode(errors="replace")
         self._is_distinctive = len(key) > _LONGEST_PLACEHOLDER  # so that it is masked even outside an error
         pattern = b"".join(map(_any_spelling, key)) if key else b"(?!)"
@@ -29,7 +31,7 @@ class KeyMask:
         return self._pattern.sub(lambda found: b"*" * len(found[0]), data)
 
     def in_body(self, data: bytes) -> bytes:
-        return self.in_error(data) if self._is_distinctive or b'"error"' in data else data
+        return self.in_error(data) if self._is_distinctive or (self._key and b'"error"' in data) else data
 
     def in_any_text(self, text: str) -> str:
         """A short key is left, since it may be an ordinary word."""
@@ -49,10 +51,12 @@ class KeyMask:
         failure.fields = json_object(self.in_error(dumps(failure.fields)).decode()) or {}
         return failure
 
-    def in_headers(self, headers: Iterable[tuple[str, str]], status: int) -> Iterable[tuple[str, str]]:
-        if not (self._is_distinctive or status >= 400):
+    def headers_of(self, response: aiohttp.ClientResponse, *without: frozenset[str]) -> CIMultiDict[str]:
+        """Those that may be passed on."""
+        headers = end_to_end(response.headers, *without)
+        if not (self._is_distinctive or response.status >= 400):
             return headers
-        return [(name, self._in_text(value)) for name, value in headers]
+        return CIMultiDict([(name, self._in_text(value)) for name, value in headers.items()])
 
     def split_undecided(self, data: bytes) -> tuple[bytes, bytes]:
         """For a body that comes in parts: what can be sent, masked, and an ending that may be the key's beginning."""

@@ -11,8 +11,10 @@ MOST_ENTRIES = 1024
 class Recent(Generic[T]):
     """The entry that was used least recently makes room."""
 
-    def __init__(self) -> None:
+    def __init__(self, size: int | None = None) -> None:
+        self._size = size
         self._entries: OrderedDict[Hashable, T] = OrderedDict()
+        self.clear = self._entries.clear
 
     def get(self, key: Hashable) -> T | None:
         if (value := self._entries.get(key)) is not None:
@@ -22,5 +24,5 @@ class Recent(Generic[T]):
     def put(self, key: Hashable, value: T) -> None:
         self._entries[key] = value
         self._entries.move_to_end(key)
-        if len(self._entries) > MOST_ENTRIES:
+        if len(self._entries) > (self._size or MOST_ENTRIES):
             self._entries.popitem(last=False)

@@ -13,9 +13,9 @@ import aiohttp
 from aiohttp.connector import Connection
 from yarl import URL
 
-from proxy.config.schema import Upstream
+from proxy.config.schema import Config, Upstream
 from proxy.failure import Failure
-from proxy.upstream.headers import ABOUT_THE_BODY, end_to_end
+from proxy.upstream.headers import ABOUT_THE_BODY
 from proxy.upstream.masking import mask_of_request
 from proxy.upstream.upstream_stream import UpstreamStream
 
@@ -29,6 +29,14 @@ _OWN_SHORTAGES = {
     errno.ENFILE: "file descriptors",
     errno.ENOBUFS: "socket buffers",
     errno.ENOMEM: "memory",
+}
+_REASONS = {  # the first that fits counts
+    TimeoutError: "connecting timed out",
+    aiohttp.ClientSSLError: "TLS failed; check the certificate, and whether it speaks https",
+    aiohttp.ClientConnectorDNSError: "its host name is unknown",
+    aiohttp.ClientConnectorError: "nothing accepts connections there",
+    aiohttp.ClientConnectionError: "it closed the connection",
+    Exception: "it did not answer as an HTTP server",
 }
 
 
@@ -52,8 +60,7 @@ async def refusal(response: aiohttp.ClientResponse) -> Failure:
     """An upstream's error response, with its status and headers."""
     mask = mask_of_request(response)
     failure = Failure.reported(mask.in_error(await read_up_to(response)), response.status)
-    headers = end_to_end(response.headers, ABOUT_THE_BODY | {"content-type"})
-    failure.headers = list(mask.in_headers(headers.items(), response.status))
+    failure.headers = list(mask.headers_of(response, ABOUT_THE_BODY | {"content-type"}).items())
     return mask.in_failure(failure)  # JSON may spell any character of the key as an escape
 
 
@@ -99,7 +106,7 @@ class Transport:
         self._one_off = _session(reuse=False)
         self._websockets = _session(reuse=False, middlewares=[_only_upgrades], skip_auto_headers=_ADDED_BY_DEFAULT)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         for session in (self._reusing, self._one_off, self._websockets):
             await session.close()
 
@@ -109,9 +116,9 @@ class Transport:
         method: str,
         target: str,
         headers: Mapping[str, str],
-        body: bytes | AsyncIterable[bytes] | None = None,
+        body: bytes | AsyncIterable[bytes] | None,
+        connect_seconds: float,
         *,
-        connect: float,
         unpack: bool = True,
     ) -> aiohttp.ClientResponse:
         def through(session: aiohttp.ClientSession) -> Awaitable[aiohttp.ClientResponse]:
@@ -123,34 +130,26 @@ class Transport:
                 data=body,
                 allow_redirects=False,
                 auto_decompress=unpack,
-                timeout=aiohttp.ClientTimeout(total=None, connect=connect),
+                timeout=aiohttp.ClientTimeout(total=None, connect=connect_seconds),
             )
 
         can_be_sent_twice, began = body is None or isinstance(body, bytes), time.monotonic()
         try:
             try:
-                response = await through(self._reusing if can_be_sent_twice else self._one_off)
+                return await through(self._reusing if can_be_sent_twice else self._one_off)
             except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionError):
                 if not (_is_reused.get() and time.monotonic() - began < _STALE_WITHIN_SECONDS):
                     raise  # the upstream may have run the request
-                response = await through(self._one_off)
+                return await through(self._one_off)
         except (aiohttp.ClientError, OSError) as error:
             raise _unreachable(upstream, error) from None
-        return response
 
     async def open_socket(
-        self,
-        upstream: Upstream,
-        target: str,
-        headers: Mapping[str, str],
-        protocols: list[str],
-        limit: int,
-        *,
-        connect: float,
+        self, upstream: Upstream, target: str, headers: Mapping[str, str], protocols: list[str], config: Config
     ) -> aiohttp.ClientWebSocketResponse:
-        url = URL(upstream.address(target), encoded=True)
+        url, limit = URL(upstream.address(target), encoded=True), config.limits.request_bytes
         try:
-            async with asyncio.timeout(connect):
+            async with asyncio.timeout(config.timeouts.connect):
                 return await self._websockets.ws_connect(url, headers=headers, protocols=protocols, max_msg_size=limit)
         except (aiohttp.ClientError, OSError) as error:
             raise _unreachable(upstream, error) from None
@@ -171,17 +170,7 @@ def _unreachable(upstream: Upstream, error: Exception) -> Failure:
     number = _error_number(error)
     if shortage := _OWN_SHORTAGES.get(number):
         return Failure(503, f"The proxy has run out of {shortage}. Try again shortly", headers=[("Retry-After", "5")])
-    reason = "it did not answer as an HTTP server"
-    if isinstance(error, TimeoutError):
-        reason = "connecting timed out"
-    elif isinstance(error, aiohttp.ClientSSLError):
-        reason = "TLS failed; check the certificate, and whether it speaks https"
-    elif isinstance(error, aiohttp.ClientConnectorDNSError):
-        reason = "its host name is unknown"
-    elif number in (errno.ENETUNREACH, errno.EHOSTUNREACH):
+    reason = next(words for kind, words in _REASONS.items() if isinstance(error, kind))
+    if number in (errno.ENETUNREACH, errno.EHOSTUNREACH):
         reason = "the network has no route to it"
-    elif isinstance(error, aiohttp.ClientConnectorError):
-        reason = "nothing accepts connections there"
-    elif isinstance(error, aiohttp.ClientConnectionError):
-        reason = "it closed the connection"
     return Failure(502, f"Cannot reach the upstream at {upstream.url}: {reason}. Is it running, and at that address?")

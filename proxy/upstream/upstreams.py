@@ -21,13 +21,13 @@ _MOST_UNLISTED_NAMES = 1000
 
 
 class Upstreams:
-    def __init__(self, metrics: Metrics) -> None:
+    def __init__(self) -> None:
         self.transport = Transport()
         self.catalog = Catalog(self.transport)
         self.capabilities = CapabilityCache(self.catalog)
         self.findings = Findings()
-        self.pool = Pool(metrics)
-        self.metrics = metrics
+        self.metrics = Metrics()
+        self.pool = Pool(self.metrics)
         self._unlisted_names: set[str] = set()  # those that have been warned of
         self._overflows = Recent[int]()  # by the upstream's URL, the model and the context that it had
 
@@ -44,9 +44,9 @@ class Upstreams:
             if upstream.max_concurrent:  # later it may be too busy to list its models
                 self.catalog.refresh(upstream)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         self.catalog.close()
-        await self.transport.close()
+        await self.transport.aclose()
 
     async def names_for(self, router: Router, routing: Routing, credentials: Credentials) -> list[str]:
         """The route's; else those that list the model; else the first."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from proxy.error_patterns import Meaning, means
+from proxy import error_patterns as errors
 from proxy.jsonio import Json
 from proxy.request.mends import messages, schemas, turns
 from proxy.request.thinking import BUDGETS, EFFORTS, SWITCHES
@@ -17,7 +17,7 @@ class Mend(NamedTuple):
     name: str
     change: Callable[[Body], Body]  # it gives the very same body if there is nothing to mend
     step: int = 1  # a later step is more drastic, and includes the earlier ones
-    named_by: Meaning | None = None  # the mend is made only after a refusal that means this
+    named_by: errors.Meaning | None = None  # the mend is made only after a refusal that means this
 
 
 def _of(field: str, change: Callable[[list[Json]], list[Json]]) -> Callable[[Body], Body]:
@@ -49,11 +49,11 @@ def _any_object_as_a_schema(body: Body) -> Body:
 
 
 # The fields that a refusal of each meaning is about.
-REFUSED_FIELDS: dict[Meaning, tuple[FieldPath, ...]] = {
-    "no_effort": EFFORTS,
-    "no_thinking": (*EFFORTS, *SWITCHES),
-    "no_budget": BUDGETS,
-    "no_kwargs": (("chat_template_kwargs",),),
+REFUSED_FIELDS: dict[errors.Meaning, tuple[FieldPath, ...]] = {
+    errors.NO_EFFORT: EFFORTS,
+    errors.NO_THINKING: (*EFFORTS, *SWITCHES),
+    errors.NO_BUDGET: BUDGETS,
+    errors.NO_KWARGS: (("chat_template_kwargs",),),
 }
 MENDS = (
     Mend("system_messages", _of("messages", messages.one_leading_system_message)),
@@ -61,25 +61,25 @@ MENDS = (
     Mend("assistant_content", _of("messages", messages.plain_assistant_content)),
     Mend("tool_images", _of("messages", messages.tool_images_as_user_turns)),
     Mend("tool_schemas", _of("tools", schemas.schemas_for_a_grammar)),
-    Mend("schema_limits", _of("tools", schemas.schemas_without_limits), named_by="no_grammar"),
+    Mend("schema_limits", _of("tools", schemas.schemas_without_limits), named_by=errors.NO_GRAMMAR_FOR_SCHEMAS),
     Mend("text_parts", _of("messages", messages.text_parts_as_strings)),
-    Mend("reasoning_effort", _without(*REFUSED_FIELDS["no_effort"]), named_by="no_effort"),
-    Mend("thinking_switch", _without(*REFUSED_FIELDS["no_thinking"]), named_by="no_thinking"),
-    Mend("thinking_budget", _without(*REFUSED_FIELDS["no_budget"]), named_by="no_budget"),
-    Mend("template_kwargs", _without(*REFUSED_FIELDS["no_kwargs"]), named_by="no_kwargs"),
-    Mend("json_object", _any_object_as_a_schema, named_by="no_json_object"),
-    Mend("text_beside_calls", _of("messages", messages.text_beside_calls_as_thought), named_by="text_or_thought"),
-    Mend("call_ids", _of("messages", messages.nine_character_ids), named_by="call_ids"),
-    Mend("images", _of("messages", messages.images_as_notes), step=2, named_by="no_images"),
+    Mend("reasoning_effort", _without(*REFUSED_FIELDS[errors.NO_EFFORT]), named_by=errors.NO_EFFORT),
+    Mend("thinking_switch", _without(*REFUSED_FIELDS[errors.NO_THINKING]), named_by=errors.NO_THINKING),
+    Mend("thinking_budget", _without(*REFUSED_FIELDS[errors.NO_BUDGET]), named_by=errors.NO_BUDGET),
+    Mend("template_kwargs", _without(*REFUSED_FIELDS[errors.NO_KWARGS]), named_by=errors.NO_KWARGS),
+    Mend("json_object", _any_object_as_a_schema, named_by=errors.NO_JSON_OBJECT),
+    Mend("text_beside_calls", _of("messages", messages.text_beside_calls_as_thought), named_by=errors.TEXT_AND_THOUGHT),
+    Mend("call_ids", _of("messages", messages.nine_character_ids), named_by=errors.BAD_CALL_ID),
+    Mend("images", _of("messages", messages.images_as_notes), step=2, named_by=errors.NO_IMAGES),
     Mend("joined_turns", _of("messages", turns.joined_neighbours), step=3),
     Mend("alternating_turns", _of("messages", turns.alternating), step=3),
-    Mend("blank_turns", _of("messages", turns.space_in_empty_turns), named_by="blank_turn"),
+    Mend("blank_turns", _of("messages", turns.space_in_empty_turns), named_by=errors.BLANK_TURN),
 )
 
 
 def mends_for_step(step: int, refusals: str) -> list[Mend]:
     """`refusals`: the words of all of them so far."""
-    return [mend for mend in MENDS if mend.step <= step and (not mend.named_by or means(refusals, mend.named_by))]
+    return [mend for mend in MENDS if mend.step <= step and (not mend.named_by or mend.named_by.is_in(refusals))]
 
 
 def mended(body: Body, mends: list[Mend]) -> tuple[Body, list[str]]:

@@ -1,7 +1,6 @@
 """The latest requests, in memory only, and the page that shows them."""
 
 import time
-from collections import OrderedDict
 from dataclasses import dataclass
 
 from aiohttp import web
@@ -16,6 +15,7 @@ from proxy.server.access import admit, is_same_origin, require_known_host
 from proxy.server.pages.frame import PRIVATE, asset, page
 from proxy.server.pages.session import begin_session, has_session
 from proxy.text.pieces import Piece
+from proxy.upstream.recent import Recent
 
 PAGE, DATA = "/_proxy/inspect", "/_proxy/inspect/requests"
 _KEPT = 50
@@ -88,8 +88,8 @@ def _held_text(record: Record) -> str:
 
 class Inspector:
     def __init__(self) -> None:
-        self._latest: OrderedDict[str, _Entry] = OrderedDict()  # both by id, the oldest first
-        self._pinned: OrderedDict[str, _Entry] = OrderedDict()
+        self._latest: dict[str, _Entry] = {}  # both by id, the oldest first
+        self._pinned = Recent[_Entry](_KEPT_PINNED)
 
     def clear(self) -> None:
         self._latest.clear()
@@ -113,15 +113,14 @@ class Inspector:
     def answer(self, http: web.BaseRequest, path: str, config: Config) -> web.Response:
         if not config.inspector and path == PAGE and "text/html" in http.headers.get("Accept", ""):
             return page("think-proxy inspector", _SWITCHED_OFF, status=404)
-        try:
-            _admit_owner(http, path, config)
-        except _KeyRefused as refused:
-            if path == DATA:
-                raise
-            return _page(refused.status)  # it holds no data, and asks for the key
-        if path == PAGE:
-            return _page(200)
-        pinned = self._pin(http.query.get("id", ""))
+        refusal = _refusal_of_key(http, path, config)
+        if path == PAGE:  # it holds no data, and asks for the key
+            status = refusal.status if refusal else 200
+            return page("think-proxy inspector", asset("inspector.html"), script=asset("inspector.js"), status=status)
+        if refusal:
+            raise refusal
+        if pinned := self._find(http.query.get("id", "")):
+            self._pinned.put(pinned.record.id, pinned)
         entries = list(reversed(self._latest.values()))
         entries += [pinned] if pinned and pinned.record.id not in self._latest else []
         chosen = pinned or min(entries, key=lambda entry: entry.is_lookup, default=None)  # the latest of the others
@@ -140,20 +139,9 @@ class Inspector:
     def _find(self, request_id: str) -> _Entry | None:
         return self._latest.get(request_id) or self._pinned.get(request_id)
 
-    def _pin(self, request_id: str) -> _Entry | None:
-        if entry := self._find(request_id):
-            self._pinned[request_id] = entry
-            self._pinned.move_to_end(request_id)
-            if len(self._pinned) > _KEPT_PINNED:
-                self._pinned.popitem(last=False)
-        return entry
 
-
-class _KeyRefused(Failure):
-    pass
-
-
-def _admit_owner(http: web.BaseRequest, path: str, config: Config) -> None:
+def _refusal_of_key(http: web.BaseRequest, path: str, config: Config) -> Failure | None:
+    """Raises where no key would help."""
     if not config.inspector:
         raise Failure(404, "The inspector is off; --inspector, or `inspector: true` in the config, switches it on")
     require_known_host(http, config)
@@ -163,14 +151,10 @@ def _admit_owner(http: web.BaseRequest, path: str, config: Config) -> None:
     if other_site or ("Origin" in headers and not is_same_origin(http)):
         raise Failure(403, "The inspector is closed to other origins")
     if has_session(http, config):
-        return
+        return None
     try:
         _, profiles_of_key = admit(http, config, needs_key=True)
     except Failure as failure:
-        raise _KeyRefused(failure.status, failure.message, headers=failure.headers) from None
-    if profiles_of_key:
-        raise _KeyRefused(403, "The inspector shows every client's replies, so a profile's key does not open it")
-
-
-def _page(status: int) -> web.Response:
-    return page("think-proxy inspector", asset("inspector.html"), script=asset("inspector.js"), status=status)
+        return failure
+    problem = "The inspector shows every client's replies, so a profile's key does not open it"
+    return Failure(403, problem) if profiles_of_key else None

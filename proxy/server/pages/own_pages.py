@@ -1,26 +1,26 @@
-"""Answers what is asked under /_proxy/."""
+"""Answers what is asked under /_proxy/, and a browser at the proxy's address."""
 
+import asyncio
 from collections.abc import Collection
 
-from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from aiohttp import ClientResponse, web
+from prometheus_client import CONTENT_TYPE_LATEST
 
 from proxy.failure import Failure
-from proxy.observe.log import log
-from proxy.observe.metrics import Metrics
 from proxy.observe.record import Record
 from proxy.server.access import admit, keyless_credentials
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import json_response
 from proxy.server.pages import inspector, status
+from proxy.server.relay import Declined, Relay
 
 PREFIX = "/_proxy/"
 MODELS_PAGE = "/_proxy/models"
+_WAIT_FOR_A_PAGE_SECONDS = 0.75
 
 
 class OwnPages:
-    def __init__(self, metrics: Metrics, open_requests: Collection[Record]) -> None:
-        self._metrics = metrics
+    def __init__(self, open_requests: Collection[Record]) -> None:
         self._open_requests = open_requests
         self.inspector = inspector.Inspector()
 
@@ -30,9 +30,8 @@ class OwnPages:
         if request.path == "/_proxy/health":
             return json_response({"status": "ok"})
         if request.path == "/_proxy/ready":
-            ready = await request.upstreams.catalog.any_up(
-                request.config, keyless_credentials(request.http, request.config)
-            )
+            credentials = keyless_credentials(request.http, request.config)
+            ready = await request.upstreams.catalog.any_up(request.config, credentials)
             return json_response({"status": "ok" if ready else "no upstream is ready"}, 200 if ready else 503)
         if request.path in (inspector.PAGE, inspector.DATA):
             return self.inspector.answer(request.http, request.path, request.config)
@@ -42,11 +41,33 @@ class OwnPages:
         admit(request.http, request.config, needs_key=True)
         if request.path != "/_proxy/metrics":
             raise Failure(
-                404, "The proxy's own pages are /_proxy/, and under it health, ready, models, metrics and inspect"
+                404, f"The proxy's own pages are {PREFIX}, and under it health, ready, models, metrics and inspect"
             )
-        self._metrics.open_streams.set(len(self._open_requests))
-        self._metrics.count_dropped_log_lines(log.dropped)
-        self._metrics.queue_depth.clear()
-        for name, upstream in request.config.servers.items():
-            self._metrics.queue_depth.labels(name).set(request.upstreams.pool.queued(upstream))
-        return web.Response(body=generate_latest(self._metrics.registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
+        queued = {name: request.upstreams.pool.queued(one) for name, one in request.config.servers.items()}
+        text = request.upstreams.metrics.as_text(len(self._open_requests), queued)
+        return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+
+async def front_door(request: ClientRequest) -> web.StreamResponse:
+    """A browser at / or /v1 gets the status page, unless the upstream promptly serves a page there."""
+
+    def has_no_page(answer: ClientResponse) -> bool:
+        is_page = answer.status == 304 or (answer.status == 200 and answer.content_type == "text/html")
+        if is_page:
+            waiting.reschedule(None)
+        return not is_page
+
+    request.record.api = "discovery"
+    try:
+        request.admit(needs_key=True)
+        async with asyncio.timeout(_WAIT_FOR_A_PAGE_SECONDS) as waiting:
+            return await Relay(request, has_no_page).run()
+    except (Declined, TimeoutError):
+        pass
+    except Failure as failure:
+        if request.stream.response is not None or (failure.status < 500 and failure.status != 401):
+            raise
+        if failure.status == 401:  # the owner's cookie is sent only there
+            return web.Response(status=303, headers={"Location": "/_proxy/"})
+    request.record.api = "discovery"
+    return await status.answer(request)

@@ -11,7 +11,6 @@ from aiohttp import web
 
 from proxy import __version__
 from proxy.agents import CLIENTS
-from proxy.agents.warnings import how_to_raise_context
 from proxy.config.describe import profile_rows
 from proxy.config.schema import Listen
 from proxy.failure import Failure
@@ -21,7 +20,7 @@ from proxy.server.pages import inspector
 from proxy.server.pages.frame import PRIVATE, page
 from proxy.server.pages.html import code, lines, table
 from proxy.server.pages.session import begin_session, has_session
-from proxy.upstream.health import Health, chat_models_of, health_of_upstreams, model_warnings
+from proxy.upstream.health import Health, health_of_upstreams
 
 _FORM_BYTES = 2**14
 _PATIENCE = 1  # seconds for which the page waits for upstreams
@@ -30,7 +29,8 @@ _PATIENCE = 1  # seconds for which the page waits for upstreams
 async def answer(request: ClientRequest) -> web.Response:
     """Where there are keys, a stranger sees only what `/_proxy/ready` and `/api/tags` tell anyone."""
     http, config = request.http, request.config
-    is_owner, typed_key = _is_owner(request), await _typed_key(request)
+    is_owner, form = _is_owner(request), await request.body.read(_FORM_BYTES)
+    typed_key = parse_qs(form.decode(errors="replace")).get("key", [""])[0].strip()
     if is_among(typed_key, config.auth.api_keys):
         if "Origin" in http.headers:  # a browser, whose Back must not send the form again
             response = web.Response(status=303, headers=PRIVATE | {"Location": "/_proxy/"})
@@ -52,15 +52,7 @@ async def answer(request: ClientRequest) -> web.Response:
 
 
 async def _for_owner(request: ClientRequest, address: str) -> list[str]:
-    upstreams, credentials = request.upstreams, request.credentials
-    health = await health_of_upstreams(upstreams.catalog, request.config, credentials, _PATIENCE)
-    models = await chat_models_of(upstreams.capabilities, request.router, health, credentials, _PATIENCE)
-    warnings = model_warnings(health, [model for _, model in models]) + [
-        f"Conversations too long for the context of {model.name}, which Ollama would cut to fit: {count}. "
-        f"An agent is told to compact, and a plain chat is cut. {how_to_raise_context(model)}"
-        for upstream, model in models
-        if (count := upstreams.overflows(upstream, model)) and not model.context_awaits_loading
-    ]
+    health, warnings = await health_of_upstreams(request.upstreams, request.router, request.credentials, _PATIENCE)
     profiles = [
         [escape(name), code(f"{address}/p/{quote(name, safe='', errors='replace')}/v1"), lines(ways), lines(rules)]
         for name, ways, rules in profile_rows(request.router)
@@ -87,11 +79,6 @@ def _is_owner(request: ClientRequest) -> bool:
             raise
     request.credentials, _ = admit(http, config, needs_key=False)
     return has_session(http, config)
-
-
-async def _typed_key(request: ClientRequest) -> str:
-    form = parse_qs((await request.body.read(_FORM_BYTES)).decode(errors="replace"))
-    return form.get("key", [""])[0].strip()
 
 
 async def _for_stranger(request: ClientRequest) -> list[str]:
