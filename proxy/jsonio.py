@@ -107,6 +107,11 @@ def dig(value: Any, *keys: str) -> Any:
     return value
 
 
+def listed(value: Any, key: str) -> list[Any]:
+    """value[key], or an empty list where that is no list."""
+    return found if isinstance(found := dig(value, key), list) else []
+
+
 def merged(below: Any, above: Any) -> Any:
     """Mappings merge in depth; anything else is replaced."""
     if isinstance(below, dict) and isinstance(above, dict):

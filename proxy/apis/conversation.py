@@ -4,7 +4,7 @@ What has been added never changes later, so a conversation's next request begins
 """
 
 from proxy.jsonio import Json
-from proxy.wire.dialects import tool_call
+from proxy.wire.dialects import MOVED_IMAGE_NOTE, tool_call
 
 Part = str | Json  # text, or an `image_url` part
 
@@ -89,7 +89,7 @@ class Conversation:
         images: list[Part] = []
         positions = self._call_positions
         for call_id, parts in sorted(results, key=lambda result: positions.get(result[0], len(positions))):
-            texts = [part if isinstance(part, str) else "[An image; see the next user message.]" for part in parts]
+            texts = [part if isinstance(part, str) else MOVED_IMAGE_NOTE for part in parts]
             self._messages.append({"role": "tool", "tool_call_id": call_id, "content": "\n\n".join(texts)})
             images += [part for part in parts if not isinstance(part, str)]
         return images

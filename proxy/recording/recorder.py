@@ -47,7 +47,7 @@ class RecordedReply(Reply):
         attempt = Attempt(self._record.upstream or "", msgspec.to_builtins(capabilities), knowledge)
         self._attempts.append(attempt)
         for response in super().responses(capabilities):
-            exchange = Exchange(as_text(self._if_there_is_room(response.request.encoded_body())))
+            exchange = Exchange(as_text(self._if_there_is_room(response.request.body)))
             attempt.exchanges.append(exchange)
             self._exchanges.append((exchange, bytearray()))
             yield response

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from proxy.config.schema import ReasoningFormat
 from proxy.failure import Failure
 from proxy.jsonio import exact_object, is_strict_object
+from proxy.reply.call_assembly import CallNumbering, GrowingCall
 from proxy.reply.call_check import whole_arguments, without_marker
-from proxy.reply.call_numbering import CallNumbering, GrowingCall
 from proxy.text.calls.tools import DeclaredTools
 from proxy.text.pieces import Call, End, Kind
 from proxy.wire.delta import Extras

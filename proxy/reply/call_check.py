@@ -57,9 +57,8 @@ class CallCheck:
         if tool and self._demanded not in (None, tool):
             return [CheckedCall(call, written, repairs, f"Only `{self._demanded}` may be called now.", self._demanded)]
         if not tool or not (objects := [] if call.is_unreadable else self._objects_in(call.arguments)):
-            problem = (
-                f"Your call{f' to `{tool}`' if tool else ''} cannot be read: it is not complete, or not well formed."
-            )
+            to_tool = f" to `{tool}`" if tool else ""
+            problem = f"Your call{to_tool} cannot be read: it is not complete, or not well formed."
             if isinstance(keys := dig(self._tools.schemas.get(tool or ""), "properties"), dict) and keys:
                 problem += f" Its only arguments are: {', '.join(keys)[:_MOST_NAMES_CHARACTERS]}."
             return [CheckedCall(call, written, repairs, problem, self._demanded or tool)]

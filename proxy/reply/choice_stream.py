@@ -1,19 +1,16 @@
 """One choice of one upstream response. Its deltas go through the text filters, and into the reply's blocks."""
 
 from functools import cached_property
-from io import StringIO
 
 from msgspec.structs import replace
 
 from proxy.jsonio import is_strict_object
 from proxy.observe.stats import Ending, Stats
 from proxy.reply.blocks import Blocks, Destinations, destinations
+from proxy.reply.call_assembly import HeldCalls, too_many_calls
 from proxy.reply.call_check import CallCheck, CheckedCall
-from proxy.reply.call_numbering import too_many_calls
-from proxy.reply.completion import Completion
+from proxy.reply.completion import Completion, KeptText
 from proxy.reply.extras import TokenData, without_reasoning
-from proxy.reply.held_calls import HeldCalls
-from proxy.reply.kept_text import KeptText
 from proxy.reply.opening import may_be_wrongly_opened, opening_of
 from proxy.request.build import UpstreamRequest
 from proxy.request.mends.schemas import may_break_a_grammar
@@ -39,14 +36,7 @@ _ONLY_THE_ANSWER: Destinations = {"answer": ("answer",)}
 
 class ChoiceStream:
     def __init__(
-        self,
-        plan: Plan,
-        request: UpstreamRequest,
-        finding: Finding,
-        stats: Stats,
-        blocks: Blocks,
-        *,
-        is_from_llama: bool,
+        self, plan: Plan, request: UpstreamRequest, finding: Finding, stats: Stats, blocks: Blocks, is_from_llama: bool
     ) -> None:
         self._plan = plan
         self._request = request
@@ -74,9 +64,9 @@ class ChoiceStream:
             rules = replace(rules, prefill=request.echoed_prefill)
         self.chain = Chain(rules, opening, self.meter)
         keeps_thought = plan.dialect is CHAT or plan.rules.promote_reasoning
-        self._kept = KeptText(
-            plan.text.limit, StringIO() if keeps_thought else None, StringIO() if plan.tools.may_retry else None
-        )
+        self._thought = KeptText(plan.text.limit if keeps_thought else 0)
+        self._answer = KeptText(plan.text.limit if plan.tools.may_retry else 0)
+        self._has_answer = False  # which is more than whitespace
         self._thought_was_split = self._has_content = self._has_parsed_call = self._has_ended = False
         self._repeated_thought: Piece | None = None  # the first content, while it is nothing but the thought again
         self.sends_one_call_only = request.tools_are_text and plan.body.get("parallel_tool_calls") is False
@@ -110,7 +100,7 @@ class ChoiceStream:
             self._thought_was_split = True
             return False
         if self._thought_was_split and not self._repeated_thought:
-            thought = self._kept.thought.strip()
+            thought = self._thought.text.strip()
             if thought and piece.kind == "answer" and piece.text.strip() == thought:
                 self._repeated_thought = piece
                 return True
@@ -144,7 +134,8 @@ class ChoiceStream:
             self.latest_extras = for_every_text
         needs_role, blocks.has_begun = self._plan.dialect is CHAT and not blocks.has_begun, True
         sends_nothing = not delta.pieces or (all(piece.call for piece in delta.pieces) and self._holds_parsed_calls)
-        if needs_role or (sends_nothing and not self.is_over and _is_news(extras)):
+        is_news = "prompt_progress" in extras.event or any(extras.message.values())
+        if needs_role or (sends_nothing and is_news and not self.is_over):
             blocks.events.append(Aside(blocks.choice, extras))
         has_other_fields = bool(delta.token_data or extras.message)
         self._has_answer_in_other_field |= any(map(extras.message.get, _OTHER_ANSWERS))
@@ -183,7 +174,7 @@ class ChoiceStream:
     def _flush_held_text(self, end: End, extras: Extras) -> None:
         """LM Studio takes the JSON that a schema forces for a thought, where the template has opened the block."""
         is_forced_json = self._request.is_constrained or self._plan.text.json_answer
-        if is_forced_json and not self._has_content and is_strict_object(thought := self._kept.thought):
+        if is_forced_json and not self._has_content and is_strict_object(thought := self._thought.text):
             self._repeated_thought = Piece("answer", thought)
         self._release_repeated_thought(extras)
         self._put_in_blocks(self.chain.flush(end), extras)
@@ -199,7 +190,7 @@ class ChoiceStream:
 
     @property
     def has_sent_answer(self) -> bool:
-        return self._kept.has_answer and self._request.streams
+        return self._has_answer and self._request.streams
 
     @property
     def _unopened_tag(self) -> str | None:
@@ -237,15 +228,15 @@ class ChoiceStream:
         return self.blocks.has_half_a_call or bool(self.chain.recovery and self.chain.recovery.left_text_at_end)
 
     def completion(self, *, is_unparsed: bool = False) -> Completion:
-        kept, gate = self._kept, self.chain.gate
+        gate = self.chain.gate
         is_removed = bool(self.stop_string or (gate and gate.answer_removed_by))
-        answer = self._thought_if_it_may_serve() if self._was_no_thought else kept.answer
+        answer = self._thought_if_it_may_serve() if self._was_no_thought else self._answer.text
         return Completion(
             end="unparsed" if is_unparsed else self._ending,
-            has_answer=kept.has_answer or is_removed or self._has_answer_in_other_field or bool(answer.strip()),
+            has_answer=self._has_answer or is_removed or self._has_answer_in_other_field or bool(answer.strip()),
             answer=answer,
-            has_thought=bool(kept.thought_characters or (gate and gate.matched)),
-            thought=kept.thought.strip(),
+            has_thought=bool(self._thought.characters or (gate and gate.matched)),
+            thought=self._thought.text.strip(),
             thought_was_split=self._thought_was_split,
             calls=self.calls,
             has_sent_calls=bool(self.blocks.numbering.calls),
@@ -272,7 +263,7 @@ class ChoiceStream:
     def _thought_if_it_may_serve(self) -> str:
         """Not if it has gone out as content already, or if the server may have cut it at a stop string."""
         may_be_cut = self._plan.text.stops and not self._request.follows_empty_answer
-        thought = "" if "markup" in self._destinations or may_be_cut else self._kept.thought
+        thought = "" if "markup" in self._destinations or may_be_cut else self._thought.text
         return without_fence(thought) if self._plan.text.json_answer else thought
 
     def _note_finish(self, reason: str, is_whole_reply: bool) -> None:
@@ -293,9 +284,11 @@ class ChoiceStream:
             self._characters[kind] += len(text)
             if kind == "answer":
                 self._stats.has_answer = True
-                self._kept.add_answer(text)
+                self._answer.add(text)
+                if not self._has_answer and text.strip():
+                    self._has_answer, self._thought = True, KeptText(0, self._thought.characters)
             elif kind == "reasoning":
-                self._kept.add_thought(text)
+                self._thought.add(text)
             if text:
                 for block in self._destinations.get(kind, ()):
                     self.blocks.add_text(block, text, extras)
@@ -315,17 +308,12 @@ class ChoiceStream:
             held = self._held_calls = self._held_calls or HeldCalls(self._plan.limits.reply_bytes)
             held.add(piece, fragment)
             self.is_over |= held.numbering.is_looping
-            return
-        self.blocks.add_call(fragment, extras, has_other_fields=has_other_fields)
-        self.is_over |= self.blocks.numbering.is_looping
+        else:
+            self.blocks.add_call(fragment, extras, has_other_fields=has_other_fields)
+            self.is_over |= self.blocks.numbering.is_looping
 
     def _note(self, piece: Piece, *, is_sent: bool) -> None:
         if self._transcript and self._stats.transcripts:
             self._transcript.add_piece(piece, as_written=True)
             if is_sent:
                 self._stats.transcripts.sent.add_piece(piece, as_written=False)
-
-
-def _is_news(extras: Extras) -> bool:
-    """Whether an event without text is worth passing on."""
-    return "prompt_progress" in extras.event or any(extras.message.values())

@@ -1,10 +1,32 @@
-"""All that the model wrote in one response."""
+"""What the model wrote in one response."""
+
+from io import StringIO
 
 from msgspec import Struct
 
 from proxy.observe.stats import Ending
 from proxy.reply.call_check import CheckedCall
 from proxy.request.text_tools import call_as_text
+
+
+class KeptText(Struct, gc=False):
+    """For as long as a retry or `promote_reasoning` may need it. Past its limit, it is empty."""
+
+    _limit: int
+    characters: int = 0
+    _text: StringIO | None = None
+
+    def add(self, text: str) -> None:
+        self.characters += len(text)
+        if self.characters > self._limit:
+            self._text = None
+        else:
+            self._text = self._text or StringIO()
+            self._text.write(text)
+
+    @property
+    def text(self) -> str:
+        return self._text.getvalue() if self._text else ""
 
 
 class Completion(Struct, frozen=True):

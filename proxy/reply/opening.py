@@ -3,11 +3,11 @@
 from functools import partial
 
 from proxy.config.schema import Upstream
-from proxy.jsonio import Json, decoded, dumps
+from proxy.jsonio import decoded, dumps
 from proxy.request.build import UpstreamRequest
 from proxy.request.plan import Plan
-from proxy.request.probe import last_role
 from proxy.text.think import Opening
+from proxy.wire.body import is_system, role_of
 from proxy.wire.dialects import CHAT
 from proxy.wire.models import Finding
 
@@ -41,7 +41,7 @@ def opening_of(plan: Plan, request: UpstreamRequest, finding: Finding, choice: i
         return Opening("unsure", finding == "likely" and may_think and not _has_prefill(plan, request), is_off)
     if finding not in ("opened", "unclear"):
         return Opening("plain", False, is_off, partial(_hides_leading_tag, plan))
-    if _has_prefill(plan, request) or _says_no_think(plan):  # whether these close the block depends on the server
+    if _has_prefill(plan, request) or _instructions_hold(plan, "/no_think"):  # some servers then close the block
         return Opening("unsure", False, is_off)
     return Opening("unsure" if plan.body.has_any(_TEMPLATE_FIELDS) else "opened", True, is_off)
 
@@ -63,17 +63,17 @@ def _stated_opened(plan: Plan) -> bool | str:
 
 def _hides_leading_tag(plan: Plan, tag: str) -> bool:
     """Not where the client has shaped the reply's beginning, or has written that tag, since it may need it."""
-    if _stated_opened(plan) is False or plan.body.has_any(_TEMPLATE_FIELDS) or last_role(plan.body) == "assistant":
+    if _stated_opened(plan) is False or plan.body.has_any(_TEMPLATE_FIELDS) or plan.body.last_role == "assistant":
         return False
-    return not any(_holds(message, tag) for message in _instructions(plan))
+    return not _instructions_hold(plan, tag)
 
 
 def _has_prefill(plan: Plan, request: UpstreamRequest) -> bool:
-    return not request.retries and last_role(plan.body) == "assistant"
+    return not request.retries and plan.body.last_role == "assistant"
 
 
 def _thinking_is_off(plan: Plan, request: UpstreamRequest) -> bool:
-    return _is_switched_off(plan, request) or _says_no_think(plan)
+    return _is_switched_off(plan, request) or _instructions_hold(plan, "/no_think")
 
 
 def _is_switched_off(plan: Plan, request: UpstreamRequest) -> bool:
@@ -81,17 +81,8 @@ def _is_switched_off(plan: Plan, request: UpstreamRequest) -> bool:
     return request.thinking_enabled is False or has_no_budget
 
 
-def _says_no_think(plan: Plan) -> bool:
-    return any(_holds(message, "/no_think") for message in _instructions(plan))
-
-
-def _instructions(plan: Plan) -> list[Json]:
-    """The system messages, and the user's last."""
-    by_role = [(decoded(message.get("role")), message) for message in plan.body.objects("messages")]
-    last_of_user = [message for role, message in by_role if role == "user"][-1:]
-    return [message for role, message in by_role if role in ("system", "developer")] + last_of_user
-
-
-def _holds(message: Json, text: str) -> bool:
-    """The content is encoded anew, since a client may have spelled any character as an escape."""
-    return dumps(text)[1:-1] in dumps(decoded(message.get("content")))
+def _instructions_hold(plan: Plan, text: str) -> bool:
+    """The system messages, and the user's last. They are encoded anew, since any character may be an escape."""
+    messages = plan.body.objects("messages")
+    instructions = [*filter(is_system, messages), *[one for one in messages if role_of(one) == "user"][-1:]]
+    return any(dumps(text)[1:-1] in dumps(decoded(message.get("content"))) for message in instructions)

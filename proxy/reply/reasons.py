@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 
+from proxy.jsonio import listed
 from proxy.observe.transcripts import ERROR_CHARACTERS, BothEnds
 from proxy.reply.choice_stream import ChoiceStream
 from proxy.request.plan import Plan
 from proxy.text.calls.cursor import OutOfSteps, Steps
 from proxy.text.calls.reading import BEGINNINGS, Setting, read_at
-from proxy.text.calls.tools import DeclaredTools, listed
+from proxy.text.calls.tools import DeclaredTools
 
 _TAGS = [re.escape(marker) for marker in BEGINNINGS.strings if marker.startswith(("<", "[T"))]
 _JSON_CALL = r"""\{\s*["']name["'][^{}]{1,200}["'](?:arguments|parameters)["']"""

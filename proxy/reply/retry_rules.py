@@ -4,7 +4,6 @@ Text that the client has had cannot be taken back. So once there is an answer, t
 still be asked for.
 """
 
-from collections.abc import Callable
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -14,7 +13,6 @@ from proxy.jsonio import is_strict_object
 from proxy.reply.completion import Completion
 from proxy.request.build import UpstreamRequest
 from proxy.request.plan import OUTPUT_LIMITS, Plan
-from proxy.request.probe import last_role
 from proxy.request.repeats import call_key, calls_in_circles, latest_calls
 from proxy.request.retry import Reason, Retry
 from proxy.text.calls.runs import ends_in_fenced_call, json_calls_in
@@ -68,11 +66,9 @@ def _invalid_call(case: Case) -> Retry | None:
     if len(invalid) < len(completion.calls) and not case.first_held_retry:
         note += " Your other calls are fine, so do not repeat them."
     tool = invalid[0].tool if invalid else None
-    forced = case.forced_on_the_last_try(tool)
     is_demanded = case.first_held_retry and case.first_held_retry.reason == "call_demanded"
-    return case.retry(
-        "invalid_call", note, problem=problem, tool=tool, force_tools=plan.demanded_tools() if is_demanded else forced
-    )
+    forced = plan.demanded_tools() if is_demanded else case.forced_on_the_last_try(tool)
+    return case.retry("invalid_call", note, problem=problem, tool=tool, force_tools=forced)
 
 
 def _repeated_call(case: Case) -> Retry | None:
@@ -87,13 +83,8 @@ def _repeated_call(case: Case) -> Retry | None:
     if not (circling and all(one.key in circling for one in completion.calls)):
         return None
     note = "You have made this call already, and its result is above. If my request needs another step, take it now."
-    return case.retry(
-        "repeated_call",
-        f"{note} If not, answer me in plain words.",
-        is_asked_once=True,
-        accepts_prose=True,
-        switches_thinking_off=True,
-    )
+    note += " If not, answer me in plain words."
+    return case.retry("repeated_call", note, is_asked_once=True, accepts_prose=True, switches_thinking_off=True)
 
 
 def _demanded_call(case: Case) -> Retry | None:
@@ -111,7 +102,7 @@ def _empty_answer(case: Case) -> Retry | None:
     plan, request, completion = case
     if not (plan.thinking.may_retry and completion.is_empty) or completion.end in ("filtered", "unparsed"):
         return None
-    has_prefill = last_role(plan.body) == "assistant"
+    has_prefill = plan.body.last_role == "assistant"
     is_health_check = any(type(n) is int and 0 <= n <= _HEALTH_CHECK_TOKENS for n in map(plan.body.get, OUTPUT_LIMITS))
     may_be_meant = not completion.has_thought and (plan.text.stops or has_prefill or case.first_held_retry)
     if is_health_check or may_be_meant:
@@ -165,15 +156,7 @@ def _is_plain_answer(case: Case) -> bool:
     return case.plan.tools.may_retry and not (case.completion.calls or case.completion.is_cut or case.first_held_retry)
 
 
-_RULES: tuple[Callable[[Case], Retry | None], ...] = (
-    _invalid_call,
-    _repeated_call,
-    _demanded_call,
-    _empty_answer,
-    _still_no_call,
-    _call_as_text,
-    _colon,
-)
+_RULES = (_invalid_call, _repeated_call, _demanded_call, _empty_answer, _still_no_call, _call_as_text, _colon)
 
 
 def find_fault(case: Case) -> Retry | None:

@@ -8,9 +8,9 @@ from typing import Any
 
 from msgspec import Raw
 
-from proxy.jsonio import Json, count_marks, dumps, has_many_values, is_strict_json, loads, loads_exactly
+from proxy.jsonio import Json, count_marks, dumps, has_many_values, is_strict_json, listed, loads, loads_exactly
 from proxy.text.calls.cursor import OutOfSteps, Steps
-from proxy.text.calls.tools import DEEPEST_SCHEMA, JSON_TYPES, DeclaredTools, choices, listed, own_types
+from proxy.text.calls.tools import DEEPEST_SCHEMA, JSON_TYPES, DeclaredTools, choices, own_types
 
 _STEPS_FOR_A_VALUE = 15
 _MOST_SHOWN_CHARACTERS = 600

@@ -9,10 +9,9 @@ from proxy.reply.blocks import Blocks
 from proxy.reply.choice_stream import ChoiceStream
 from proxy.reply.completion import Completion
 from proxy.reply.retry_rules import Case, find_fault, is_retry_allowed
-from proxy.request.adapt import TIMINGS, USAGE
-from proxy.request.build import UpstreamRequest
+from proxy.request.build import TIMINGS, UpstreamRequest
 from proxy.request.flow import Outcome
-from proxy.request.plan import OUTPUT_LIMITS, Plan
+from proxy.request.plan import OUTPUT_LIMITS, USAGE, Plan
 from proxy.text.runaway import Runaway
 from proxy.wire.delta import Delta, Token
 from proxy.wire.dialects import CHAT, NATIVE
@@ -72,9 +71,8 @@ class UpstreamResponse:
 
     def choice(self, index: int) -> ChoiceStream:
         if index not in self.choices:
-            blocks, is_from_llama = self._blocks_of(index), self.is_from_llama_server
             self.choices[index] = ChoiceStream(
-                self._plan, self.request, self.finding, self._stats, blocks, is_from_llama=is_from_llama
+                self._plan, self.request, self.finding, self._stats, self._blocks_of(index), self.is_from_llama_server
             )
         return self.choices[index]
 
@@ -167,7 +165,5 @@ class UpstreamResponse:
 
 
 def _with_total(usage: Json) -> Json:
-    if usage.get("total_tokens"):
-        return usage
-    counts = [usage.get("prompt_tokens"), usage.get("completion_tokens")]
-    return usage | {"total_tokens": sum(n for n in counts if isinstance(n, int))}
+    total = sum(count for count in map(usage.get, ("prompt_tokens", "completion_tokens")) if isinstance(count, int))
+    return usage | {"total_tokens": usage.get("total_tokens") or total}

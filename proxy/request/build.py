@@ -1,22 +1,30 @@
 """Builds one request to one upstream, from the plan, what that upstream has refused, and the retries so far."""
 
 import contextlib
+from typing import Any
 
 from msgspec import Struct
 
-from proxy.request.adapt import adapted_body
+from proxy.jsonio import Json, dig, dumps
 from proxy.request.constraint import constrained
+from proxy.request.history import copy_reasoning_to
+from proxy.request.mends.messages import images_as_notes
 from proxy.request.mends.table import Mend, mended
-from proxy.request.plan import Plan
+from proxy.request.plan import USAGE, Plan
 from proxy.request.retry import Retry, with_retries
 from proxy.request.text_tools import with_tools_as_text
-from proxy.request.thinking import replace_effort
+from proxy.request.thinking import budget_fields, read_effort, remove_opposite, replace_effort, switch_fields
 from proxy.wire.body import Body, FieldPath
+from proxy.wire.dialects import CHAT
 from proxy.wire.models import Capabilities
+
+_FORMAT = ("reasoning_format",)
+_EFFORT_FOR_THE_TEMPLATE = ("chat_template_kwargs", "reasoning_effort")  # older builds pass on no other
+TIMINGS = ("timings_per_token",)  # llama-server's counts on every token, for usage where the proxy hangs up
 
 
 class Workarounds(Struct, frozen=True):
-    """What is changed in a request because the upstream has refused it. `refusals.py` gives the next."""
+    """What is changed in a request because the upstream has refused it. `flow.py` gives the next."""
 
     refused_fields: tuple[FieldPath, ...] = ()  # of those that the proxy adds
     tools_as_text: bool = False
@@ -31,7 +39,7 @@ class Workarounds(Struct, frozen=True):
 
 
 class UpstreamRequest(Struct):
-    _body: Body | None
+    body: bytes
     retries: tuple[Retry, ...]  # those that led to it; none for the first try
     workarounds: Workarounds
     mends: list[str]  # the names of those that changed it
@@ -52,13 +60,9 @@ class UpstreamRequest(Struct):
     def follows_empty_answer(self) -> bool:
         return any(retry.reason == "no_answer" for retry in self.retries)
 
-    def encoded_body(self) -> bytes:
-        assert self._body
-        return self._body.encode()
-
     def take_body(self) -> bytes:
         """Only once, so that an edited body is freed while the reply streams."""
-        data, self._body = self.encoded_body(), None
+        data, self.body = self.body, b""
         return data
 
 
@@ -73,20 +77,16 @@ def build_request(
 
     # A stop string may be what ended the thought, so it is kept from the server, and applies only to the answer.
     hides_stops = any(retry.reason == "no_answer" for retry in retries)
-    body, added_fields = adapted_body(
-        plan, capabilities, thinking_enabled, workarounds.refused_fields, hides_stops=hides_stops
-    )
+    body, added_fields = _adapted_body(plan, capabilities, thinking_enabled, workarounds, hides_stops=hides_stops)
     if workarounds.efforts:
         replace_effort(body, workarounds.efforts[-1])
     for field, limit in workarounds.output_limits.items():
-        body.replace(field, limit)
         if limit is None:
             body.remove(field)
+        else:
+            body.replace(field, limit)
     if retries:
-        shortens = workarounds.shortens_thought
-        body = with_retries(
-            body, retries, tools_are_text=tools_are_text, may_continue=may_continue, shortens_thought=shortens
-        )
+        body = with_retries(body, retries, tools_are_text, may_continue, shortens_thought=workarounds.shortens_thought)
     if tools_are_text:
         body = with_tools_as_text(body)
     body, mends = mended(body, workarounds.mends)
@@ -106,7 +106,7 @@ def build_request(
     # These two go on from a prefill without repeating it, so there an answer that begins like it means to.
     never_echoes = capabilities.is_ollama or (capabilities.is_llama_server and body.get("stream"))
     return UpstreamRequest(
-        body,
+        body.encode(),
         retries,
         workarounds,
         mends,
@@ -118,3 +118,92 @@ def build_request(
         echoed_prefill="" if never_echoes else plan.client.prefill,
         must_split=must_split,
     )
+
+
+def depends_on_capabilities(plan: Plan) -> bool:
+    """If not, the upstream need not be asked about itself."""
+    if plan.tools.shown or plan.tools.may_be_text or plan.client.prefill or plan.client.has_images:
+        return True
+    return bool(plan.reports_stop_string or read_effort(plan.body) or _in_llama_spelling(plan))
+
+
+def _adapted_body(
+    plan: Plan,
+    capabilities: Capabilities,
+    thinking_enabled: bool | None,
+    workarounds: Workarounds,
+    *,
+    hides_stops: bool,
+) -> tuple[Body, list[FieldPath]]:
+    """The plan's wishes, spelled as this upstream understands them. Also gives the fields that the proxy added."""
+    body, stops, refused = plan.body.copy(), plan.text.stops, workarounds.refused_fields
+    if capabilities.name != plan.model:
+        body.set("model", capabilities.name)
+    body.remove("start_strings")
+    # On chat, llama-server does not say which stop string matched.
+    hides_stops |= plan.rules.stop_scope == "answer" or (plan.reports_stop_string and capabilities.is_llama_server)
+    if stops and not hides_stops:
+        body.set("stop", list(stops))
+    else:
+        body.remove("stop")
+    if plan.wants_raw_reasoning:
+        body.set("reasoning_format", "none")
+    elif body.get("reasoning_format") not in ("auto", "deepseek"):
+        body.remove("reasoning_format")
+    if plan.client.is_translated:
+        _adapt_translation(body, plan, capabilities)
+    if capabilities.reasoning_field == "reasoning" or (capabilities.is_ollama and capabilities.thinking):
+        copy_reasoning_to(body, "reasoning")
+    wanted = _fields_for_hanging_up(body, plan, at_a_stop_string=bool(stops) and hides_stops)
+    if capabilities.is_llama_server and plan.lets_server_split and "reasoning_format" not in body:
+        wanted[_FORMAT] = "deepseek"
+    if capabilities.is_llama_server and thinking_enabled is not False and (effort := read_effort(body)):
+        wanted[_EFFORT_FOR_THE_TEMPLATE] = body.at(_EFFORT_FOR_THE_TEMPLATE) or effort
+    if capabilities.is_ollama and plan.tools.shown and plan.writing.stream:  # for the token counts in the log
+        wanted[USAGE] = True
+    if thinking_enabled is not None:
+        remove_opposite(body, thinking_enabled)
+        wanted |= switch_fields(thinking_enabled)
+    allowed = [path for path in wanted if not (path in refused or plan.removes(path))]
+    added = [path for path in allowed if dumps(body.at(path)) != dumps(wanted[path])]
+    for path in added:
+        body.set_at(path, wanted[path])
+    return body, added
+
+
+def _adapt_translation(body: Body, plan: Plan, capabilities: Capabilities) -> None:
+    body.remove("n", "n_cmpl")  # no other API has room for several choices
+    if plan.client.has_images and capabilities.vision is False:
+        body.replace("messages", list(map(images_as_notes, body.get("messages"))))
+    for key, value in _in_llama_spelling(plan).items() if capabilities.is_llama_server else ():
+        if not plan.removes((key,)) and (key != "json_schema" or key not in body):
+            body.replace(key, value)
+
+
+def _in_llama_spelling(plan: Plan) -> Json:
+    """What a translated request asks for in a way that llama-server ignores or refuses. Usually nothing."""
+    body, fields = plan.body, Json()
+    if not plan.client.is_translated:
+        return fields
+    if name := body.at(("tool_choice", "function", "name")):
+        named = [tool for tool in body.get("tools") or () if dig(tool, "function", "name") == name]
+        fields |= {"tool_choice": "required", "tools": named}
+    if body.at(("response_format", "type")) in ("json_object", "json_schema"):
+        schema = body.at(("response_format", "json_schema", "schema"))
+        if plan.dialect is not CHAT:
+            fields["json_schema"] = schema or {"type": "object"}
+        elif schema is None and not plan.removes(("response_format", "schema")):
+            fields["response_format"] = {"type": "json_object", "schema": {"type": "object"}}
+    return fields
+
+
+def _fields_for_hanging_up(body: Body, plan: Plan, *, at_a_stop_string: bool) -> dict[FieldPath, Any]:
+    """To end a reply at a stop string or a budget takes a stream, and usage that does not wait for the end."""
+    fields = budget_fields(body, plan.thinking.budget) if plan.thinking.budget else {}
+    needs_stream = not plan.writing.stream and (at_a_stop_string or plan.thinking.budget)
+    if needs_stream and not (body.get("logprobs") and body.has_items("tools")):  # llama-server streams only one of them
+        fields |= {("stream",): True, USAGE: True}
+    needs_usage = ("stream",) in fields or (plan.writing.stream and plan.writing.include_usage)
+    if at_a_stop_string and needs_usage and not body.get(TIMINGS[0]):
+        fields[TIMINGS] = True
+    return fields

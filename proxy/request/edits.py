@@ -1,10 +1,13 @@
 """What the config changes in a request, whichever upstream gets it."""
 
+from itertools import takewhile
+from typing import Any
+
+from proxy.config.routing import matches
 from proxy.config.schema import Rules
-from proxy.jsonio import decoded, merged
+from proxy.jsonio import Json, decoded, dig, merged
 from proxy.request.history import edit_history, fill_reasoning_content
-from proxy.request.late_lines import move_late_lines
-from proxy.wire.body import Body
+from proxy.wire.body import Body, is_system, role_of
 
 
 def edited_by_config(sent: Body, rules: Rules, *, is_chat: bool) -> Body:
@@ -16,28 +19,85 @@ def edited_by_config(sent: Body, rules: Rules, *, is_chat: bool) -> Body:
         body.set(key, value if own is None else merged(value, own))
     for key, value in rules.request.set.items():
         body.set(key, merged(body.get(key), value))
-    if is_chat and rules.history_reasoning != "keep":
-        edit_history(body, rules.think.tags if rules.think else (), restore=rules.history_reasoning == "restore")
-    elif is_chat:
+    if not is_chat:
+        return body
+    if rules.history_reasoning == "keep":
         fill_reasoning_content(body)
-    if is_chat and rules.system_prompt:
-        add_system_prompt(body, rules.system_prompt)
-    if is_chat and rules.late_lines:
-        move_late_lines(body, rules.late_lines)
+    else:
+        edit_history(body, rules.think.tags if rules.think else (), restore=rules.history_reasoning == "restore")
+    if rules.system_prompt and (messages := body.objects("messages")):  # malformed ones are left to be refused
+        body.replace("messages", _with_system_prompt(messages, rules.system_prompt))
+    if rules.late_lines:
+        _move_late_lines(body, rules.late_lines)
     return body
 
 
-def add_system_prompt(body: Body, prompt: str) -> None:
-    """It goes at the end of the first system message, or becomes that. Malformed messages are left to be refused."""
-    messages = list(body.objects("messages"))
-    for position, message in enumerate(messages):
-        if decoded(message.get("role")) in ("system", "developer"):
-            content = decoded(message.get("content"))
-            if isinstance(content, list):
-                messages[position] = message | {"content": [*content, {"type": "text", "text": prompt}]}
+def _with_system_prompt(messages: list[Json], prompt: str) -> list[Json]:
+    """It goes at the end of the first system message, or becomes that."""
+    for place, message in enumerate(messages):
+        if is_system(message):
+            if isinstance(content := decoded(message.get("content")), list):
+                content = [*content, {"type": "text", "text": prompt}]
             else:
-                messages[position] = message | {"content": f"{content}\n\n{prompt}" if content else prompt}
-            return body.replace("messages", messages)
-    if messages:
-        body.replace("messages", [{"role": "system", "content": prompt}, *messages])
-    return None
+                content = f"{content}\n\n{prompt}" if content else prompt
+            return [*messages[:place], message | {"content": content}, *messages[place + 1 :]]
+    return [{"role": "system", "content": prompt}, *messages]
+
+
+def _move_late_lines(body: Body, globs: list[str]) -> None:
+    """Moves the lines that differ between conversations behind all that does not, for the prompt cache."""
+    messages, moved = list(body.objects("messages")), list[str]()
+    first_user = next((place for place, message in enumerate(messages) if role_of(message) == "user"), None)
+    if first_user is None or not isinstance(question := decoded(messages[first_user].get("content")), str | list):
+        return
+
+    def without_late_lines(content: Any) -> Any:
+        if isinstance(content, list):
+            return [one | {"text": without_late_lines(one["text"])} if dig(one, "text") else one for one in content]
+        if not isinstance(content, str):
+            return content
+        kept: list[str] = []
+        for line in content.split("\n"):
+            (moved if matches(globs, line.removesuffix("\r")) else kept).append(line)
+        return "\n".join(kept)
+
+    for place, message in enumerate(takewhile(is_system, messages[:first_user])):
+        messages[place] = message | {"content": without_late_lines(decoded(message.get("content")))}
+    if moved:
+        lines = "\n".join(moved)
+        both = f"{lines}\n\n{question}" if isinstance(question, str) else [{"type": "text", "text": lines}, *question]
+        messages[first_user] = messages[first_user] | {"content": both}
+        body.replace("messages", messages)
+
+
+def with_shown_tools(body: Body, rules: Rules) -> Body:
+    if not ((rules.only_tools or rules.hide_tools or rules.tool_descriptions) and (tools := body.objects("tools"))):
+        return body
+    demanded, shown = body.at(("tool_choice", "function", "name")), []
+    for tool in tools:
+        name = dig(function := decoded(tool.get("function")), "name")
+        if not isinstance(name, str):  # it is no function
+            shown += [] if rules.only_tools else [tool]
+        elif name == demanded or is_shown(name, rules):
+            description = rules.tool_descriptions.get(name)
+            shown.append(tool if description is None else tool | {"function": function | {"description": description}})
+    if shown == tools:
+        return body
+    body = body.copy()
+    body.replace("tools", shown)
+    if not shown:
+        body.remove("tools", "tool_choice", "parallel_tool_calls")
+    return body
+
+
+def allowed_tools(body: Body, tools: list[Any]) -> list[Any]:
+    """All of them, unless `tool_choice` lists some."""
+    allowed = body.at(("tool_choice", "allowed_tools", "tools"))
+    if not isinstance(allowed, list):
+        return tools
+    names = {str(dig(tool, "function", "name") or dig(tool, "name")) for tool in allowed}
+    return [tool for tool in tools if str(dig(tool, "function", "name")) in names]
+
+
+def is_shown(name: str, rules: Rules) -> bool:
+    return (not rules.only_tools or matches(rules.only_tools, name)) and not matches(rules.hide_tools, name)

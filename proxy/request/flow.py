@@ -3,19 +3,29 @@
 `flow` yields a request, and is sent what came of it: the upstream's refusal, a `Retry`, or None once the reply stands.
 """
 
+import contextlib
+import re
 from collections.abc import Generator
 
+from msgspec.structs import replace
+
+from proxy.error_patterns import NO_EFFORT, NO_TOOLS, NOT_FOUND
 from proxy.failure import Failure
+from proxy.jsonio import dumps
 from proxy.request.build import UpstreamRequest, Workarounds, build_request
-from proxy.request.plan import Plan
-from proxy.request.refusals import is_about_the_request, next_workarounds
+from proxy.request.mends.table import LAST_STEP, REFUSED_FIELDS, mends_for_step
+from proxy.request.plan import OUTPUT_LIMITS, USAGE, Plan
 from proxy.request.retry import Retry
+from proxy.request.thinking import nearest_named_effort
+from proxy.wire.body import FieldPath
+from proxy.wire.dialects import CHAT
 from proxy.wire.models import Capabilities
 
 MOST_REQUESTS = 24  # whatever the reasons
 _NO_WORKAROUNDS = Workarounds()
 
 Outcome = Failure | Retry | None
+_REFUSALS = (400, 422, 500)
 
 
 def flow(plan: Plan, capabilities: Capabilities) -> Generator[UpstreamRequest, Outcome, None]:
@@ -28,12 +38,79 @@ def flow(plan: Plan, capabilities: Capabilities) -> Generator[UpstreamRequest, O
             return
         if isinstance(outcome, Retry):
             retries += (outcome,)
-        elif more := next_workarounds(plan, capabilities, request, outcome):
+        elif more := _next_workarounds(plan, capabilities, request, outcome):
             first_mended, workarounds = first_mended or (outcome if more.mends else None), more
         elif retries:
             return
         else:
-            is_one_more_of_a_kind = is_about_the_request(outcome) and not outcome.output_room
+            is_one_more_of_a_kind = _is_about_the_request(outcome) and not outcome.output_room
             raise first_mended if first_mended and is_one_more_of_a_kind else outcome
     if not retries:
         raise Failure(502, f"The upstream gave no reply in {MOST_REQUESTS} requests")
+
+
+def _is_about_the_request(refusal: Failure) -> bool:
+    """mlx-lm reports a template's refusal with status 404."""
+    is_refusal = not NOT_FOUND.is_in(refusal.message) if refusal.status == 404 else refusal.status in _REFUSALS
+    return is_refusal and not (refusal.is_full_context or refusal.is_about_output)
+
+
+def _next_workarounds(
+    plan: Plan, capabilities: Capabilities, request: UpstreamRequest, refusal: Failure
+) -> Workarounds | None:
+    """None if there is nothing else to try."""
+    so_far, words = request.workarounds, refusal.message + dumps(refusal.fields).decode()
+    if refusal.is_full_context and not so_far.shortens_thought and any(retry.thought for retry in request.retries):
+        return replace(so_far, shortens_thought=True)
+    if not _is_about_the_request(refusal):
+        return None
+    if refusal.output_room:
+        lowered = _lowered_output_limits(plan, so_far, refusal.output_room)
+        return replace(so_far, output_limits=so_far.output_limits | lowered) if lowered else None
+    if plan.tools.may_be_text and not request.tools_are_text and NO_TOOLS.is_in(refusal.message):
+        return replace(so_far, tools_as_text=True)
+    is_about_effort = plan.rules.mend_requests and request.thinking_enabled is not False and NO_EFFORT.is_in(words)
+    if is_about_effort and (effort := nearest_named_effort(plan.body, so_far.efforts, refusal.message)):
+        return replace(so_far, efforts=(*so_far.efforts, effort))
+    if named := _named_fields(request.added_fields, words):
+        return replace(so_far, refused_fields=(*so_far.refused_fields, *named))
+    if request.is_constrained:
+        return replace(so_far, no_schema=True)
+    if request.continues_thought:
+        return replace(so_far, no_continuation=True)
+    return _with_more_mends(plan, capabilities, request, so_far.refusal_words + words)
+
+
+def _named_fields(added: list[FieldPath], words: str) -> list[FieldPath]:
+    meant = {path[-1] for meaning, paths in REFUSED_FIELDS.items() if meaning.is_in(words) for path in paths}
+    named = [path for path in added if any(key in meant or re.search(rf"\b{key}\b", words) for key in path)]
+    named = [path for path in named if len(path) == 1] or named
+    return [*named, USAGE] if ("stream",) in named else named  # its options are valid only in a stream
+
+
+def _lowered_output_limits(plan: Plan, so_far: Workarounds, counts: dict[str, int]) -> dict[str, int | None]:
+    """To what the prompt leaves. If that is not known, a chat goes without a limit, which comes to the same."""
+    lowered: dict[str, int | None] = {}
+    for field in OUTPUT_LIMITS if plan.rules.mend_requests else ():
+        if type(limit := so_far.output_limits.get(field, plan.body.get(field))) is int and limit > 1:
+            if "prompt" in counts:
+                lowered[field] = min(limit - 1, counts["context"] - counts["prompt"])
+            else:  # a text completion without a limit gets only a few tokens
+                lowered[field] = None if plan.dialect is CHAT else min(limit, counts["context"]) // 2
+    return lowered
+
+
+def _with_more_mends(
+    plan: Plan, capabilities: Capabilities, request: UpstreamRequest, words: str
+) -> Workarounds | None:
+    """A step that changes nothing is skipped. The last is repeated only if a refusal has named something new."""
+    if plan.dialect is not CHAT or not plan.rules.mend_requests:
+        return None
+    for step in range(min(request.workarounds.mend_step + 1, LAST_STEP), LAST_STEP + 1):
+        mends = mends_for_step(step, words)
+        # The schema is tried again, since it may not have been the cause.
+        more = replace(request.workarounds, mend_step=step, mends=mends, refusal_words=words, no_schema=False)
+        with contextlib.suppress(RecursionError, ValueError, Failure):
+            if set(build_request(plan, capabilities, more, request.retries).mends).difference(request.mends):
+                return more
+    return None

@@ -1,36 +1,36 @@
 """Reasoning in a request's earlier assistant messages: put where chat templates read it, or removed."""
 
+from collections.abc import Callable
+
 from proxy.failure import Failure
 from proxy.jsonio import Json, decoded, dig
 from proxy.text.pieces import Piece
 from proxy.text.tags import Tags
 from proxy.text.think import ReasoningParser
-from proxy.wire.body import Body
+from proxy.wire.body import Body, role_of
 
 _MOST_MESSAGES = 20_000
-_FIELDS = ("reasoning_content", "cot_summary", "reasoning_text", "reasoning")  # the first with text wins
+_USUAL = "reasoning_content"
+_FIELDS = (_USUAL, "cot_summary", "reasoning_text", "reasoning")  # the first with text wins
 
 
 def edit_history(body: Body, tags: Tags, *, restore: bool) -> None:
-    messages = body.objects("messages")
-    if len(messages) > _MOST_MESSAGES:
+    if len(body.objects("messages")) > _MOST_MESSAGES:
         raise Failure.bad_field("messages", f"has more than {_MOST_MESSAGES:,}, too many for `history_reasoning`")
-    edited = [
-        _edited(message, tags, restore) if decoded(message.get("role")) == "assistant" else message
-        for message in messages[:-1]  # a last assistant message is a prefill
-    ]
-    if edited != messages[:-1]:
-        body.replace("messages", edited + messages[-1:])
+    _edit_earlier(body, lambda message: _edited(message, tags, restore) if role_of(message) == "assistant" else message)
 
 
 def fill_reasoning_content(body: Body) -> None:
     """Templates read earlier thoughts only from that field. VS Code's own counts where a tool loop needs it."""
-    if not body.has_in_a_message(*_FIELDS[1:]):
-        return
+    if body.has_in_a_message(*_FIELDS[1:]):
+        _edit_earlier(body, _filled)
+
+
+def _edit_earlier(body: Body, edit: Callable[[Json], Json]) -> None:
+    """The last message is left, since an assistant's is a prefill there."""
     messages = body.objects("messages")
-    filled = [_filled(message) for message in messages[:-1]] + messages[-1:]
-    if filled != messages:
-        body.replace("messages", filled)
+    if (edited := [*map(edit, messages[:-1]), *messages[-1:]]) != messages:
+        body.replace("messages", edited)
 
 
 def _filled(message: Json) -> Json:
@@ -43,9 +43,7 @@ def copy_reasoning_to(body: Body, field: str) -> None:
     """For a server that reads earlier reasoning from the field in which it sends it."""
     if body.has_in_a_message("reasoning_content"):
         messages = body.objects("messages")
-        body.replace(
-            "messages", [{field: m["reasoning_content"]} | m if "reasoning_content" in m else m for m in messages]
-        )
+        body.replace("messages", [{field: one[_USUAL]} | one if _USUAL in one else one for one in messages])
 
 
 def _edited(message: Json, tags: Tags, restore: bool) -> Json:

@@ -1,4 +1,4 @@
-"""A request and its rules in, one frozen Plan out: the client's wishes, decided once. `adapt.py` makes a body of them.
+"""A request and its rules in, one frozen Plan out: the client's wishes, decided once. `build.py` makes a body of them.
 
 Where a request may set a rule itself, it beats the config; but not `reasoning`, and of two budgets the lower wins.
 """
@@ -12,9 +12,8 @@ import msgspec
 from proxy.config.schema import Limits, ReasoningFormat, Rules, checked_strings
 from proxy.failure import Failure
 from proxy.jsonio import dig
-from proxy.request.edits import edited_by_config
+from proxy.request.edits import allowed_tools, edited_by_config, is_shown, with_shown_tools
 from proxy.request.repeats import is_in_a_result
-from proxy.request.shown_tools import allowed_tools, is_shown, with_shown_tools
 from proxy.request.thinking import read_budget, read_thinking_enabled
 from proxy.text.calls.tools import DeclaredTools, Schemas
 from proxy.text.chain import TextRules
@@ -27,6 +26,7 @@ from proxy.wire.reader import Reader
 from proxy.wire.sse import Framer
 
 OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "n_predict")
+USAGE = ("stream_options", "include_usage")
 _MOST_CHOICES = 4096
 _FORMATS = get_args(ReasoningFormat)
 _FILL_IN_THE_MIDDLE = re.compile(r"<[|｜\[]?fim[_▁-]|<\|code_(?:middle|suffix)\|>|<MID>|\[SUFFIX]")  # in a prompt
@@ -74,13 +74,8 @@ class Plan(msgspec.Struct, frozen=True):
     prompts_opened: tuple[bool, ...]  # on the text routes: whether each prompt ends in an opening tag
 
     def new_reader(self, *, hide_timings: bool = False) -> Reader:
-        return Reader(
-            self.dialect,
-            Framer(self.limits.reply_bytes),
-            choices=self.choices,
-            hide_timings=hide_timings,
-            may_lack_text=bool(self.writing.selected_fields),
-        )
+        framer, may_lack_text = Framer(self.limits.reply_bytes), bool(self.writing.selected_fields)
+        return Reader(self.dialect, framer, self.choices, hide_timings, may_lack_text)
 
     @property
     def lets_server_split(self) -> bool:
@@ -101,9 +96,8 @@ class Plan(msgspec.Struct, frozen=True):
     @property
     def text_for_a_call(self) -> TextRules:
         """For a reply that is constrained to be one."""
-        return TextRules(
-            self.text.tags, self.text.limit, tools=self.tools.declared, end_tokens=END_TOKENS, is_constrained=True
-        )
+        tags, limit = self.text.tags, self.text.limit
+        return TextRules(tags, limit, tools=self.tools.declared, end_tokens=END_TOKENS, is_constrained=True)
 
     def prompt_opens_block(self, choice: int) -> bool:
         return self.prompts_opened[choice * len(self.prompts_opened) // self.choices]
@@ -113,11 +107,13 @@ class Plan(msgspec.Struct, frozen=True):
 
 
 def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, limits: Limits) -> Plan:
-    is_chat, asked_model, stream = dialect is CHAT, sent.model, sent.flag("stream")
+    is_chat, asked_model = dialect is CHAT, sent.model
+    if not isinstance(stream := sent.get("stream"), bool | None):
+        raise Failure.bad_field("stream", "must be true or false")
     sent.check_size("messages")  # now, since these two may first be read in the middle of the reply
     sent.check_size("tools")
     body = edited_by_config(sent, rules, is_chat=is_chat)
-    include_usage = _includes_usage(sent) or _includes_usage(body)  # an edit may only be hiding it from the upstream
+    include_usage = sent.at(USAGE) is True or body.at(USAGE) is True  # an edit may only be hiding it from the upstream
 
     tags = rules.think.tags if rules.think else ()
     starts = _strings(body, "start_strings")
@@ -133,6 +129,7 @@ def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, l
 
     body, tools = _plan_tools(body, rules, choices, is_chat=is_chat)
     recovers_calls = tools.callable and (rules.recover_tool_calls or rules.allows_tools_as_text)
+    selected_fields = body.get("response_fields") if dialect is NATIVE else None
     return Plan(
         dialect=dialect,
         body=body,
@@ -147,17 +144,17 @@ def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, l
             tools=tools.declared if recovers_calls else None,
             json_answer=is_chat and dig(body.get("response_format"), "type") not in (None, "text"),
             is_in_a_result=partial(is_in_a_result, body),
-            end_tokens=_end_tokens(stops) if is_chat and tags else (),
+            end_tokens=tuple([token for token in END_TOKENS if token not in stops]) if is_chat and tags else (),
         ),
         tools=tools,
         thinking=_plan_thinking(body, rules, client, choices, reasoning_format) if is_chat else ThinkingPlan(),
         writing=WriterOptions(
-            stream,
+            bool(stream),
             include_usage,
             rules.reasoning_fields,
             rules.reasoning_id,
             limits.reply_bytes,
-            _selected_fields(body) if dialect is NATIVE else None,
+            selected_fields if isinstance(selected_fields, list) else None,
         ),
         reasoning_format=reasoning_format if is_chat or reasoning_format == "drop" else "none",
         wants_raw_reasoning=reasoning_format == "none",
@@ -191,14 +188,6 @@ def _plan_thinking(
         return ThinkingPlan(enabled)
     budget = min(filter(None, [read_budget(body), rules.reasoning_budget]), default=None)
     return ThinkingPlan(enabled, budget, rules.cut_loops, may_retry=True)
-
-
-def _end_tokens(stops: list[str]) -> tuple[str, ...]:
-    return tuple([token for token in END_TOKENS if token not in stops]) if stops else END_TOKENS
-
-
-def _includes_usage(body: Body) -> bool:
-    return dig(body.get("stream_options"), "include_usage") is True
 
 
 def _strings(body: Body, key: str) -> list[str] | None:
@@ -238,10 +227,6 @@ def _prompts(prompt: Any) -> list[Any]:
 def ends_in_opening_tag(prompt: Any, tags: Tags) -> bool:
     end = prompt[-1] if isinstance(prompt, list) and prompt else dig(prompt, "prompt_string") or prompt
     return isinstance(end, str) and end.rstrip().endswith(tuple([opener for opener, _ in tags]))
-
-
-def _selected_fields(body: Body) -> list[Any] | None:
-    return fields if isinstance(fields := body.get("response_fields"), list) else None
 
 
 def _schemas(body: Body) -> Schemas:

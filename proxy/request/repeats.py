@@ -3,7 +3,7 @@
 import msgspec
 
 from proxy.jsonio import Json, decoded, dig, dumps, has_many_values, json_object, loads_exactly
-from proxy.wire.body import Body
+from proxy.wire.body import Body, role_of
 
 CallKey = tuple[str, str]
 
@@ -20,7 +20,7 @@ def call_key(name: str, arguments: str) -> CallKey:
 
 def is_in_a_result(body: Body, text: str) -> bool:
     """A result may be JSON that has the text as one of its strings."""
-    results = (one.get("content") for one in body.objects("messages") if decoded(one.get("role")) == "tool")
+    results = (one.get("content") for one in body.objects("messages") if role_of(one) == "tool")
     spelled = dumps(text)[1:-1]
     spellings = spelled, dumps(spelled.decode(errors="replace"))[1:-1]
     return any(spelling in content for content in map(dumps, map(decoded, results)) for spelling in spellings)
@@ -39,7 +39,7 @@ def calls_in_circles(body: Body, *, once_is_enough: bool = False) -> set[CallKey
     turns: list[set[tuple[CallKey, bytes]]] = []
     results: dict[str, bytes] = {}
     for message in reversed(body.objects("messages")):
-        role = decoded(message.get("role"))
+        role = role_of(message)
         if role == "user" or len(turns) == 2:
             break
         if role == "tool":
@@ -53,10 +53,9 @@ def calls_in_circles(body: Body, *, once_is_enough: bool = False) -> set[CallKey
 
 
 def _calls_by_id(message: Json) -> list[tuple[str, CallKey]]:
-    calls = decoded(message.get("tool_calls"))
-    return [(str(dig(call, "id")), _key_of(dig(call, "function"))) for call in calls] if isinstance(calls, list) else []
-
-
-def _key_of(function: Json | None) -> CallKey:
-    arguments = dig(function, "arguments") or ""
-    return call_key(str(dig(function, "name")), arguments if isinstance(arguments, str) else dumps(arguments).decode())
+    keyed = []
+    for call in calls if isinstance(calls := decoded(message.get("tool_calls")), list) else ():
+        arguments = dig(call, "function", "arguments") or ""
+        text = arguments if isinstance(arguments, str) else dumps(arguments).decode()
+        keyed.append((str(dig(call, "id")), call_key(str(dig(call, "function", "name")), text)))
+    return keyed

@@ -1,13 +1,14 @@
 """How a model is asked again after a reply that the client cannot use. `reply/retry_rules.py` decides when."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Literal
 
 from msgspec import Struct
 
 from proxy.jsonio import Json, decoded
 from proxy.request.text_tools import HOW_TO_CALL
-from proxy.wire.body import Body
+from proxy.wire.body import Body, role_of
 
 Reason = Literal["invalid_call", "repeated_call", "call_demanded", "no_answer", "call_as_text", "colon"]
 EMPTY_TURN = "…"  # some templates refuse a turn with no text
@@ -33,13 +34,14 @@ class Retry(Struct, frozen=True):
 
 
 def with_retries(
-    body: Body, retries: Sequence[Retry], *, tools_are_text: bool, may_continue: bool, shortens_thought: bool
+    body: Body, retries: Sequence[Retry], tools_are_text: bool, may_continue: bool, *, shortens_thought: bool
 ) -> Body:
     """The conversation, then each failed reply with its note."""
     body, messages = body.copy(), list(body.objects("messages"))
-    for field in ("continue_final_message", "add_generation_prompt"):  # the client's are about its own last message
-        body.remove(field)
-    keeps_loop_open = not tools_are_text and _is_in_loop_with_thoughts(messages)
+    body.remove("continue_final_message", "add_generation_prompt")  # the client's are about its own last message
+    loop = takewhile(lambda message: role_of(message) != "user", reversed(messages))
+    loop_has_thoughts = any("tool_calls" in message and decoded(message.get("reasoning_content")) for message in loop)
+    keeps_loop_open = loop_has_thoughts and not tools_are_text
     for retry in retries:
         thought = retry.thought[-_SHORTENED_THOUGHT_CHARACTERS:] if shortens_thought else retry.thought
         if not (retry.continues_thought and may_continue):
@@ -64,12 +66,3 @@ def _reply_and_note(retry: Retry, thought: str, tools_are_text: bool, keeps_loop
         {"role": "assistant", "content": retry.wrote or thought or EMPTY_TURN},
         {"role": "user", "content": f"<tool_response>\n{note}\n</tool_response>" if keeps_loop_open else note},
     ]
-
-
-def _is_in_loop_with_thoughts(messages: list[Json]) -> bool:
-    for message in reversed(messages):
-        if decoded(message.get("role")) == "user":
-            break
-        if "tool_calls" in message and decoded(message.get("reasoning_content")):
-            return True
-    return False

@@ -8,13 +8,12 @@ import re
 from itertools import groupby, takewhile
 from typing import Any
 
-from proxy.jsonio import Json, dig, has_many_values, json_object
-from proxy.request.mends.content import as_content, joined_content, parts_of
-from proxy.request.mends.messages import is_system
-from proxy.request.shown_tools import allowed_tools
-from proxy.text.calls.tools import listed
-from proxy.wire.body import Body
+from proxy.jsonio import Json, dig, has_many_values, json_object, listed
+from proxy.request.edits import allowed_tools
+from proxy.request.mends.messages import as_content, joined_content, parts_of
+from proxy.wire.body import Body, is_system
 
+_json = json.JSONEncoder(ensure_ascii=False).encode  # with spaces, as chat templates write it
 _RESULT_END = re.compile(r"</(?=\s*tool_response)", re.IGNORECASE)
 
 # Small models are sensitive to these words. Before changing them, run the task benchmark.
@@ -44,8 +43,7 @@ def with_tools_as_text(body: Body) -> Body:
     if may_call:
         messages = _with_instruction(messages, allowed_tools(body, body.fully_decoded("tools")))
     body = body.with_field("messages", messages)
-    for field in ("tools", "tool_choice", "parallel_tool_calls"):
-        body.remove(field)
+    body.remove("tools", "tool_choice", "parallel_tool_calls")
     return body
 
 
@@ -56,10 +54,6 @@ def call_as_text(name: Any, arguments: Any) -> str:
         value = None if has_many_values(value) else json_object(value)
     written = arguments if value is None else _json(value)
     return f'<tool_call>\n{{"name": {_json(name)}, "arguments": {written}}}\n</tool_call>'
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
 
 
 def _with_instruction(messages: list[Json], tools: list[Any]) -> list[Json]:

@@ -10,7 +10,7 @@ from proxy.apis.base import GenerationJob
 from proxy.config.schema import Rules, Upstream
 from proxy.failure import Failure
 from proxy.reply.upstream_response import UpstreamResponse
-from proxy.request.adapt import depends_on_capabilities
+from proxy.request.build import depends_on_capabilities
 from proxy.request.plan import make_plan
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import NO_BUFFERING, keep_alive

@@ -10,13 +10,14 @@ import secrets
 from proxy.agents.warnings import how_to_raise_context
 from proxy.config.schema import Upstream
 from proxy.failure import Failure
-from proxy.jsonio import Json, decoded, dig
+from proxy.jsonio import Json, decoded, dig, dumps
 from proxy.observe.log import log
 from proxy.request.build import UpstreamRequest
+from proxy.request.mends.messages import parts_of
 from proxy.request.plan import Plan
-from proxy.request.prompt_size import least_tokens
 from proxy.server.client_request import ClientRequest
-from proxy.wire.body import Body
+from proxy.text.runaway import BYTES_PER_TOKEN
+from proxy.wire.body import Body, role_of
 from proxy.wire.dialects import CHAT, CHAT_PATH
 
 _SMALLEST_CONTEXT = 1024  # tokens; a shorter request is never checked
@@ -25,7 +26,7 @@ _MOST_TOKENS_FOR_A_BYTE = 2  # with what the template adds
 
 async def check_fit(request: ClientRequest, upstream: Upstream, plan: Plan, about_to_send: UpstreamRequest) -> None:
     """Raises the error for a full context, so that an agent compacts. A plain chat is only counted: it cannot."""
-    cache, data = request.upstreams.capabilities, about_to_send.encoded_body()
+    cache, data = request.upstreams.capabilities, about_to_send.body
     most_tokens = len(data) * _MOST_TOKENS_FOR_A_BYTE
     if plan.dialect is not CHAT or most_tokens < _SMALLEST_CONTEXT or (about_to_send.retries and not plan.tools.in_use):
         return
@@ -36,7 +37,7 @@ async def check_fit(request: ClientRequest, upstream: Upstream, plan: Plan, abou
     if fits:
         return
     model = await cache.for_request(upstream, plan.model, request.credentials, anew=True)  # it is loaded by now
-    tokens = least_tokens(plan.body)
+    tokens = _least_tokens(plan.body)
     if fits is None and not (model.is_ollama and model.context and tokens > model.context):
         return
     advice = how_to_raise_context(model)
@@ -55,7 +56,7 @@ async def check_fit(request: ClientRequest, upstream: Upstream, plan: Plan, abou
 async def _fits(request: ClientRequest, upstream: Upstream, body: Body) -> bool | None:
     """None if Ollama does not show it."""
     marker, messages = {"role": "user", "content": secrets.token_hex(5)}, body.objects("messages")
-    oldest = next((n for n, one in enumerate(messages) if decoded(one.get("role")) != "system"), len(messages))
+    oldest = next((n for n, one in enumerate(messages) if role_of(one) != "system"), len(messages))
 
     async def shows_marker(fields: Json) -> bool | None:
         fields |= {"_debug_render_only": True, "stream": False, "max_tokens": 1}
@@ -70,8 +71,15 @@ async def _fits(request: ClientRequest, upstream: Upstream, body: Body) -> bool 
     if (fits := await shows_marker(marked)) is not False:
         return fits
     # Some templates leave out an earlier message however short the conversation, so a short one is tried too.
-    short = [
-        {"role": one.get("role"), "content": "Hi" if decoded(one.get("content")) else ""}
-        for one in messages[oldest:][:3]
-    ]
+    short = [{"role": role_of(m), "content": "Hi" if decoded(m.get("content")) else ""} for m in messages[oldest:][:3]]
     return False if await shows_marker({"model": body.model, "messages": [marker, *short]}) else None
+
+
+def _least_tokens(body: Body) -> int:
+    """Few prompts have fewer. Images and earlier reasoning are left out, since a template may not show them."""
+    size = len(dumps(body.get("tools")))
+    for message in body.objects("messages"):
+        texts = [dig(part, "text") for part in parts_of(decoded(message.get("content")))]
+        texts += [dig(call, "function", "arguments") for call in parts_of(decoded(message.get("tool_calls")))]
+        size += sum(len(text.encode(errors="replace")) for text in texts if isinstance(text, str))
+    return size // BYTES_PER_TOKEN

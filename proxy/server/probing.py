@@ -13,11 +13,18 @@ from proxy.failure import Failure
 from proxy.jsonio import dig
 from proxy.observe.log import log
 from proxy.reply.opening import may_forbid_a_thought, stated_finding
-from proxy.reply.probe_reader import ProbeReader
 from proxy.reply.upstream_response import UpstreamResponse
 from proxy.request.flow import flow
 from proxy.request.plan import Plan, ends_in_opening_tag
-from proxy.request.probe import PROBE_HEADER, PROBE_TOKENS, SECOND_PROBE_TOKENS, Situation, probe_plan, situation_of
+from proxy.request.probe import (
+    PROBE_HEADER,
+    PROBE_TOKENS,
+    SECOND_PROBE_TOKENS,
+    ProbeReader,
+    Situation,
+    probe_plan,
+    situation_of,
+)
 from proxy.server.client_request import ClientRequest
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.masking import mask_of_request

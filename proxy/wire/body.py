@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from proxy.failure import Failure
-from proxy.jsonio import Json, dig, dumps, loads, merged
+from proxy.jsonio import Json, decoded, dig, dumps, loads, merged
 
 _top_level = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _list_of_objects = msgspec.json.Decoder(list[dict[str, msgspec.Raw]]).decode
@@ -91,16 +91,13 @@ class Body:
         self._fields[key], self._source = value, None
         self._fully_decoded.pop(key, None)
 
-    def remove(self, key: str) -> None:
-        if key in self._fields:
+    def remove(self, *keys: str) -> None:
+        for key in self._fields.keys() & keys:
             self.replace(key, None)
             del self._fields[key]
 
     def at(self, path: FieldPath) -> Any:
         return dig(self.get(path[0]), *path[1:])
-
-    def has_at(self, path: FieldPath, value: Any) -> bool:
-        return dumps(self.at(path)) == dumps(value)
 
     def set_at(self, path: FieldPath, value: Any) -> None:
         for key in reversed(path[1:]):
@@ -134,17 +131,15 @@ class Body:
             raise Failure.bad_field("model", f"must be a string of at most {_MAX_MODEL_NAME} characters")
         return model or ""
 
-    def flag(self, key: str) -> bool:
-        value = self.get(key)
-        if value is not None and not isinstance(value, bool):
-            raise Failure.bad_field(key, "must be true or false")
-        return bool(value)
-
     def has_items(self, key: str) -> bool:
         value = self._fields.get(key)
         if isinstance(value, msgspec.Raw):
             return bool(_FILLED_LIST.match(memoryview(value)))
         return isinstance(value, list) and bool(value)
+
+    @property
+    def last_role(self) -> Any:
+        return role_of(messages[-1]) if (messages := self.objects("messages")) else None
 
     def has_in_a_message(self, *keys: str) -> bool:
         return not all(map(frozenset(keys).isdisjoint, self.objects("messages")))
@@ -163,6 +158,14 @@ class Body:
         return value if isinstance(value, list) and all(isinstance(item, dict) for item in value) else []
 
 
+def role_of(message: Json) -> Any:
+    return decoded(message.get("role"))
+
+
+def is_system(message: Json) -> bool:
+    return role_of(message) in ("system", "developer")
+
+
 def _without(value: Any, path: FieldPath) -> Any:
     """A key may have dots of its own, as `a.b` has, and then stands for the rest of the path."""
     if not isinstance(value, dict):
@@ -173,7 +176,7 @@ def _without(value: Any, path: FieldPath) -> Any:
 
 
 def _split(source: bytes) -> Json:
-    if _has_more_keys(source, _MOST_KEYS):
+    if len(source) > 5 * _MOST_KEYS and _has_more_outside_strings(source, b":", _MOST_KEYS):
         raise Failure(400, f"The request body is too large: it has more than {_MOST_KEYS:,} JSON keys")
     try:
         try:
@@ -186,9 +189,8 @@ def _split(source: bytes) -> Json:
             if len(source) > _REREAD_UP_TO_BYTES and not _SURROGATE.search(source):
                 raise  # a second, lenient reading would cost many times the body's size
             if _has_more_values(source, most := _MOST_VALUES["messages"]):
-                raise Failure(
-                    400, f"The request body is not strict JSON, and has more than {most:,} JSON values"
-                ) from None
+                problem = f"The request body is not strict JSON, and has more than {most:,} JSON values"
+                raise Failure(400, problem) from None
             fields = loads(source, finite=True)
     except RecursionError:
         raise Failure(400, "The request body is nested too deeply") from None
@@ -203,10 +205,6 @@ def _split(source: bytes) -> Json:
 
 def _has_more_values(data: bytes | msgspec.Raw, most: int) -> bool:
     return len(data) > 2 * most and _has_more_outside_strings(bytes(data), b",[{", most)
-
-
-def _has_more_keys(data: bytes, most: int) -> bool:
-    return len(data) > 5 * most and _has_more_outside_strings(data, b":", most)
 
 
 def _has_more_outside_strings(data: bytes, marks: bytes, most: int) -> bool:

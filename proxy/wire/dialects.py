@@ -11,6 +11,7 @@ from proxy.text.pieces import Call, Kind, Piece, piece_if_nonempty
 from proxy.wire.delta import NOTHING, Delta, Extras
 
 CHAT_PATH = "/v1/chat/completions"
+MOVED_IMAGE_NOTE = "[An image; see the next user message.]"  # in a tool's result, where few templates take one
 HEAD_FIELDS = ("id", "created", "model", "object")  # a writer gives these itself
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")  # the first with text counts
 _FINISH_MEANINGS = {"": None, "null": None, "none": None, "repetition": "length"}  # vLLM ends a loop with the last

@@ -1,88 +1,36 @@
-"""Mends of single messages."""
+"""Mends of single messages. Each gives the message as it is, if there is nothing to mend."""
 
 import hashlib
 import json
-from itertools import groupby, takewhile
 from typing import Any
 
-from proxy.jsonio import Json, dig, is_strict_json, json_object
-from proxy.request.mends.content import as_content, joined_content
+from proxy.jsonio import Json, dig, is_strict_json, json_object, listed
 from proxy.text.calls.recovery import MISTRAL_ID
 
-_MOVED_IMAGE_NOTE = "[An image; see the next user message.]"
+IMAGES = ("image_url", "image", "input_image")  # this and the next are types of a content's parts
+_THINKING = ("thinking", "reasoning", "redacted_thinking")
 _IMAGE_NOTE = "[An image was left out here, because this model cannot see images.]"
 
 
-def one_leading_system_message(messages: list[Json]) -> list[Json]:
-    """The leading ones are joined, and later ones become user text where they stand."""
-    leading = list(takewhile(is_system, messages))
-    first = [message | {"role": "system"} for message in leading[:1]]
-    if len(leading) > 1:
-        first[0]["content"] = joined_content([message.get("content") for message in leading])
-    return first + [one | {"role": "user"} if is_system(one) else one for one in messages[len(leading) :]]
+def parts_of(content: Any) -> list[Any]:
+    if isinstance(content, list):
+        return content
+    return [{"type": "text", "text": content}] if isinstance(content, str) else [] if content is None else [content]
 
 
-def object_arguments(messages: list[Json]) -> list[Json]:
-    return [
-        message | {"tool_calls": list(map(_with_object_arguments, message["tool_calls"]))}
-        if isinstance(message.get("tool_calls"), list)
-        else message
-        for message in messages
-    ]
+def as_content(parts: list[Any]) -> str | list[Any]:
+    """A plain string where there is only text, since some servers take nothing else."""
+    texts = [dig(part, "text") for part in parts]
+    return "\n\n".join(filter(None, texts)) if all(isinstance(text, str) for text in texts) else parts
 
 
-def plain_assistant_content(messages: list[Json]) -> list[Json]:
-    return [
-        _with_plain_content(message) if message.get("role") in ("assistant", "tool") else message
-        for message in messages
-    ]
+def joined_content(contents: list[Any]) -> str | list[Any]:
+    return as_content([part for content in contents if content for part in parts_of(content)])
 
 
-def text_parts_as_strings(messages: list[Json]) -> list[Json]:
-    return [
-        one | {"content": as_content(one["content"])} if isinstance(one.get("content"), list) else one
-        for one in messages
-    ]
-
-
-def text_beside_calls_as_thought(messages: list[Json]) -> list[Json]:
-    return [
-        one | {"content": "", "reasoning_content": joined_content([one["reasoning_content"], one["content"]])}
-        if all(map(one.get, ("tool_calls", "content", "reasoning_content")))
-        else one
-        for one in messages
-    ]
-
-
-def tool_images_as_user_turns(messages: list[Json]) -> list[Json]:
-    """They follow all results of that turn, which must stay together."""
-    mended: list[Json] = []
-    for is_result, group in groupby(messages, lambda message: message.get("role") == "tool"):
-        run = list(group)
-        images = [part for one in run if is_result and _has_image(one) for part in one["content"] if _is_image(part)]
-        mended += [*images_as_notes(run, _MOVED_IMAGE_NOTE), {"role": "user", "content": images}] if images else run
-    return mended
-
-
-def nine_character_ids(messages: list[Json]) -> list[Json]:
-    """A call and its result get the same one, on every turn."""
-
-    def with_id(holder: Any, key: str) -> Any:
-        old = dig(holder, key)
-        if not isinstance(old, str) or MISTRAL_ID.fullmatch(old):
-            return holder
-        return holder | {key: hashlib.sha256(old.encode(errors="replace")).hexdigest()[:9]}
-
-    return [
-        message | {"tool_calls": [with_id(call, "id") for call in message["tool_calls"]]}
-        if isinstance(message.get("tool_calls"), list)
-        else with_id(message, "tool_call_id")
-        for message in messages
-    ]
-
-
-def is_system(message: Json) -> bool:
-    return message.get("role") in ("system", "developer")
+def object_arguments(message: Json) -> Json:
+    calls = message.get("tool_calls")
+    return message | {"tool_calls": list(map(_with_object_arguments, calls))} if isinstance(calls, list) else message
 
 
 def _with_object_arguments(call: Any) -> Any:
@@ -96,37 +44,55 @@ def _with_object_arguments(call: Any) -> Any:
     return call | {"function": function | {"arguments": strict}}
 
 
-def _with_plain_content(message: Json) -> Json:
-    content = message.get("content")
-    if not (isinstance(content, list) and any(map(_is_thinking, content))):
-        return message | {"content": ""} if content is None else message
-    thoughts = [part.get("thinking") or part.get("text") for part in content if _is_thinking(part)]
-    known = message.get("reasoning_content")
-    reasoning = joined_content(thoughts if known in thoughts else [known, *thoughts])
+def plain_assistant_content(message: Json) -> Json:
+    if message.get("role") not in ("assistant", "tool"):
+        return message
+    if not (thinking := parts_of_type(message, _THINKING)):
+        return message | {"content": ""} if message.get("content") is None else message
+    thoughts, known = [part.get("thinking") or part.get("text") for part in thinking], message.get("reasoning_content")
     return message | {
-        "content": as_content([part for part in content if not _is_thinking(part)]),
-        "reasoning_content": reasoning,
+        "content": as_content([part for part in message["content"] if dig(part, "type") not in _THINKING]),
+        "reasoning_content": joined_content(thoughts if known in thoughts else [known, *thoughts]),
     }
 
 
-def _is_thinking(part: Any) -> bool:
-    return dig(part, "type") in ("thinking", "reasoning", "redacted_thinking")
+def text_parts_as_strings(message: Json) -> Json:
+    content = message.get("content")
+    return message | {"content": as_content(content)} if isinstance(content, list) else message
 
 
-def images_as_notes(messages: list[Json], note: str = _IMAGE_NOTE) -> list[Json]:
-    return [
-        message | {"content": _noted(message["content"], note)} if _has_image(message) else message
-        for message in messages
-    ]
+def text_beside_calls_as_thought(message: Json) -> Json:
+    thought, text, calls = map(message.get, ("reasoning_content", "content", "tool_calls"))
+    if not (thought and text and calls):
+        return message
+    return message | {"content": "", "reasoning_content": joined_content([thought, text])}
 
 
-def _is_image(part: Any) -> bool:
-    return dig(part, "type") in ("image_url", "image", "input_image")
+def nine_character_ids(message: Json) -> Json:
+    """A call and its result get the same one, on every turn."""
+
+    def with_id(holder: Json, key: str) -> Json:
+        old = dig(holder, key)
+        if not isinstance(old, str) or MISTRAL_ID.fullmatch(old):
+            return holder
+        return holder | {key: hashlib.sha256(old.encode(errors="replace")).hexdigest()[:9]}
+
+    if isinstance(calls := message.get("tool_calls"), list):
+        return message | {"tool_calls": [with_id(call, "id") for call in calls]}
+    return with_id(message, "tool_call_id")
 
 
-def _has_image(message: Json) -> bool:
-    return isinstance(message.get("content"), list) and any(map(_is_image, message["content"]))
+def space_if_blank(message: Json) -> Json:
+    is_blank = not (message.get("content") or message.get("tool_calls"))
+    return message | {"content": " "} if is_blank and message.get("role") in ("user", "assistant") else message
 
 
-def _noted(parts: list[Any], note: str) -> str | list[Any]:
-    return as_content([{"type": "text", "text": note} if _is_image(part) else part for part in parts])
+def images_as_notes(message: Json, note: str = _IMAGE_NOTE) -> Json:
+    if not parts_of_type(message, IMAGES):
+        return message
+    parts = [{"type": "text", "text": note} if dig(part, "type") in IMAGES else part for part in message["content"]]
+    return message | {"content": as_content(parts)}
+
+
+def parts_of_type(message: Json, types: tuple[str, ...]) -> list[Json]:
+    return [part for part in listed(message, "content") if dig(part, "type") in types]

@@ -3,8 +3,7 @@
 import re
 from typing import Any
 
-from proxy.jsonio import Json, dig, dumps
-from proxy.text.calls.tools import listed
+from proxy.jsonio import Json, dig, dumps, listed
 
 # Where a schema holds further schemas. Anything else, such as `default` or `enum`, is data.
 _BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")

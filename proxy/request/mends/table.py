@@ -31,6 +31,10 @@ def _of(field: str, change: Callable[[list[Json]], list[Json]]) -> Callable[[Bod
     return mend
 
 
+def _of_each_message(change: Callable[[Json], Json]) -> Callable[[Body], Body]:
+    return _of("messages", lambda all_messages: list(map(change, all_messages)))
+
+
 def _without(*paths: FieldPath) -> Callable[[Body], Body]:
     def mend(body: Body) -> Body:
         for path in paths:
@@ -56,24 +60,26 @@ REFUSED_FIELDS: dict[errors.Meaning, tuple[FieldPath, ...]] = {
     errors.NO_KWARGS: (("chat_template_kwargs",),),
 }
 MENDS = (
-    Mend("system_messages", _of("messages", messages.one_leading_system_message)),
-    Mend("call_arguments", _of("messages", messages.object_arguments)),
-    Mend("assistant_content", _of("messages", messages.plain_assistant_content)),
-    Mend("tool_images", _of("messages", messages.tool_images_as_user_turns)),
+    Mend("system_messages", _of("messages", turns.one_leading_system_message)),
+    Mend("call_arguments", _of_each_message(messages.object_arguments)),
+    Mend("assistant_content", _of_each_message(messages.plain_assistant_content)),
+    Mend("tool_images", _of("messages", turns.tool_images_as_user_turns)),
     Mend("tool_schemas", _of("tools", schemas.schemas_for_a_grammar)),
     Mend("schema_limits", _of("tools", schemas.schemas_without_limits), named_by=errors.NO_GRAMMAR_FOR_SCHEMAS),
-    Mend("text_parts", _of("messages", messages.text_parts_as_strings)),
+    Mend("text_parts", _of_each_message(messages.text_parts_as_strings)),
     Mend("reasoning_effort", _without(*REFUSED_FIELDS[errors.NO_EFFORT]), named_by=errors.NO_EFFORT),
     Mend("thinking_switch", _without(*REFUSED_FIELDS[errors.NO_THINKING]), named_by=errors.NO_THINKING),
     Mend("thinking_budget", _without(*REFUSED_FIELDS[errors.NO_BUDGET]), named_by=errors.NO_BUDGET),
     Mend("template_kwargs", _without(*REFUSED_FIELDS[errors.NO_KWARGS]), named_by=errors.NO_KWARGS),
     Mend("json_object", _any_object_as_a_schema, named_by=errors.NO_JSON_OBJECT),
-    Mend("text_beside_calls", _of("messages", messages.text_beside_calls_as_thought), named_by=errors.TEXT_AND_THOUGHT),
-    Mend("call_ids", _of("messages", messages.nine_character_ids), named_by=errors.BAD_CALL_ID),
-    Mend("images", _of("messages", messages.images_as_notes), step=2, named_by=errors.NO_IMAGES),
+    Mend(
+        "text_beside_calls", _of_each_message(messages.text_beside_calls_as_thought), named_by=errors.TEXT_AND_THOUGHT
+    ),
+    Mend("call_ids", _of_each_message(messages.nine_character_ids), named_by=errors.BAD_CALL_ID),
+    Mend("images", _of_each_message(messages.images_as_notes), step=2, named_by=errors.NO_IMAGES),
     Mend("joined_turns", _of("messages", turns.joined_neighbours), step=3),
     Mend("alternating_turns", _of("messages", turns.alternating), step=3),
-    Mend("blank_turns", _of("messages", turns.space_in_empty_turns), named_by=errors.BLANK_TURN),
+    Mend("blank_turns", _of_each_message(messages.space_if_blank), named_by=errors.BLANK_TURN),
 )
 
 

@@ -1,9 +1,33 @@
 """Mends of the order of turns."""
 
-from proxy.jsonio import Json
-from proxy.request.mends.content import joined_content
+from itertools import groupby, takewhile
+
+from proxy.jsonio import Json, listed
+from proxy.request.mends.messages import IMAGES, images_as_notes, joined_content, parts_of_type
+from proxy.wire.body import is_system
+from proxy.wire.dialects import MOVED_IMAGE_NOTE
 
 _TEXT_FIELDS = ("content", "reasoning_content", "reasoning")
+
+
+def one_leading_system_message(messages: list[Json]) -> list[Json]:
+    """The leading ones are joined, and later ones become user text where they stand."""
+    leading = list(takewhile(is_system, messages))
+    first = [message | {"role": "system"} for message in leading[:1]]
+    if len(leading) > 1:
+        first[0]["content"] = joined_content([message.get("content") for message in leading])
+    return first + [one | {"role": "user"} if is_system(one) else one for one in messages[len(leading) :]]
+
+
+def tool_images_as_user_turns(messages: list[Json]) -> list[Json]:
+    """They follow all results of that turn, which must stay together."""
+    mended: list[Json] = []
+    for is_result, group in groupby(messages, lambda message: message.get("role") == "tool"):
+        run = list(group)
+        if is_result and (images := [part for one in run for part in parts_of_type(one, IMAGES)]):
+            run = [*(images_as_notes(one, MOVED_IMAGE_NOTE) for one in run), {"role": "user", "content": images}]
+        mended += run
+    return mended
 
 
 def joined_neighbours(messages: list[Json]) -> list[Json]:
@@ -35,16 +59,8 @@ def alternating(messages: list[Json]) -> list[Json]:
     return mended if last_turn or not mended else [*mended, {"role": "user", "content": ""}]
 
 
-def space_in_empty_turns(messages: list[Json]) -> list[Json]:
-    return [message | {"content": " "} if _is_empty_turn(message) else message for message in messages]
-
-
-def _is_empty_turn(message: Json) -> bool:
-    return message.get("role") in ("user", "assistant") and not (message.get("content") or message.get("tool_calls"))
-
-
 def _joined(run: list[Json]) -> Json:
     joined = {key: value for message in run for key, value in message.items()}
     joined |= {key: joined_content([message.get(key) for message in run]) for key in _TEXT_FIELDS if key in joined}
-    calls = [call for message in run if isinstance(message.get("tool_calls"), list) for call in message["tool_calls"]]
+    calls = [call for message in run for call in listed(message, "tool_calls")]
     return joined | {"tool_calls": calls} if calls else joined

@@ -4,10 +4,11 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from proxy.jsonio import listed
 from proxy.text.calls.code import Code
 from proxy.text.calls.cursor import Cursor, Form, Mismatch, Steps, WrittenCall, first_words
 from proxy.text.calls.forms import FORMS, UNOPENED_JSON
-from proxy.text.calls.tools import DeclaredTools, listed
+from proxy.text.calls.tools import DeclaredTools
 from proxy.text.scanner import Markers, markers
 
 

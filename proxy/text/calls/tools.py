@@ -1,11 +1,11 @@
 """The tools that a request declares: their names, and the JSON types that their schemas allow."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
-from proxy.jsonio import dig
+from proxy.jsonio import dig, listed
 
 Schemas = dict[str, Any]  # each declared tool's `parameters`, by the tool's name
 
@@ -35,10 +35,7 @@ class DeclaredTools:
 
     @cached_property
     def _by_lower_name(self) -> dict[str, list[str]]:
-        names = defaultdict(list)
-        for name in self.schemas:
-            names[name.lower()].append(name)
-        return names
+        return {lower: list(names) for lower, names in groupby(sorted(self.schemas, key=str.lower), str.lower)}
 
     def find(self, name: str) -> str | None:
         """The one tool that has this name, but for case or a `functions.` prefix."""
@@ -66,9 +63,8 @@ class DeclaredTools:
             alternatives = [*listed(schema, "anyOf"), *listed(schema, "oneOf")]
             if_open = frozenset() if types else frozenset({"string"})  # for an alternative that names no type
             inner = [self.types(part, root, depth + 1) or if_open for part in alternatives]
-            inner += [
-                self.types(part, root, depth + 1) for part in [*listed(schema, "allOf"), self.target(schema, root)]
-            ]
+            parts = [*listed(schema, "allOf"), self.target(schema, root)]
+            inner += [self.types(part, root, depth + 1) for part in parts]
             self._types[id(schema)] = frozenset(types.union(*inner))
         return self._types[id(schema)]
 
@@ -83,7 +79,3 @@ def own_types(schema: dict[str, Any]) -> set[str]:
 
 def choices(schema: dict[str, Any]) -> list[Any]:
     return [schema["const"]] if "const" in schema else listed(schema, "enum")
-
-
-def listed(schema: Any, key: str) -> list[Any]:
-    return value if isinstance(value := dig(schema, key), list) else []
