@@ -14,8 +14,7 @@ from proxy.commands.demo import demo
 from proxy.commands.setup import setup
 from proxy.config.document import Place
 from proxy.config.load import UPSTREAM, ConfigError, Source
-from proxy.observe.log import log
-from proxy.observe.log_queue import LEVELS
+from proxy.observe.log import LEVELS, log
 from proxy.server.run import run_loop, serve
 
 # Each flag, the place in the config that it sets, and the environment variable that stands in for it.

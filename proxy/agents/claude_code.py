@@ -60,7 +60,8 @@ def _launch(served: Served, folder: Path, arguments: list[str]) -> Launch:
     variables = _variables(served) | {_TOKEN: served.environment[KEY_VARIABLE]}
     variables["CLAUDE_CODE_DISABLE_AGENT_VIEW"] = "1"  # its daemon would outlive the proxy
     users, arguments = _take_settings(arguments)
-    picker = [{"model": model.name, "label": _label(model.name, model.context)} for model in served.models]
+    labels = {one.name: f"{one.name} ({one.context:,} tokens)" if one.context else one.name for one in served.models}
+    picker = [{"model": name, "label": label} for name, label in labels.items()]
     ours = {
         "env": variables,
         "apiKeyHelper": "",
@@ -68,7 +69,7 @@ def _launch(served: Served, folder: Path, arguments: list[str]) -> Launch:
         "modelPicker": {"replaceBuiltInOptions": True, "options": picker},
     }
     file = folder / "claude-settings.json"
-    undo = {_users_file(served): partial(_without_choice, [model.name for model in served.models])}
+    undo = {_users_file(served): partial(_without_choice, list(labels))}
     return Launch(["--settings", str(file), *arguments], variables, {file: json.dumps(_merged(users, ours))}, undo)
 
 
@@ -79,10 +80,6 @@ def _without_choice(local_models: list[str], before: str, after: str) -> str:
     del new["model"]
     new |= {"model": old["model"]} if dig(old, "model") else {}
     return before if before and new == old else json.dumps(new, indent=2, ensure_ascii=False) + "\n"
-
-
-def _label(name: str, context: int | None) -> str:
-    return f"{name} ({context:,} tokens)" if context else name
 
 
 def _take_settings(arguments: list[str]) -> tuple[Json, list[str]]:

@@ -39,12 +39,5 @@ def _launch(served: Served, _folder: Path, arguments: list[str]) -> Launch:
     return Launch(arguments, {"OPENCODE_CONFIG_CONTENT": json.dumps(settings)})
 
 
-OPENCODE = Agent(
-    "opencode",
-    "opencode",
-    7_100,
-    16_384,
-    _setup,
-    Program("opencode", "opencode-ai", _launch),
-    setup_lists_all_models=True,
-)
+_PROGRAM = Program("opencode", "opencode-ai", _launch)
+OPENCODE = Agent("opencode", "opencode", 7_100, 16_384, _setup, _PROGRAM, setup_lists_all_models=True)

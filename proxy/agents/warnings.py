@@ -38,10 +38,8 @@ def warning_about(model: Capabilities, agents: Iterable[Agent]) -> str:
     elif not model.context:
         sentences.append(f"{model.name} reports no context size, so {size} is assumed; state it in the config.")
     if unmet and not model.context_awaits_loading:
-        sentences += [
-            f"{model.name} has {context_in_words(model)}, too small for {unmet}.",
-            how_to_raise_context(model),
-        ]
+        sentences.append(f"{model.name} has {context_in_words(model)}, too small for {unmet}.")
+        sentences.append(how_to_raise_context(model))
     if not model.tools:
         sentences.append(f"{model.name} has no tool support, which agents need. `tools_as_text` can give it.")
     elif model.hides_tools:

@@ -17,15 +17,9 @@ from proxy.wire.models import Capabilities, Model
 class Services(Protocol):
     """The server, as one request sees it. Its methods raise Failure."""
 
-    @property
-    def path(self) -> str: ...
-
-    @property
-    def target(self) -> str:
-        """The path and the query, as an upstream is sent them."""
-
-    @property
-    def headers(self) -> Mapping[str, str]: ...
+    path: str
+    target: str  # the path and the query, as an upstream is sent them
+    headers: Mapping[str, str]
 
     @property
     def merges_models(self) -> bool:

@@ -26,18 +26,9 @@ def count_tokens(usage: Usage, chat: Json, output_characters: int) -> TokenCount
 
     prompt = count("prompt_tokens") or estimate_prompt_tokens(chat)
     cached = count("prompt_tokens_details", "cached_tokens") or dig(usage.timings, "cache_n")
-    output = count("completion_tokens") or _tokens_for(output_characters)
-    return TokenCounts(
-        prompt=prompt,
-        cached=min(prompt, cached) if type(cached) is int else 0,
-        output=output,
-        reasoning=count("completion_tokens_details", "reasoning_tokens") or math.ceil(output * usage.reasoning_share),
-    )
-
-
-def _tokens_for(size: int) -> int:
-    """An estimate, from a number of bytes."""
-    return -(-size // _BYTES_PER_TOKEN)
+    output = count("completion_tokens") or math.ceil(output_characters / _BYTES_PER_TOKEN)
+    reasoning = count("completion_tokens_details", "reasoning_tokens") or math.ceil(output * usage.reasoning_share)
+    return TokenCounts(prompt, min(prompt, cached) if type(cached) is int else 0, output, reasoning)
 
 
 def estimate_prompt_tokens(chat: Json) -> int:
@@ -46,4 +37,4 @@ def estimate_prompt_tokens(chat: Json) -> int:
         for part in message["content"] if isinstance(message["content"], list) else ():
             if "image_url" in part:
                 size, images = size - len(part["image_url"]["url"]), images + 1
-    return _tokens_for(size) + images * _TOKENS_PER_IMAGE
+    return math.ceil(size / _BYTES_PER_TOKEN) + images * _TOKENS_PER_IMAGE

@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import Iterator
+from itertools import product
 
-from proxy.commands.config_warnings import config_warnings
 from proxy.commands.probe import probe_all
 from proxy.commands.terminal import print_table, printable
 from proxy.config.describe import profile_rows, rule_lines, setting_lines
 from proxy.config.load import Source
-from proxy.config.routing import Router
+from proxy.config.routing import Router, matches
+from proxy.config.schema import ClientRules
 from proxy.upstream.health import Health, health_of_upstreams
 from proxy.upstream.upstreams import Upstreams
 from proxy.wire.models import with_aliases
@@ -28,7 +29,7 @@ async def check(source: Source, *, probing: bool, model: str | None) -> int:
         print_table(["PROFILE", "CHOSEN BY", "RULES"], rows)
         print("\nRules that are not shown have their default. A profile's rules beat a route's.")
         listed = {name for models in reachable.values() for name in with_aliases(models)}
-        for warning in [*config_warnings(router, listed), *(f"Warning: {one}" for one in model_warnings)]:
+        for warning in [*_config_warnings(router, listed), *(f"Warning: {one}" for one in model_warnings)]:
             print(printable(warning))
         if probing:
             problems += await probe_all(upstreams, router, reachable, model)
@@ -47,3 +48,34 @@ def _routes(router: Router) -> Iterator[list[str]]:
         rules = "\n".join(rule_lines(router.rules(position, None)))
         yield [f"routes[{position}]", match, ", ".join(route.upstream) or anywhere, rules]
     yield ["defaults", "all else", anywhere, "\n".join(rule_lines(router.rules(None, None)))]
+
+
+def _config_warnings(router: Router, listed_models: set[str]) -> Iterator[str]:
+    """About a config that is valid, but probably not what was meant."""
+    config = router.config
+    sections: dict[str, ClientRules] = {"defaults": config.defaults}
+    sections |= {f"routes[{position}]": route for position, route in enumerate(config.routes)}
+    sections |= {f"profiles.{name}": profile for name, profile in config.profiles.items()}
+    for place, rules in sections.items():
+        if "messages" in rules.request.set:
+            yield f"Warning: {place}.request.set.messages replaces the conversation. To add to it, use `system_prompt`."
+    for position in range(len(config.routes)):
+        yield from _about_route(router, position)
+    for alias, model in router.aliases(None).items():
+        if listed_models and model not in listed_models:
+            yield f"Note: no upstream lists `{model}`, for which `{alias}` stands. A lone llama-server takes any name."
+
+
+def _about_route(router: Router, position: int) -> Iterator[str]:
+    match, place = router.config.routes[position].match, f"routes[{position}]"
+    if any(path.startswith("/p/") for path in match.path):
+        yield f"Warning: {place}.match.path never matches /p/…, which is taken off first. Use `match.profile`."
+    profiles = [name for name in router.config.profiles if matches(match.profile, name)]
+    if match.profile and not profiles:
+        yield f"Warning: {place}.match.profile matches no profile. Declare it under `profiles`."
+        return
+    # Each glob is tried as if it were a name.
+    requests = product(match.model or ["*"], profiles or [""], match.path or ["*"])
+    earlier = {router.route(model, profile or None, path) for model, profile, path in requests}
+    if all(other is not None and other < position for other in earlier):
+        yield f"Note: {place} is never reached, because an earlier route matches first."

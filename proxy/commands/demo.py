@@ -36,9 +36,8 @@ async def _chat(request: web.BaseRequest) -> web.StreamResponse:
 
 async def _backend(request: web.BaseRequest) -> web.StreamResponse:
     if request.path == "/v1/models":
-        return web.json_response(
-            {"object": "list", "data": [{"id": MODEL, "object": "model", "owned_by": "think-proxy"}]}
-        )
+        entry = {"id": MODEL, "object": "model", "owned_by": "think-proxy"}
+        return web.json_response({"object": "list", "data": [entry]})
     if (request.method, request.path) == ("POST", "/v1/chat/completions"):
         return await _chat(request)
     return web.json_response({"error": {"message": "The demo's backend has only chat and a model list"}}, status=404)
@@ -46,9 +45,8 @@ async def _backend(request: web.BaseRequest) -> web.StreamResponse:
 
 def _print_tour(address: str) -> None:
     def curl(fields: Json) -> str:
-        body = dumps(
-            {"model": MODEL, "messages": [{"role": "user", "content": "Capital of France?"}]} | fields
-        ).decode()
+        question = {"role": "user", "content": "Capital of France?"}
+        body = dumps({"model": MODEL, "messages": [question]} | fields).decode()
         quoted = '"{}"'.format(body.replace('"', '\\"')) if sys.platform == "win32" else shlex.quote(body)
         return f"curl -s {address}/v1/chat/completions -d {quoted}"
 

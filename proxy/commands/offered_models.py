@@ -31,7 +31,10 @@ def must_be_loaded(model: Capabilities) -> bool:
     return model.context_awaits_loading or (may_be_overstated and not model.is_loaded)
 
 
-def named_model(offer: Offer, name: str) -> Capabilities:
+def named_model(offer: Offer, name: str | None) -> Capabilities | None:
+    """None without a name. Raises Failure for an unknown one."""
+    if not name:
+        return None
     by_name = {model.name: model for model in offer.models}
     by_any_case = {known.lower(): model for known, model in by_name.items()} | by_name
     if found := next(filter(None, map(by_any_case.get, (*spellings(name), *spellings(name.lower())))), None):
@@ -41,8 +44,7 @@ def named_model(offer: Offer, name: str) -> Capabilities:
 
 def chat_models(offer: Offer, chosen: str | None, small: str | None = None) -> list[Capabilities]:
     """The chosen one comes first, or else the best default but the small one. Raises Failure if there is none."""
-    first = named_model(offer, chosen) if chosen else None
-    last = named_model(offer, small) if small else None
+    first, last = named_model(offer, chosen), named_model(offer, small)
     models = [model for model in offer.models if model.purpose == "chat" or model is first]
     if not models:
         raise Failure(404, NO_MODELS)

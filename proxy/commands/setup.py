@@ -13,7 +13,7 @@ from proxy.agents.base import KEY_VARIABLE, Agent, Served
 from proxy.agents.codex import catalog
 from proxy.agents.warnings import warning_about
 from proxy.commands.offered_models import chat_models, must_be_loaded, named_model, offer_of_upstreams
-from proxy.commands.terminal import printable
+from proxy.commands.terminal import printable, say
 from proxy.config.load import UPSTREAM, Source
 from proxy.config.schema import Config
 from proxy.failure import Failure
@@ -60,10 +60,10 @@ async def setup(source: Source, agent: Agent, chosen: str | None, chosen_small: 
     config = source.load()
     try:
         offer = await _offer(source, config, chosen, chosen_small)
-        small = named_model(offer, chosen_small) if chosen_small else None
+        small = named_model(offer, chosen_small)
         models = chat_models(offer, chosen, chosen_small)
     except Failure as failure:
-        print(f"think-proxy: {failure.message}", file=sys.stderr)
+        say(failure.message)
         return 1
     if as_catalog:
         print(catalog(models))

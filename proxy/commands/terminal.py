@@ -1,5 +1,11 @@
 """Tables and foreign text on a terminal."""
 
+import sys
+
+
+def say(text: str) -> None:
+    print(f"think-proxy: {printable(text)}", file=sys.stderr)
+
 
 def printable(text: str) -> str:
     """An upstream's words must not steer the terminal."""

@@ -1,6 +1,6 @@
 """Flags, environment and file, as one checked Config."""
 
-import os
+import difflib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,7 +37,11 @@ class Source:
 
     def load(self, content: bytes | None = None) -> Config:
         """Raises ConfigError with every problem, each as `file:line: key: what is wrong`."""
-        document = _document(self.read() if content is None else content)
+        document = Document()
+        if content := self.read() if content is None else content:
+            from proxy.config.yaml_reader import YamlReader  # imported here, since PyYAML takes a megabyte
+
+            YamlReader(document).read(content)
         data = {} if document.data is None else document.data
         flags = {_override(data, place, value): name for place, (name, value) in self.overrides.items()}
         found = list(_unknown_upstreams(data))
@@ -62,17 +66,7 @@ class Source:
         raise ConfigError(lines)
 
 
-def _document(content: bytes) -> Document:
-    if not content:
-        return Document()
-    from proxy.config.yaml_reader import read_yaml  # imported here, since PyYAML takes a megabyte
-
-    return read_yaml(content, os.environ)
-
-
 def suggestion(word: object, choices: Iterable[str]) -> str:
-    import difflib  # imported here, since a valid config never needs it
-
     choices = list(choices)
     close = difflib.get_close_matches(str(word)[:100].lower(), choices, n=1)
     return f"did you mean `{close[0]}`?" if close else f"known: {', '.join(choices) or 'none'}"

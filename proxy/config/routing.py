@@ -27,12 +27,6 @@ class Router:
         self.config = config
         self._rules: dict[tuple[int | None, str | None], Rules] = {}
         self._alias_rules: dict[tuple[int | None, str | None, int | None], Rules] = {}
-        self._header_matches = [
-            (name, list(match.headers.items()))
-            for name, profile in config.profiles.items()
-            for match in profile.match
-            if match.headers
-        ]
 
     def profile(self, named: str | None, keyed: Sequence[str], headers: Mapping[str, str]) -> str | None:
         """`named` comes from the URL or a header; `keyed` are the profiles that the client's key belongs to."""
@@ -45,23 +39,18 @@ class Router:
             return named
         if keyed:
             return keyed[0]
-        for name, wanted in self._header_matches:
-            for key, globs in wanted:
-                if key not in headers or not matches(globs, headers[key]):
-                    break
-            else:
-                return name
+        for name, profile in profiles.items():
+            for wanted in filter(None, [match.headers for match in profile.match]):
+                if all(key in headers and matches(globs, headers[key]) for key, globs in wanted.items()):
+                    return name
         return None
 
     def route(self, model: str, profile: str | None, *paths: str) -> int | None:
         """The position of the first route that matches."""
         for position, route in enumerate(self.config.routes):
-            match = route.match
-            if (
-                (not match.model or _names(match.model, model))
-                and (not match.path or any(matches(match.path, path) for path in paths))
-                and _is_for(route, profile)
-            ):
+            has_model = not route.match.model or _names(route.match.model, model)
+            has_path = not route.match.path or any(matches(route.match.path, path) for path in paths)
+            if has_model and has_path and _is_for(route, profile):
                 return position
         return None
 

@@ -84,11 +84,34 @@ def _no_switch(value: Any) -> Any:
     return value
 
 
+def _switch_for(on: Any, off: Any) -> BeforeValidator:
+    """For a key that also takes yes or no, in any spelling."""
+    words = dict.fromkeys(["true", "yes", "on"], on) | dict.fromkeys(["false", "no", "off"], off)
+    return BeforeValidator(lambda one: words.get(str(one).lower(), one) if isinstance(one, str | bool) else one)
+
+
+def _model_is_text(fields: Json) -> Json:
+    if not isinstance(fields.get("model", ""), str):
+        raise ValueError("`model` must be text; put it in quotes")
+    return fields
+
+
+def _not_taken(names: list[str]) -> list[str]:
+    if taken := {"content", "role", "tool_calls"}.intersection(names):
+        raise ValueError(f"`{min(taken)}` has another use; `reasoning_format: none` puts reasoning in the content")
+    return names
+
+
+def _one_pair(value: Any) -> Any:
+    return [value] if isinstance(value, list) and value and all(isinstance(one, str) for one in value) else value
+
+
 def _short_for(key: str) -> BeforeValidator:
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
 
 
 _OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+_OrNone = BeforeValidator(lambda value: None if isinstance(value, str) and value.lower() == "none" else value)
 Name = Annotated[str, AfterValidator(_filled)]
 Names = Annotated[list[Name], _OneOrMore]
 Globs = Annotated[list[Annotated[str, Field(min_length=1)]], _OneOrMore]  # for whole lines, so spaces count
@@ -106,36 +129,14 @@ class Section(BaseModel):
 
 
 class RequestEdits(Section):
-    default: Json = {}
-    set: Json = {}
+    default: Annotated[Json, AfterValidator(_model_is_text)] = {}
+    set: Annotated[Json, AfterValidator(_model_is_text)] = {}
     remove: Names = []
-
-    @field_validator("default", "set")
-    @classmethod
-    def _model_is_text(cls, fields: Json) -> Json:
-        if not isinstance(fields.get("model", ""), str):
-            raise ValueError("`model` must be text; put it in quotes")
-        return fields
 
 
 class Think(Section):
-    opened: Literal["auto", False, True, "always"] = "auto"
-    tags: tuple[tuple[Name, Name], ...] = DEFAULT_TAGS
-
-    @field_validator("opened", mode="before")
-    @classmethod
-    def _spelled_out(cls, value: Any) -> Any:
-        return _switch(value)
-
-    @field_validator("tags", mode="before")
-    @classmethod
-    def _one_pair(cls, value: Any) -> Any:
-        return [value] if isinstance(value, list) and value and all(isinstance(v, str) for v in value) else value
-
-
-def _switch(value: Any) -> Any:
-    words = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-    return words.get(value.lower(), value) if isinstance(value, str) else value
+    opened: Annotated[Literal["auto", False, True, "always"], _switch_for(True, False)] = "auto"
+    tags: Annotated[tuple[tuple[Name, Name], ...], BeforeValidator(_one_pair)] = DEFAULT_TAGS
 
 
 class ClientRules(Section):
@@ -143,16 +144,16 @@ class ClientRules(Section):
     stop: Strings = []
     stop_scope: Literal["all", "answer"] = "all"
     reasoning_format: ReasoningFormat = "auto"
-    reasoning_fields: Names = ["reasoning_content"]
+    reasoning_fields: Annotated[Names, AfterValidator(_not_taken)] = ["reasoning_content"]
     promote_reasoning: bool = False
     reasoning_id: bool = False
     history_reasoning: Literal["keep", "restore", "drop"] = "keep"
-    reasoning: Literal["auto", "on", "off"] = "auto"
-    reasoning_budget: Count | None = None
+    reasoning: Annotated[Literal["auto", "on", "off"], _switch_for("on", "off")] = "auto"
+    reasoning_budget: Annotated[Count | None, _OrNone] = None
     cut_loops: bool = True
     ask_again: Annotated[int, Field(ge=0, le=5), BeforeValidator(_no_switch)] = 2
     ask_after_colon: bool = False
-    system_prompt: str | None = None
+    system_prompt: Annotated[str | None, _OrNone] = None
     only_tools: Names = []
     hide_tools: Names = []
     tool_descriptions: dict[str, str] = {}
@@ -169,29 +170,11 @@ class ClientRules(Section):
             return data
         return {key: value for key, value in data.items() if not (key in ("start_strings", "stop") and blank(value))}
 
-    @field_validator("reasoning", mode="before")
-    @classmethod
-    def _true_is_on(cls, value: Any) -> Any:
-        value = _switch(value)
-        return "on" if value is True else "off" if value is False else value
-
-    @field_validator("reasoning_budget", "system_prompt", mode="before")
-    @classmethod
-    def _none_lifts_it(cls, value: Any) -> Any:
-        return None if isinstance(value, str) and value.lower() == "none" else value
-
-    @field_validator("reasoning_fields")
-    @classmethod
-    def _not_taken(cls, names: list[str]) -> list[str]:
-        if taken := {"content", "role", "tool_calls"}.intersection(names):
-            raise ValueError(f"`{min(taken)}` has another use; `reasoning_format: none` puts reasoning in the content")
-        return names
-
 
 class Rules(ClientRules):
     """Adds the facts about a model, which no profile has."""
 
-    think: Think | None = Think()  # None is `think: false`
+    think: Annotated[Think | None, _switch_for({}, None)] = Think()  # None is `think: false`
     recover_tool_calls: bool = True
     mend_requests: bool = True
     tools_as_text: Literal["auto", "always", "never"] = "auto"
@@ -201,12 +184,6 @@ class Rules(ClientRules):
     def allows_tools_as_text(self) -> bool:
         """Calls then come as text, so they must be recovered."""
         return self.tools_as_text == "always" or (self.tools_as_text == "auto" and self.recover_tool_calls)
-
-    @field_validator("think", mode="before")
-    @classmethod
-    def _on_or_off(cls, value: Any) -> Any:
-        value = _switch(value)
-        return {} if value is True else None if value is False else value
 
 
 MODEL_FACTS = Rules.model_fields.keys() - ClientRules.model_fields.keys()
@@ -344,9 +321,8 @@ class Config(Section):
 
     @cached_property
     def upstream_bases(self) -> tuple[str, ...]:
-        return tuple(
-            sorted({"/v1", *(one.base_path.lower() for one in self.upstreams.values())}, key=len, reverse=True)
-        )
+        bases = {"/v1", *(one.base_path.lower() for one in self.upstreams.values())}
+        return tuple(sorted(bases, key=len, reverse=True))
 
     @cached_property
     def has_keys(self) -> bool:

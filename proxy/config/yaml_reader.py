@@ -3,8 +3,8 @@
 Scalars are read as YAML 1.2 does: `no`, `off` and dates are text.
 """
 
+import os
 import re
-from collections.abc import Mapping
 from typing import Any
 
 import yaml
@@ -26,16 +26,11 @@ _HINTS = {
 }
 
 
-def read_yaml(source: bytes, environ: Mapping[str, str]) -> Document:
-    document = Document()
-    _Reader(document, environ).read(source)
-    return document
+class YamlReader:
+    """It fills the document that it is given."""
 
-
-class _Reader:
-    def __init__(self, document: Document, environ: Mapping[str, str]) -> None:
+    def __init__(self, document: Document) -> None:
         self._document = document
-        self._environ = environ
         self._values = 0
         self._problems = document.problems
 
@@ -113,7 +108,7 @@ class _Reader:
         escaped, name, default = found.groups()
         if escaped:
             return found[0][1:]
-        value = self._environ.get(name)
+        value = os.environ.get(name)
         if value is None and default is None:
             self._problems.append((place, self._document.line(place), f"the environment variable {name} is not set"))
         return value or default or ""

@@ -35,14 +35,10 @@ def remaining_fault(stats: Stats) -> str:
 def explain(stats: Stats) -> list[str]:
     sentences = []
     if stats.latest.tools_as_text:
-        sentences.append(
-            "The tools went to the model as text, since its template or its server lacks them, or `tools_as_text` is"
-            " `always`."
-        )
-    if stats.latest.mends:
-        sentences.append(
-            f"The upstream refused the request as it came, so it was mended: {', '.join(stats.latest.mends)}."
-        )
+        cause = "its template or its server lacks them, or `tools_as_text` is `always`"
+        sentences.append(f"The tools went to the model as text, since {cause}.")
+    if mends := ", ".join(stats.latest.mends):
+        sentences.append(f"The upstream refused the request as it came, so it was mended: {mends}.")
     if stats.reply_start == "opened":
         sentences.append("The reply was read as starting in a thought, since the chat template opens the block.")
     elif stats.unopened_tag and stats.reply_start == "plain":
@@ -61,22 +57,16 @@ def _story(tries: list[Try]) -> list[str]:
         return [_ENDINGS[one.end] for one in tries if one.end in _ENDINGS]
     sentences = []
     for number, one in enumerate(tries, 1):
-        is_asked_again = number < len(tries)
         parts = [f"It failed: {one.error}" if one.error else _ENDINGS.get(one.end, "")]
         if one.fault:
-            since = "The model was asked again, since" if is_asked_again else "It was not asked again, though"
-            parts.append(f"{since} {_fault(one)}")
+            since = "The model was asked again, since" if number < len(tries) else "It was not asked again, though"
+            parts += [f"{since} {_FAULTS[one.fault]}.", one.problem]
         if any(parts):
             sentences.append(" ".join(filter(None, [f"Try {number}:", *parts]))[:ERROR_CHARACTERS])
     used = next((number for number, one in enumerate(tries, 1) if one.is_used), None)
     if used == len(tries):
         sentences.append(f"The client got what try {used} brought.")
     elif used:
-        sentences.append(
-            f"No further try did better, so the client got {'the first reply' if used == 1 else f'try {used}'}."
-        )
+        best = "the first reply" if used == 1 else f"try {used}"
+        sentences.append(f"No further try did better, so the client got {best}.")
     return sentences
-
-
-def _fault(one: Try) -> str:
-    return f"{_FAULTS[one.fault or '']}. {one.problem}".rstrip()

@@ -29,7 +29,7 @@ class Record(Struct, eq=False):
     upstream: str | None = None
     status: int | None = None
     error: str | None = None
-    queued_since: float | None = None  # while it waits for a slot
+    is_queued: bool = False  # it waits for a slot
     queued: float | None = None  # the seconds that it has waited for one
     first_token: float | None = None  # seconds after `began`, like the next two
     first_answer: float | None = None
@@ -39,10 +39,6 @@ class Record(Struct, eq=False):
 
     def elapsed(self) -> float:
         return time.monotonic() - self.began
-
-    def leave_queue(self) -> None:
-        if self.queued_since is not None:
-            self.queued, self.queued_since = (self.queued or 0) + time.monotonic() - self.queued_since, None
 
     def note_failure(self, failure: Failure) -> None:
         """The one that the client gets."""

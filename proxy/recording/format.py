@@ -78,7 +78,7 @@ class Recording(Struct, kw_only=True):
 
 
 class Unreadable(Exception):
-    pass
+    """Its text says why, as the end of a sentence."""
 
 
 def as_text(data: bytes | bytearray) -> str:

@@ -1,5 +1,6 @@
 """Collects one generation's recording in memory. Where recording is off, none of this runs."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
@@ -7,19 +8,53 @@ import msgspec
 
 from proxy import __version__
 from proxy.apis.base import GenerationJob
+from proxy.apis.writing import JoinedReply
 from proxy.failure import Failure
 from proxy.observe.explain import explain
 from proxy.observe.record import CLIENT_LEFT, Record
-from proxy.recording.format import Attempt, Exchange, Knowledge, Recording, Request, as_text
-from proxy.recording.watched_writer import WatchedWriter
+from proxy.recording.format import Attempt, Choice, ClientOutput, Exchange, Knowledge, Recording, Request, as_text
 from proxy.reply.reply import Reply
 from proxy.reply.upstream_response import UpstreamResponse
 from proxy.request.plan import Plan
-from proxy.wire.events import Writer
+from proxy.wire.events import Event, Finish, Writer
 from proxy.wire.models import Capabilities
 
 MOST_BYTES = 2**27  # of one recording
 CLIENT_HAS_LEFT = "The client left before it had the whole reply."
+
+
+class WatchedWriter:
+    """Watches what goes to a client API's writer, so that two replies can be compared whatever their ids and chunks."""
+
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+        self.content_type = writer.content_type
+        self._finishes: dict[int, str] = {}  # by choice
+        self._joined: JoinedReply | None = JoinedReply(sys.maxsize)
+
+    def write(self, event: Event) -> bytes:
+        if isinstance(event, Finish):
+            self._finishes[event.choice] = event.reason
+        if self._joined:
+            self._joined.add(event)
+        return self._writer.write(event)
+
+    def end(self, failure: Failure | None) -> bytes:
+        return self._writer.end(failure)
+
+    def ping(self) -> bytes:
+        return self._writer.ping()
+
+    def forget(self) -> None:
+        self._joined = None
+
+    def got(self, error: str | None) -> ClientOutput:
+        joined = sorted(self._joined.choices.items()) if self._joined else []
+        choices = []
+        for number, one in joined:
+            calls = [(call.name, call.arguments) for call in one.calls]
+            choices.append(Choice(one.reasoning.text(), one.answer.text(), calls, self._finishes.get(number)))
+        return ClientOutput(choices, error)
 
 
 def recorded_request(record: Record, path: str, headers: Mapping[str, str], body: bytes, job: GenerationJob) -> Request:

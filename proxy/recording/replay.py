@@ -16,20 +16,13 @@ from proxy.observe.record import CLIENT_LEFT
 from proxy.observe.stats import Stats
 from proxy.observe.transcripts import Transcripts
 from proxy.recording.format import Attempt, ClientOutput, Exchange, Recording, Request, Unreadable, as_bytes, as_text
-from proxy.recording.recorder import CLIENT_HAS_LEFT
-from proxy.recording.watched_writer import WatchedWriter
+from proxy.recording.recorder import CLIENT_HAS_LEFT, WatchedWriter
 from proxy.reply.opening import stated_finding
 from proxy.reply.reply import Reply
 from proxy.reply.upstream_response import UpstreamResponse
 from proxy.request.plan import Plan, make_plan
 from proxy.wire.body import Body
 from proxy.wire.models import Capabilities, Finding
-
-
-class Replayed(NamedTuple):
-    got: ClientOutput
-    why: list[str]
-    caveats: list[str]  # where the recording cannot show what an upstream would do now
 
 
 class _ClientLeft(Exception):
@@ -52,6 +45,12 @@ class _RecordedServices:
 
     async def is_llama_server(self, model: str) -> bool:
         return self._request.upstream_path == "/infill"
+
+
+class Replayed(NamedTuple):
+    got: ClientOutput
+    why: list[str]
+    caveats: list[str]  # where the recording cannot show what an upstream would do now
 
 
 async def replay(recording: Recording, config: Config) -> Replayed:
@@ -164,9 +163,8 @@ class _Player:
         reply.end(response, body_complete=exchange.end == "complete")
 
     def _end_of_recording(self) -> Failure | _ClientLeft:
-        return (
-            _ClientLeft() if self.client_left else Failure(502, self._recording.got.error or "The recording ends here")
-        )
+        error = self._recording.got.error or "The recording ends here"
+        return _ClientLeft() if self.client_left else Failure(502, error)
 
 
 def _finding(stated: Finding | None, recorded: Finding) -> Finding:

@@ -107,6 +107,8 @@ class CallNumbering(Struct):
 
 
 class HeldCalls(Struct):
+    """Those of one choice that wait for the response's end, to be checked."""
+
     _limit: int
     numbering: CallNumbering = field(default_factory=CallNumbering)
     _written: dict[int, str] = {}  # the text of those that were recovered, by their index

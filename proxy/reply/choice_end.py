@@ -23,7 +23,7 @@ def end_choice(shown: ChoiceStream, correction: ChoiceStream | None, stats: Stat
         answer = ("\n\n" if shown.has_sent_answer else "") + correction.completion().answer
         calls, pieces = correction.calls, [] if correction.calls else [Piece("answer", answer)]
     elif correction:
-        calls = correction.calls = corrected(calls, correction.calls)[: 1 if shown.sends_one_call_only else MOST_CALLS]
+        calls = correction.calls = _corrected(calls, correction.calls)[: 1 if shown.sends_one_call_only else MOST_CALLS]
     pieces += _as_pieces(calls)
     stats.characters["answer"] += sum(len(piece.text) for piece in pieces if not piece.call)
     if complete and last.reason == "stop" and not (pieces or blocks.numbering.calls):
@@ -60,8 +60,11 @@ def _as_pieces(calls: list[CheckedCall]) -> list[Piece]:
     return pieces
 
 
-def corrected(first: list[CheckedCall], again: list[CheckedCall]) -> list[CheckedCall]:
-    """An invalid call that nothing corrects stays as it was. A call that only repeats a valid one is left out."""
+def _corrected(first: list[CheckedCall], again: list[CheckedCall]) -> list[CheckedCall]:
+    """Puts a retry's calls in the places of those that they correct, since a client may run them in order.
+
+    An invalid call that nothing corrects stays as it was. A call that only repeats a valid one is left out.
+    """
     kept = {one.key for one in first if not one.problem}
     new = [one for one in again if one.key not in kept]
     uncorrected = [place for place, one in enumerate(first) if one.problem]

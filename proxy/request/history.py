@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from proxy.failure import Failure
 from proxy.jsonio import Json, decoded, dig
-from proxy.text.pieces import Piece
+from proxy.text.pieces import Piece, text_of
 from proxy.text.tags import Tags
 from proxy.text.think import ReasoningParser
 from proxy.wire.body import Body, role_of
@@ -55,9 +55,8 @@ def _edited(message: Json, tags: Tags, restore: bool) -> Json:
     if isinstance(text, str) and text.lstrip().startswith(tuple([opener for opener, _ in tags])):
         parser = ReasoningParser(tags, limit=len(text))
         pieces = parser.feed(Piece("answer", text)) + parser.flush()
-        reasoning, answer = ("".join(p.text for p in pieces if p.kind == kind) for kind in ("reasoning", "answer"))
-        if answer != text:
-            candidates.append(reasoning)
+        if (answer := text_of(pieces, "answer")) != text:
+            candidates.append(text_of(pieces, "reasoning"))
             edited["content"] = [content[0] | {"text": answer}, *content[1:]] if in_parts else answer
     if restore and (found := next((one for one in candidates if one and isinstance(one, str)), None)):
         edited["reasoning_content"] = message["reasoning_content"] if found is candidates[0] else found

@@ -98,6 +98,8 @@ def _is_setting(value: Any) -> bool:
 
 
 class ProbeReader:
+    """Reads the reply to a probe, up to where it shows how the model's replies begin."""
+
     def __init__(self, plan: Plan) -> None:
         self._reader = plan.new_reader()
         self._chain = Chain(TextRules(plan.text.tags, plan.text.limit), Opening())

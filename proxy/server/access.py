@@ -114,3 +114,22 @@ def _is_local_name(name: str) -> bool:
 
 def _is_listed(name: str, config: Config) -> bool:
     return matches([config.listen.host, *config.auth.allowed_hosts], name, re.IGNORECASE)
+
+
+def has_session(http: web.BaseRequest, config: Config) -> bool:
+    """By the cookie with which a key is typed only once. It is not the key, and opens only the proxy's own pages."""
+    return is_among(http.cookies.get(_cookie_name(config), ""), list(map(_cookie_value, config.auth.api_keys)))
+
+
+def begin_session(response: web.StreamResponse, key: str, config: Config) -> None:
+    """If it is one of the owner's keys. The path keeps the cookie from upstreams."""
+    if is_among(key, config.auth.api_keys):
+        response.set_cookie(_cookie_name(config), _cookie_value(key), path="/_proxy", httponly=True, samesite="Strict")
+
+
+def _cookie_name(config: Config) -> str:
+    return f"think_proxy_{config.listen.port}"  # a browser shares cookies between ports
+
+
+def _cookie_value(key: str) -> str:
+    return hmac.new(key.encode(errors="replace"), b"think-proxy pages", "sha256").hexdigest()

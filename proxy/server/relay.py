@@ -1,20 +1,22 @@
 """Everything that is not rewritten. It is passed on unbuffered, and unchanged but for a model's name and a key."""
 
+import asyncio
+import contextlib
 import re
 import zlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 
 import aiohttp
-from aiohttp import web
+from aiohttp import WSMsgType, web
 
 from proxy.config.routing import Routing
+from proxy.config.schema import Upstream
 from proxy.failure import Failure
 from proxy.observe.transcripts import ERROR_CHARACTERS
 from proxy.server.access import is_preflight
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import NO_BUFFERING
-from proxy.server.websocket import relay_websocket
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.headers import ABOUT_THE_BODY
 from proxy.upstream.masking import key_mask, mask_of_request
@@ -30,6 +32,8 @@ _RUNS_NO_MODEL = re.compile(
     r"/(?:(?:de)?tokenize|apply-template|count_tokens|input_tokens|props|lora-adapters|slots/\d+|control|cancel|halt"
     r"|load|unload|pull|delete|params|log-level|files)$"
 )
+_HANDSHAKE = frozenset(f"sec-websocket-{name}" for name in ("key", "version", "extensions", "protocol"))
+_Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
 class Declined(Exception):
@@ -83,7 +87,7 @@ class Relay:
         await attempt.begin(takes_slot=http.method == "POST" and not _RUNS_NO_MODEL.search(request.path))
         target, data = mention.renamed(upstream.name_for(self._routing.model) if mention.name else "")
         if http.method == "GET" and http.headers.get("Upgrade", "").lower() == "websocket":
-            return await relay_websocket(request, upstream, target, partial(self._begin, attempt))
+            return await _relay_websocket(request, upstream, target, partial(self._begin, attempt))
         body = _upload(data or b"", self._rest, attempt) if self._rest else data
         headers = request.headers_for(upstream, frozenset() if data is mention.data else ABOUT_THE_BODY)
         if data and mention.data and http.content_length:
@@ -163,3 +167,33 @@ async def _unpacked_error(answer: aiohttp.ClientResponse) -> bytes:
         return zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(data, LONGEST_ERROR_BYTES)
     except zlib.error:
         return b"The upstream's error is packed in a way that the proxy cannot check for its key"
+
+
+async def _relay_websocket(
+    request: ClientRequest, upstream: Upstream, target: str, begin: Callable[[web.StreamResponse], Awaitable[None]]
+) -> web.StreamResponse:
+    limit, headers = request.config.limits.request_bytes, request.headers_for(upstream, _HANDSHAKE)
+    offered = ",".join(request.http.headers.getall("Sec-WebSocket-Protocol", ())).replace(",", " ").split()
+    if not web.WebSocketResponse(protocols=offered).can_prepare(request.http):
+        raise Failure(400, "The WebSocket handshake is not valid")
+    transport = request.upstreams.transport
+    async with await transport.open_socket(upstream, target, headers, offered, request.config) as theirs:
+        # Answering the client's close at once would cancel this handler before the close was passed on.
+        chosen = [theirs.protocol] if theirs.protocol else []
+        ours = web.WebSocketResponse(protocols=chosen, max_msg_size=limit, autoclose=False)
+        await begin(ours)
+        masked = key_mask(upstream.api_key).in_body
+        await asyncio.gather(_pass_messages(ours, theirs, bytes), _pass_messages(theirs, ours, masked))
+    return ours
+
+
+async def _pass_messages(source: _Socket, sink: _Socket, edit: Callable[[bytes], bytes]) -> None:
+    with contextlib.suppress(ConnectionError):
+        while (message := await source.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
+            data = message.data.encode() if message.type is WSMsgType.TEXT else message.data
+            await sink.send_frame(edit(data), message.type)
+        if message.type is WSMsgType.CLOSE:
+            for side in (sink, source):
+                await side.close(code=message.data or 1000, message=edit((message.extra or "").encode()))
+        elif message.type is not WSMsgType.CLOSING:
+            await sink.close(code=aiohttp.WSCloseCode.INTERNAL_ERROR)

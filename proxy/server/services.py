@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 from functools import partial
 from typing import Any
 
@@ -25,7 +25,8 @@ class RequestServices:
         self._request = request
         self._catalog = request.upstreams.catalog
         self._cache = request.upstreams.capabilities
-        self.path, self.target, self.headers = request.path, request.target.plain, request.http.headers
+        self.path, self.target = request.path, request.target.plain
+        self.headers: Mapping[str, str] = request.http.headers
 
     @property
     def merges_models(self) -> bool:

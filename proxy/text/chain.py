@@ -19,8 +19,7 @@ from proxy.text.endings import EndTokenFilter, JsonFence
 from proxy.text.pieces import End, Filter, Piece, piece_if_nonempty
 from proxy.text.runaway import ThoughtMeter
 from proxy.text.scanner import markers
-from proxy.text.start import StartGate
-from proxy.text.stop import StopCutter
+from proxy.text.start_and_stop import StartGate, StopCutter
 from proxy.text.tags import Tags
 from proxy.text.think import Opening, ReasoningParser
 
@@ -69,10 +68,9 @@ class Chain:
         return pieces
 
     def flush(self, end: End = "finished") -> list[Piece]:
-        pieces = []
-        if self._half_character or self._channels:
-            pieces = _through(self._first, self._flush_channels())
-        pieces += self._first.flush(end)
+        half, self._half_character = self._half_character, None
+        pieces = self._read_channels([half] if half else []) + (self._channels.flush() if self._channels else [])
+        pieces = _through(self._first, pieces) + self._first.flush(end)
         for stage in self._others:
             if pieces or stage.holds:
                 pieces = _through(stage, pieces) + stage.flush(end)
@@ -100,10 +98,6 @@ class Chain:
             if self._channels and self._channels.has_channels is False:
                 self._channels = None
         return out
-
-    def _flush_channels(self) -> list[Piece]:
-        half, self._half_character = self._half_character, None
-        return (self._read_channels([half]) if half else []) + (self._channels.flush() if self._channels else [])
 
     def _join_surrogates(self, piece: Piece) -> list[Piece]:
         half, self._half_character = self._half_character, None
@@ -143,7 +137,4 @@ def _ends_in_call(rules: TextRules, opening: Opening, text: str) -> bool:
 
 
 def _through(stage: Filter, pieces: list[Piece]) -> list[Piece]:
-    out: list[Piece] = []
-    for piece in pieces:
-        out += stage.feed(piece)
-    return out
+    return [out for piece in pieces for out in stage.feed(piece)]

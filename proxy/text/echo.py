@@ -25,11 +25,9 @@ class EchoFilter:
         text = self._held + piece.text
         self._held = text.lstrip("\r\n")
         blank_lines = piece_if_nonempty("markup", text[: len(text) - len(self._held)])
-        if any(
-            one.startswith(self._held.rstrip()) and len(self._held) < len(one) + _MOST_SPACES for one in self._texts
-        ):
-            return blank_lines
-        return blank_lines + self.flush()
+        words, size = self._held.rstrip(), len(self._held)
+        may_be_echo = any(one.startswith(words) and size < len(one) + _MOST_SPACES for one in self._texts)
+        return blank_lines if may_be_echo else blank_lines + self.flush()
 
     def flush(self, end: End = "finished") -> list[Piece]:
         text, self._held, self._is_decided = self._held, "", True

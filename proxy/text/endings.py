@@ -2,7 +2,7 @@
 
 import re
 
-from proxy.text.pieces import End, Held, Kind, Piece, piece_if_nonempty
+from proxy.text.pieces import End, Held, Kind, Piece, piece_if_nonempty, text_of
 from proxy.text.scanner import WHITESPACE, markers, skip_space
 
 END_TOKENS = ("<|im_end|>", "<|eot_id|>", "<|endoftext|>", "<|end|>", "<|return|>", "<|call|>", "<end_of_turn>")
@@ -69,8 +69,7 @@ class EndTokenFilter:
 
 def without_fence(text: str) -> str:
     fence = JsonFence(limit=4 * len(text))
-    pieces = fence.feed(Piece("answer", text)) + fence.flush()
-    return "".join([piece.text for piece in pieces if piece.kind == "answer"])
+    return text_of(fence.feed(Piece("answer", text)) + fence.flush(), "answer")
 
 
 class JsonFence:

@@ -1,5 +1,6 @@
 """What the filters pass to each other."""
 
+from collections.abc import Iterable
 from typing import Any, Literal, Protocol
 
 import msgspec
@@ -50,6 +51,11 @@ def piece_if_nonempty(kind: Kind, text: str) -> list[Piece]:
     return [Piece(kind, text)] if text else []
 
 
+def text_of(pieces: Iterable[Piece], *kinds: Kind) -> str:
+    """Of those kinds, or else of all."""
+    return "".join([piece.text for piece in pieces if not kinds or piece.kind in kinds])
+
+
 class Held(msgspec.Struct, gc=False):
     """Text that waits. It takes the room of its UTF-8 bytes, however many tokens it came in."""
 
@@ -75,9 +81,7 @@ class Held(msgspec.Struct, gc=False):
         return pieces
 
     def text(self) -> str:
-        if len(self._runs) == 1:
-            return self._runs[0][1].decode("utf-8", "surrogatepass")
-        return "".join([piece.text for piece in self.pieces()])
+        return text_of(self.pieces())
 
     def take_text(self) -> str:
-        return "".join([piece.text for piece in self.take()]) if self.size else ""
+        return text_of(self.take()) if self.size else ""

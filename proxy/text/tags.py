@@ -6,6 +6,7 @@ from typing import NamedTuple
 from proxy.text.scanner import Markers
 
 Tags = tuple[tuple[str, str], ...]  # pairs of an opening and a closing tag
+FENCES = ("```", "~~~")
 
 
 class BlockTags(NamedTuple):
@@ -22,6 +23,7 @@ class TagSet:
     def __init__(self, tags: Tags) -> None:
         openers, closers = tuple(tag for tag, _ in tags), tuple(tag for _, tag in tags)
         self.openers, self.closers, self.all = Markers(openers), Markers(closers), Markers(openers + closers)
+        self.and_fences = Markers(openers + closers + FENCES)
         self.in_any_block = BlockTags(self.closers, self.openers)  # where the tag that opened it is not known
         self.in_block_opened_by = {
             opener: BlockTags(

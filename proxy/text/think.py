@@ -32,7 +32,7 @@ from typing import Literal
 
 import msgspec
 
-from proxy.text.pieces import UNFINISHED, End, Held, Piece, piece_if_nonempty
+from proxy.text.pieces import UNFINISHED, End, Held, Piece, piece_if_nonempty, text_of
 from proxy.text.runaway import ThoughtMeter
 from proxy.text.scanner import Scanner, skip_space
 from proxy.text.tags import NO_BLOCK_TAGS, BlockTags, Tags, tag_set
@@ -106,7 +106,7 @@ class ReasoningParser:
     def feed(self, piece: Piece) -> list[Piece]:
         if piece.kind == "answer":
             if len(piece.text) > _STEP_CHARACTERS:
-                return _in_steps(self._feed_answer, piece.text)
+                return _in_steps(lambda step: self.feed(Piece("answer", step)), piece.text)
             if not self.unopened.is_decided:
                 self.unopened.feed(piece.text)
             return [piece] if self._state == "in_answer" else self._content(piece.text)
@@ -129,9 +129,8 @@ class ReasoningParser:
         if self._state == "waiting" or (self._state == "reply_start" and self._start != "opened"):
             return self._begin_answer(held + rest)
         if self._state == "after_block" and rest:
-            if rest in self.tags.openers.strings:
-                return [Piece("markup", held + rest)]
-            return self._begin_answer(held + rest)
+            is_tag = rest in self.tags.openers.strings
+            return [Piece("markup", held + rest)] if is_tag else self._begin_answer(held + rest)
         self.is_untagged_thought |= self._state == "reply_start"
         return piece_if_nonempty("markup", held) + piece_if_nonempty("reasoning", rest)
 
@@ -141,9 +140,6 @@ class ReasoningParser:
         self._start, self._answered = "plain", False
         self._hides_leading_tag = lambda tag: False  # the finder has read past this text
         return _in_steps(self._content, text)
-
-    def _feed_answer(self, text: str) -> list[Piece]:
-        return self.feed(Piece("answer", text))
 
     def _content(self, text: str) -> list[Piece]:
         """Each state's method gives up when the state changes, so that the rest of the text is read here."""
@@ -172,18 +168,13 @@ class ReasoningParser:
         self._held.add("markup", text[:at])
         text = text[at:]
         if self._held.size <= self._limit:
-            openers = self.tags.openers
+            openers, closers = self.tags.openers, self.tags.closers
             if tag := openers.at(text, 0):
                 out.append(Piece("markup", self._held.take_text() + tag))
-                self._open_block(
-                    self.tags.in_any_block if self._start == "opened" else self.tags.in_block_opened_by[tag]
-                )
+                is_opened = self._start == "opened"
+                self._open_block(self.tags.in_any_block if is_opened else self.tags.in_block_opened_by[tag])
                 return text[len(tag) :]
-            if openers.begin_with(text):
-                self._partial_tag = text
-                return ""
-            closers = self.tags.closers
-            if not self.unopened.is_decided and closers.begin_with(text):
+            if openers.begin_with(text) or (not self.unopened.is_decided and closers.begin_with(text)):
                 self._partial_tag = text
                 return ""
             tag = closers.at(text, 0)
@@ -329,4 +320,4 @@ def _in_steps(read: Callable[[str], list[Piece]], text: str) -> list[Piece]:
     """
     steps = (text[at : at + _STEP_CHARACTERS] for at in range(0, len(text), _STEP_CHARACTERS))
     runs = groupby((piece for step in steps for piece in read(step)), lambda piece: piece.kind)
-    return [Piece(kind, "".join([piece.text for piece in run])) for kind, run in runs]
+    return [Piece(kind, text_of(run)) for kind, run in runs]

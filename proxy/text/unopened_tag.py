@@ -3,26 +3,18 @@
 A tag in a code fence or in quotes is one that the model only talks about, and is passed over.
 """
 
-from functools import lru_cache
+from proxy.text.scanner import Scanner
+from proxy.text.tags import FENCES, TagSet
 
-from proxy.text.scanner import Markers, Scanner
-from proxy.text.tags import TagSet
-
-_FENCES = ("```", "~~~")
 _DEEPEST_INDENT = 32
 _MOST_MARKERS = 10_000  # that are passed over, since each takes time
 _QUOTING = frozenset(" `'\"\u2018\u2019\u201c\u201d\u00ab\u00bb")  # a tag right after one of these may be quoted
 
 
-@lru_cache(maxsize=64)
-def _tags_and_fences(tags: TagSet) -> Markers:
-    return Markers((*tags.all.strings, *_FENCES))
-
-
 class UnopenedTagFinder:
     def __init__(self, tags: TagSet) -> None:
         self._closers = tags.closers.strings
-        self._scanner = Scanner(_tags_and_fences(tags))
+        self._scanner = Scanner(tags.and_fences)
         self._open_fence: str | None = None
         self._latest_text = ""  # the last few characters
         self._maybe_quoted_tag: str | None = None  # the next character decides
@@ -53,7 +45,7 @@ class UnopenedTagFinder:
             self.is_decided = True
         elif self._open_fence:
             self._open_fence = None if marker == self._open_fence else self._open_fence
-        elif marker in _FENCES:
+        elif marker in FENCES:
             self._open_fence = None if self._latest_text.rpartition("\n")[2].strip() else marker
         elif self._latest_text[-1:] in _QUOTING:
             self._maybe_quoted_tag = marker

@@ -48,10 +48,9 @@ class Attempt:
         """Comes before the upstream is asked. It waits for a slot, and then starts the limit on silence."""
         self._record.upstream = self.name
         if takes_slot and not self._has_slot:
-            self._has_slot = self._slots.take_if_free() or await self._queue()
-            if not self._has_slot:
-                message = f"The upstream `{self.name}` is busy, and its queue of {self.upstream.max_queue} is full"
-                raise Failure(503, f"{message}. Try again shortly", headers=[("Retry-After", "5")])
+            if not self._slots.take_if_free():
+                await self._queue()
+            self._has_slot = True
         self.last_activity = self.now()
         if not self.has_begun:
             self.has_begun = True
@@ -66,7 +65,6 @@ class Attempt:
     def lift_idle_limit(self) -> None:
         if self._idle_timer:
             self._idle_timer.cancel()
-            self._idle_timer = None
 
     @contextlib.contextmanager
     def pausing_idle_limit(self) -> Iterator[None]:
@@ -77,12 +75,16 @@ class Attempt:
         finally:
             self._is_paused, self.last_activity = False, self.now()
 
-    async def _queue(self) -> bool:
-        self._record.queued_since = time.monotonic()
+    async def _queue(self) -> None:
+        if len(self._slots.queue) >= self.upstream.max_queue:
+            message = f"The upstream `{self.name}` is busy, and its queue of {self.upstream.max_queue} is full"
+            raise Failure(503, f"{message}. Try again shortly", headers=[("Retry-After", "5")])
+        record, began = self._record, time.monotonic()
+        record.is_queued = True
         try:
-            return await self._slots.take(self.upstream.max_queue)
+            await self._slots.wait_for_one()
         finally:
-            self._record.leave_queue()
+            record.is_queued, record.queued = False, (record.queued or 0) + time.monotonic() - began
 
     def _check_idle(self) -> None:
         seconds = self._idle_seconds

@@ -13,19 +13,12 @@ from msgspec.structs import replace
 from proxy.config.routing import Router
 from proxy.config.schema import StatedModel, Upstream
 from proxy.failure import Failure
-from proxy.jsonio import Json, dig
-from proxy.upstream.catalog import Catalog
+from proxy.jsonio import Json, dig, listed
+from proxy.upstream.catalog import Catalog, offered
 from proxy.upstream.headers import OWN_CREDENTIALS, Credentials
-from proxy.upstream.listing import offered
 from proxy.upstream.recent import Recent
+from proxy.wire import model_reports as reports
 from proxy.wire.dialects import CHAT_PATH
-from proxy.wire.model_reports import (
-    is_ollamas_name_for,
-    weights_and_context,
-    with_lemonades_report,
-    with_lm_studios_report,
-    with_ollamas_report,
-)
 from proxy.wire.models import Capabilities, Model, Offer, capabilities_of, find_model
 
 FRESH_SECONDS = 30.0
@@ -96,7 +89,7 @@ class CapabilityCache:
         """Has the upstream load a model, since only then does it say all about it."""
         name, headers = upstream.name_for(model), credentials.headers_for(upstream)
         with contextlib.suppress(Failure):  # the chat itself will meet the same error
-            if self._model(upstream, model).is_from_llama_router:
+            if self._model(upstream, model).router_status:
                 await self._catalog.get(upstream, _props_of(name), headers, patience=patience)
             else:
                 chat = {"model": name, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
@@ -125,8 +118,8 @@ class CapabilityCache:
 
     def _model(self, upstream: Upstream, model: str) -> Model:
         """It need not be listed: a lone llama-server takes any name."""
-        listed = find_model(offered("", upstream, self._catalog.known(upstream)), model)
-        return listed or Model(model, "", upstream.name_for(model), {}, upstream.stated(model))
+        found = find_model(offered("", upstream, self._catalog.known(upstream)), model)
+        return found or Model(model, "", upstream.name_for(model), {}, upstream.stated(model))
 
     async def _list_and_ask(self, upstream: Upstream, model: str, credentials: Credentials) -> Capabilities:
         await self._catalog.refresh(upstream, credentials)
@@ -138,7 +131,7 @@ class CapabilityCache:
         """Where the upstream does not say, what it said last still holds."""
         listing, known = self._catalog.known(upstream), self._known.get(key)
         capabilities, failure = replace(capabilities_of(model, None), name=key[1]), listing.failure
-        has_props = model.loaded or model.is_sleeping
+        has_props = model.loaded or model.router_status == "sleeping"
         if has_props and not failure:
             get = partial(self._catalog.get, upstream, headers=credentials.headers_for(upstream))
             try:
@@ -162,7 +155,7 @@ def _props_of(name: str) -> str:
     return f"/props?model={quote(name, safe='', errors='replace')}"
 
 
-async def _reported(model: Model, listed: Capabilities, get: Callable[..., Awaitable[Any]]) -> Capabilities:
+async def _reported(model: Model, from_list: Capabilities, get: Callable[..., Awaitable[Any]]) -> Capabilities:
     """From the first of the servers' own APIs that this upstream has."""
 
     async def page(target: str) -> Any:
@@ -174,21 +167,21 @@ async def _reported(model: Model, listed: Capabilities, get: Callable[..., Await
             return None
         return None if dig(found, "error") else found  # LM Studio answers an unknown path with status 200
 
-    if props := await page(f"{_props_of(model.served_as)}&autoload=false" if model.is_from_llama_router else "/props"):
-        return replace(capabilities_of(model, props), name=listed.name)
+    name = from_list.name
+    if props := await page(f"{_props_of(model.served_as)}&autoload=false" if model.router_status else "/props"):
+        return replace(capabilities_of(model, props), name=name)
     if model.labels is not None:
-        return with_lemonades_report(listed, await page("/v1/health"))
+        return reports.with_lemonades(from_list, await page("/v1/health"))
     if model.entry.get("owned_by") in _HAS_ONLY_A_LIST:
-        return listed
-    if isinstance(running := dig(await page("/api/ps"), "models"), list):
-        shown = await get("/api/show", body={"model": listed.name})
-        loaded = [one for one in running if is_ollamas_name_for(listed.name, one)]
-        if running and not loaded and isinstance(tags := dig(await page("/api/tags"), "models"), list):
-            digests = [dig(one, "digest") for one in tags if is_ollamas_name_for(listed.name, one)]
-            loaded = [one for one in running if dig(one, "digest") in filter(None, digests)]  # it runs as its copy
-        if not loaded and (weights := weights_and_context(shown)):  # or as another that was made from the same file
-            others = [(one, await get("/api/show", body={"model": dig(one, "model")})) for one in running]
-            loaded = [one for one, its_own in others if weights_and_context(its_own) == weights]
-        return with_ollamas_report(listed, model.stated, shown, loaded[0] if loaded else None)
-    models = dig(await page("/api/v1/models"), "models")
-    return with_lm_studios_report(listed, models) if isinstance(models, list) else listed
+        return from_list
+    if not isinstance(running := dig(await page("/api/ps"), "models"), list):
+        return reports.with_lm_studios(from_list, listed(await page("/api/v1/models"), "models"))
+    shown, loaded = await get("/api/show", body={"model": name}), reports.ollamas_entries_for(name, running)
+    if running and not loaded:  # it may run as its copy
+        installed = listed(await page("/api/tags"), "models")
+        digests = [dig(one, "digest") for one in reports.ollamas_entries_for(name, installed)]
+        loaded = [one for one in running if dig(one, "digest") in filter(None, digests)]
+    if not loaded and (weights := reports.weights_and_context(shown)):  # or as another that was made from the same file
+        others = [(one, await get("/api/show", body={"model": dig(one, "model")})) for one in running]
+        loaded = [one for one, its_own in others if reports.weights_and_context(its_own) == weights]
+    return reports.with_ollamas(from_list, model.stated, shown, loaded[0] if loaded else None)

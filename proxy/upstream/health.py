@@ -9,9 +9,8 @@ from proxy.agents.warnings import how_to_raise_context, warning_about
 from proxy.config.routing import Router
 from proxy.config.schema import Config
 from proxy.failure import Failure
-from proxy.upstream.catalog import Catalog
+from proxy.upstream.catalog import Catalog, offered
 from proxy.upstream.headers import OWN_CREDENTIALS, Credentials
-from proxy.upstream.listing import offered
 from proxy.upstream.upstreams import Upstreams
 from proxy.wire.models import Capabilities, Model
 

@@ -40,9 +40,7 @@ class Pool:
     async def serve(
         self, config: Config, names: list[str], record: Record, work: Callable[[Attempt], Awaitable[T]]
     ) -> T:
-        if len(names) > 1:
-            now = time.monotonic()
-            names = sorted(names, key=lambda name: self._cooldown_ends[config.servers[name].url] > now)
+        names = sorted(names, key=lambda name: self._cooldown_ends[config.servers[name].url] > time.monotonic())
         failures: list[Failure] = []
         for name in names:
             url = config.servers[name].url

@@ -25,12 +25,7 @@ class Slots:
         self._taken += is_free
         return is_free
 
-    async def take(self, max_queue: int) -> bool:
-        """False if the queue is full."""
-        if self.take_if_free():
-            return True
-        if len(self.queue) >= max_queue:
-            return False
+    async def wait_for_one(self) -> None:
         turn = asyncio.get_running_loop().create_future()
         self.queue.append(turn)
         try:
@@ -41,7 +36,6 @@ class Slots:
             elif turn in self.queue:
                 self.queue.remove(turn)
             raise
-        return True
 
     def give_back(self) -> None:
         self._taken -= 1

@@ -17,7 +17,6 @@ from proxy.upstream.transport import Transport
 from proxy.wire.models import Capabilities
 
 _FRESH_SECONDS = 5.0  # for which a list is good enough to route by
-_MOST_UNLISTED_NAMES = 1000
 
 
 class Upstreams:
@@ -28,7 +27,7 @@ class Upstreams:
         self.findings = Findings()
         self.metrics = Metrics()
         self.pool = Pool(self.metrics)
-        self._unlisted_names: set[str] = set()  # those that have been warned of
+        self._unlisted_names = Recent[bool]()  # those that have been warned of
         self._overflows = Recent[int]()  # by the upstream's URL, the model and the context that it had
 
     def note_overflow(self, upstream: Upstream, capabilities: Capabilities) -> None:
@@ -65,8 +64,8 @@ class Upstreams:
         if router.config.uses_default_ports:
             return self._in_use_first(servers)
         first, shown = next(iter(servers)), model[:200]
-        if model and shown not in self._unlisted_names and len(self._unlisted_names) < _MOST_UNLISTED_NAMES:
-            self._unlisted_names.add(shown)
+        if model and not self._unlisted_names.get(shown):
+            self._unlisted_names.put(shown, True)
             log.warning("no upstream lists this model; the first may answer as another", model=shown, upstream=first)
         return [first]
 

@@ -142,11 +142,9 @@ def _take_reasoning(message: Json, delta: Delta) -> None:
 
 
 def _calls(value: Any, *, are_whole: bool) -> list[Piece]:
-    entries = _objects(value, "tool_calls")
-    if are_whole:  # each entry is a call of its own, whatever its index says
-        for position, entry in enumerate(entries):
-            entry["index"] = position
-    return [Piece("call", "", _call(entry)) for entry in entries]
+    """Whole ones are each a call of their own, whatever their index says."""
+    entries = enumerate(_objects(value, "tool_calls"))
+    return [Piece("call", "", _call(entry | {"index": place} if are_whole else entry)) for place, entry in entries]
 
 
 def _call(fields: Json) -> Call:

@@ -100,11 +100,8 @@ class ReportedTokens(NamedTuple):
 def reported_tokens(usage: Json | None, timings: Any) -> ReportedTokens:
     usage = usage or usage_from_timings(timings) or {}
     cached = dig(usage, "prompt_tokens_details", "cached_tokens")
-    counts = (
-        usage.get("prompt_tokens"),
-        dig(timings, "cache_n") if cached is None else cached,
-        usage.get("completion_tokens"),
-    )
+    cached = dig(timings, "cache_n") if cached is None else cached
+    counts = usage.get("prompt_tokens"), cached, usage.get("completion_tokens")
     return ReportedTokens(*[count if type(count) is int and 0 <= count < 2**40 else None for count in counts])
 
 
@@ -132,6 +129,7 @@ class Writer(Protocol):
 
     def ping(self) -> bytes:
         """What keeps a quiet stream alive. It may be asked for before Start."""
+        return b""
 
     def end(self, failure: Failure | None) -> bytes:
         """Only a stream is ended with a failure; a whole reply that fails becomes an HTTP error."""

@@ -6,12 +6,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from proxy.config.schema import StatedModel, spellings
-from proxy.jsonio import dig
-from proxy.wire.models import Capabilities, first_size, with_context
+from proxy.jsonio import dig, listed
+from proxy.wire.models import Capabilities, first_size
 
 
-def is_ollamas_name_for(name: str, entry: Any) -> bool:
-    return str(dig(entry, "model")).lower() in spellings(name.lower())
+def ollamas_entries_for(name: str, entries: list[Any]) -> list[Any]:
+    return [entry for entry in entries if str(dig(entry, "model")).lower() in spellings(name.lower())]
 
 
 def weights_and_context(shown: Any) -> list[str]:
@@ -19,7 +19,7 @@ def weights_and_context(shown: Any) -> list[str]:
     return re.findall(r"^(?:FROM .*sha256|PARAMETER num_ctx ).*", str(dig(shown, "modelfile")), re.MULTILINE)
 
 
-def with_ollamas_report(capabilities: Capabilities, stated: StatedModel, shown: Any, loaded: Any) -> Capabilities:
+def with_ollamas(capabilities: Capabilities, stated: StatedModel, shown: Any, loaded: Any) -> Capabilities:
     """From /api/show, and the model's entry in /api/ps if it has one."""
     info = dig(shown, "model_info")
     trained = first_size(dig(info, f"{dig(info, 'general.architecture')}.context_length"))
@@ -28,12 +28,11 @@ def with_ollamas_report(capabilities: Capabilities, stated: StatedModel, shown: 
     in_use = first_size(dig(loaded, "context_length"), own and min(int(own[1]), trained or int(own[1])))
     # A server that imitates these routes gives no context for a loaded model.
     is_ollama = not (is_remote or (loaded and not in_use))
-    capabilities = replace(
-        capabilities, is_ollama=is_ollama, is_loaded=bool(loaded) or is_remote, trained_context=trained
-    )
+    is_loaded = bool(loaded) or is_remote
+    capabilities = replace(capabilities, is_ollama=is_ollama, is_loaded=is_loaded, trained_context=trained)
     if in_use and in_use <= (stated.context or in_use):  # stating more would not stop Ollama's cutting
         capabilities = replace(capabilities, context=in_use, context_source="model" if own else "server")
-    capabilities = with_context(capabilities, trained if is_remote else None)
+    capabilities = _with_context(capabilities, trained if is_remote else None)
     if not isinstance(able := dig(shown, "capabilities"), list):
         return capabilities
     return replace(
@@ -49,19 +48,17 @@ def with_ollamas_report(capabilities: Capabilities, stated: StatedModel, shown: 
     )
 
 
-def with_lemonades_report(capabilities: Capabilities, health: Any) -> Capabilities:
+def with_lemonades(capabilities: Capabilities, health: Any) -> Capabilities:
     if not isinstance(running := dig(health, "all_models_loaded"), list):
         return capabilities
     loaded = next((one for one in running if dig(one, "model_name") == capabilities.name), None)
-    return with_context(
-        replace(capabilities, is_loaded=bool(loaded)), first_size(dig(loaded, "recipe_options", "ctx_size"))
-    )
+    return _with_context(replace(capabilities, is_loaded=bool(loaded)), dig(loaded, "recipe_options", "ctx_size"))
 
 
-def with_lm_studios_report(capabilities: Capabilities, models: list[Any]) -> Capabilities:
+def with_lm_studios(capabilities: Capabilities, models: list[Any]) -> Capabilities:
     """From /api/v1/models. Clients may name a model by its key, or by a loaded instance."""
     for model in models:
-        instances = found if isinstance(found := dig(model, "loaded_instances"), list) else []
+        instances = listed(model, "loaded_instances")
         named = [one for one in instances if dig(one, "id") == capabilities.name]
         if named or dig(model, "key") == capabilities.name:
             capabilities = replace(
@@ -70,7 +67,11 @@ def with_lm_studios_report(capabilities: Capabilities, models: list[Any]) -> Cap
                 trained_context=first_size(dig(model, "max_context_length")),
                 purpose="embedding" if dig(model, "type") == "embedding" else "chat",
             )
-            return with_context(
-                capabilities, first_size(*(dig(one, "config", "context_length") for one in named or instances))
-            )
+            return _with_context(capabilities, *(dig(one, "config", "context_length") for one in named or instances))
     return capabilities
+
+
+def _with_context(capabilities: Capabilities, *reported: Any) -> Capabilities:
+    """Unless the config states one."""
+    size = first_size(*reported)
+    return replace(capabilities, context=size) if size and capabilities.context_source != "config" else capabilities

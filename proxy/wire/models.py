@@ -5,10 +5,9 @@ from itertools import pairwise
 from typing import Any, Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from proxy.config.schema import StatedModel
-from proxy.jsonio import Json, dig
+from proxy.jsonio import Json, dig, listed
 
 ASSUMED_CONTEXT = 32768  # tokens, where a server reports none
 _OLLAMAS_USUAL_CONTEXT = 4096
@@ -39,16 +38,13 @@ class Model:
     list_labels_chat: bool = False  # some model in its upstream's list has the label `chat`
 
     @property
-    def is_from_llama_router(self) -> bool:
-        return dig(self.entry, "status", "value") is not None
+    def router_status(self) -> Any:
+        """None unless the upstream is llama-server's router."""
+        return dig(self.entry, "status", "value")
 
     @property
     def loaded(self) -> bool:
-        return dig(self.entry, "status", "value") in (None, "loaded")
-
-    @property
-    def is_sleeping(self) -> bool:
-        return bool(dig(self.entry, "status", "value") == "sleeping")
+        return self.router_status in (None, "loaded")
 
     @property
     def labels(self) -> list[Any] | None:
@@ -73,9 +69,8 @@ def is_from_a_catalogue(entry: Json) -> bool:
 
 def aliases_of(entry: Json) -> list[str]:
     """The further names that llama-server answers to, and Ollama's short one."""
-    aliases, name = entry.get("aliases"), str(entry.get("id"))
-    short = [name.removesuffix(":latest")] if name.endswith(":latest") else []
-    return short + ([alias for alias in aliases if isinstance(alias, str)] if isinstance(aliases, list) else [])
+    name, aliases = str(entry.get("id")), [alias for alias in listed(entry, "aliases") if isinstance(alias, str)]
+    return [name.removesuffix(":latest"), *aliases] if name.endswith(":latest") else aliases
 
 
 def with_aliases(models: dict[str, Model]) -> dict[str, Model]:
@@ -141,7 +136,7 @@ def capabilities_of(model: Model, props: Any) -> Capabilities:
         stated.context,
         dig(props, "default_generation_settings", "n_ctx"),
         dig(entry, "meta", "n_ctx"),
-        _context_of_a_slot(dig(entry, "status", "args")),
+        _context_of_a_slot(list(map(str, listed(entry.get("status"), "args")))),
         dig(entry, "recipe_options", "ctx_size"),
         entry.get("context_length") != trained and entry.get("context_length"),  # Lemonade's default is the trained one
         entry.get("max_model_len"),
@@ -161,7 +156,7 @@ def capabilities_of(model: Model, props: Any) -> Capabilities:
         context_source="config" if stated.context else "server",
         trained_context=trained,
         is_loaded=model.loaded and dig(props, "is_sleeping") is not True,
-        is_llama_server=model.is_from_llama_router and dig(props, "default_generation_settings") is not None,
+        is_llama_server=bool(model.router_status) and dig(props, "default_generation_settings") is not None,
         tools=(True in caps or False not in caps) if stated.tools is None else stated.tools,
         vision=sees if stated.vision is None else stated.vision,
         thinking=thinks,
@@ -177,15 +172,8 @@ def first_size(*sizes: Any) -> int | None:
     return next((size for size in sizes if type(size) is int and size > 0), None)
 
 
-def with_context(capabilities: Capabilities, reported: int | None) -> Capabilities:
-    """Unless the config states one."""
-    is_stated = capabilities.context_source == "config"
-    return replace(capabilities, context=reported) if reported and not is_stated else capabilities
-
-
-def _context_of_a_slot(arguments: Any) -> int | None:
+def _context_of_a_slot(words: list[str]) -> int | None:
     """A router lists the command line of a model that it has not loaded. The slots divide the context, or share it."""
-    words = list(map(str, arguments)) if isinstance(arguments, list) else []
     numbers = {flag: int(value) for flag, value in pairwise(words) if value.isdecimal() and len(value) < 12}
     size = numbers.get("--ctx-size") or numbers.get("-c")
     slots = numbers.get("--parallel") or numbers.get("-np")

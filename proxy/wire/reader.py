@@ -61,17 +61,12 @@ class Reader(msgspec.Struct, gc=False):
                 return
             if kind == "error":
                 raise Failure.reported(value)
-            whole = kind == "bare"
-            if whole and self.dialect is NATIVE and isinstance(value, list):
-                yield from self._read_list_of_results(value)
+            if kind == "bare" and self.dialect is NATIVE and isinstance(value, list):  # one result for each choice
+                for position, result in enumerate(value):
+                    numbered = {"index": position} | result if isinstance(result, dict) else result
+                    yield from self._read_event(numbered, whole=True)
             else:
-                yield from self._read_event(value, whole)
-
-    def _read_list_of_results(self, results: list[Any]) -> Iterator[Delta]:
-        for position, result in enumerate(results):
-            if isinstance(result, dict):
-                result.setdefault("index", position)
-            yield from self._read_event(result, whole=True)
+                yield from self._read_event(value, whole=kind == "bare")
 
     def _read_event(self, event: Any, whole: bool) -> list[Delta]:
         if not isinstance(event, dict):

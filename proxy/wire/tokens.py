@@ -16,7 +16,7 @@ _ABSENT = Raw()
 
 
 class _Exact(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    pass
+    """With any other field, the event is no plain token."""
 
 
 class _Function(_Exact):

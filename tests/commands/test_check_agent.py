@@ -142,7 +142,7 @@ def test_a_task_needs_its_work_and_its_answer_and_forbids_other_changes(task):
     for name, arguments in calls:
         run_call(workspace, name, json.dumps(arguments))
     assert task.fault_in_outcome(workspace, answer) is None
-    workspace.write("app.ini", "")
+    workspace.write_file("app.ini", "")
     assert task.fault_in_outcome(workspace, answer) == "it changed app.ini unasked"
 
 

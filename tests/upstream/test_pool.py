@@ -49,12 +49,13 @@ async def test_slots_outlive_a_reload(serve, upstream):
 async def test_a_turn_that_comes_as_the_client_leaves_is_passed_on():
     slots = Slots()
     slots.resize(1)
-    await slots.take(9)
-    leaving, staying = (asyncio.create_task(slots.take(9)) for _ in range(2))
+    assert slots.take_if_free()
+    leaving, staying = (asyncio.create_task(slots.wait_for_one()) for _ in range(2))
     await asyncio.sleep(0)
     slots.give_back()
     leaving.cancel()
-    assert await asyncio.wait_for(staying, 20)
+    await asyncio.wait_for(staying, 20)
+    assert not slots.take_if_free()
 
 
 @pytest.fixture

@@ -6,9 +6,17 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from proxy.apis.chat_fields import function_tool, named_tool_choice, schema_format, stream_fields
+from proxy.apis.chat_request import (
+    Conversation,
+    Part,
+    function_tool,
+    image_part,
+    left_out,
+    named_tool_choice,
+    schema_format,
+    stream_fields,
+)
 from proxy.apis.client_tools import ANTHROPICS
-from proxy.apis.conversation import Conversation, Part, image_part, left_out
 from proxy.failure import Failure
 from proxy.jsonio import Json, dumps
 from proxy.wire.body import Body
@@ -218,7 +226,7 @@ def _tool_fields(request: _Request) -> Json:
     tools = []
     for position, tool in enumerate(request.tools or []):
         if known := ANTHROPICS.get((tool.type or "").rpartition("_")[0]):
-            tool.description, tool.input_schema = known.description, known.parameters
+            tool.description, tool.input_schema = known
         elif tool.type not in (None, "custom"):
             problem = f"`{tool.type[:100]}` is one of Anthropic's own tools, which a local model does not have"
             raise Failure.bad_field(f"tools[{position}].type", problem)

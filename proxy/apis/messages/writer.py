@@ -2,9 +2,8 @@
 
 from io import StringIO
 
-from proxy.apis.envelope import SLOT, named_event, split_at_slot
-from proxy.apis.joined import JSON_TYPE
 from proxy.apis.token_counts import count_tokens
+from proxy.apis.writing import JSON_TYPE, SLOT, named_event, split_at_slot
 from proxy.failure import Failure
 from proxy.jsonio import Json, decoded, dumps, exact_object, new_id
 from proxy.wire.delta import NO_EXTRAS
@@ -14,12 +13,7 @@ _SIGNATURE = "think-proxy"  # nothing checks it, but some clients return only th
 _BY_MODEL = {"type": "direct"}
 # The API requires these, and a local model has nothing to put in them.
 _NO_STOP = dict.fromkeys(["stop_reason", "stop_sequence", "stop_details", "container"])
-_ZERO_USAGE: Json = dict.fromkeys(
-    ["cache_creation", "inference_geo", "output_tokens_details", "server_tool_use", "service_tier"]
-)
-_ZERO_USAGE |= dict.fromkeys(
-    ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens"], 0
-)
+_NO_USAGE_DETAILS = ("cache_creation", "inference_geo", "output_tokens_details", "server_tool_use", "service_tier")
 _DELTAS = {
     "reasoning": ("thinking_delta", "thinking"),
     "answer": ("text_delta", "text"),
@@ -47,6 +41,11 @@ def new_writer(chat: Json, options: WriterOptions) -> Writer:
     return _Stream(chat) if options.stream else _Whole(chat, options.reply_bytes)
 
 
+def _usage(uncached: int, cached: int, output: int) -> Json:
+    inputs = {"input_tokens": uncached, "cache_creation_input_tokens": 0, "cache_read_input_tokens": cached}
+    return dict.fromkeys(_NO_USAGE_DETAILS) | inputs | {"output_tokens": output}
+
+
 def _empty_block(event: BlockStart) -> Json:
     """A call gets a new id: Claude Code loses the result of one whose id it has seen in an earlier turn."""
     if event.call:
@@ -56,7 +55,7 @@ def _empty_block(event: BlockStart) -> Json:
     return {"type": "text", "text": "", "citations": None}
 
 
-class _MessageWriter:
+class _MessageWriter(Writer):
     """What is said about the message as a whole."""
 
     def __init__(self, chat: Json) -> None:
@@ -87,8 +86,7 @@ class _MessageWriter:
 
     def _usage_fields(self) -> Json:
         counts = count_tokens(self._usage, self._chat, self._characters)
-        inputs = {"input_tokens": counts.prompt - counts.cached, "cache_read_input_tokens": counts.cached}
-        return _ZERO_USAGE | inputs | {"output_tokens": counts.output}
+        return _usage(counts.prompt - counts.cached, counts.cached, counts.output)
 
 
 class _Stream(_MessageWriter):
@@ -131,7 +129,7 @@ class _Stream(_MessageWriter):
         if self._has_started:
             return b""
         self._has_started = True
-        empty: Json = {"content": [], "usage": _ZERO_USAGE} | _NO_STOP
+        empty: Json = {"content": [], "usage": _usage(0, 0, 0)} | _NO_STOP
         return named_event("message_start", {"message": self._head() | empty})
 
     def _block_event(self, step: str, fields: Json) -> bytes:
@@ -158,9 +156,6 @@ class _Whole(_MessageWriter):
                 raise Failure.reply_too_large(self._limit)
         elif isinstance(event, BlockEnd):
             self._blocks[-1] |= _filled(event, self._text.getvalue())
-        return b""
-
-    def ping(self) -> bytes:
         return b""
 
     def end(self, failure: Failure | None) -> bytes:

@@ -1,9 +1,9 @@
 """The calls with which Ollama's clients find models."""
 
 import hashlib
+from typing import Any
 
 from proxy.apis.base import Answer, Services
-from proxy.apis.ollama.request import required_model
 from proxy.apis.ollama.writer import timestamp
 from proxy.failure import Failure
 from proxy.jsonio import Json, dig
@@ -22,6 +22,12 @@ _DETAILS = {
 _KEYLESS_BODY_BYTES = 2**16
 
 
+def required_model(name: Any) -> str:
+    if not (name and isinstance(name, str)):
+        raise Failure.bad_field("model", "is required; /api/tags lists the models")
+    return name
+
+
 async def known_name(services: Services, name: str, upstream_path: str) -> str:
     """Raises Ollama's 404 where it is certain that no such model exists."""
     return await services.known_name(_spellings(name), upstream_path) or _find(await services.models(), name).name
@@ -38,23 +44,18 @@ async def tags(services: Services) -> Answer:
 async def show(services: Services) -> Answer:
     body = await services.body(_KEYLESS_BODY_BYTES)
     name = required_model(body.model or body.get("name"))
-    (capabilities,) = await services.capabilities([_find(await services.models(), name)])
-    able = {
-        "completion": True,
-        "tools": capabilities.tools,
-        "vision": capabilities.vision,
-        "thinking": capabilities.thinking,
-    }
-    if capabilities.purpose != "chat":
-        able = {"embedding": capabilities.purpose == "embedding"}
+    (model,) = await services.capabilities([_find(await services.models(), name)])
+    able = {"completion": True, "tools": model.tools, "vision": model.vision, "thinking": model.thinking}
+    if model.purpose != "chat":
+        able = {"embedding": model.purpose == "embedding"}
     return {
         "capabilities": [capability for capability, has in able.items() if has],
         "details": _DETAILS,
         "model_info": {
             "general.architecture": _ARCHITECTURE,
-            "general.basename": capabilities.name,
-            f"{_ARCHITECTURE}.context_length": capabilities.context_or_assumed,
-            "think-proxy.context_reported": capabilities.context is not None,
+            "general.basename": model.name,
+            f"{_ARCHITECTURE}.context_length": model.context_or_assumed,
+            "think-proxy.context_reported": model.context is not None,
         },
         "modified_at": timestamp(),
         "template": "",
@@ -64,12 +65,8 @@ async def show(services: Services) -> Answer:
 async def running(services: Services) -> Answer:
     loaded = [model for model in (await services.models()).values() if model.loaded]
     never_unloads = {"expires_at": "2100-01-01T00:00:00Z", "size_vram": 0}
-    return {
-        "models": [
-            _tag(model) | never_unloads | {"context_length": capabilities.context_or_assumed}
-            for model, capabilities in zip(loaded, await services.capabilities(loaded), strict=True)
-        ]
-    }
+    contexts = [{"context_length": one.context_or_assumed} for one in await services.capabilities(loaded)]
+    return {"models": [_tag(model) | never_unloads | size for model, size in zip(loaded, contexts, strict=True)]}
 
 
 def _spellings(name: str) -> list[str]:

@@ -5,8 +5,7 @@ from typing import Any
 import msgspec
 
 from proxy.apis.base import Answer, Services
-from proxy.apis.ollama.discovery import known_name
-from proxy.apis.ollama.request import required_model
+from proxy.apis.ollama.discovery import known_name, required_model
 from proxy.failure import Failure
 from proxy.jsonio import Json, dig
 from proxy.wire.body import Body

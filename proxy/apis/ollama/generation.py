@@ -1,23 +1,168 @@
-"""/api/chat and /api/generate."""
+"""/api/chat and /api/generate, as OpenAI's requests."""
 
+from collections import defaultdict, deque
 from functools import partial
+from typing import Any, Literal
+
+from msgspec import Struct
 
 from proxy.apis.base import Answer, GenerationJob, Services
-from proxy.apis.ollama.discovery import known_name
-from proxy.apis.ollama.request import (
-    ChatRequest,
-    GenerateRequest,
-    chat_fields,
-    common_fields,
-    prompt_messages,
-    required_model,
-)
+from proxy.apis.chat_request import image_part, schema_format, stream_fields
+from proxy.apis.ollama.discovery import known_name, required_model
 from proxy.apis.ollama.writer import LineWriter, chat_line, generate_line
 from proxy.failure import Failure
+from proxy.jsonio import Json, dumps, merged
 from proxy.wire.body import Body
-from proxy.wire.dialects import CHAT, CHAT_PATH, COMPLETIONS, NATIVE, ClientNeeds
+from proxy.wire.dialects import CHAT, CHAT_PATH, COMPLETIONS, NATIVE, ClientNeeds, tool_call
+from proxy.wire.models import ASSUMED_CONTEXT
 
+_SAMPLING_OPTIONS = (
+    *("temperature", "top_k", "top_p", "min_p", "typical_p", "seed", "stop", "repeat_last_n", "repeat_penalty"),
+    *("presence_penalty", "frequency_penalty", "mirostat", "mirostat_tau", "mirostat_eta"),
+)
+# The API's own fields that mean nothing to another server. Those that are not known here at all go upstream.
+_DROPPED = ("keep_alive", "context", "truncate", "shift", "logprobs", "top_logprobs", "width", "height", "steps")
+_IMAGE_TYPES = {"/9j/": "jpeg", "R0lG": "gif", "UklG": "webp"}  # by how their base64 begins
 _LOADED = {"done": True, "done_reason": "load"}  # a request with no prompt is how Ollama's clients have a model loaded
+
+
+class _Function(Struct):
+    name: str
+    arguments: Any = None
+
+
+class _Call(Struct):
+    function: _Function
+    id: str | None = None
+
+
+class _Message(Struct):
+    role: str
+    content: str | None = None
+    thinking: str | None = None
+    images: list[str] | None = None
+    tool_calls: list[_Call] | None = None
+    tool_call_id: str | None = None
+    tool_name: str | None = None
+
+
+class _Request(Struct):
+    stream: bool | None = None
+    options: Json | None = None
+    think: bool | Literal["low", "medium", "high", "max"] | None = None
+    format: Literal["", "json"] | Json | None = None
+
+    @property
+    def needs(self) -> ClientNeeds:
+        return ClientNeeds(thinking_enabled=None if self.think is None else bool(self.think))
+
+
+class ChatRequest(_Request):
+    messages: list[_Message] | None = None
+    tools: list[Json] | None = None
+
+
+class GenerateRequest(_Request):
+    prompt: str | None = None
+    suffix: str | None = None
+    system: str | None = None
+    images: list[str] | None = None
+    template: str | None = None
+    raw: bool | None = None
+
+
+def common_fields(body: Body, request: _Request) -> Json:
+    fields = body.without(*ChatRequest.__struct_fields__, *GenerateRequest.__struct_fields__, *_DROPPED)
+    fields |= stream_fields(request.stream is not False)
+    return fields | _sampling(request.options or {}) | _thinking(request.think, body) | _format(request.format)
+
+
+def chat_fields(request: ChatRequest) -> Json:
+    tools = [{"type": "function"} | tool for tool in request.tools or []]
+    return {"messages": _messages(request.messages or [])} | ({"tools": tools} if tools else {})
+
+
+def prompt_messages(request: GenerateRequest) -> list[Json]:
+    system = [_Message("system", request.system)] if request.system else []
+    return _messages([*system, _Message("user", request.prompt, images=request.images)])
+
+
+def _sampling(options: Json) -> Json:
+    fields = {key: options[key] for key in _SAMPLING_OPTIONS if options.get(key) is not None}
+    if "repeat_penalty" in fields:  # as vLLM and most NPU servers spell it
+        fields["repetition_penalty"] = fields["repeat_penalty"]
+    if fields.get("repeat_last_n") == -1:  # the whole context, which newer llama-servers want as a number
+        context = options.get("num_ctx")
+        fields["repeat_last_n"] = context if isinstance(context, int) and context > 0 else ASSUMED_CONTEXT
+    most_tokens = options.get("num_predict")
+    if not isinstance(most_tokens, int | None):
+        raise Failure.bad_field("options.num_predict", "must be a whole number")
+    return fields | ({"max_tokens": most_tokens} if most_tokens and most_tokens > 0 else {})
+
+
+def _thinking(think: bool | str | None, body: Body) -> Json:
+    if isinstance(think, str):
+        kwargs = merged(body.get("chat_template_kwargs"), {"reasoning_effort": think})
+        return {"reasoning_effort": think, "chat_template_kwargs": kwargs}
+    return {"reasoning_format": "drop"} if think is False else {}
+
+
+def _format(format_: str | Json | None) -> Json:
+    if isinstance(format_, dict):
+        return {"response_format": schema_format(format_)}
+    return {"response_format": {"type": "json_object"}} if format_ else {}
+
+
+def _messages(messages: list[_Message]) -> list[Json]:
+    translated = []
+    unanswered = _UnansweredCalls([])
+    for position, message in enumerate(messages):
+        out: Json = {"role": message.role, "content": _content(message.content or "", message.images or [])}
+        if message.thinking:
+            out["reasoning_content"] = message.thinking
+        if message.tool_calls:
+            out["tool_calls"] = [_call(call, f"call_{position}_{n}") for n, call in enumerate(message.tool_calls)]
+            unanswered = _UnansweredCalls(out["tool_calls"])
+        if message.role == "tool":
+            out["tool_call_id"] = unanswered.take_id(message) or f"call_{position}"
+        translated.append(out)
+    return translated
+
+
+class _UnansweredCalls:
+    """Ollama's tool results need not name their call: then it is the first of that tool, else the first of all."""
+
+    def __init__(self, calls: list[Json]) -> None:
+        self._ids = deque(call["id"] for call in calls)
+        self._ids_by_tool: defaultdict[str | None, deque[str]] = defaultdict(deque)
+        for call in calls:
+            self._ids_by_tool[call["function"]["name"]].append(call["id"])
+        self._answered: set[str | None] = set()
+
+    def take_id(self, result: _Message) -> str | None:
+        call_id = result.tool_call_id or self._first(self._ids_by_tool[result.tool_name]) or self._first(self._ids)
+        self._answered.add(call_id)
+        return call_id
+
+    def _first(self, ids: deque[str]) -> str | None:
+        while ids and ids[0] in self._answered:
+            ids.popleft()
+        return ids.popleft() if ids else None
+
+
+def _content(text: str, images: list[str]) -> str | list[Json]:
+    return [*map(_image, images), {"type": "text", "text": text}] if images else text
+
+
+def _image(data: str) -> Json:
+    is_url = data.startswith("data:")
+    return image_part(data if is_url else f"data:image/{_IMAGE_TYPES.get(data[:4], 'png')};base64,{data}")
+
+
+def _call(call: _Call, fallback_id: str) -> Json:
+    arguments = call.function.arguments or {}
+    text = arguments if isinstance(arguments, str) else dumps(arguments).decode()
+    return tool_call(call.id or fallback_id, call.function.name, text)
 
 
 async def chat(services: Services) -> Answer:
@@ -27,9 +172,7 @@ async def chat(services: Services) -> Answer:
     model = fields["model"] = await known_name(services, name, CHAT_PATH)
     if not request.messages:
         return chat_line(model, {}) | _LOADED
-    needs = ClientNeeds(
-        thinking_enabled=request.thinking_enabled, has_images=any(one.images for one in request.messages)
-    )
+    needs = request.needs._replace(has_images=any(one.images for one in request.messages))
     return GenerationJob(CHAT, CHAT_PATH, Body(fields), partial(LineWriter, partial(chat_line, model)), needs)
 
 
@@ -41,9 +184,7 @@ async def generate(services: Services) -> Answer:
     fields = common_fields(body, request)
     model = fields["model"] = await known_name(services, name, CHAT_PATH)
     writer = partial(LineWriter, partial(generate_line, model))
-    needs = ClientNeeds(
-        thinking_enabled=request.thinking_enabled, has_images=bool(request.images), fills_middle=bool(request.suffix)
-    )
+    needs = request.needs._replace(has_images=bool(request.images), fills_middle=bool(request.suffix))
     if not (request.prompt or request.suffix or request.images):
         return generate_line(model, {}) | _LOADED
     if not (request.raw or request.suffix):

@@ -2,9 +2,8 @@
 
 import time
 from collections.abc import Callable
-from functools import lru_cache
 
-from proxy.apis.joined import JSON_TYPE, JoinedChoice, JoinedReply
+from proxy.apis.writing import JSON_TYPE, JoinedChoice, JoinedReply
 from proxy.failure import Failure
 from proxy.jsonio import Json, dig, dumps, exact_object
 from proxy.wire.events import Event, Text, Usage, WriterOptions, usage_from_timings
@@ -18,12 +17,7 @@ def error_body(failure: Failure) -> Json:
 
 
 def timestamp() -> str:
-    return _spelled_time(int(time.time()))
-
-
-@lru_cache(maxsize=1)
-def _spelled_time(second: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second))
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
 
 def chat_line(model: str, message: Json) -> Json:
@@ -55,10 +49,9 @@ class LineWriter:
         return self._line({})  # a comment is not valid here
 
     def end(self, failure: Failure | None) -> bytes:
-        choice = self._kept.choices[0]
         if failure:
             return dumps(error_body(failure)) + b"\n"
-        message = _message(choice)
+        message = _message(choice := self._kept.choices[0])
         reason = "length" if choice.finish.reason == "length" else "stop"
         ending = {"done": True, "done_reason": reason, **_totals(self._kept.usage)}
         if self._stream and message:

@@ -1,14 +1,14 @@
 """Writes a reply as one of OpenAI's JSON documents."""
 
-from proxy.apis.joined import JSON_TYPE, JoinedChoice, JoinedReply
 from proxy.apis.openai.stream import call_entry, head_fields
+from proxy.apis.writing import JSON_TYPE, JoinedChoice, JoinedReply
 from proxy.failure import Failure
 from proxy.jsonio import Json, dumps, loads, new_id
 from proxy.wire.delta import NO_EXTRAS
-from proxy.wire.events import Event, WriterOptions
+from proxy.wire.events import Event, Writer, WriterOptions
 
 
-class WholeText:
+class WholeText(Writer):
     content_type = JSON_TYPE
     _object = "text_completion"
 
@@ -18,9 +18,6 @@ class WholeText:
 
     def write(self, event: Event) -> bytes:
         self._reply.add(event)
-        return b""
-
-    def ping(self) -> bytes:
         return b""
 
     def end(self, failure: Failure | None) -> bytes:

@@ -3,9 +3,8 @@
 from functools import partial
 
 from proxy.apis.base import Answer, ClientApi, Endpoint, GenerationJob, Services
-from proxy.apis.responses.errors import error_body
 from proxy.apis.responses.request import NEED_STORAGE, translate
-from proxy.apis.responses.writer import ResponseWriter
+from proxy.apis.responses.writer import ResponseWriter, error_body
 from proxy.wire.body import Body
 from proxy.wire.dialects import CHAT, CHAT_PATH, ClientNeeds
 

@@ -6,12 +6,21 @@ from proxy.apis.responses.tools import ARGUMENTS_FIELDS, CUSTOM_ARGUMENT, Target
 from proxy.jsonio import Json, exact_object, json_object, new_id
 from proxy.wire.events import BlockStart
 
-NamedEvents = list[tuple[str, Json]]  # each name without its leading "response."
+NamedEvents = Sequence[tuple[str, Json]]  # each name without its leading "response."
 THOUGHT_PREFIX = "think-proxy:"  # of an `encrypted_content` that is a thought in plain text
 
 
+def _answer_part(text: str) -> Json:
+    return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+
+
+def _summary_part(text: str) -> Json:
+    return {"type": "summary_text", "text": text}
+
+
 class Item:
-    delta_events: Sequence[tuple[str, Json]] = ()  # none where the text cannot be sent before it is whole
+    opening_events: NamedEvents = ()
+    delta_events: NamedEvents = ()  # none where the text cannot be sent before it is whole
     can_start_empty = True
 
     def __init__(self, id_prefix: str, kind: str) -> None:
@@ -21,43 +30,31 @@ class Item:
         """`text` is None while the item is in progress."""
         raise NotImplementedError
 
-    def opening_events(self) -> NamedEvents:
-        return []
-
     def closing_events(self, text: str) -> NamedEvents:
         return []
 
 
 class _Message(Item):
+    opening_events = (("content_part.added", {"content_index": 0, "part": _answer_part("")}),)
     delta_events = (("output_text.delta", {"content_index": 0, "logprobs": []}),)
 
     def fields(self, text: str | None) -> Json:
-        return {"role": "assistant", "content": [] if text is None else [self._part(text)]}
-
-    def opening_events(self) -> NamedEvents:
-        return [("content_part.added", {"content_index": 0, "part": self._part("")})]
+        return {"role": "assistant", "content": [] if text is None else [_answer_part(text)]}
 
     def closing_events(self, text: str) -> NamedEvents:
         return [
             ("output_text.done", {"content_index": 0, "text": text, "logprobs": []}),
-            ("content_part.done", {"content_index": 0, "part": self._part(text)}),
+            ("content_part.done", {"content_index": 0, "part": _answer_part(text)}),
         ]
-
-    def _part(self, text: str) -> Json:
-        return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
 
 
 class _Reasoning(Item):
-    delta_events: Sequence[tuple[str, Json]] = (("reasoning_text.delta", {"content_index": 0}),)
+    delta_events: NamedEvents = (("reasoning_text.delta", {"content_index": 0}),)
 
     def fields(self, text: str | None) -> Json:
         """Codex shows only the summary, and drops an item that has none."""
-        if text is None:
-            return {"summary": [], "content": []}
-        return {
-            "summary": [{"type": "summary_text", "text": text}],
-            "content": [{"type": "reasoning_text", "text": text}],
-        }
+        types = {"summary": "summary_text", "content": "reasoning_text"}
+        return {field: [] if text is None else [{"type": kind, "text": text}] for field, kind in types.items()}
 
     def closing_events(self, text: str) -> NamedEvents:
         return [("reasoning_text.done", {"content_index": 0, "text": text})]
@@ -66,19 +63,17 @@ class _Reasoning(Item):
 class _SummarisedReasoning(_Reasoning):
     """VS Code and the AI SDK stream only the summary, and send back only the `encrypted_content`."""
 
+    opening_events = (("reasoning_summary_part.added", {"summary_index": 0, "part": _summary_part("")}),)
     delta_events = (*_Reasoning.delta_events, ("reasoning_summary_text.delta", {"summary_index": 0}))
 
     def fields(self, text: str | None) -> Json:
         return super().fields(text) | ({} if text is None else {"encrypted_content": THOUGHT_PREFIX + text})
 
-    def opening_events(self) -> NamedEvents:
-        return [("reasoning_summary_part.added", {"summary_index": 0, "part": {"type": "summary_text", "text": ""}})]
-
     def closing_events(self, text: str) -> NamedEvents:
         return [
             *super().closing_events(text),
             ("reasoning_summary_text.done", {"summary_index": 0, "text": text}),
-            ("reasoning_summary_part.done", {"summary_index": 0, "part": {"type": "summary_text", "text": text}}),
+            ("reasoning_summary_part.done", {"summary_index": 0, "part": _summary_part(text)}),
         ]
 
 

@@ -4,8 +4,15 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
-from proxy.apis.chat_fields import named_tool_choice, schema_format, stream_fields
-from proxy.apis.conversation import Conversation, Part, image_part, left_out
+from proxy.apis.chat_request import (
+    Conversation,
+    Part,
+    image_part,
+    left_out,
+    named_tool_choice,
+    schema_format,
+    stream_fields,
+)
 from proxy.apis.responses.items import THOUGHT_PREFIX
 from proxy.apis.responses.tools import ARGUMENTS_FIELDS, CUSTOM_ARGUMENT, SEARCH_NAME, Tool, Toolbox
 from proxy.failure import Failure
@@ -176,9 +183,7 @@ def _add_item(conversation: Conversation, toolbox: Toolbox, item: _Item, place: 
             conversation.add_user(_agents_parts(item.content))
         case "apply_patch_call" | "shell_call":
             name = item.type.removesuffix("_call")
-            conversation.add_call(
-                call_id, toolbox.flat_name(name, None), _arguments(getattr(item, ARGUMENTS_FIELDS[name]))
-            )
+            conversation.add_call(call_id, toolbox.flat_name(name), _arguments(getattr(item, ARGUMENTS_FIELDS[name])))
         case "apply_patch_call_output" | "shell_call_output":
             status: list[Part] = [f"Status: {item.status}"] if item.status else []
             conversation.add_result(call_id, status + _parts(item.output))
@@ -186,15 +191,14 @@ def _add_item(conversation: Conversation, toolbox: Toolbox, item: _Item, place: 
             arguments = item.arguments if item.type == "function_call" else {CUSTOM_ARGUMENT: item.input or ""}
             conversation.add_call(call_id, toolbox.flat_name(item.name or "", item.namespace), _arguments(arguments))
         case "tool_search_call":
-            conversation.add_call(call_id, toolbox.flat_name(SEARCH_NAME, None), _arguments(item.arguments))
+            conversation.add_call(call_id, toolbox.flat_name(SEARCH_NAME), _arguments(item.arguments))
         case "function_call_output" | "custom_tool_call_output":
             conversation.add_result(call_id, _parts(item.output))
         case "tool_search_output":
             toolbox.declare(item.tools or [], f"{place}.tools")
-            names = ", ".join(_flat_names(toolbox, item.tools or [], None))
-            conversation.add_result(
-                call_id, [f"These tools are now available: {names}" if names else "No tool was found."]
-            )
+            names = ", ".join(toolbox.flat_names(item.tools or []))
+            result = f"These tools are now available: {names}" if names else "No tool was found."
+            conversation.add_result(call_id, [result])
         case "additional_tools":
             toolbox.declare(item.tools or [], f"{place}.tools")
         case "item_reference" if (item.id or "").startswith("rs_"):
@@ -205,18 +209,6 @@ def _add_item(conversation: Conversation, toolbox: Toolbox, item: _Item, place: 
             raise Failure.bad_field(place, 'asks the server to compact. In Codex, do not name the provider "OpenAI"')
         case _:
             conversation.add_user([left_out(f"An item of type `{item.type}`")])
-
-
-def _flat_names(toolbox: Toolbox, tools: list[Tool], namespace: str | None) -> list[str]:
-    return [
-        name
-        for tool in tools
-        for name in (
-            _flat_names(toolbox, tool.tools, tool.name)
-            if tool.tools
-            else [toolbox.flat_name(tool.name or tool.type, namespace)]
-        )
-    ]
 
 
 def _arguments(arguments: str | Json | None) -> str:
@@ -265,7 +257,7 @@ def _tool_fields(request: _Request, toolbox: Toolbox) -> Json:
     functions, choice = toolbox.functions, request.tool_choice
     chat_choice: Any = choice
     if isinstance(choice, _ToolChoice) and choice.type == "allowed_tools":
-        allowed = set(_flat_names(toolbox, choice.tools, None))
+        allowed = set(toolbox.flat_names(choice.tools))
         functions, chat_choice = [one for one in functions if one["function"]["name"] in allowed], choice.mode
     elif isinstance(choice, _ToolChoice):
         name = choice.type if choice.type in ARGUMENTS_FIELDS else choice.name

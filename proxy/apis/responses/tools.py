@@ -1,10 +1,11 @@
 """The Responses API's kinds of tool, each offered to the model as a plain function, and its calls turned back."""
 
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from proxy.apis.chat_fields import function_tool
+from proxy.apis.chat_request import function_tool
 from proxy.apis.client_tools import OPENAIS
 from proxy.failure import Failure
 from proxy.jsonio import Json, dig
@@ -53,7 +54,7 @@ class Toolbox:
             elif tool.type.startswith(_DROPPED) or (tool.defer_loading and hide_deferred):
                 continue
             elif known := OPENAIS.get(tool.type):
-                self._add(Target("built_in", tool.type), known.description, known.parameters)
+                self._add(Target("built_in", tool.type), *known)
             elif tool.type not in ("function", "custom", "namespace"):
                 problem = f"`{tool.type[:100]}` is one of OpenAI's own tools, which a local model does not have"
                 raise Failure.bad_field(f"{here}.type", problem)
@@ -66,7 +67,14 @@ class Toolbox:
             else:
                 self._add(Target("function", tool.name, namespace), tool.description, tool.parameters)
 
-    def flat_name(self, name: str, namespace: str | None) -> str:
+    def flat_names(self, tools: list[Tool], namespace: str | None = None) -> Iterator[str]:
+        for tool in tools:
+            if tool.tools:
+                yield from self.flat_names(tool.tools, tool.name)
+            else:
+                yield self.flat_name(tool.name or tool.type, namespace)
+
+    def flat_name(self, name: str, namespace: str | None = None) -> str:
         return self._flat_names.get((namespace, name)) or (f"{namespace.rstrip('_')}__{name}" if namespace else name)
 
     def target(self, flat_name: str) -> Target:

@@ -3,18 +3,32 @@
 import time
 from io import StringIO
 
-from proxy.apis.envelope import SLOT, named_event, split_at_slot
-from proxy.apis.joined import JSON_TYPE
-from proxy.apis.responses.errors import error_code
+from proxy.apis.openai.stream import error_body as openai_error_body
 from proxy.apis.responses.items import Item, NamedEvents, new_item
 from proxy.apis.responses.request import Translation
 from proxy.apis.token_counts import count_tokens
+from proxy.apis.writing import JSON_TYPE, SLOT, named_event, split_at_slot
 from proxy.failure import Failure
 from proxy.jsonio import Json, dumps, exact_object, new_id
 from proxy.wire.events import NO_USAGE, BlockEnd, BlockStart, Event, Finish, Start, Text, Usage, WriterOptions
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _ITEM_OVERHEAD = 200  # characters, for the limit on what is kept
+
+
+def error_code(failure: Failure) -> str:
+    """In a stream, Codex asks again after every code but the first two."""
+    if failure.is_full_context:
+        return "context_length_exceeded"
+    if failure.status in (400, 413, 422):
+        return "invalid_prompt"
+    return "rate_limit_exceeded" if failure.status == 429 else "server_error"
+
+
+def error_body(failure: Failure) -> Json:
+    error = openai_error_body(failure)["error"]
+    own_code = error["code"] if isinstance(error["code"], str) else None
+    return {"error": {"param": None} | error | {"code": error_code(failure) if failure.is_full_context else own_code}}
 
 
 class ResponseWriter:
@@ -26,12 +40,8 @@ class ResponseWriter:
         self._stream = options.stream
         self._limit = self._room = options.reply_bytes
         self.content_type = "text/event-stream" if options.stream else JSON_TYPE
-        self._head = {
-            "id": new_id("resp_"),
-            "object": "response",
-            "created_at": int(time.time()),
-            "model": translation.chat["model"],
-        }
+        self._head = {"id": new_id("resp_"), "object": "response", "created_at": int(time.time())}
+        self._head["model"] = translation.chat["model"]
         self._sequence_number = 0
         self._output: list[Json] = []
         self._item: Item | None = None
@@ -67,9 +77,8 @@ class ResponseWriter:
 
     def ping(self) -> bytes:
         """Codex ignores a comment."""
-        return self._start_once() or self._events(
-            [("in_progress", {"response": self._response("in_progress") | {"output": []}})]
-        )
+        progress: Json = {"response": self._response("in_progress") | {"output": []}}
+        return self._start_once() or self._events([("in_progress", progress)])
 
     def end(self, failure: Failure | None) -> bytes:
         if failure:
@@ -95,11 +104,8 @@ class ResponseWriter:
         return self._head | self._translation.settings | blank | {"status": status, "output": self._output}
 
     def _start_once(self) -> bytes:
-        if self._sequence_number:
-            return b""
-        return self._events(
-            [(name, {"response": self._response("in_progress")}) for name in ("created", "in_progress")]
-        )
+        names = () if self._sequence_number else ("created", "in_progress")
+        return self._events([(name, {"response": self._response("in_progress")}) for name in names])
 
     def _start_item(self, item: Item) -> bytes:
         self._item, self._text, self._envelopes = item, StringIO(), []
@@ -111,15 +117,12 @@ class ResponseWriter:
 
     def _adding(self, item: Item, text: str | None) -> NamedEvents:
         added = {"output_index": len(self._output), "item": item.head | {"status": "in_progress"} | item.fields(text)}
-        return [
-            ("output_item.added", added),
-            *((name, self._place(item) | more) for name, more in item.opening_events()),
-        ]
+        return [("output_item.added", added), *((name, self._place(item) | more) for name, more in item.opening_events)]
 
     def _end_item(self, item: Item, end: BlockEnd) -> bytes:
         text, index = self._text.getvalue(), len(self._output)
         is_half = end.is_cut and (end.kind != "call" or exact_object(text) is None)
-        events = [] if item.can_start_empty else self._adding(item, text)
+        events = [] if item.can_start_empty else list(self._adding(item, text))
         events += [(name, self._place(item) | more) for name, more in item.closing_events(text)]
         self._output.append(item.head | {"status": "incomplete" if is_half else "completed"} | item.fields(text))
         if is_half and end.kind == "call" and not self._is_for_codex:
@@ -134,6 +137,4 @@ class ResponseWriter:
             return b""
         numbered = enumerate(events, self._sequence_number)
         self._sequence_number += len(events)
-        return b"".join(
-            [named_event(f"response.{name}", fields | {"sequence_number": n}) for n, (name, fields) in numbered]
-        )
+        return b"".join(named_event(f"response.{name}", own | {"sequence_number": n}) for n, (name, own) in numbered)

@@ -6,7 +6,6 @@ import os
 import secrets
 import sys
 import time
-from collections.abc import AsyncIterator
 from pathlib import Path
 
 import aiohttp
@@ -17,7 +16,7 @@ from proxy.commands.agent.report import print_json, print_report
 from proxy.commands.agent.tasks import TASKS
 from proxy.commands.offered_models import chat_models, offer_of_upstreams
 from proxy.commands.own_proxy import own_proxy
-from proxy.commands.terminal import printable
+from proxy.commands.terminal import printable, say
 from proxy.config.load import Source
 from proxy.config.routing import Router
 from proxy.config.schema import DEFAULT_TAGS, Auth, Config
@@ -41,7 +40,7 @@ async def check_agent(source: Source, chosen: str | None, *, prints_json: bool) 
         findings.stopped, status = "Interrupted", 130
     (print_json if prints_json else print_report)(findings)
     if findings.stopped:
-        print(f"think-proxy: {printable(findings.stopped)}", file=sys.stderr)
+        say(findings.stopped)
     return status
 
 
@@ -53,7 +52,13 @@ async def _run_tasks(config: Config, chosen: str | None, findings: Findings) -> 
     think = Router(config).resolve(model.name, None, CHAT_PATH).rules.think
     fields = {"model": model.name, "max_tokens": min(_MOST_OUTPUT_TOKENS, model.context_or_assumed // 4)}
     print(f"Running {len(TASKS)} tasks with {printable(model.name)}. Ctrl-C ends it early.", file=sys.stderr)
-    async with _client_of_own_proxy(config) as session:
+    log.redirect(Path(os.devnull), as_json)
+    key = secrets.token_hex()  # only this client knows it, since the proxy may hold the upstreams' keys
+    headers, no_limit = {"Authorization": f"Bearer {key}"}, aiohttp.ClientTimeout(total=None)  # the proxy has its own
+    async with (
+        own_proxy(config.model_copy(update={"auth": Auth(api_keys=[key]), "inspector": False}), key) as address,
+        aiohttp.ClientSession(address, headers=headers, timeout=no_limit) as session,
+    ):
         agent = Agent(session, fields, DEFAULT_TAGS + (think.tags if think else ()))
         for number, task in enumerate(TASKS, 1):
             print(f"{number:2} of {len(TASKS)}  {task.name:24}", end="", file=sys.stderr, flush=True)
@@ -71,19 +76,3 @@ async def _run_tasks(config: Config, chosen: str | None, findings: Findings) -> 
 
 async def _model(config: Config, chosen: str | None) -> Capabilities:
     return chat_models(await offer_of_upstreams(config, chosen), chosen)[0]
-
-
-@contextlib.asynccontextmanager
-async def _client_of_own_proxy(config: Config) -> AsyncIterator[aiohttp.ClientSession]:
-    """The proxy has a key that only this client knows, since it may hold the upstreams' keys."""
-    key = secrets.token_hex()
-    log.redirect(Path(os.devnull), as_json)
-    async with (
-        own_proxy(config.model_copy(update={"auth": Auth(api_keys=[key]), "inspector": False}), key) as address,
-        aiohttp.ClientSession(
-            address,
-            headers={"Authorization": f"Bearer {key}"},
-            timeout=aiohttp.ClientTimeout(total=None),  # the proxy has the time limits
-        ) as session,
-    ):
-        yield session

@@ -1,16 +1,16 @@
 """What the tasks' results say about a model and its server. None stands for what is not known."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from proxy.agents import TERMINAL_AGENTS
 from proxy.agents.base import Agent
 from proxy.agents.warnings import how_to_raise_context
-from proxy.commands.agent.loop import FaultKind, Result, Turn
+from proxy.commands.agent.loop import FaultKind, Result
 from proxy.commands.agent.tasks import TASKS
 from proxy.jsonio import dig
-from proxy.wire.events import ReportedTokens, reported_tokens
 from proxy.wire.models import Capabilities
 
 TASKS_TO_BE_FIT = math.ceil(len(TASKS) * 3 / 4)
@@ -60,15 +60,7 @@ class Findings:
     def is_fit(self) -> bool | None:
         return False if len(self.lacks_context_for) == len(TERMINAL_AGENTS) else self.does_the_tasks
 
-    @property
-    def prompt_speed(self) -> float | None:
-        return self._tokens_a_second("prompt")
-
-    @property
-    def output_speed(self) -> float | None:
-        return self._tokens_a_second("predicted")
-
-    def _tokens_a_second(self, stage: str) -> float | None:
+    def tokens_a_second(self, stage: Literal["prompt", "predicted"]) -> float | None:
         """From llama-server's `timings`, over all turns."""
         timings = [turn.timings for result in self.results for turn in result.turns]
         pairs = [(_count(dig(one, f"{stage}_n")), _count(dig(one, f"{stage}_ms"))) for one in timings]
@@ -76,12 +68,12 @@ class Findings:
         return 1000 * sum(pair[0] for pair in known) / sum(pair[1] for pair in known) if known else None
 
     def first_prompt_seconds(self, agent: Agent) -> float | None:
-        return self.prompt_speed and agent.first_prompt / self.prompt_speed
+        return (speed := self.tokens_a_second("prompt")) and agent.first_prompt / speed
 
     @property
     def hits_cache(self) -> bool | None:
         """Whether in most tasks the second turn found the first one's prompt in the server's cache."""
-        pairs = [(_tokens(r.turns[0]).prompt, _tokens(r.turns[1]).cached) for r in self.results if r.turns[1:]]
+        pairs = [(one.turns[0].tokens.prompt, one.turns[1].tokens.cached) for one in self.results if one.turns[1:]]
         hits = [cached >= first * _CACHED_SHARE_FOR_A_HIT for first, cached in pairs if first and cached is not None]
         return sum(hits) * 2 > len(hits) if hits else None
 
@@ -108,41 +100,24 @@ class Findings:
         but = f", but its context is too small for {' and '.join(self.lacks_context_for)}"
         return f"{name} is fit for agent work: {score}{but if self.lacks_context_for else ''}."
 
-    def advice(self) -> list[str]:
+    def advice(self) -> Iterator[str]:
         if not self.model:
-            return []
+            return
         kinds = {result.fault.kind for result in self.results if result.fault}
-        is_slow = any((self.first_prompt_seconds(agent) or 0) > _SLOW_SECONDS for agent in TERMINAL_AGENTS)
-        conditional = [
-            (
-                self.lacks_context_for or "full_context" in kinds,
-                f"The context is too small. {how_to_raise_context(self.model)}",
-            ),
-            (
-                self.context is None,
-                "The server reports no context size. Look it up, and state it under `upstreams.NAME.models`.",
-            ),
-            (
-                self.model.hides_tools and self.does_the_tasks is False,
-                "The chat template hides tools or earlier calls. Unless `tools_as_text` is `never`, they went as text.",
-            ),
-            *((kind in kinds, advice) for kind, advice in _ADVICE_FOR_FAULT.items()),
-            (
-                self.does_the_tasks is False and not self._server_is_to_blame,
-                "Try a larger model, or one that was trained to call tools.",
-            ),
-            (
-                self.hits_cache is False,
-                "Each turn's prompt is read from its start. Switch on the server's prompt cache.",
-            ),
-            (is_slow, "An agent's first reply will take minutes. `only_tools` can halve that: see docs/prompts.md."),
-        ]
-        return [advice for applies, advice in conditional if applies]
+        if self.lacks_context_for or "full_context" in kinds:
+            yield f"The context is too small. {how_to_raise_context(self.model)}"
+        if self.context is None:
+            yield "The server reports no context size. Look it up, and state it under `upstreams.NAME.models`."
+        if self.model.hides_tools and self.does_the_tasks is False:
+            yield "The chat template hides tools or earlier calls. They went as text, unless `tools_as_text: never`."
+        yield from (advice for kind, advice in _ADVICE_FOR_FAULT.items() if kind in kinds)
+        if self.does_the_tasks is False and not self._server_is_to_blame:
+            yield "Try a larger model, or one that was trained to call tools."
+        if self.hits_cache is False:
+            yield "Each turn's prompt is read from its start. Switch on the server's prompt cache."
+        if any((self.first_prompt_seconds(agent) or 0) > _SLOW_SECONDS for agent in TERMINAL_AGENTS):
+            yield "An agent's first reply will take minutes. `only_tools` can halve that: see docs/prompts.md."
 
 
 def _count(value: Any) -> float | None:
     return value if type(value) in (int, float) and 0 <= value < 1e15 else None
-
-
-def _tokens(turn: Turn) -> ReportedTokens:
-    return reported_tokens(turn.usage, turn.timings)

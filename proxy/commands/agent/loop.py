@@ -2,20 +2,20 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import aiohttp
 
-from proxy.commands.agent.tasks import SYSTEM_PROMPT, Task, shows_call, shows_thought
+from proxy.commands.agent.tasks import SYSTEM_PROMPT, Task, shows_call
 from proxy.commands.agent.tools import Workspace, declarations, run_call
 from proxy.config.schema import DEFAULT_TAGS
 from proxy.failure import Failure
 from proxy.jsonio import Json, decoded, dumps, new_id
-from proxy.text.pieces import Call
 from proxy.text.tags import Tags
 from proxy.upstream.transport import refusal
 from proxy.wire.delta import Delta, Token
 from proxy.wire.dialects import CHAT, CHAT_PATH, tool_call
+from proxy.wire.events import ReportedTokens, reported_tokens
 from proxy.wire.reader import Reader
 from proxy.wire.sse import Framer
 
@@ -23,12 +23,12 @@ MOST_TURNS = 8
 _MOST_REPEATS = 3  # of one call with one result
 _MOST_CHARACTERS_IN_A_TOKEN = 16  # by which a reply is ended where the server ignores `max_tokens`
 _MOST_EVENT_BYTES = 2**24
+_JSON = {"Content-Type": "application/json"}
 
 FaultKind = Literal["refused", "full_context", "cut", "loop", "thought_as_text", "call_as_text", "no_call", "wrong"]
 
 
-@dataclass
-class Fault:
+class Fault(NamedTuple):
     kind: FaultKind
     reason: str
 
@@ -41,7 +41,7 @@ class Turn:
     content: str = ""
     calls: dict[Any, Json] = field(default_factory=dict)  # by index
     finish: str | None = None
-    usage: Json | None = None
+    tokens: ReportedTokens = field(default_factory=ReportedTokens)
     timings: Any = None
 
     def add(self, delta: Token | Delta) -> int:
@@ -49,7 +49,9 @@ class Turn:
         pieces = [delta.piece] if isinstance(delta, Token) else delta.pieces
         for piece in pieces:
             if piece.call:
-                self._add_to_call(piece.call)
+                call = self.calls.setdefault(piece.call.index, tool_call(piece.call.id or new_id("call_"), "", ""))
+                call["function"]["name"] += piece.call.name
+                call["function"]["arguments"] += piece.call.arguments
             elif piece.kind == "reasoning":
                 self.reasoning += piece.text
             else:
@@ -57,11 +59,6 @@ class Turn:
         if isinstance(delta, Delta) and delta.finish:
             self.finish = delta.finish
         return sum(len(piece.call.name + piece.call.arguments if piece.call else piece.text) for piece in pieces)
-
-    def _add_to_call(self, fragment: Call) -> None:
-        function = self.calls.setdefault(fragment.index, tool_call(fragment.id or new_id("call_"), "", ""))["function"]
-        function["name"] += fragment.name
-        function["arguments"] += fragment.arguments
 
     def message(self) -> Json:
         optional = {"reasoning_content": self.reasoning, "tool_calls": list(self.calls.values())}
@@ -134,7 +131,7 @@ class Agent:
         return Fault("loop", f"it gave no answer within {MOST_TURNS} turns")
 
     def _judge(self, result: Result, workspace: Workspace, answer: str) -> Fault | None:
-        if shows_thought(answer, self.tags):
+        if any(tag in answer for pair in self.tags for tag in pair):
             return Fault("thought_as_text", "a thought or its tag shows in the answer")
         if shows_call(answer):
             return Fault("call_as_text", "a call shows as text in the answer")
@@ -148,9 +145,7 @@ class Agent:
         body = {"messages": messages, "tools": declarations(), "stream": True}
         body |= {"stream_options": {"include_usage": True}, **self.fields}
         try:
-            async with self.session.post(
-                CHAT_PATH, data=dumps(body), headers={"Content-Type": "application/json"}
-            ) as response:
+            async with self.session.post(CHAT_PATH, data=dumps(body), headers=_JSON) as response:
                 if response.status != 200:
                     raise await refusal(response)
                 return await self._read(response)
@@ -167,5 +162,6 @@ class Agent:
                 break
         if not turn.finish:
             raise Failure.broken_off()
-        turn.usage, turn.timings = reader.usage, decoded(reader.timings)
+        turn.timings = decoded(reader.timings)
+        turn.tokens = reported_tokens(reader.usage, turn.timings)
         return turn

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from proxy.commands.agent.tools import TOOLS, Workspace
 from proxy.jsonio import Json
 from proxy.text.calls.reading import BEGINNINGS
-from proxy.text.tags import Tags
 
 SYSTEM_PROMPT = (
     "You are a coding agent in a small project. Use the tools to look at files and to change them; do not guess. "
@@ -51,21 +50,13 @@ class Task:
         for path in wanted | workspace.files:
             if workspace.files.get(path, "").strip() != wanted.get(path, "").strip():
                 return f"{path} is not as asked" if path in self.changed_files else f"it changed {path} unasked"
-        if _comparable(workspace.tickets) != _comparable(self.tickets):
+        if repr(workspace.tickets).lower() != repr(self.tickets).lower():
             return "the tickets are not as asked"
-        if _comparable(workspace.todos) != _comparable(self.todos):
+        if repr(workspace.todos).lower() != repr(self.todos).lower():
             return "the to-do list is not as asked"
         plain = answer.replace("*", "")  # Markdown may stress single letters
         missing = [text for text in self.answer_has if not re.search(rf"(?i)(?<!\d){re.escape(text)}(?!\d)", plain)]
         return f"the answer lacks {missing[0]}" if missing else None
-
-
-def _comparable(items: list[Json]) -> str:
-    return repr(items).lower()
-
-
-def shows_thought(answer: str, tags: Tags) -> bool:
-    return any(tag in answer for pair in tags for tag in pair)
 
 
 def shows_call(answer: str) -> bool:
@@ -90,15 +81,9 @@ TASKS = (
         changed_files=_edited("settings.py", "True", "False"),
     ),
     Task(
-        "read two files",
-        "Which versions do client/VERSION and server/VERSION hold? Give both.",
-        answer_has=("2.14.7", "5.3.61"),
+        "read two files", "Which versions do client/VERSION and server/VERSION hold? Give both.", ("2.14.7", "5.3.61")
     ),
-    Task(
-        "follow a pointer",
-        "README.md names the file in which the retry limit is set. What is the limit?",
-        answer_has=("37",),
-    ),
+    Task("follow a pointer", "README.md names the file in which the retry limit is set. What is the limit?", ("37",)),
     Task(
         "search, then edit",
         "Find where MAX_USERS is set, and change its value to 50.",

@@ -1,7 +1,48 @@
-"""Small parts of a page that is made on the server. Foreign text goes through `escape`."""
+"""Makes a page's HTML. Foreign text goes through `escape`."""
 
+import base64
+import hashlib
 from collections.abc import Iterable
+from functools import cache
 from html import escape
+from importlib.resources import files
+
+from aiohttp import web
+
+PRIVATE = {
+    "Cache-Control": "no-store",
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "same-origin",
+}
+_POLICY = (
+    "default-src 'none'; connect-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+)
+_HEAD = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="icon" href="data:,">
+"""
+
+
+@cache
+def asset(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+def page(title: str, html: str, *, script: str = "", status: int = 200) -> web.Response:
+    """It comes with a policy under which only its own style and script apply."""
+    style = asset("pages.css")
+    document = f"{_HEAD}<title>{title}</title>\n<style>{style}</style>\n{html}\n"
+    document += f"<script>{script}</script>\n" if script else ""
+    policy = f"{_POLICY}; style-src {_hash(style)}; script-src {_hash(script)}"
+    headers = PRIVATE | {"Content-Security-Policy": policy}
+    body = document.encode(errors="replace")
+    return web.Response(status=status, body=body, content_type="text/html", charset="utf-8", headers=headers)
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 
 def code(text: str) -> str:

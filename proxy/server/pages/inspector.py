@@ -11,9 +11,8 @@ from proxy.jsonio import Json, dumps
 from proxy.observe.explain import explain, remaining_fault
 from proxy.observe.record import Record
 from proxy.observe.transcripts import BothEnds, Labelled, Transcripts
-from proxy.server.access import admit, is_same_origin, require_known_host
-from proxy.server.pages.frame import PRIVATE, asset, page
-from proxy.server.pages.session import begin_session, has_session
+from proxy.server.access import admit, begin_session, has_session, is_same_origin, require_known_host
+from proxy.server.pages.html import PRIVATE, asset, page
 from proxy.text.pieces import Piece
 from proxy.upstream.recent import Recent
 
@@ -45,7 +44,7 @@ class _Entry:
             "time": self.time,
             "other_ids": self.other_ids,
             "client_api": record.client_api,
-            "is_queued": record.queued_since is not None,
+            "is_queued": record.is_queued,
             "recovered_calls": record.stats.recovered_calls,
             "reason": (self.transcripts.client_error or record.error or remaining_fault(record.stats))[:200],
             "found": [word for word in sought if word.lower() in texts],

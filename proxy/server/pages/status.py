@@ -14,12 +14,10 @@ from proxy.agents import CLIENTS
 from proxy.config.describe import profile_rows
 from proxy.config.schema import Listen
 from proxy.failure import Failure
-from proxy.server.access import admit, is_among
+from proxy.server.access import admit, begin_session, has_session, is_among
 from proxy.server.client_request import ClientRequest
 from proxy.server.pages import inspector
-from proxy.server.pages.frame import PRIVATE, page
-from proxy.server.pages.html import code, lines, table
-from proxy.server.pages.session import begin_session, has_session
+from proxy.server.pages.html import PRIVATE, code, lines, page, table
 from proxy.upstream.health import Health, health_of_upstreams
 
 _FORM_BYTES = 2**14

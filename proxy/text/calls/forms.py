@@ -144,11 +144,7 @@ FORMS = (
     Form(*_ATEM, ("<|start|>assistant to= WORD <|message|> <atem:function_calls>", "</atem:function_calls>")),
     Form(*_ATEM, ("to= WORD <|message|> <atem:function_calls>", "</atem:function_calls>"), is_whole_answer=True),
     # MiniCPM5
-    Form(
-        '<function name=" NAME ">',
-        Tagged('<param name=" KEY ">', "</param>", may_use_cdata=True),
-        "</function>",
-    ),
+    Form('<function name=" NAME ">', Tagged('<param name=" KEY ">', "</param>", may_use_cdata=True), "</function>"),
     # K2 Horizon; Hy3
     Form(
         "<ifm|tool_call> NAME",
@@ -158,10 +154,7 @@ FORMS = (
     ),
     Form(
         "<tool_call:opensource> NAME <tool_sep:opensource>",
-        Tagged(
-            "<arg_key:opensource> KEY </arg_key:opensource> <arg_value:opensource>",
-            "</arg_value:opensource>",
-        ),
+        Tagged("<arg_key:opensource> KEY </arg_key:opensource> <arg_value:opensource>", "</arg_value:opensource>"),
         "</tool_call:opensource>",
         ("<tool_calls:opensource>", "</tool_calls:opensource>"),
     ),

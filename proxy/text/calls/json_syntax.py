@@ -22,12 +22,8 @@ _LONGEST_TOKEN = 12  # that may be unfinished: a pair of escapes
 _skim = json.JSONDecoder(parse_int=len, parse_float=len, object_pairs_hook=len).raw_decode  # it keeps little
 _ENDS_OF_WHOLE_VALUES = tuple("\"'}]el")  # the letters end true, false and null. A number may have been cut
 # What each key of a call stands for.
-_ROLES = {
-    **dict.fromkeys(["name", "tool_name"], "name"),
-    **dict.fromkeys(["arguments", "parameters", "args"], "arguments"),
-    **dict.fromkeys(["id", "tool_call_id"], "id"),
-    **{key: key for key in ("type", "function")},
-}
+_ROLES = {key: key for key in ("name", "arguments", "id", "type", "function")}
+_ROLES |= {"tool_name": "name", "parameters": "arguments", "args": "arguments", "tool_call_id": "id"}
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -151,14 +147,17 @@ def _skip_brackets(cursor: Cursor) -> int:
 def _skip_strict_json(cursor: Cursor, start: int) -> None:
     """Much quicker than going from bracket to bracket, but it mends nothing."""
     cursor.steps.spend(sum(cursor.text.count(bracket, start) for bracket in "[{") // 8)
+    gc.disable()  # collections among millions of new lists would take most of the time, and find nothing
     try:
-        cursor.at = _read_whole(cursor.text, skip_space(cursor.text, start))[1]
+        cursor.at = _skim(cursor.text, skip_space(cursor.text, start))[1]
     except json.JSONDecodeError as error:
         cursor.at = len(cursor.text) if error.msg.startswith("Unterminated") else error.pos
         cursor.ran_out |= cursor.at + _LONGEST_TOKEN >= len(cursor.text)
         raise Mismatch from None
     except RecursionError:
         raise Mismatch from None
+    finally:
+        gc.enable()
 
 
 def _add_missing_brace(cursor: Cursor) -> None:
@@ -186,11 +185,3 @@ def _parsed(text: str) -> Any:
         return loads(text, finite=True)
     except ValueError:
         raise Mismatch from None
-
-
-def _read_whole(text: str, start: int = 0) -> tuple[Any, int]:
-    gc.disable()  # collections among millions of new lists would take most of the time, and find nothing
-    try:
-        return _skim(text, start)
-    finally:
-        gc.enable()

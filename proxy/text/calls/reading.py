@@ -91,7 +91,7 @@ def _try_form(cursor: Cursor, form: Form, setting: Setting) -> list[WrittenCall]
         return []
     calls[-1] = calls[-1]._replace(end=cursor.at)
     return [
-        call._replace(is_doubtful=is_doubtful, is_mended=cursor.is_mended, loose_end=form.loose_end) for call in calls
+        one._replace(is_doubtful=is_doubtful, is_mended=cursor.is_mended, loose_end=form.loose_end) for one in calls
     ]
 
 

@@ -149,12 +149,10 @@ def _may_begin_with_call(text: str) -> bool:
 def _call_pieces(text: str, run: Run) -> list[Piece]:
     """Together they have all the text from the run's start."""
     pieces, start = [], run.start
-    for call in run.calls:
-        end = len(text) if call is run.calls[-1] else call.end
-        call_id = call.id if isinstance(call.id, str) and MISTRAL_ID.fullmatch(call.id) else None
-        written = Call(
-            call.name, call.arguments, id=call_id, is_mended=call.is_mended, is_unreadable=call.is_unreadable
-        )
+    for one in run.calls:
+        end = len(text) if one is run.calls[-1] else one.end
+        call_id = one.id if isinstance(one.id, str) and MISTRAL_ID.fullmatch(one.id) else None
+        written = Call(one.name, one.arguments, id=call_id, is_mended=one.is_mended, is_unreadable=one.is_unreadable)
         pieces.append(Piece("call", text[start:end], written))
         start = end
     return pieces

@@ -1,12 +1,12 @@
-"""Holds a reply until a start string has ended."""
+"""The filters for start strings and stop strings."""
 
-from proxy.text.pieces import End, Held, Piece, piece_if_nonempty
+from proxy.text.pieces import End, Held, Piece, piece_if_nonempty, text_of
 from proxy.text.scanner import Scanner, markers
 from proxy.text.think import ReasoningParser
 
 
 class StartGate:
-    """Wraps the parser, because a match can change how the text after it is labelled."""
+    """Holds a reply until a start string has ended. It wraps the parser, since a match can relabel what follows."""
 
     def __init__(self, parser: ReasoningParser, strings: tuple[str, ...], limit: int) -> None:
         self._parser = parser
@@ -56,8 +56,7 @@ class StartGate:
 
     def _open_gate(self, match: str | None, rest: Piece, later: list[Piece]) -> list[Piece]:
         self.matched = True
-        before = self.held.take()
-        text = "".join([piece.text for piece in before])
+        text = text_of(before := self.held.take())
         if match not in self._closers and any(piece.kind == "answer" and piece.text.strip() for piece in before):
             self.answer_removed_by = match
         if rest.kind == "answer" and not later and all(piece.kind == "answer" for piece in before):
@@ -65,3 +64,28 @@ class StartGate:
             if after_block or not any(tag in text for tag in self._closers):
                 return [Piece("discarded", text), *self._parser.relabel(rest.text, after_block=after_block)]
         return piece_if_nonempty("discarded", text) + piece_if_nonempty(rest.kind, rest.text) + later
+
+
+class StopCutter:
+    """Ends the answer at the first stop string."""
+
+    def __init__(self, strings: tuple[str, ...]) -> None:
+        self._scanner = Scanner(markers(strings))
+        self.match: str | None = None
+
+    @property
+    def holds(self) -> bool:
+        return self._scanner.holds
+
+    def feed(self, piece: Piece) -> list[Piece]:
+        if self.match:
+            return piece_if_nonempty("discarded", piece.text)
+        if piece.kind == "call":
+            return [*self.flush(), piece]
+        if piece.kind != "answer":
+            return [piece]
+        answer, self.match, rest = self._scanner.feed(piece.text)
+        return piece_if_nonempty("answer", answer) + piece_if_nonempty("discarded", (self.match or "") + rest)
+
+    def flush(self, end: End = "finished") -> list[Piece]:
+        return piece_if_nonempty("answer", self._scanner.flush())

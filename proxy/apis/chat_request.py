@@ -1,12 +1,29 @@
-"""Builds chat messages from another API's turns, in the order that chat templates accept.
+"""The parts of a chat completion request, for the APIs that are translated to it."""
 
-What has been added never changes later, so a conversation's next request begins with its previous one.
-"""
-
+from proxy.failure import Failure
 from proxy.jsonio import Json
 from proxy.wire.dialects import MOVED_IMAGE_NOTE, tool_call
 
 Part = str | Json  # text, or an `image_url` part
+
+
+def named_tool_choice(name: str | None, tools: list[Json]) -> Json:
+    if not any(tool["function"]["name"] == name for tool in tools):
+        raise Failure.bad_field("tool_choice.name", "must name one of the declared tools")
+    return {"type": "function", "function": {"name": name}}
+
+
+def function_tool(name: str, description: str | None, parameters: Json | None) -> Json:
+    schema = parameters or {"type": "object", "properties": {}}
+    return {"type": "function", "function": {"name": name, "description": description or "", "parameters": schema}}
+
+
+def schema_format(schema: Json, name: str | None = None) -> Json:
+    return {"type": "json_schema", "json_schema": {"name": name or "reply", "schema": schema}}
+
+
+def stream_fields(stream: bool) -> Json:
+    return {"stream": True, "stream_options": {"include_usage": True}} if stream else {"stream": False}
 
 
 def image_part(url: str) -> Json:
@@ -19,6 +36,11 @@ def left_out(what: str) -> str:
 
 
 class Conversation:
+    """Chat messages from another API's turns, in the order that chat templates accept.
+
+    What has been added never changes later, so a conversation's next request begins with its previous one.
+    """
+
     def __init__(self) -> None:
         self._messages: list[Json] = []
         self._instructions: list[str] = []
