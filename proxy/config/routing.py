@@ -27,6 +27,8 @@ class Router:
         self.config = config
         self._rules: dict[tuple[int | None, str | None], Rules] = {}
         self._alias_rules: dict[tuple[int | None, str | None, int | None], Rules] = {}
+        profiles = config.profiles.items()
+        self._header_matches = [(name, one.headers) for name, rules in profiles for one in rules.match if one.headers]
 
     def profile(self, named: str | None, keyed: Sequence[str], headers: Mapping[str, str]) -> str | None:
         """`named` comes from the URL or a header; `keyed` are the profiles that the client's key belongs to."""
@@ -39,10 +41,12 @@ class Router:
             return named
         if keyed:
             return keyed[0]
-        for name, profile in profiles.items():
-            for wanted in filter(None, [match.headers for match in profile.match]):
-                if all(key in headers and matches(globs, headers[key]) for key, globs in wanted.items()):
-                    return name
+        for name, wanted in self._header_matches:
+            for key, globs in wanted.items():
+                if key not in headers or not matches(globs, headers[key]):
+                    break
+            else:
+                return name
         return None
 
     def route(self, model: str, profile: str | None, *paths: str) -> int | None:

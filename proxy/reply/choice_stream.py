@@ -41,7 +41,7 @@ class ChoiceStream:
         self._plan = plan
         self._request = request
         self._stats = stats
-        self._characters = stats.characters if request.streams else Stats().characters
+        self._characters = Stats().characters if request.first_held_retry else stats.characters
         self._is_from_llama = is_from_llama
         self.this_try = stats.latest
         self.blocks = blocks
@@ -49,7 +49,7 @@ class ChoiceStream:
         self._transcript = self.this_try.text if blocks.choice == 0 else None
         self._destinations = destinations(plan.reasoning_format, plan.rules.reasoning_fields)
         if request.retries:  # the client has had one thought already
-            self._destinations = _ONLY_THE_ANSWER if request.streams else {}
+            self._destinations = {} if request.first_held_retry else _ONLY_THE_ANSWER
         opening = opening_of(plan, request, finding, blocks.choice)
         self._start = opening.start
         self.this_try.reply_start = opening.start if plan.dialect is CHAT else None
@@ -186,11 +186,11 @@ class ChoiceStream:
     @property
     def accepts_prose(self) -> bool:
         """For a retry that was held: whether an answer will do in place of a call."""
-        return next(retry for retry in self._request.retries if not retry.streams).accepts_prose
+        return bool((held := self._request.first_held_retry) and held.accepts_prose)
 
     @property
     def has_sent_answer(self) -> bool:
-        return self._has_answer and self._request.streams
+        return self._has_answer and not self._request.first_held_retry
 
     @property
     def _unopened_tag(self) -> str | None:

@@ -4,7 +4,6 @@ Text that the client has had cannot be taken back. So once there is an answer, t
 still be asked for.
 """
 
-from itertools import takewhile
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -33,12 +32,6 @@ class Case(NamedTuple):
     completion: Completion
 
     @property
-    def first_held_retry(self) -> Retry | None:
-        """None if this reply went to the client as it came. Otherwise the retry with which holding began."""
-        held = list(takewhile(lambda retry: not retry.streams, reversed(self.request.retries)))
-        return held[-1] if held else None
-
-    @property
     def retries_left(self) -> int:
         return self.plan.rules.ask_again - sum(not retry.follows_cut for retry in self.request.retries)
 
@@ -56,17 +49,17 @@ class Case(NamedTuple):
 
 
 def _invalid_call(case: Case) -> Retry | None:
-    plan, _, completion = case
+    plan, request, completion = case
     invalid = [one for one in completion.calls if one.problem]
-    would_be_cut_again = completion.is_cut and not case.first_held_retry
+    would_be_cut_again = completion.is_cut and not request.first_held_retry
     if not (plan.tools.may_retry and (invalid or completion.end == "unparsed")) or would_be_cut_again:
         return None
     problem = " ".join(list(dict.fromkeys(one.problem or "" for one in invalid))[:_MOST_PROBLEMS]) or _UNPARSED
     note = f"{problem} Nothing of that was run. Write the corrected call now."
-    if len(invalid) < len(completion.calls) and not case.first_held_retry:
+    if len(invalid) < len(completion.calls) and not request.first_held_retry:
         note += " Your other calls are fine, so do not repeat them."
     tool = invalid[0].tool if invalid else None
-    is_demanded = case.first_held_retry and case.first_held_retry.reason == "call_demanded"
+    is_demanded = request.first_held_retry and request.first_held_retry.reason == "call_demanded"
     forced = plan.demanded_tools() if is_demanded else case.forced_on_the_last_try(tool)
     return case.retry("invalid_call", note, problem=problem, tool=tool, force_tools=forced)
 
@@ -77,7 +70,7 @@ def _repeated_call(case: Case) -> Retry | None:
     A model that has its tools as text easily misses that a call was run, and would file the same ticket twice.
     """
     plan, request, completion = case
-    if case.first_held_retry or not (plan.tools.may_retry and completion.calls) or plan.demanded_tools():
+    if request.first_held_retry or not (plan.tools.may_retry and completion.calls) or plan.demanded_tools():
         return None
     circling = calls_in_circles(plan.body, once_is_enough=request.tools_are_text)
     if not (circling and all(one.key in circling for one in completion.calls)):
@@ -104,7 +97,7 @@ def _empty_answer(case: Case) -> Retry | None:
         return None
     has_prefill = plan.body.last_role == "assistant"
     is_health_check = any(type(n) is int and 0 <= n <= _HEALTH_CHECK_TOKENS for n in map(plan.body.get, OUTPUT_LIMITS))
-    may_be_meant = not completion.has_thought and (plan.text.stops or has_prefill or case.first_held_retry)
+    may_be_meant = not completion.has_thought and (plan.text.stops or has_prefill or request.first_held_retry)
     if is_health_check or may_be_meant:
         return None
     wanted = "Call a tool now, or give your answer." if plan.tools.callable else "Give your answer now."
@@ -117,13 +110,13 @@ def _empty_answer(case: Case) -> Retry | None:
         is_asked_once=True,
         accepts_prose=True,
         follows_cut=completion.is_runaway,
-        streams=request.streams,
+        streams=not request.first_held_retry,
     )
 
 
 def _still_no_call(case: Case) -> Retry | None:
     _, request, completion = case
-    if completion.calls or not (held := case.first_held_retry) or held.accepts_prose:
+    if completion.calls or not (held := request.first_held_retry) or held.accepts_prose:
         return None
     latest = next(retry for retry in reversed(request.retries) if retry.reason != "no_answer")
     forced = case.forced_on_the_last_try(latest.tool)
@@ -153,7 +146,8 @@ def _colon(case: Case) -> Retry | None:
 
 
 def _is_plain_answer(case: Case) -> bool:
-    return case.plan.tools.may_retry and not (case.completion.calls or case.completion.is_cut or case.first_held_retry)
+    plan, request, completion = case
+    return plan.tools.may_retry and not (completion.calls or completion.is_cut or request.first_held_retry)
 
 
 _RULES = (_invalid_call, _repeated_call, _demanded_call, _empty_answer, _still_no_call, _call_as_text, _colon)
@@ -163,17 +157,20 @@ def find_fault(case: Case) -> Retry | None:
     """The first thing that is wrong with the reply, as the retry that would mend it. A call cannot be taken back."""
     if case.completion.has_sent_calls or (case.completion.has_answer and not case.plan.tools.may_retry):
         return None
-    return next(filter(None, (rule(case) for rule in _RULES)), None)
+    for rule in _RULES:
+        if retry := rule(case):
+            return retry
+    return None
 
 
 def is_retry_allowed(case: Case, retry: Retry) -> bool:
-    earlier = [one.reason for one in case.request.retries]
+    earlier, held = [one.reason for one in case.request.retries], case.request.first_held_retry
     if retry.is_asked_once and retry.reason in earlier:
         return False
     if case.completion.is_runaway:  # the retry after a cut thought is not limited by `ask_again`
         return retry.reason == "no_answer"
-    if case.first_held_retry and case.first_held_retry.is_asked_once and retry.reason != "no_answer":
+    if held and held.is_asked_once and retry.reason != "no_answer":
         return False  # the model may have meant what it wrote at first
-    if case.first_held_retry and case.completion.is_cut and retry.reason not in ("call_demanded", "no_answer"):
+    if held and case.completion.is_cut and retry.reason not in ("call_demanded", "no_answer"):
         return False
     return case.retries_left > 0

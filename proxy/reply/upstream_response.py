@@ -87,7 +87,7 @@ class UpstreamResponse:
     def is_usable_correction(self) -> bool:
         """For a retry that was held: it has valid calls, or an answer that is whole."""
         reply = self.completion
-        if reply is None or self.request.streams or self.this_try.fault:
+        if reply is None or not self.request.first_held_retry or self.this_try.fault:
             return False
         return bool(reply.calls or (reply.end == "stop" and reply.answer.strip()))
 
@@ -149,14 +149,14 @@ class UpstreamResponse:
         """Some servers say `tool_calls` or `stop` all the same. It matters only where a call might be completed."""
         if not self._plan.tools.callable or self._plan.choices > 1:
             return False
-        tokens = reported_tokens(self.reader.usage, decoded(self.reader.timings)).output or 0
-        limits = (self.request.workarounds.output_limits.get(key, self._plan.body.get(key)) for key in OUTPUT_LIMITS)
-        return any(type(limit) is int and 0 < limit <= tokens for limit in limits)
+        sent = [self.request.workarounds.output_limits.get(key, self._plan.body.get(key)) for key in OUTPUT_LIMITS]
+        limit = min((one for one in sent if type(one) is int and one > 0), default=0)
+        return limit > 0 and (reported_tokens(self.reader.usage, decoded(self.reader.timings)).output or 0) >= limit
 
     def _judge(self, completion: Completion) -> None:
         self.is_over, self.completion, self.this_try.end = True, completion, completion.end
         if retry := find_fault(case := Case(self._plan, self.request, completion)):
-            lacks_the_call = case.first_held_retry and not completion.calls and completion.end != "unparsed"
+            lacks_the_call = self.request.first_held_retry and not completion.calls and completion.end != "unparsed"
             if lacks_the_call and retry.reason not in ("no_answer", "call_demanded"):
                 self.this_try.fault = "no_call"
             else:
@@ -165,5 +165,5 @@ class UpstreamResponse:
 
 
 def _with_total(usage: Json) -> Json:
-    total = sum(count for count in map(usage.get, ("prompt_tokens", "completion_tokens")) if isinstance(count, int))
-    return usage | {"total_tokens": usage.get("total_tokens") or total}
+    counts = (count for count in map(usage.get, ("prompt_tokens", "completion_tokens")) if isinstance(count, int))
+    return usage if usage.get("total_tokens") else usage | {"total_tokens": sum(counts)}

@@ -41,24 +41,17 @@ class Workarounds(Struct, frozen=True):
 class UpstreamRequest(Struct):
     body: bytes
     retries: tuple[Retry, ...]  # those that led to it; none for the first try
+    first_held_retry: Retry | None  # the one with which holding began; None if the answer goes out as it comes
     workarounds: Workarounds
     mends: list[str]  # the names of those that changed it
     added_fields: list[FieldPath]  # for the proxy's own ends
     thinking_enabled: bool | None  # thinking on, off or unsaid
     tools_are_text: bool
     is_constrained: bool  # the reply can only be one call, as JSON
+    follows_empty_answer: bool
     continues_thought: bool
     echoed_prefill: str  # the client's, if this server may repeat it
     must_split: bool  # the server is told to split the reasoning out, whatever the client or the config says
-
-    @property
-    def streams(self) -> bool:
-        """Whether its answer goes to the client as it comes."""
-        return not self.retries or self.retries[-1].streams
-
-    @property
-    def follows_empty_answer(self) -> bool:
-        return any(retry.reason == "no_answer" for retry in self.retries)
 
     def take_body(self) -> bytes:
         """Only once, so that an edited body is freed while the reply streams."""
@@ -70,14 +63,17 @@ def build_request(
     plan: Plan, capabilities: Capabilities, workarounds: Workarounds, retries: tuple[Retry, ...]
 ) -> UpstreamRequest:
     may_continue = capabilities.is_llama_server and not workarounds.no_continuation
-    with_notes = [retry for retry in retries if not (retry.continues_thought and may_continue)]
-    thinking_enabled = False if any(retry.switches_thinking_off for retry in with_notes) else plan.thinking.enabled
+    thinking_enabled, follows_empty_answer, first_held_retry = plan.thinking.enabled, False, None
+    for retry in retries:
+        if retry.switches_thinking_off and not (retry.continues_thought and may_continue):
+            thinking_enabled = False
+        follows_empty_answer |= retry.reason == "no_answer"
+        first_held_retry = first_held_retry or (None if retry.streams else retry)
     needs_text = plan.rules.tools_as_text == "always" or capabilities.hides_tools or workarounds.tools_as_text
     tools_are_text = needs_text and plan.tools.may_be_text
 
     # A stop string may be what ended the thought, so it is kept from the server, and applies only to the answer.
-    hides_stops = any(retry.reason == "no_answer" for retry in retries)
-    body, added_fields = _adapted_body(plan, capabilities, thinking_enabled, workarounds, hides_stops=hides_stops)
+    body, added = _adapted_body(plan, capabilities, thinking_enabled, workarounds, hides_stops=follows_empty_answer)
     if workarounds.efforts:
         replace_effort(body, workarounds.efforts[-1])
     for field, limit in workarounds.output_limits.items():
@@ -108,12 +104,14 @@ def build_request(
     return UpstreamRequest(
         body.encode(),
         retries,
+        first_held_retry,
         workarounds,
         mends,
-        added_fields,
+        added,
         thinking_enabled,
         tools_are_text,
         is_constrained,
+        follows_empty_answer,
         continues_thought=bool(retries) and retries[-1].continues_thought and may_continue,
         echoed_prefill="" if never_echoes else plan.client.prefill,
         must_split=must_split,
@@ -182,9 +180,9 @@ def _adapt_translation(body: Body, plan: Plan, capabilities: Capabilities) -> No
 
 def _in_llama_spelling(plan: Plan) -> Json:
     """What a translated request asks for in a way that llama-server ignores or refuses. Usually nothing."""
-    body, fields = plan.body, Json()
     if not plan.client.is_translated:
-        return fields
+        return {}
+    body, fields = plan.body, Json()
     if name := body.at(("tool_choice", "function", "name")):
         named = [tool for tool in body.get("tools") or () if dig(tool, "function", "name") == name]
         fields |= {"tool_choice": "required", "tools": named}

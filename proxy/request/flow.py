@@ -30,7 +30,8 @@ _REFUSALS = (400, 422, 500)
 
 def flow(plan: Plan, capabilities: Capabilities) -> Generator[UpstreamRequest, Outcome, None]:
     """Raises the refusal that the client gets. If a retry is refused, the flow ends and the earlier reply stands."""
-    workarounds, retries = _NO_WORKAROUNDS, tuple[Retry, ...]()
+    workarounds = _NO_WORKAROUNDS
+    retries: tuple[Retry, ...] = ()
     first_mended: Failure | None = None  # it is about the request as the client sent it, so it says the most
     for _ in range(MOST_REQUESTS):
         outcome = yield (request := build_request(plan, capabilities, workarounds, retries))

@@ -108,7 +108,7 @@ class Plan(msgspec.Struct, frozen=True):
 
 def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, limits: Limits) -> Plan:
     is_chat, asked_model = dialect is CHAT, sent.model
-    if not isinstance(stream := sent.get("stream"), bool | None):
+    if (stream := sent.get("stream")) is not None and not isinstance(stream, bool):
         raise Failure.bad_field("stream", "must be true or false")
     sent.check_size("messages")  # now, since these two may first be read in the middle of the reply
     sent.check_size("tools")
@@ -127,6 +127,7 @@ def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, l
     if choices > _MOST_CHOICES:
         raise Failure.bad_field("n", f"times the number of prompts is more than {_MOST_CHOICES} choices")
 
+    end_tokens = tuple([token for token in END_TOKENS if token not in stops]) if stops else END_TOKENS
     body, tools = _plan_tools(body, rules, choices, is_chat=is_chat)
     recovers_calls = tools.callable and (rules.recover_tool_calls or rules.allows_tools_as_text)
     selected_fields = body.get("response_fields") if dialect is NATIVE else None
@@ -144,7 +145,7 @@ def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, l
             tools=tools.declared if recovers_calls else None,
             json_answer=is_chat and dig(body.get("response_format"), "type") not in (None, "text"),
             is_in_a_result=partial(is_in_a_result, body),
-            end_tokens=tuple([token for token in END_TOKENS if token not in stops]) if is_chat and tags else (),
+            end_tokens=end_tokens if is_chat and tags else (),
         ),
         tools=tools,
         thinking=_plan_thinking(body, rules, client, choices, reasoning_format) if is_chat else ThinkingPlan(),
@@ -182,8 +183,8 @@ def _plan_thinking(
     body: Body, rules: Rules, client: ClientNeeds, choices: int, shown_as: ReasoningFormat
 ) -> ThinkingPlan:
     """The first that says whether to think counts: the config, the body, or a field of the client's own API."""
-    said = {"on": True, "off": False}.get(rules.reasoning), read_thinking_enabled(body), client.thinking_enabled
-    enabled = next((one for one in said if one is not None), None)
+    enabled = read_thinking_enabled(body) if rules.reasoning == "auto" else rules.reasoning == "on"
+    enabled = client.thinking_enabled if enabled is None else enabled
     if choices > 1 or shown_as in ("none", "deepseek-legacy"):  # a thought in the content cannot be cut and closed
         return ThinkingPlan(enabled)
     budget = min(filter(None, [read_budget(body), rules.reasoning_budget]), default=None)

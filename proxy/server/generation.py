@@ -118,8 +118,8 @@ class Generation:
         usage_wait = min(_WAIT_FOR_USAGE_SECONDS, self._request.config.timeouts.idle / 2)
         while not response.is_over:
             try:
-                async with asyncio.timeout(usage_wait if response.choices_ended else None):
-                    has_more = await body.deliver(take)
+                awaits_usage, delivery = response.choices_ended, body.deliver(take)
+                has_more = await (asyncio.wait_for(delivery, usage_wait) if awaits_usage else delivery)
             except TimeoutError:
                 has_more = False
             if not has_more:

@@ -110,10 +110,10 @@ class Prober:
             server_splits = self._capabilities.splits_reasoning and not plan.wants_raw_reasoning
             return "split" if stated == "opened" and server_splits else stated
         situation = situation_of(plan, response.request)
-        self._key_in_use = self._key(situation)
-        found = await self._find(situation)
+        self._key_in_use = key = self._key(situation)
+        found = self._findings.known(key) or await self._find(situation)
         # An agent will need both. In mid-conversation, a probe would evict a small server's prompt cache.
-        if plan.tools.shown and not response.request.retries and self._findings.known(self._key_in_use):
+        if plan.tools.shown and not response.request.retries and found not in ("failed", "likely"):
             await self._find(situation._replace(after_tool=not situation.after_tool))
         return found
 

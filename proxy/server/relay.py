@@ -17,6 +17,7 @@ from proxy.observe.transcripts import ERROR_CHARACTERS
 from proxy.server.access import is_preflight
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import NO_BUFFERING
+from proxy.server.request_body import RequestBody
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.headers import ABOUT_THE_BODY
 from proxy.upstream.masking import key_mask, mask_of_request
@@ -46,7 +47,7 @@ class Relay:
     ) -> None:
         self._request, self._http, self._record = request, request.http, request.record
         self._declines = declines
-        self._rest: AsyncIterator[bytes] | None = None  # of the body, if not all of it has been read
+        self._has_unread_body = False
         self._mention: ModelMention
         self._routing: Routing
 
@@ -69,17 +70,17 @@ class Relay:
         is_json = http.content_type == "application/json"
         model_matters = len(config.upstreams) > 1 or request.router.renames_models
         if model_matters and http.content_type == FORM and not is_small:
-            self._rest, data = request.body.chunks(), bytearray()
-            async for chunk in self._rest:
+            data = bytearray()
+            while chunk := await request.body.next_chunk():
                 data += chunk
                 if len(data) - len(chunk) < _ALWAYS_READ_BYTES and (found := mention(bytes(data))).name:
+                    self._has_unread_body = True
                     return found
-            self._rest = None
             return mention(bytes(data))
         is_curls_default = http.content_type == "application/x-www-form-urlencoded"
         if is_small or (is_json and len(config.servers) > 1) or (model_matters and (is_json or is_curls_default)):
             return mention(await request.body.read())
-        self._rest = request.body.chunks()
+        self._has_unread_body = True
         return mention(None)
 
     async def attempt(self, attempt: Attempt) -> web.StreamResponse:
@@ -88,7 +89,7 @@ class Relay:
         target, data = mention.renamed(upstream.name_for(self._routing.model) if mention.name else "")
         if http.method == "GET" and http.headers.get("Upgrade", "").lower() == "websocket":
             return await _relay_websocket(request, upstream, target, partial(self._begin, attempt))
-        body = _upload(data or b"", self._rest, attempt) if self._rest else data
+        body = _upload(data or b"", request.body, attempt) if self._has_unread_body else data
         headers = request.headers_for(upstream, frozenset() if data is mention.data else ABOUT_THE_BODY)
         if data and mention.data and http.content_length:
             headers["Content-Length"] = str(http.content_length + len(data) - len(mention.data))
@@ -148,13 +149,13 @@ class Relay:
         await self._request.stream.begin(response)
 
 
-async def _upload(beginning: bytes, rest: AsyncIterator[bytes], attempt: Attempt) -> AsyncIterator[bytes]:
+async def _upload(beginning: bytes, rest: RequestBody, attempt: Attempt) -> AsyncIterator[bytes]:
     attempt.may_fail_over = False  # what has been sent cannot be sent again
     yield beginning
     while True:
         with attempt.pausing_idle_limit():
-            chunk = await anext(rest, None)
-        if chunk is None:
+            chunk = await rest.next_chunk()
+        if not chunk:
             return
         yield chunk
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import zlib
-from collections.abc import AsyncIterator
 
 import aiohttp
 from aiohttp import web
@@ -18,6 +17,7 @@ class RequestBody:
         self._http = http
         self._limit = limit
         self._patience = patience  # seconds for which a client may send nothing
+        self._bytes_read = 0
         self.as_sent: bytes | None = None  # this and the next are kept once they are read
         self._json: Body | None = None
 
@@ -31,29 +31,29 @@ class RequestBody:
             await self._http.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             self._http.writer.output_size = 0  # aiohttp would take the response for begun
 
-    async def chunks(self, limit: int | None = None) -> AsyncIterator[bytes]:
-        size, limit = 0, limit or self._limit
+    async def next_chunk(self, limit: int | None = None) -> bytes:
+        """Empty at the end."""
+        content, limit = self._http.content, limit or self._limit
         try:
-            while chunk := self._http.content.read_nowait() or await self._wait_for_chunk():
-                size += len(chunk)
-                if size > limit:
-                    raise _too_large(limit)
-                yield chunk
+            if not ((chunk := content.read_nowait()) or content.is_eof()):
+                async with asyncio.timeout(self._patience):
+                    chunk = await content.readany()
         except (aiohttp.http.HttpProcessingError, web.RequestPayloadError):
             raise Failure(400, "The request body is cut off or badly framed") from None
         except TimeoutError:
             message = f"The client sent no more of its request for {self._patience:g} s (timeouts.idle)"
             raise Failure(408, message) from None
-
-    async def _wait_for_chunk(self) -> bytes:
-        if self._http.content.is_eof():
-            return b""
-        async with asyncio.timeout(self._patience):
-            return await self._http.content.readany()
+        self._bytes_read += len(chunk)
+        if self._bytes_read > limit:
+            raise _too_large(limit)
+        return chunk
 
     async def read(self, limit: int | None = None) -> bytes:
         if self.as_sent is None:
-            self.as_sent = b"".join([chunk async for chunk in self.chunks(limit)])
+            chunks = []
+            while chunk := await self.next_chunk(limit):
+                chunks.append(chunk)
+            self.as_sent = b"".join(chunks)
         return self.as_sent
 
     async def json(self, limit: int | None = None) -> Body:

@@ -69,8 +69,8 @@ class Chain:
 
     def flush(self, end: End = "finished") -> list[Piece]:
         half, self._half_character = self._half_character, None
-        pieces = self._read_channels([half] if half else []) + (self._channels.flush() if self._channels else [])
-        pieces = _through(self._first, pieces) + self._first.flush(end)
+        pieces = (self._read_channels([half]) if half else []) + (self._channels.flush() if self._channels else [])
+        pieces = (pieces and _through(self._first, pieces)) + self._first.flush(end)
         for stage in self._others:
             if pieces or stage.holds:
                 pieces = _through(stage, pieces) + stage.flush(end)

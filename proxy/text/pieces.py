@@ -81,7 +81,7 @@ class Held(msgspec.Struct, gc=False):
         return pieces
 
     def text(self) -> str:
-        return text_of(self.pieces())
+        return b"".join([data for _, data in self._runs]).decode("utf-8", "surrogatepass")
 
     def take_text(self) -> str:
         return text_of(self.take()) if self.size else ""

@@ -45,9 +45,10 @@ class Markers:
         return best, end
 
     def at(self, text: str, position: int) -> str | None:
-        if not text.startswith(self._by_length, position):
-            return None
-        return next(marker for marker in self._by_length if text.startswith(marker, position))
+        for marker in self._by_length if text.startswith(self._by_length, position) else ():
+            if text.startswith(marker, position):
+                return marker
+        return None
 
     def begin_with(self, text: str) -> bool:
         position = bisect_left(self.strings, text)

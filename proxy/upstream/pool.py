@@ -40,7 +40,8 @@ class Pool:
     async def serve(
         self, config: Config, names: list[str], record: Record, work: Callable[[Attempt], Awaitable[T]]
     ) -> T:
-        names = sorted(names, key=lambda name: self._cooldown_ends[config.servers[name].url] > time.monotonic())
+        if len(names) > 1:
+            names = sorted(names, key=lambda name: self._cooldown_ends[config.servers[name].url] > time.monotonic())
         failures: list[Failure] = []
         for name in names:
             url = config.servers[name].url

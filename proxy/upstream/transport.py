@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import AsyncIterable, Awaitable, Mapping
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 from weakref import WeakSet
 
@@ -23,6 +24,7 @@ LONGEST_ERROR_BYTES = 2**20
 _READ_BUFFER = 2**16  # bytes; with twice this unread, aiohttp stops reading the socket
 _ADDED_BY_DEFAULT = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")  # by aiohttp, where they are missing
 _STALE_WITHIN_SECONDS = 1  # a kept connection that the upstream had already closed fails in one round trip
+_timeout = cache(aiohttp.ClientTimeout)
 _is_reused: ContextVar[bool] = ContextVar("is_reused", default=False)
 _OWN_SHORTAGES = {
     errno.EMFILE: "file descriptors (ulimit -n)",
@@ -130,7 +132,7 @@ class Transport:
                 data=body,
                 allow_redirects=False,
                 auto_decompress=unpack,
-                timeout=aiohttp.ClientTimeout(total=None, connect=connect_seconds),
+                timeout=_timeout(total=None, connect=connect_seconds),
             )
 
         can_be_sent_twice, began = body is None or isinstance(body, bytes), time.monotonic()

@@ -92,12 +92,13 @@ class Body:
         self._fully_decoded.pop(key, None)
 
     def remove(self, *keys: str) -> None:
-        for key in self._fields.keys() & keys:
-            self.replace(key, None)
-            del self._fields[key]
+        for key in keys:
+            if key in self._fields:
+                self.replace(key, None)
+                del self._fields[key]
 
     def at(self, path: FieldPath) -> Any:
-        return dig(self.get(path[0]), *path[1:])
+        return dig(self.get(path[0]), *path[1:]) if path[0] in self._fields else None
 
     def set_at(self, path: FieldPath, value: Any) -> None:
         for key in reversed(path[1:]):

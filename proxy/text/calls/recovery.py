@@ -43,6 +43,11 @@ class CallRecovery:
             return piece_if_nonempty("discarded", piece.text) if self.has_ended_reply else [piece]
         if piece.kind == "call":
             return self._before_parsed_call(piece)
+        if piece.kind != self._kind and piece.kind in ("reasoning", "answer"):
+            if self.held.size:
+                self._steps = Steps()
+                return self._release_all() + self.feed(piece)
+            self._kind, self._code = piece.kind, Code()
         is_first_answer = self._is_at_answer_start and piece.kind == "answer"
         if is_first_answer and not self.held.size and not _may_begin_with_call(piece.text):
             is_first_answer = self._is_at_answer_start = False
@@ -58,9 +63,7 @@ class CallRecovery:
             self._markup.add(piece.kind, piece.text)
             return self._release_all() if self._markup.size > self._limit else []
         self._steps = Steps()
-        out = self._release_all() if piece.kind != self._kind or self._markup.size else []
-        if not self._given_up and piece.kind != self._kind:
-            self._kind, self._code = piece.kind, Code()
+        out = self._release_all() if self._markup.size else []
         at = 0
         while at < len(piece.text) and not self._given_up:
             # In steps that cannot jump the limit, so that it is passed at the same place in any cutting.

@@ -133,7 +133,7 @@ def _is_quoted(text: str, start: int, calls: list[WrittenCall], setting: Setting
 
 def ends_in_fenced_call(answer: str, tools: DeclaredTools) -> bool:
     """It is taken for a quotation, but the model may only have forgotten to close the fence."""
-    if not Code().after(answer).is_in_fence:
+    if not (("```" in answer or "~~~" in answer) and Code().after(answer).is_in_fence):
         return False
     setting, enders = Setting(tools, Steps(), allows_doubtful=False), Markers(())
     with contextlib.suppress(OutOfSteps):
