@@ -22,12 +22,14 @@ class Meaning:
 
 
 _MOST = "maximum context length (?:is|of) CONTEXT"
-PROMPT_AND_OUTPUT_TOO_LONG = Meaning(  # the first is OpenVINO's, and the others are vLLM's
+# The prompt fits, but not together with `max_tokens`. The first is OpenVINO's, and the others are vLLM's.
+PROMPT_AND_OUTPUT_TOO_LONG = Meaning(
     r"prompt tokens: PROMPT \+ max tokens value: \d+ exceeds model max length: CONTEXT",
     rf"is too large: \d+\..{{0,40}}{_MOST} tokens and your request has PROMPT input",
     rf"{_MOST} tokens.{{0,60}}\(PROMPT in (?:the messages|your prompt)",
     rf"{_MOST} tokens.{{0,40}} output tokens and your prompt contains PROMPT input",
-    rf"{_MOST} tokens.{{0,30}}requested [1-9]\d* output tokens and your prompt contains",  # "at least" so many
+    # Here the prompt's count is only the least that would be too much, so it is of no use.
+    rf"{_MOST} tokens.{{0,30}}requested [1-9]\d* output tokens and your prompt contains",
     r"tokens=\d+ cannot be greater than max_model_len=(?:max_total_tokens=)?CONTEXT",
 )
 FULL_CONTEXT = Meaning(
@@ -61,6 +63,5 @@ NO_IMAGES = Meaning(r"image|\bvision|multi-?modal|mmproj")
 TEXT_AND_THOUGHT = Meaning("both content and (?:thinking|reasoning)")  # gpt-oss's template, beside a call
 BAD_CALL_ID = Meaning("length (?:of )?9")  # Mistral's templates
 BLANK_TURN = Meaning("message must have")  # Mistral's templates
-NOT_FOUND = Meaning(
-    r"not.?found|not? (?:such|exist)|could not find|unknown model|cannot post|status 404"
-)  # a model or route
+# A model or a route.
+NOT_FOUND = Meaning(r"not.?found|not? (?:such|exist)|could not find|unknown model|cannot post|status 404")

@@ -22,7 +22,7 @@ from proxy.config.schema import Config
 from proxy.failure import Failure
 from proxy.observe.log import LibraryHandler, as_json, log
 from proxy.server.run import run_loop
-from proxy.wire.models import Capabilities, Offer
+from proxy.wire.models import Capabilities
 
 _KEPT_SECONDS = 30 * 24 * 3600  # for which a launch's folder stays
 
@@ -35,14 +35,12 @@ def launch(config: Config, agent: Agent, chosen: str | None, chosen_small: str |
         say(f"`{program.command}` is not installed, or not on PATH. Install it: npm install -g {program.npm_package}")
         return 127
     try:
-        offer, chosen = _offer(config, chosen, chosen_small)
-        models, small = chat_models(offer, chosen, chosen_small), named_model(offer, chosen_small)
+        models, small = _choose_models(config, chosen, chosen_small)
         if warning := warning_about(models[0], [agent]):
             say(warning)
         if models[0].context and models[0].context <= agent.first_prompt:  # its first request would fail
             return 1
-        served = Served("", models, small, True, {**os.environ, KEY_VARIABLE: secrets.token_hex()})
-        return run_loop(_run_agent(config, agent.title, program, served, arguments))
+        return run_loop(_run_agent(config, agent.title, program, models, small, arguments))
     except Failure as failure:
         say(failure.message)
     except OSError as error:
@@ -50,19 +48,21 @@ def launch(config: Config, agent: Agent, chosen: str | None, chosen_small: str |
     return 1
 
 
-def _offer(config: Config, chosen: str | None, small: str | None) -> tuple[Offer, str]:
-    """Also gives the chosen model, for which the user may be asked."""
+def _choose_models(
+    config: Config, chosen: str | None, small: str | None
+) -> tuple[list[Capabilities], Capabilities | None]:
     try:
         if not chosen:
             models = chat_models(asyncio.run(offer_of_upstreams(config, None, small, load=False)), None, small)
             chosen = _pick(models[:-1] if small and models[1:] and models[-1].name == small else models).name
-        return asyncio.run(offer_of_upstreams(config, chosen, small)), chosen
+        offer = asyncio.run(offer_of_upstreams(config, chosen, small))
     except Failure as failure:
         if failure.status == 502:
             advice = "Start one, as with `llama-server -m MODEL.gguf --ctx-size 65536`, or give --upstream URL"
             addresses = ", ".join(upstream.url for upstream in config.servers.values())
             failure.message = f"No model server answers at {addresses}. {advice}."
         raise
+    return chat_models(offer, chosen, small), named_model(offer, small)
 
 
 def _pick(models: list[Capabilities]) -> Capabilities:
@@ -82,19 +82,27 @@ def _pick(models: list[Capabilities]) -> Capabilities:
             return picked
 
 
-async def _run_agent(config: Config, title: str, program: Program, served: Served, arguments: list[str]) -> int:
-    """`served` gets its address here."""
-    folder, model = _new_folder(), served.models[0]
+async def _run_agent(
+    config: Config,
+    title: str,
+    program: Program,
+    models: list[Capabilities],
+    small: Capabilities | None,
+    arguments: list[str],
+) -> int:
+    folder, key = _new_folder(), secrets.token_hex()
     log.redirect(folder / "proxy.log", as_json)  # on the terminal, it would write over the agent's screen
     logging.basicConfig(handlers=[LibraryHandler()], level=logging.WARNING)
-    async with own_proxy(config, served.environment[KEY_VARIABLE], config.listen.port) as address:
-        served = served._replace(url=f"{address}/v1")
+    async with own_proxy(config, key, config.listen.port) as address:
+        served = Served(f"{address}/v1", models, small, True, {**os.environ, KEY_VARIABLE: key})
         settings = program.launch(served, folder, arguments)
         for file, text in settings.files.items():
             file.write_text(text, "utf-8")
         variables = {**served.environment, **served.no_proxy, **settings.variables}
         inspector = f" Inspector: {address}/_proxy/inspect" if config.inspector else ""
-        say(f"{title} gets {model.name}, with {context_in_words(model)}.{inspector} Log: {folder / 'proxy.log'}")
+        say(
+            f"{title} gets {models[0].name}, with {context_in_words(models[0])}.{inspector} Log: {folder / 'proxy.log'}"
+        )
         command = [shutil.which(program.command) or program.command, *settings.arguments]
         with _undoing(settings.undo_choice):
             return await run_in_terminal(command, {name: text for name, text in variables.items() if text is not None})

@@ -37,8 +37,8 @@ class Source:
 
     def load(self, content: bytes | None = None) -> Config:
         """Raises ConfigError with every problem, each as `file:line: key: what is wrong`."""
-        document = Document()
-        if content := self.read() if content is None else content:
+        document, content = Document(), self.read() if content is None else content
+        if content:
             from proxy.config.yaml_reader import YamlReader  # imported here, since PyYAML takes a megabyte
 
             YamlReader(document).read(content)

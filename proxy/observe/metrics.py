@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from proxy.observe.log import log
 from proxy.observe.record import Record
 
-_TIMES = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)  # seconds
+_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)  # seconds
 
 
 class Metrics:
@@ -23,7 +23,9 @@ class Metrics:
             return Gauge(f"think_proxy_{name}", text, labels, registry=registry)
 
         def histogram(name: str, text: str) -> Callable[[str], Histogram]:
-            return cache(Histogram(f"think_proxy_{name}", text, ["upstream"], buckets=_TIMES, registry=registry).labels)
+            return cache(
+                Histogram(f"think_proxy_{name}", text, ["upstream"], buckets=_BUCKETS, registry=registry).labels
+            )
 
         # `labels` checks its arguments and takes a lock, so its result is kept where every request needs it.
         self._requests = cache(counter("requests", "Finished requests", "api", "profile", "upstream", "status").labels)

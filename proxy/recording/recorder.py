@@ -8,7 +8,7 @@ import msgspec
 
 from proxy import __version__
 from proxy.apis.base import GenerationJob
-from proxy.apis.writing import JoinedReply
+from proxy.apis.joined import JoinedReply
 from proxy.failure import Failure
 from proxy.observe.explain import explain
 from proxy.observe.record import CLIENT_LEFT, Record

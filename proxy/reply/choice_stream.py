@@ -41,7 +41,7 @@ class ChoiceStream:
         self._plan = plan
         self._request = request
         self._stats = stats
-        self._characters = Stats().characters if request.first_held_retry else stats.characters
+        self._characters = stats.characters if request.streams else Stats().characters
         self._is_from_llama = is_from_llama
         self.this_try = stats.latest
         self.blocks = blocks
@@ -49,7 +49,7 @@ class ChoiceStream:
         self._transcript = self.this_try.text if blocks.choice == 0 else None
         self._destinations = destinations(plan.reasoning_format, plan.rules.reasoning_fields)
         if request.retries:  # the client has had one thought already
-            self._destinations = {} if request.first_held_retry else _ONLY_THE_ANSWER
+            self._destinations = _ONLY_THE_ANSWER if request.streams else {}
         opening = opening_of(plan, request, finding, blocks.choice)
         self._start = opening.start
         self.this_try.reply_start = opening.start if plan.dialect is CHAT else None
@@ -190,7 +190,7 @@ class ChoiceStream:
 
     @property
     def has_sent_answer(self) -> bool:
-        return self._has_answer and not self._request.first_held_retry
+        return self._has_answer and self._request.streams
 
     @property
     def _unopened_tag(self) -> str | None:
@@ -286,7 +286,8 @@ class ChoiceStream:
                 self._stats.has_answer = True
                 self._answer.add(text)
                 if not self._has_answer and text.strip():
-                    self._has_answer, self._thought = True, KeptText(0, self._thought.characters)
+                    self._has_answer = True
+                    self._thought.forget()  # it is needed only in a reply with no answer
             elif kind == "reasoning":
                 self._thought.add(text)
             if text:

@@ -10,7 +10,7 @@ from proxy.request.text_tools import call_as_text
 
 
 class KeptText(Struct, gc=False):
-    """For as long as a retry or `promote_reasoning` may need it. Past its limit, it is empty."""
+    """For as long as a retry or `promote_reasoning` may need it. Past its limit, it is only counted."""
 
     _limit: int
     characters: int = 0
@@ -23,6 +23,9 @@ class KeptText(Struct, gc=False):
         else:
             self._text = self._text or StringIO()
             self._text.write(text)
+
+    def forget(self) -> None:
+        self._limit, self._text = 0, None
 
     @property
     def text(self) -> str:

@@ -65,7 +65,7 @@ class Reply:
             this_try.note = "" if request.continues_thought else request.retries[-1].note
         this_try.text = BothEnds() if stats.transcripts else None
         stats.tries[number:] = [this_try]
-        blocks_of = self._unsent if request.first_held_retry else self._blocks_of
+        blocks_of = self._blocks_of if request.streams else self._unsent
         self._responses[number:] = [response := UpstreamResponse(self._plan, request, stats, blocks_of)]
         return response
 
@@ -93,7 +93,7 @@ class Reply:
     def _shown_and_correction(self) -> tuple[UpstreamResponse, UpstreamResponse | None]:
         """The response whose answer the client has seen, or else the first; and a later one that mends its calls."""
         first, last = self._responses[0], self._responses[-1]
-        streamed = [one for one in self._responses[1:] if one.has_output and not one.request.first_held_retry]
+        streamed = [one for one in self._responses[1:] if one.request.streams and one.has_output]
         return streamed[-1] if streamed else first, last if last.is_usable_correction else None
 
     def feed(self, response: UpstreamResponse, data: bytes) -> None:

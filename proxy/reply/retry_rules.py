@@ -110,7 +110,7 @@ def _empty_answer(case: Case) -> Retry | None:
         is_asked_once=True,
         accepts_prose=True,
         follows_cut=completion.is_runaway,
-        streams=not request.first_held_retry,
+        streams=request.streams,
     )
 
 

@@ -87,7 +87,7 @@ class UpstreamResponse:
     def is_usable_correction(self) -> bool:
         """For a retry that was held: it has valid calls, or an answer that is whole."""
         reply = self.completion
-        if reply is None or not self.request.first_held_retry or self.this_try.fault:
+        if reply is None or self.request.streams or self.this_try.fault:
             return False
         return bool(reply.calls or (reply.end == "stop" and reply.answer.strip()))
 

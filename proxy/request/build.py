@@ -41,7 +41,7 @@ class Workarounds(Struct, frozen=True):
 class UpstreamRequest(Struct):
     body: bytes
     retries: tuple[Retry, ...]  # those that led to it; none for the first try
-    first_held_retry: Retry | None  # the one with which holding began; None if the answer goes out as it comes
+    first_held_retry: Retry | None  # the one with which the proxy began to hold replies back, to judge them first
     workarounds: Workarounds
     mends: list[str]  # the names of those that changed it
     added_fields: list[FieldPath]  # for the proxy's own ends
@@ -52,6 +52,11 @@ class UpstreamRequest(Struct):
     continues_thought: bool
     echoed_prefill: str  # the client's, if this server may repeat it
     must_split: bool  # the server is told to split the reasoning out, whatever the client or the config says
+
+    @property
+    def streams(self) -> bool:
+        """Whether its answer goes to the client as it comes."""
+        return self.first_held_retry is None
 
     def take_body(self) -> bytes:
         """Only once, so that an edited body is freed while the reply streams."""

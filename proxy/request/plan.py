@@ -12,8 +12,9 @@ import msgspec
 from proxy.config.schema import Limits, ReasoningFormat, Rules, checked_strings
 from proxy.failure import Failure
 from proxy.jsonio import dig
-from proxy.request.edits import allowed_tools, edited_by_config, is_shown, with_shown_tools
+from proxy.request.edits import edited_by_config
 from proxy.request.repeats import is_in_a_result
+from proxy.request.shown_tools import allowed_tools, is_shown, with_shown_tools
 from proxy.request.thinking import read_budget, read_thinking_enabled
 from proxy.text.calls.tools import DeclaredTools, Schemas
 from proxy.text.chain import TextRules

@@ -9,8 +9,8 @@ from itertools import groupby, takewhile
 from typing import Any
 
 from proxy.jsonio import Json, dig, has_many_values, json_object, listed
-from proxy.request.edits import allowed_tools
 from proxy.request.mends.messages import as_content, joined_content, parts_of
+from proxy.request.shown_tools import allowed_tools
 from proxy.wire.body import Body, is_system
 
 _json = json.JSONEncoder(ensure_ascii=False).encode  # with spaces, as chat templates write it

@@ -11,7 +11,6 @@ from proxy.jsonio import dumps
 
 NO_BUFFERING = {"X-Accel-Buffering": "no"}  # for an nginx in front
 _POLL_SECONDS = 0.05
-_STALL_CHECKS = 4  # in one span of patience
 _TIMER_SLACK = 0.002  # seconds by which a timer may fire early
 
 
@@ -76,17 +75,20 @@ class ClientStream:
 
     @contextlib.contextmanager
     def _hanging_up_if_stalled(self) -> Iterator[None]:
-        self._watch_for_stall(unsent_before=-1, checks_left=_STALL_CHECKS)
+        self._watch_for_stall(-1, 0)
         try:
             yield
         finally:
             self._stall_timer.cancel()
 
-    def _watch_for_stall(self, unsent_before: int, checks_left: int) -> None:
+    def _watch_for_stall(self, unsent_before: int, seconds_stalled: float) -> None:
+        interval, call_later = self._patience / 4, asyncio.get_running_loop().call_later
+        self._stall_timer = call_later(interval, self._check_stall, unsent_before, seconds_stalled + interval)
+
+    def _check_stall(self, unsent_before: int, seconds_stalled: float) -> None:
         unsent = self.unsent_bytes() + _bytes_in_the_kernel(self._socket)
-        if checks_left := checks_left - 1 if unsent == unsent_before else _STALL_CHECKS:
-            call_later = asyncio.get_running_loop().call_later
-            self._stall_timer = call_later(self._patience / _STALL_CHECKS, self._watch_for_stall, unsent, checks_left)
+        if unsent != unsent_before or seconds_stalled < self._patience:
+            self._watch_for_stall(unsent, seconds_stalled if unsent == unsent_before else 0)
         elif self._socket:
             self.client_stalled = True
             self._socket.abort()  # which cancels the request's handler

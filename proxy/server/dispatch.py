@@ -103,6 +103,6 @@ class Dispatch:
             return await relay.attempt(attempt)
         except Declined as declined:
             stored_id = self._endpoint.stored_id(await request.body.json())
-            if stored_id and isinstance(refusal := declined.__cause__, Failure) and stored_id in refusal.message:
-                raise refusal from None  # it has the route, but not that response
+            if stored_id and declined.refusal and stored_id in declined.refusal.message:
+                raise declined.refusal from None  # it has the route, but not that response
         return None

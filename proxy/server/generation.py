@@ -1,6 +1,7 @@
 """Carries one generation over the network: each request up, and each read of its response down."""
 
 import asyncio
+import contextlib
 from functools import partial
 
 from aiohttp import web
@@ -118,8 +119,8 @@ class Generation:
         usage_wait = min(_WAIT_FOR_USAGE_SECONDS, self._request.config.timeouts.idle / 2)
         while not response.is_over:
             try:
-                awaits_usage, delivery = response.choices_ended, body.deliver(take)
-                has_more = await (asyncio.wait_for(delivery, usage_wait) if awaits_usage else delivery)
+                async with asyncio.timeout(usage_wait) if response.choices_ended else contextlib.nullcontext():
+                    has_more = await body.deliver(take)
             except TimeoutError:
                 has_more = False
             if not has_more:

@@ -1,4 +1,4 @@
-"""Finds out, before a chat is sent, whether its reply will begin inside a thought."""
+"""Asks an upstream about a chat before it is sent: what its prompt will be, and how its reply will begin."""
 
 import asyncio
 import contextlib
@@ -13,18 +13,11 @@ from proxy.failure import Failure
 from proxy.jsonio import dig
 from proxy.observe.log import log
 from proxy.reply.opening import may_forbid_a_thought, stated_finding
+from proxy.reply.probe_reader import ProbeReader
 from proxy.reply.upstream_response import UpstreamResponse
 from proxy.request.flow import flow
 from proxy.request.plan import Plan, ends_in_opening_tag
-from proxy.request.probe import (
-    PROBE_HEADER,
-    PROBE_TOKENS,
-    SECOND_PROBE_TOKENS,
-    ProbeReader,
-    Situation,
-    probe_plan,
-    situation_of,
-)
+from proxy.request.probe import PROBE_HEADER, PROBE_TOKENS, SECOND_PROBE_TOKENS, Situation, probe_plan, situation_of
 from proxy.server.client_request import ClientRequest
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.masking import mask_of_request

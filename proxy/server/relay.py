@@ -38,7 +38,10 @@ _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
 class Declined(Exception):
-    """The caller has no use for the upstream's answer, and will give its own. Its cause is that answer's error."""
+    """The caller has no use for the upstream's answer, and will give its own."""
+
+    def __init__(self, refusal: Failure | None) -> None:
+        self.refusal = refusal  # None if the answer was no error
 
 
 class Relay:
@@ -99,7 +102,7 @@ class Relay:
             if answer.status in FAILOVER_STATUSES and attempt.may_fail_over and not attempt.is_last:
                 raise await refusal(answer)
             if self._declines and self._declines(answer):
-                raise Declined from (await refusal(answer) if answer.status >= 400 else None)
+                raise Declined(await refusal(answer) if answer.status >= 400 else None)
             return await self._pass_on(answer, attempt)
 
     async def _pass_on(self, answer: aiohttp.ClientResponse, attempt: Attempt) -> web.StreamResponse:

@@ -163,7 +163,8 @@ async def _reload_on_change(source: Source, loaded: bytes | None, proxy: Proxy, 
     listen, previous = proxy.router.config.listen, loaded
     while True:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(asked.wait(), _POLL_SECONDS if source.file else None)
+            async with asyncio.timeout(_POLL_SECONDS if source.file else None):
+                await asked.wait()
         try:
             content = source.read() if asked.is_set() or (source.file and source.file.is_file()) else None
         except ConfigError:

@@ -171,11 +171,11 @@ async def _reported(model: Model, from_list: Capabilities, get: Callable[..., Aw
     if props := await page(f"{_props_of(model.served_as)}&autoload=false" if model.router_status else "/props"):
         return replace(capabilities_of(model, props), name=name)
     if model.labels is not None:
-        return reports.with_lemonades(from_list, await page("/v1/health"))
+        return reports.with_lemonades_report(from_list, await page("/v1/health"))
     if model.entry.get("owned_by") in _HAS_ONLY_A_LIST:
         return from_list
     if not isinstance(running := dig(await page("/api/ps"), "models"), list):
-        return reports.with_lm_studios(from_list, listed(await page("/api/v1/models"), "models"))
+        return reports.with_lm_studios_report(from_list, listed(await page("/api/v1/models"), "models"))
     shown, loaded = await get("/api/show", body={"model": name}), reports.ollamas_entries_for(name, running)
     if running and not loaded:  # it may run as its copy
         installed = listed(await page("/api/tags"), "models")
@@ -184,4 +184,4 @@ async def _reported(model: Model, from_list: Capabilities, get: Callable[..., Aw
     if not loaded and (weights := reports.weights_and_context(shown)):  # or as another that was made from the same file
         others = [(one, await get("/api/show", body={"model": dig(one, "model")})) for one in running]
         loaded = [one for one, its_own in others if reports.weights_and_context(its_own) == weights]
-    return reports.with_ollamas(from_list, model.stated, shown, loaded[0] if loaded else None)
+    return reports.with_ollamas_report(from_list, model.stated, shown, loaded[0] if loaded else None)

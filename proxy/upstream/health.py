@@ -33,7 +33,8 @@ async def health_of_upstreams(
 
     async def in_time(name: str) -> Health:
         try:
-            return await asyncio.wait_for(_health(catalog, config, name, credentials), patience)
+            async with asyncio.timeout(patience):
+                return await _health(catalog, config, name, credentials)
         except TimeoutError:
             models = offered(name, config.servers[name], catalog.known(config.servers[name]))
             return Health(models, answers=False, problem=f"It has not answered in {patience} s; it may just be busy")

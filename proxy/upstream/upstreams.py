@@ -17,6 +17,7 @@ from proxy.upstream.transport import Transport
 from proxy.wire.models import Capabilities
 
 _FRESH_SECONDS = 5.0  # for which a list is good enough to route by
+MOST_UNLISTED_NAMES = 1000  # that are warned of, so that a client cannot flood the log
 
 
 class Upstreams:
@@ -27,7 +28,7 @@ class Upstreams:
         self.findings = Findings()
         self.metrics = Metrics()
         self.pool = Pool(self.metrics)
-        self._unlisted_names = Recent[bool]()  # those that have been warned of
+        self._unlisted_names: set[str] = set()  # those that have been warned of
         self._overflows = Recent[int]()  # by the upstream's URL, the model and the context that it had
 
     def note_overflow(self, upstream: Upstream, capabilities: Capabilities) -> None:
@@ -64,8 +65,8 @@ class Upstreams:
         if router.config.uses_default_ports:
             return self._in_use_first(servers)
         first, shown = next(iter(servers)), model[:200]
-        if model and not self._unlisted_names.get(shown):
-            self._unlisted_names.put(shown, True)
+        if model and shown not in self._unlisted_names and len(self._unlisted_names) < MOST_UNLISTED_NAMES:
+            self._unlisted_names.add(shown)
             log.warning("no upstream lists this model; the first may answer as another", model=shown, upstream=first)
         return [first]
 

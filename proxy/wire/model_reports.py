@@ -19,7 +19,7 @@ def weights_and_context(shown: Any) -> list[str]:
     return re.findall(r"^(?:FROM .*sha256|PARAMETER num_ctx ).*", str(dig(shown, "modelfile")), re.MULTILINE)
 
 
-def with_ollamas(capabilities: Capabilities, stated: StatedModel, shown: Any, loaded: Any) -> Capabilities:
+def with_ollamas_report(capabilities: Capabilities, stated: StatedModel, shown: Any, loaded: Any) -> Capabilities:
     """From /api/show, and the model's entry in /api/ps if it has one."""
     info = dig(shown, "model_info")
     trained = first_size(dig(info, f"{dig(info, 'general.architecture')}.context_length"))
@@ -48,14 +48,14 @@ def with_ollamas(capabilities: Capabilities, stated: StatedModel, shown: Any, lo
     )
 
 
-def with_lemonades(capabilities: Capabilities, health: Any) -> Capabilities:
+def with_lemonades_report(capabilities: Capabilities, health: Any) -> Capabilities:
     if not isinstance(running := dig(health, "all_models_loaded"), list):
         return capabilities
     loaded = next((one for one in running if dig(one, "model_name") == capabilities.name), None)
     return _with_context(replace(capabilities, is_loaded=bool(loaded)), dig(loaded, "recipe_options", "ctx_size"))
 
 
-def with_lm_studios(capabilities: Capabilities, models: list[Any]) -> Capabilities:
+def with_lm_studios_report(capabilities: Capabilities, models: list[Any]) -> Capabilities:
     """From /api/v1/models. Clients may name a model by its key, or by a loaded instance."""
     for model in models:
         instances = listed(model, "loaded_instances")

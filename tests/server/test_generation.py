@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import json
+import socket
 
 import pytest
 from aiohttp import web
@@ -160,3 +161,27 @@ async def test_a_kept_connection_that_the_upstream_closes_costs_no_request(serve
         client = await serve(upstreams={"u": f"127.0.0.1:{server.sockets[0].getsockname()[1]}"})
         assert [(await chat(client, HI)).content for _ in range(5)] == ["a"] * 5
         await client.close()
+
+
+async def test_a_client_that_leaves_just_as_the_usage_comes_is_noticed(serve, upstream, capsys):
+    finished, connections = asyncio.Event(), []
+
+    async def only_a_thought(request):
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        await response.write(chunk("<think>Hm.</think>", "stop"))
+        connections.append(request.transport)
+        finished.set()
+        await asyncio.sleep(20)
+
+    upstream.pages[CHAT] = only_a_thought
+    client, body = await serve(), json.dumps(HI).encode()
+    with socket.create_connection(("127.0.0.1", client.port)) as leaving:
+        leaving.sendall(b"POST %b HTTP/1.1\r\nHost: localhost\r\n" % CHAT.encode())
+        leaving.sendall(b"Content-Length: %d\r\n\r\n%b" % (len(body), body))
+        await finished.wait()
+        await until(lambda: any(record.first_token for record in client.proxy.open_requests))
+        await asyncio.sleep(0.05)
+        connections[0].write(b"%x\r\n%b\r\n" % (len(DONE), DONE))  # the proxy sees this and the closing in one turn
+    await until(lambda: not client.proxy.open_requests, seconds=2)
+    assert "'status': 499" in capsys.readouterr().out

@@ -4,6 +4,7 @@ import pytest
 from aiohttp import web
 
 from proxy.upstream import pool
+from proxy.upstream import upstreams as upstreams_module
 from proxy.upstream.slots import Slots
 from tests.support import CHAT, DONE, HI, STREAM, chat, chunk, config_of, event, free_port, metric, stream, until
 
@@ -170,3 +171,11 @@ async def test_a_stream_that_pings_have_begun_passes_over_an_upstream_that_is_on
     client = await serve(upstreams=upstreams, routes=[{"upstream": [*upstreams]}], timeouts={"headers": 0.05})
     text = await (await client.post("/v1/messages", json=STREAM)).text()
     assert "event: ping" in text and '"last"' in text and not relayed.bodies
+
+
+async def test_names_that_no_upstream_lists_cannot_flood_the_log(serve, upstream, new_upstream, monkeypatch, capsys):
+    monkeypatch.setattr(upstreams_module, "MOST_UNLISTED_NAMES", 2)
+    client = await serve(upstreams={"a": upstream.url, "b": (await new_upstream()).url})
+    for name in ("one", "one", "two", "three"):
+        assert (await chat(client, STREAM | {"model": name})).content == "Hi"
+    assert capsys.readouterr().out.count("no upstream lists this model") == 2

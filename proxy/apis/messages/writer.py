@@ -2,8 +2,9 @@
 
 from io import StringIO
 
+from proxy.apis.envelope import SLOT, named_event, split_at_slot
+from proxy.apis.joined import JSON_TYPE
 from proxy.apis.token_counts import count_tokens
-from proxy.apis.writing import JSON_TYPE, SLOT, named_event, split_at_slot
 from proxy.failure import Failure
 from proxy.jsonio import Json, decoded, dumps, exact_object, new_id
 from proxy.wire.delta import NO_EXTRAS

@@ -57,12 +57,12 @@ class _Request(Struct):
         return ClientNeeds(thinking_enabled=None if self.think is None else bool(self.think))
 
 
-class ChatRequest(_Request):
+class _ChatRequest(_Request):
     messages: list[_Message] | None = None
     tools: list[Json] | None = None
 
 
-class GenerateRequest(_Request):
+class _GenerateRequest(_Request):
     prompt: str | None = None
     suffix: str | None = None
     system: str | None = None
@@ -71,18 +71,18 @@ class GenerateRequest(_Request):
     raw: bool | None = None
 
 
-def common_fields(body: Body, request: _Request) -> Json:
-    fields = body.without(*ChatRequest.__struct_fields__, *GenerateRequest.__struct_fields__, *_DROPPED)
+def _common_fields(body: Body, request: _Request) -> Json:
+    fields = body.without(*_ChatRequest.__struct_fields__, *_GenerateRequest.__struct_fields__, *_DROPPED)
     fields |= stream_fields(request.stream is not False)
     return fields | _sampling(request.options or {}) | _thinking(request.think, body) | _format(request.format)
 
 
-def chat_fields(request: ChatRequest) -> Json:
+def _chat_fields(request: _ChatRequest) -> Json:
     tools = [{"type": "function"} | tool for tool in request.tools or []]
     return {"messages": _messages(request.messages or [])} | ({"tools": tools} if tools else {})
 
 
-def prompt_messages(request: GenerateRequest) -> list[Json]:
+def _prompt_messages(request: _GenerateRequest) -> list[Json]:
     system = [_Message("system", request.system)] if request.system else []
     return _messages([*system, _Message("user", request.prompt, images=request.images)])
 
@@ -167,8 +167,8 @@ def _call(call: _Call, fallback_id: str) -> Json:
 
 async def chat(services: Services) -> Answer:
     body = await services.body()
-    name, request = required_model(body.model), body.read_as(ChatRequest)
-    fields = common_fields(body, request) | chat_fields(request)
+    name, request = required_model(body.model), body.read_as(_ChatRequest)
+    fields = _common_fields(body, request) | _chat_fields(request)
     model = fields["model"] = await known_name(services, name, CHAT_PATH)
     if not request.messages:
         return chat_line(model, {}) | _LOADED
@@ -178,17 +178,17 @@ async def chat(services: Services) -> Answer:
 
 async def generate(services: Services) -> Answer:
     body = await services.body()
-    name, request = required_model(body.model), body.read_as(GenerateRequest)
+    name, request = required_model(body.model), body.read_as(_GenerateRequest)
     if request.template and not request.raw:
         raise Failure.bad_field("template", "is not supported: the upstream applies its own. Use `raw` instead")
-    fields = common_fields(body, request)
+    fields = _common_fields(body, request)
     model = fields["model"] = await known_name(services, name, CHAT_PATH)
     writer = partial(LineWriter, partial(generate_line, model))
     needs = request.needs._replace(has_images=bool(request.images), fills_middle=bool(request.suffix))
     if not (request.prompt or request.suffix or request.images):
         return generate_line(model, {}) | _LOADED
     if not (request.raw or request.suffix):
-        fields["messages"] = prompt_messages(request)
+        fields["messages"] = _prompt_messages(request)
         return GenerationJob(CHAT, CHAT_PATH, Body(fields), writer, needs)
     if request.images:
         raise Failure.bad_field("images", "cannot be sent with `raw` or `suffix`")

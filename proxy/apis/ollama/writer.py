@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from proxy.apis.writing import JSON_TYPE, JoinedChoice, JoinedReply
+from proxy.apis.joined import JSON_TYPE, JoinedChoice, JoinedReply
 from proxy.failure import Failure
 from proxy.jsonio import Json, dig, dumps, exact_object
 from proxy.wire.events import Event, Text, Usage, WriterOptions, usage_from_timings

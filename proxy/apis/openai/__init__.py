@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from proxy.apis.base import Answer, ClientApi, Endpoint, GenerationJob, Services
-from proxy.apis.openai.stream import ChatStream, TextStream, error_body
+from proxy.apis.openai.errors import error_body
+from proxy.apis.openai.stream import ChatStream, TextStream
 from proxy.apis.openai.whole import WholeChat, WholeText
 from proxy.jsonio import Json
 from proxy.wire.dialects import CHAT, COMPLETIONS, UNTRANSLATED, Dialect

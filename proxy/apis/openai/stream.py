@@ -1,22 +1,16 @@
-"""Writes a reply as OpenAI's server-sent chunks, and an error in its shape."""
+"""Writes a reply as OpenAI's server-sent chunks."""
 
 from collections import defaultdict
 
 from msgspec import Struct
 
-from proxy.apis.writing import SLOT, split_at_slot
+from proxy.apis.envelope import SLOT, split_at_slot
+from proxy.apis.openai.errors import error_body
 from proxy.failure import Failure
 from proxy.jsonio import Json, dumps, new_id
 from proxy.text.pieces import Call
 from proxy.wire.delta import Extras
 from proxy.wire.events import Aside, BlockStart, Event, Finish, Start, Text, Usage, WriterOptions
-
-_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 503: "unavailable_error"}
-
-
-def error_body(failure: Failure) -> Json:
-    kind = _ERROR_TYPES.get(failure.status, "invalid_request_error" if failure.status < 500 else "server_error")
-    return {"error": {"type": kind, "code": failure.status, **failure.fields, "message": failure.message}}
 
 
 def data_event(value: Json) -> bytes:
@@ -78,10 +72,8 @@ class TextStream:
         return chunk
 
     def _closing_chunks(self, usage: Usage) -> list[Json]:
-        is_chat = self._object != "text_completion"  # on the text routes, an error's event comes with no finish
-        chunks = [self._finish_chunk(finish) for finish in self._finishes if is_chat or finish.reason != "error"]
-        usage_goes_alone = usage.came_alone or (is_chat and self._options.include_usage)
-        if usage.tokens and usage_goes_alone and self._finishes[-1].reason != "error":
+        chunks = [self._finish_chunk(finish) for finish in self._finishes if self._is_sent(finish)]
+        if usage.tokens and self._usage_goes_alone(usage) and self._finishes[-1].reason != "error":
             chunks.append({**self._finishes[-1].extras.event, **self._head, "choices": []})
         if chunks:
             chunks[-1] |= usage.event_extras | ({"usage": usage.tokens} if usage.tokens else {})
@@ -89,6 +81,12 @@ class TextStream:
 
     def _finish_chunk(self, finish: Finish) -> Json:
         return self._chunk(finish.choice, {"text": "", "finish_reason": finish.reason}, finish.extras)
+
+    def _is_sent(self, finish: Finish) -> bool:
+        return finish.reason != "error"  # on the text routes, the error event says it alone
+
+    def _usage_goes_alone(self, usage: Usage) -> bool:
+        return usage.came_alone
 
     def _text_fields(self, event: Text) -> Json:
         return {"text": event.text}
@@ -164,3 +162,9 @@ class ChatStream(TextStream):
 
     def _finish_chunk(self, finish: Finish) -> Json:
         return self._chunk(finish.choice, {"delta": {}, "finish_reason": finish.reason}, finish.extras)
+
+    def _is_sent(self, finish: Finish) -> bool:
+        return True
+
+    def _usage_goes_alone(self, usage: Usage) -> bool:
+        return usage.came_alone or self._options.include_usage

@@ -1,7 +1,7 @@
 """Writes a reply as one of OpenAI's JSON documents."""
 
+from proxy.apis.joined import JSON_TYPE, JoinedChoice, JoinedReply
 from proxy.apis.openai.stream import call_entry, head_fields
-from proxy.apis.writing import JSON_TYPE, JoinedChoice, JoinedReply
 from proxy.failure import Failure
 from proxy.jsonio import Json, dumps, loads, new_id
 from proxy.wire.delta import NO_EXTRAS

@@ -3,11 +3,12 @@
 import time
 from io import StringIO
 
-from proxy.apis.openai.stream import error_body as openai_error_body
+from proxy.apis.envelope import SLOT, named_event, split_at_slot
+from proxy.apis.joined import JSON_TYPE
+from proxy.apis.openai.errors import error_body as openai_error_body
 from proxy.apis.responses.items import Item, NamedEvents, new_item
 from proxy.apis.responses.request import Translation
 from proxy.apis.token_counts import count_tokens
-from proxy.apis.writing import JSON_TYPE, SLOT, named_event, split_at_slot
 from proxy.failure import Failure
 from proxy.jsonio import Json, dumps, exact_object, new_id
 from proxy.wire.events import NO_USAGE, BlockEnd, BlockStart, Event, Finish, Start, Text, Usage, WriterOptions

@@ -17,6 +17,9 @@ TASKS_TO_BE_FIT = math.ceil(len(TASKS) * 3 / 4)
 _CACHED_SHARE_FOR_A_HIT = 0.9  # of the first turn's prompt, whose end a template may write anew
 _SLOW_SECONDS = 60
 
+_ADVICE_FOR_HIDDEN_TOOLS = (
+    "The chat template hides tools or earlier calls. Unless `tools_as_text` is `never`, they went as text."
+)
 _ADVICE_FOR_FAULT: dict[FaultKind, str] = {
     "refused": "The server refused requests. Its words above say what to change in how it is started.",
     "cut": "Replies hit the output limit. If they were thoughts, set `reasoning_budget: 1000` or `reasoning: off`.",
@@ -109,7 +112,7 @@ class Findings:
         if self.context is None:
             yield "The server reports no context size. Look it up, and state it under `upstreams.NAME.models`."
         if self.model.hides_tools and self.does_the_tasks is False:
-            yield "The chat template hides tools or earlier calls. They went as text, unless `tools_as_text: never`."
+            yield _ADVICE_FOR_HIDDEN_TOOLS
         yield from (advice for kind, advice in _ADVICE_FOR_FAULT.items() if kind in kinds)
         if self.does_the_tasks is False and not self._server_is_to_blame:
             yield "Try a larger model, or one that was trained to call tools."

@@ -81,9 +81,15 @@ TASKS = (
         changed_files=_edited("settings.py", "True", "False"),
     ),
     Task(
-        "read two files", "Which versions do client/VERSION and server/VERSION hold? Give both.", ("2.14.7", "5.3.61")
+        "read two files",
+        "Which versions do client/VERSION and server/VERSION hold? Give both.",
+        answer_has=("2.14.7", "5.3.61"),
     ),
-    Task("follow a pointer", "README.md names the file in which the retry limit is set. What is the limit?", ("37",)),
+    Task(
+        "follow a pointer",
+        "README.md names the file in which the retry limit is set. What is the limit?",
+        answer_has=("37",),
+    ),
     Task(
         "search, then edit",
         "Find where MAX_USERS is set, and change its value to 50.",

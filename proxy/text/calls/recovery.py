@@ -43,7 +43,7 @@ class CallRecovery:
             return piece_if_nonempty("discarded", piece.text) if self.has_ended_reply else [piece]
         if piece.kind == "call":
             return self._before_parsed_call(piece)
-        if piece.kind != self._kind and piece.kind in ("reasoning", "answer"):
+        if piece.kind != self._kind and piece.kind in ("reasoning", "answer"):  # no call reaches from one to the other
             if self.held.size:
                 self._steps = Steps()
                 return self._release_all() + self.feed(piece)

@@ -1,6 +1,5 @@
-"""What the client APIs' writers share: envelopes for a stream, and adding up a whole reply."""
+"""Adds a reply's events up, for a writer that sends the reply, or part of it, in one piece."""
 
-import secrets
 from collections import defaultdict
 from functools import partial
 from typing import Any
@@ -14,19 +13,7 @@ from proxy.text.pieces import Call, Held
 from proxy.wire.delta import NO_EXTRAS, Extras
 from proxy.wire.events import NO_USAGE, Aside, BlockStart, Event, Finish, Start, Text, Usage
 
-SLOT = secrets.token_hex(16)  # stands in for the text; no upstream or client can guess it
-_ENCODED_SLOT = dumps(SLOT)
 JSON_TYPE = "application/json; charset=utf-8"
-
-
-def split_at_slot(event: bytes) -> list[bytes]:
-    """`dumps(text).join(parts)` then gives the event for that text."""
-    return event.split(_ENCODED_SLOT)
-
-
-def named_event(name: str, fields: Json) -> bytes:
-    """A server-sent event as the Messages and Responses APIs have it."""
-    return b"event: %b\ndata: %b\n\n" % (name.encode(), dumps({"type": name} | fields))
 
 
 class JoinedChoice(Struct):
