@@ -39,7 +39,7 @@ class Row(NamedTuple):
     max_tokens: int
 
 
-ROWS = (Row("thinking off", False, (1, 2, 3), 512), Row("thinking on", True, (1,), 1024))
+ROWS = (Row("thinking off", False, (1, 2, 3), 512), Row("thinking on", True, (1, 2, 3), 1024))
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

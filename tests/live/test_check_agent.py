@@ -27,7 +27,7 @@ async def test_a_tool_loop_and_the_servers_own_figures(tmp_path, command, splitt
 async def test_the_benchmark_counts_each_tasks_requests_and_resumes(tmp_path, models):
     results = tmp_path / "tasks.jsonl"
     flags = ["--gguf", models / "tiny.gguf", "--llama-server", program("llama-server"), "--results", results]
-    flags += ["--rows", "on", "--columns", "alone|think", "--llama-flags=--grammar 'root ::= \"No.\"'"]
+    flags += ["--rows", "on, seed 1", "--columns", "alone|think", "--llama-flags=--grammar 'root ::= \"No.\"'"]
     command = [sys.executable, "-m", "benchmarks", "--only", "tasks", *flags]
     first = await run(*command, cwd=ROOT)
     assert (
