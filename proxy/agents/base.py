@@ -70,6 +70,10 @@ def output_limit(model: Capabilities) -> int:
     return min(model.context_or_assumed // 4, 32768)
 
 
+def input_limit(model: Capabilities) -> int:
+    return model.context_or_assumed - output_limit(model)
+
+
 def shell_lines(variables: Mapping[str, str], key_variable: str | None, unset: Iterable[str] = ()) -> str:
     """For sh, or for PowerShell on Windows. The key itself is never printed."""
     if sys.platform == "win32":

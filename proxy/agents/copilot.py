@@ -3,7 +3,17 @@
 import json
 from pathlib import Path
 
-from proxy.agents.base import KEY_VARIABLE, Agent, Launch, Program, Served, Setup, output_limit, shell_lines
+from proxy.agents.base import (
+    KEY_VARIABLE,
+    Agent,
+    Launch,
+    Program,
+    Served,
+    Setup,
+    input_limit,
+    output_limit,
+    shell_lines,
+)
 
 _KEY = "COPILOT_PROVIDER_API_KEY"
 
@@ -13,7 +23,7 @@ def _variables(served: Served) -> dict[str, str]:
     return {
         "COPILOT_PROVIDER_BASE_URL": served.url,
         "COPILOT_MODEL": model.name,
-        "COPILOT_PROVIDER_MAX_PROMPT_TOKENS": str(model.context_or_assumed - output_limit(model)),
+        "COPILOT_PROVIDER_MAX_PROMPT_TOKENS": str(input_limit(model)),
         "COPILOT_PROVIDER_MAX_OUTPUT_TOKENS": str(output_limit(model)),
         "COPILOT_OFFLINE": "true",
         **served.no_proxy,
@@ -46,7 +56,7 @@ def _setup_vs_code(served: Served) -> Setup:
             "toolCalling": model.tools,
             "vision": bool(model.vision),
             "thinking": model.thinking,
-            "maxInputTokens": model.context_or_assumed - output_limit(model),
+            "maxInputTokens": input_limit(model),
             "maxOutputTokens": output_limit(model),
         }
         for model in served.models

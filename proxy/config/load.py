@@ -1,6 +1,5 @@
 """Flags, environment and file, as one checked Config."""
 
-import difflib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -67,6 +66,9 @@ class Source:
 
 
 def suggestion(word: object, choices: Iterable[str]) -> str:
+
+    import difflib  # imported here, since a valid config never needs it
+
     choices = list(choices)
     close = difflib.get_close_matches(str(word)[:100].lower(), choices, n=1)
     return f"did you mean `{close[0]}`?" if close else f"known: {', '.join(choices) or 'none'}"

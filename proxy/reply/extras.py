@@ -6,6 +6,7 @@ from typing import Any
 
 from proxy.jsonio import Json, dig, merged
 from proxy.text.chain import Chain
+from proxy.text.pieces import text_of
 from proxy.wire.delta import NO_EXTRAS, NOTHING, Delta, Extras
 from proxy.wire.dialects import REASONING_FIELDS
 from proxy.wire.events import Text
@@ -24,7 +25,7 @@ class TokenData:
 
     def attach(self, token_data: Extras, delta: Delta, texts: list[Text]) -> None:
         """`texts` are what came out of the filters when `delta` went in."""
-        received = "".join([piece.text for piece in delta.pieces])
+        received = text_of(delta.pieces)
         if self._chain.parser.is_waiting:
             self._waiting = self._waiting.followed_by(token_data)
             self._waiting_characters += len(received)

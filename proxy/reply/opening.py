@@ -85,4 +85,5 @@ def _instructions_hold(plan: Plan, text: str) -> bool:
     """The system messages, and the user's last. They are encoded anew, since any character may be an escape."""
     messages = plan.body.objects("messages")
     instructions = [*filter(is_system, messages), *[one for one in messages if role_of(one) == "user"][-1:]]
-    return any(dumps(text)[1:-1] in dumps(decoded(message.get("content"))) for message in instructions)
+    spelled = dumps(text)[1:-1]
+    return any(spelled in dumps(decoded(message.get("content"))) for message in instructions)

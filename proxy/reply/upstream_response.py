@@ -165,5 +165,7 @@ class UpstreamResponse:
 
 
 def _with_total(usage: Json) -> Json:
-    counts = (count for count in map(usage.get, ("prompt_tokens", "completion_tokens")) if isinstance(count, int))
-    return usage if usage.get("total_tokens") else usage | {"total_tokens": sum(counts)}
+    if usage.get("total_tokens"):
+        return usage
+    counts = [usage.get("prompt_tokens"), usage.get("completion_tokens")]
+    return usage | {"total_tokens": sum(n for n in counts if isinstance(n, int))}

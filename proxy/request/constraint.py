@@ -6,7 +6,6 @@ from proxy.jsonio import Json
 from proxy.wire.body import Body
 
 _DEFINITIONS = ("$defs", "definitions")
-_NO_OTHER_KEYS = {"additionalProperties": False}
 
 
 def constrained(body: Body, schemas: Json) -> Body:
@@ -16,7 +15,9 @@ def constrained(body: Body, schemas: Json) -> Body:
     for number, (name, schema) in enumerate(schemas.items()):
         arguments = _movable(schema, f"tool{number}", definitions) if isinstance(schema, dict) else {}
         properties = {"name": {"enum": [name]}, "arguments": {"type": "object"} | arguments}
-        calls.append({"type": "object", "properties": properties, "required": [*properties], **_NO_OTHER_KEYS})
+        calls.append(
+            {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
+        )
     root = (calls[0] if len(calls) == 1 else {"anyOf": calls}) | ({"$defs": definitions} if definitions else {})
     body = body.with_field("response_format", {"type": "json_schema", "json_schema": {"name": "call", "schema": root}})
     body.remove("stop", "tool_choice")

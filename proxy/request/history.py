@@ -10,8 +10,7 @@ from proxy.text.think import ReasoningParser
 from proxy.wire.body import Body, role_of
 
 _MOST_MESSAGES = 20_000
-_USUAL = "reasoning_content"
-_FIELDS = (_USUAL, "cot_summary", "reasoning_text", "reasoning")  # the first with text wins
+_FIELDS = ("reasoning_content", "cot_summary", "reasoning_text", "reasoning")  # the first with text wins
 
 
 def edit_history(body: Body, tags: Tags, *, restore: bool) -> None:
@@ -43,7 +42,9 @@ def copy_reasoning_to(body: Body, field: str) -> None:
     """For a server that reads earlier reasoning from the field in which it sends it."""
     if body.has_in_a_message("reasoning_content"):
         messages = body.objects("messages")
-        body.replace("messages", [{field: one[_USUAL]} | one if _USUAL in one else one for one in messages])
+        body.replace(
+            "messages", [{field: m["reasoning_content"]} | m if "reasoning_content" in m else m for m in messages]
+        )
 
 
 def _edited(message: Json, tags: Tags, restore: bool) -> Json:

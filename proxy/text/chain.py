@@ -68,9 +68,10 @@ class Chain:
         return pieces
 
     def flush(self, end: End = "finished") -> list[Piece]:
-        half, self._half_character = self._half_character, None
-        pieces = (self._read_channels([half]) if half else []) + (self._channels.flush() if self._channels else [])
-        pieces = (pieces and _through(self._first, pieces)) + self._first.flush(end)
+        pieces = []
+        if self._half_character or self._channels:
+            pieces = _through(self._first, self._flush_channels())
+        pieces += self._first.flush(end)
         for stage in self._others:
             if pieces or stage.holds:
                 pieces = _through(stage, pieces) + stage.flush(end)
@@ -98,6 +99,10 @@ class Chain:
             if self._channels and self._channels.has_channels is False:
                 self._channels = None
         return out
+
+    def _flush_channels(self) -> list[Piece]:
+        half, self._half_character = self._half_character, None
+        return (self._read_channels([half]) if half else []) + (self._channels.flush() if self._channels else [])
 
     def _join_surrogates(self, piece: Piece) -> list[Piece]:
         half, self._half_character = self._half_character, None
@@ -137,4 +142,7 @@ def _ends_in_call(rules: TextRules, opening: Opening, text: str) -> bool:
 
 
 def _through(stage: Filter, pieces: list[Piece]) -> list[Piece]:
-    return [out for piece in pieces for out in stage.feed(piece)]
+    out: list[Piece] = []
+    for piece in pieces:
+        out += stage.feed(piece)
+    return out

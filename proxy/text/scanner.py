@@ -45,9 +45,10 @@ class Markers:
         return best, end
 
     def at(self, text: str, position: int) -> str | None:
-        for marker in self._by_length if text.startswith(self._by_length, position) else ():
-            if text.startswith(marker, position):
-                return marker
+        if text.startswith(self._by_length, position):
+            for marker in self._by_length:
+                if text.startswith(marker, position):
+                    return marker
         return None
 
     def begin_with(self, text: str) -> bool:

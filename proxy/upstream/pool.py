@@ -41,7 +41,8 @@ class Pool:
         self, config: Config, names: list[str], record: Record, work: Callable[[Attempt], Awaitable[T]]
     ) -> T:
         if len(names) > 1:
-            names = sorted(names, key=lambda name: self._cooldown_ends[config.servers[name].url] > time.monotonic())
+            now = time.monotonic()
+            names = sorted(names, key=lambda name: self._cooldown_ends[config.servers[name].url] > now)
         failures: list[Failure] = []
         for name in names:
             url = config.servers[name].url

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import lru_cache
 
 from proxy.apis.joined import JSON_TYPE, JoinedChoice, JoinedReply
 from proxy.failure import Failure
@@ -17,7 +18,12 @@ def error_body(failure: Failure) -> Json:
 
 
 def timestamp() -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    return _spelled_time(int(time.time()))
+
+
+@lru_cache(maxsize=1)
+def _spelled_time(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second))
 
 
 def chat_line(model: str, message: Json) -> Json:
@@ -49,9 +55,10 @@ class LineWriter:
         return self._line({})  # a comment is not valid here
 
     def end(self, failure: Failure | None) -> bytes:
+        choice = self._kept.choices[0]
         if failure:
             return dumps(error_body(failure)) + b"\n"
-        message = _message(choice := self._kept.choices[0])
+        message = _message(choice)
         reason = "length" if choice.finish.reason == "length" else "stop"
         ending = {"done": True, "done_reason": reason, **_totals(self._kept.usage)}
         if self._stream and message:

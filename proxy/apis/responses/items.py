@@ -53,8 +53,9 @@ class _Reasoning(Item):
 
     def fields(self, text: str | None) -> Json:
         """Codex shows only the summary, and drops an item that has none."""
-        types = {"summary": "summary_text", "content": "reasoning_text"}
-        return {field: [] if text is None else [{"type": kind, "text": text}] for field, kind in types.items()}
+        if text is None:
+            return {"summary": [], "content": []}
+        return {"summary": [_summary_part(text)], "content": [{"type": "reasoning_text", "text": text}]}
 
     def closing_events(self, text: str) -> NamedEvents:
         return [("reasoning_text.done", {"content_index": 0, "text": text})]

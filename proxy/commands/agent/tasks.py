@@ -50,13 +50,17 @@ class Task:
         for path in wanted | workspace.files:
             if workspace.files.get(path, "").strip() != wanted.get(path, "").strip():
                 return f"{path} is not as asked" if path in self.changed_files else f"it changed {path} unasked"
-        if repr(workspace.tickets).lower() != repr(self.tickets).lower():
+        if _comparable(workspace.tickets) != _comparable(self.tickets):
             return "the tickets are not as asked"
-        if repr(workspace.todos).lower() != repr(self.todos).lower():
+        if _comparable(workspace.todos) != _comparable(self.todos):
             return "the to-do list is not as asked"
         plain = answer.replace("*", "")  # Markdown may stress single letters
         missing = [text for text in self.answer_has if not re.search(rf"(?i)(?<!\d){re.escape(text)}(?!\d)", plain)]
         return f"the answer lacks {missing[0]}" if missing else None
+
+
+def _comparable(items: list[Json]) -> str:
+    return repr(items).lower()
 
 
 def shows_call(answer: str) -> bool:

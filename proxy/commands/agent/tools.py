@@ -71,7 +71,7 @@ class Workspace:
 
     def set_todos(self, todos: list[_Todo]) -> str:
         """Replace the to-do list."""
-        self.todos = [{"text": one["text"], "done": one["done"]} for one in todos]
+        self.todos = [{"text": one["text"], "done": one["done"]} for one in todos]  # the keys' order is compared
         return f"Saved {len(todos)} to-dos."
 
 

@@ -27,7 +27,8 @@ _PATIENCE = 1  # seconds for which the page waits for upstreams
 async def answer(request: ClientRequest) -> web.Response:
     """Where there are keys, a stranger sees only what `/_proxy/ready` and `/api/tags` tell anyone."""
     http, config = request.http, request.config
-    is_owner, form = _is_owner(request), await request.body.read(_FORM_BYTES) if http.method == "POST" else b""
+    is_owner = _is_owner(request)
+    form = await request.body.read(_FORM_BYTES) if http.method == "POST" else b""
     typed_key = parse_qs(form.decode(errors="replace")).get("key", [""])[0].strip()
     if is_among(typed_key, config.auth.api_keys):
         if "Origin" in http.headers:  # a browser, whose Back must not send the form again

@@ -14,6 +14,7 @@ from proxy.text.calls.json_syntax import json_calls
 from proxy.text.calls.reading import BEGINNINGS, Reading, Setting, read_at, unreadable_call
 from proxy.text.calls.tools import DeclaredTools
 from proxy.text.scanner import Markers, skip_space
+from proxy.text.tags import FENCES
 
 MOST_CALLS = 1024  # in one reply
 LOOP_LENGTH = 8  # identical calls in a row
@@ -46,7 +47,7 @@ def find_run(text: str, setting: Setting, enders: Markers, *, is_final: bool) ->
         if not (leads or calls):
             if (found := _NEXT_START.search(text, at)) is None:
                 return Run(max(at, STARTS.tail(text)), [])
-            setting.steps.spend(sum(text.count(marks, start, found.start()) for marks in ("```", "~~~")))
+            setting.steps.spend(sum(text.count(marks, start, found.start()) for marks in FENCES))
             start, at, code = found.start(), found.start(), code.after(text[start : found.start()])
         may_end = setting.is_answer and calls and (leads or not calls[-1].is_unreadable)
         ender = enders.at(text, at) if may_end else None
@@ -133,7 +134,7 @@ def _is_quoted(text: str, start: int, calls: list[WrittenCall], setting: Setting
 
 def ends_in_fenced_call(answer: str, tools: DeclaredTools) -> bool:
     """It is taken for a quotation, but the model may only have forgotten to close the fence."""
-    if not (("```" in answer or "~~~" in answer) and Code().after(answer).is_in_fence):
+    if not (any(fence in answer for fence in FENCES) and Code().after(answer).is_in_fence):
         return False
     setting, enders = Setting(tools, Steps(), allows_doubtful=False), Markers(())
     with contextlib.suppress(OutOfSteps):
