@@ -6,8 +6,8 @@ from collections.abc import Callable
 from proxy.apis.openai.whole import WholeChat
 from proxy.config.schema import Limits, Rules
 from proxy.jsonio import Json, dumps
-from proxy.observe.stats import Stats
 from proxy.reply.reply import Reply
+from proxy.reply.stats import Stats
 from proxy.request.plan import make_plan
 from proxy.wire.body import Body
 from proxy.wire.dialects import CHAT, UNTRANSLATED
@@ -41,10 +41,15 @@ def _seconds(schema: Json, text: str) -> float:
     plan = make_plan(CHAT, Body(request), UNTRANSLATED, Rules(), Limits())
     reply = Reply(plan, WholeChat(plan.writing), Stats())
     data = dumps({"choices": [{"message": {"content": text}, "finish_reason": "stop"}]})
-    began, responses = time.process_time(), reply.responses(Capabilities("model"))
-    reply.feed(response := next(responses), data)
-    reply.end(response, body_complete=True)
-    next(responses, None)
+    began = time.process_time()
+    reply.begin_at(Capabilities("model"))
+    if request_to_send := reply.next_request():
+        response = reply.begin_try(request_to_send, "none")
+        reply.feed(response, data)
+        reply.end_body(response, body_complete=True)
+        reply.end_try()
+    if not reply.next_request():
+        reply.complete()
     return time.process_time() - began
 
 

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from proxy.apis import registry
 from proxy.config.routing import Router
 from proxy.failure import Failure
-from proxy.observe.stats import Stats
 from proxy.reply.opening import stated_finding
 from proxy.reply.reply import Reply
+from proxy.reply.stats import Stats
 from proxy.request.plan import make_plan
 from proxy.wire.body import Body
 from proxy.wire.models import Capabilities
@@ -62,19 +62,23 @@ def rewrite(
     reply = Reply(plan, writer or job.new_writer(plan.writing), stats or Stats())
     responses = chain([parts], repeat(parts if again is None else again))
     try:
-        for response in reply.responses(Capabilities(plan.model, **capabilities or {})):
-            response.finding = stated_finding(plan, response.request, config.upstreams["u"]) or finding
+        reply.begin_at(Capabilities(plan.model, **capabilities or {}))
+        while request := reply.next_request():
+            response = reply.begin_try(request, stated_finding(plan, request, config.upstreams["u"]) or finding)
             if asked is not None:
-                asked.append(json.loads(response.request.take_body()))
+                asked.append(json.loads(request.take_body()))
             response.is_from_llama_server = (capabilities or {}).get("is_llama_server", False)
             try:
                 for part in next(responses):
                     if not response.is_over:
                         reply.feed(response, part)
                 if not response.is_over:
-                    reply.end(response, body_complete=body_complete)
+                    reply.end_body(response, body_complete=body_complete)
             except Failure as failure:
-                reply.fail_response(response, failure)
+                reply.end_try(failure)
+            else:
+                reply.end_try()
+        reply.complete()
     except Failure as failure:
         if remaining := reply.fall_back(failure):
             if not (reply.started and plan.writing.stream):

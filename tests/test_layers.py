@@ -26,7 +26,7 @@ async def test_the_contracts_hold():
         ("wire/__init__.py", "import aiohttp", "The rules do no I/O"),
         ("text/think.py", "from ..config import schema", "Imports point down"),
         ("reply/reply.py", "import proxy.apis.base", "Imports point down"),
-        ("request/flow.py", "import proxy.reply.reply", "Imports point down"),
+        ("request/refusals.py", "import proxy.reply.reply", "Imports point down"),
         ("reply/reply.py", "import proxy.observe.log", "The rules do no I/O"),
         ("new_module.py", "", "Imports point down"),
         ("upstream/pool.py", "import proxy.apis.base", "Only the server and recordings know the client APIs"),

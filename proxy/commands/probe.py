@@ -8,9 +8,9 @@ from proxy.commands.terminal import print_table, printable
 from proxy.config.routing import Router
 from proxy.config.schema import Config, Think
 from proxy.failure import Failure
-from proxy.request.flow import flow
 from proxy.request.plan import Plan, make_plan
 from proxy.request.probe import PROBE_HEADER, PROBE_TOKENS, probe_plan, situation_of
+from proxy.request.refusals import Mender
 from proxy.server.probing import run_probe
 from proxy.upstream.headers import OWN_CREDENTIALS
 from proxy.upstream.upstreams import Upstreams
@@ -94,7 +94,7 @@ async def _probe(upstreams: Upstreams, config: Config, job: _Job, thinking_enabl
     post = partial(
         upstreams.transport.send, upstream, "POST", CHAT_PATH, headers, connect_seconds=config.timeouts.connect
     )
-    situation = situation_of(plan, next(flow(plan, capabilities)))._replace(thinking_enabled=thinking_enabled)
+    situation = situation_of(plan, Mender(plan, capabilities).build())._replace(thinking_enabled=thinking_enabled)
     return await run_probe(probe_plan(plan, situation), capabilities, post, config.timeouts.idle)
 
 

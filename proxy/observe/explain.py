@@ -1,7 +1,9 @@
 """What the rules did to a request and its reply, in sentences for the inspector and for `replay`."""
 
-from proxy.observe.stats import Ending, Stats, Try
-from proxy.observe.transcripts import ERROR_CHARACTERS
+from proxy.reply.completion import Ending
+from proxy.reply.stats import Stats
+from proxy.reply.transcripts import ERROR_CHARACTERS
+from proxy.reply.tries import Try
 
 _REPAIRS = {
     "name": "its tool's name had the wrong case or a prefix",
@@ -43,7 +45,7 @@ def explain(stats: Stats) -> list[str]:
         sentences.append("The reply was read as starting in a thought, since the chat template opens the block.")
     elif stats.unopened_tag and stats.reply_start == "plain":
         sentences.append(f"The reply was read as the answer, but it has a {stats.unopened_tag} that nothing opened.")
-    sentences += _story(stats.tries)
+    sentences += _story(stats.tries, stats.used_try)
     if stats.start_matched is False:
         sentences.append("No start string ever matched, so the text was held, and then sent with nothing dropped.")
     if stats.recovered_calls:
@@ -52,7 +54,7 @@ def explain(stats: Stats) -> list[str]:
     return sentences + (stats.transcripts.reasons if stats.transcripts else [])
 
 
-def _story(tries: list[Try]) -> list[str]:
+def _story(tries: list[Try], used_try: Try | None) -> list[str]:
     if len(tries) < 2:
         return [_ENDINGS[one.end] for one in tries if one.end in _ENDINGS]
     sentences = []
@@ -63,7 +65,7 @@ def _story(tries: list[Try]) -> list[str]:
             parts += [f"{since} {_FAULTS[one.fault]}.", one.problem]
         if any(parts):
             sentences.append(" ".join(filter(None, [f"Try {number}:", *parts]))[:ERROR_CHARACTERS])
-    used = next((number for number, one in enumerate(tries, 1) if one.is_used), None)
+    used = next((number for number, one in enumerate(tries, 1) if one is used_try), None)
     if used == len(tries):
         sentences.append(f"The client got what try {used} brought.")
     elif used:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from msgspec import Struct, field
 
 from proxy.failure import Failure
-from proxy.observe.stats import Stats
+from proxy.reply.stats import Stats
 from proxy.text.pieces import Piece
 
 CLIENT_LEFT = 499  # as a status; nginx's number for it

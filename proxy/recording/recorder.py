@@ -1,7 +1,7 @@
 """Collects one generation's recording in memory. Where recording is off, none of this runs."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 import msgspec
@@ -15,9 +15,10 @@ from proxy.observe.record import CLIENT_LEFT, Record
 from proxy.recording.format import Attempt, Choice, ClientOutput, Exchange, Knowledge, Recording, Request, as_text
 from proxy.reply.reply import Reply
 from proxy.reply.upstream_response import UpstreamResponse
+from proxy.request.build import UpstreamRequest
 from proxy.request.plan import Plan
 from proxy.wire.events import Event, Finish, Writer
-from proxy.wire.models import Capabilities
+from proxy.wire.models import Capabilities, Finding
 
 MOST_BYTES = 2**27  # of one recording
 CLIENT_HAS_LEFT = "The client left before it had the whole reply."
@@ -74,43 +75,46 @@ class RecordedReply(Reply):
         self._time = datetime.now(UTC).isoformat(timespec="milliseconds")
         self._attempts: list[Attempt] = []
         self._exchanges: list[tuple[Exchange, bytearray]] = []
-        self._response = bytearray()
+        self._sent_bytes = bytearray()
         self.size = len(request.body)  # past MOST_BYTES, nothing more is kept
 
-    def responses(self, capabilities: Capabilities) -> Iterator[UpstreamResponse]:
+    def begin_at(self, capabilities: Capabilities) -> None:
         knowledge = Knowledge(capabilities.reasoning_field, capabilities.refuses_tools)
-        attempt = Attempt(self._record.upstream or "", msgspec.to_builtins(capabilities), knowledge)
-        self._attempts.append(attempt)
-        for response in super().responses(capabilities):
-            exchange = Exchange(as_text(self._if_there_is_room(response.request.body)))
-            attempt.exchanges.append(exchange)
-            self._exchanges.append((exchange, bytearray()))
-            yield response
+        self._attempts.append(Attempt(self._record.upstream or "", msgspec.to_builtins(capabilities), knowledge))
+        super().begin_at(capabilities)
+
+    def begin_try(self, request: UpstreamRequest, finding: Finding) -> UpstreamResponse:
+        exchange = Exchange(as_text(self._if_there_is_room(request.body)), finding=finding)
+        self._attempts[-1].exchanges.append(exchange)
+        self._exchanges.append((exchange, bytearray()))
+        return super().begin_try(request, finding)
 
     def feed(self, response: UpstreamResponse, data: bytes) -> None:
         exchange, reply = self._exchanges[-1]
         exchange.status = 200
         exchange.is_from_llama_server = response.is_from_llama_server
-        exchange.finding = response.finding
         reply += self._if_there_is_room(data)
         super().feed(response, data)
 
-    def end(self, response: UpstreamResponse, *, body_complete: bool) -> None:
+    def end_body(self, response: UpstreamResponse, *, body_complete: bool) -> None:
         exchange, _ = self._exchanges[-1]
-        exchange.status, exchange.end = 200, "complete" if body_complete else "broken_off"
-        super().end(response, body_complete=body_complete)
+        exchange.status = 200
+        exchange.end = "complete" if body_complete else "broken_off"
+        super().end_body(response, body_complete=body_complete)
 
-    def fail_response(self, response: UpstreamResponse, failure: Failure) -> None:
+    def end_try(self, failure: Failure | None = None) -> None:
         exchange, reply = self._exchanges[-1]
-        if exchange.status is None and failure.raw_report is None:
-            exchange.error = failure.message
-        elif exchange.status is None:
-            exchange.status, exchange.end = failure.status, "complete"
-            reply += failure.raw_report or b""
-        super().fail_response(response, failure)
+        if failure and exchange.status is None:
+            if failure.raw_report is None:
+                exchange.error = failure.message
+            else:
+                exchange.status = failure.status
+                exchange.end = "complete"
+                reply += failure.raw_report
+        super().end_try(failure)
 
     def take_output(self) -> bytes:
-        self._response += self._if_there_is_room(output := super().take_output())
+        self._sent_bytes += self._if_there_is_room(output := super().take_output())
         return output
 
     def recording(self, error_body: bytes | None) -> Recording:
@@ -125,7 +129,7 @@ class RecordedReply(Reply):
             time=self._time,
             request=self._request,
             attempts=self._attempts,
-            response=as_text(error_body or self._response),
+            response=as_text(error_body or self._sent_bytes),
             got=self._watched.got(transcripts.client_error if transcripts else None),
             why=explain(self._record.stats) + [CLIENT_HAS_LEFT] * (self._record.status == CLIENT_LEFT),
             record=self._record.summary(),

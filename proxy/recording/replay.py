@@ -13,13 +13,14 @@ from proxy.failure import Failure
 from proxy.jsonio import json_object
 from proxy.observe.explain import explain
 from proxy.observe.record import CLIENT_LEFT
-from proxy.observe.stats import Stats
-from proxy.observe.transcripts import Transcripts
 from proxy.recording.format import Attempt, ClientOutput, Exchange, Recording, Request, Unreadable, as_bytes, as_text
 from proxy.recording.recorder import CLIENT_HAS_LEFT, WatchedWriter
 from proxy.reply.opening import stated_finding
 from proxy.reply.reply import Reply
+from proxy.reply.stats import Stats
+from proxy.reply.transcripts import Transcripts
 from proxy.reply.upstream_response import UpstreamResponse
+from proxy.request.build import UpstreamRequest
 from proxy.request.plan import Plan, make_plan
 from proxy.wire.body import Body
 from proxy.wire.models import Capabilities, Finding
@@ -123,23 +124,26 @@ class _Player:
         capabilities, unused = msgspec.convert(attempt.capabilities, Capabilities), list(attempt.exchanges)
         known = msgspec.structs.asdict(attempt.knowledge)
         capabilities = msgspec.structs.replace(capabilities, name=upstream.name_for(plan.model), **known)
-        for response in reply.responses(capabilities):
+        reply.begin_at(capabilities)
+        while request := reply.next_request():
+            exchange = self._exchange_for(request, unused)
+            finding = _finding(stated_finding(plan, request, upstream), exchange.finding or "none")
             try:
-                exchange = self._exchange_for(response, unused)
-                stated = stated_finding(plan, response.request, upstream)
-                response.finding = _finding(stated, exchange.finding or "none")
-                self._play_exchange(exchange, response, reply)
+                self._play_exchange(exchange, reply.begin_try(request, finding), reply)
             except Failure as failure:
-                reply.fail_response(response, failure)
+                reply.end_try(failure)
+            else:
+                reply.end_try()
+        reply.complete()
 
-    def _exchange_for(self, response: UpstreamResponse, unused: list[Exchange]) -> Exchange:
+    def _exchange_for(self, request: UpstreamRequest, unused: list[Exchange]) -> Exchange:
         """The one with the same request, or else the next. It is taken from `unused`, with all before it."""
         self._requests_made += 1
         about = f"Request {self._requests_made} to the upstream"
         if not unused:
             self.caveats.append(f"{about} was not made then, so its reply is not known.")
-            raise Failure(502, "The recording has no reply to this request")
-        body = json_object(as_text(response.request.take_body())) or {}
+            return Exchange("", error="The recording has no reply to this request")
+        body = json_object(as_text(request.take_body())) or {}
         recorded = [json_object(one.request) or {} for one in unused]
         place = recorded.index(body) if body in recorded else 0
         if changed := sorted(key for key in body | recorded[place] if body.get(key) != recorded[place].get(key)):
@@ -160,7 +164,7 @@ class _Player:
         if exchange.end == "unread" and not response.choices_ended:
             self.caveats.append("The recorded reply ends early, so what more the model would write is not known.")
             raise self._end_of_recording()
-        reply.end(response, body_complete=exchange.end == "complete")
+        reply.end_body(response, body_complete=exchange.end == "complete")
 
     def _end_of_recording(self) -> Failure | _ClientLeft:
         error = self._recording.got.error or "The recording ends here"

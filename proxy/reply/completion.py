@@ -1,16 +1,29 @@
-"""What the model wrote in one response."""
+"""What the model wrote in one choice of one response, and how that ended."""
 
 from io import StringIO
+from typing import Literal
 
 from msgspec import Struct
 
-from proxy.observe.stats import Ending
 from proxy.reply.call_check import CheckedCall
 from proxy.request.text_tools import call_as_text
+from proxy.text.pieces import End
+from proxy.wire.delta import NO_EXTRAS, Extras
+
+Ending = Literal[
+    "stop",  # by the model
+    "length",
+    "stop_string",
+    "filtered",  # by the server's content filter
+    "budget",  # the proxy cut the thought at its budget
+    "loop",  # the proxy cut a thought that repeated itself
+    "unparsed",  # the server could not parse what the model wrote
+    "failed",  # the upstream broke off, or sent an error
+]
 
 
 class KeptText(Struct, gc=False):
-    """For as long as a retry or `promote_reasoning` may need it. Past its limit, it is only counted."""
+    """Text that a retry or `promote_reasoning` may need. Past its limit, it is only counted."""
 
     _limit: int
     characters: int = 0
@@ -25,7 +38,8 @@ class KeptText(Struct, gc=False):
             self._text.write(text)
 
     def forget(self) -> None:
-        self._limit, self._text = 0, None
+        self._limit = 0
+        self._text = None
 
     @property
     def text(self) -> str:
@@ -33,14 +47,25 @@ class KeptText(Struct, gc=False):
 
 
 class Completion(Struct, frozen=True):
+    """A `ChoiceStream` makes it at its end. It is all that the retry rules and `outcome.py` know of a choice."""
+
     end: Ending
     has_answer: bool = False  # even one that a start or stop string has removed
     answer: str = ""  # only where calls may be asked for; it and the thought are empty past `limits.held_bytes`
+    has_sent_answer: bool = False  # the client has had some of it
     has_thought: bool = False
     thought: str = ""
     thought_was_split: bool = False  # by the server
+    thought_as_answer: str = ""  # what may stand in for the answer, if no try brings one
     calls: list[CheckedCall] = []  # those that were held
     has_sent_calls: bool = False  # unchecked, as they came
+    has_cut_call: bool = False
+    finish: str = "stop"  # for the client, unless calls or a later try change it
+    text_end: End = "unexplained"  # as the text filters were told
+    stop_string: str | None = None  # the one that matched
+    start_string: str | None = None  # the one that removed the answer
+    start_matched: bool | None = None  # None without start strings, or if the reply broke off first
+    extras: Extras = NO_EXTRAS  # of its latest event
 
     @property
     def is_empty(self) -> bool:
@@ -55,6 +80,9 @@ class Completion(Struct, frozen=True):
         return self.end in ("budget", "loop")
 
     def as_text(self) -> str:
-        """The answer and the calls. Servers refuse a history with broken arguments, or a call with no result."""
-        calls = [one.written or call_as_text(one.call.name, one.call.arguments) for one in self.calls]
+        """The answer and the calls, as a retry shows them: servers refuse a call that is broken or unanswered."""
+        calls = [checked.written or call_as_text(checked.call.name, checked.call.arguments) for checked in self.calls]
         return "\n".join(filter(None, map(str.strip, [self.answer, *calls])))
+
+
+NOTHING_WRITTEN = Completion("stop")

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 
 from proxy.jsonio import listed
-from proxy.observe.transcripts import ERROR_CHARACTERS, BothEnds
-from proxy.reply.choice_stream import ChoiceStream
+from proxy.reply.completion import Completion
+from proxy.reply.outcome import Outcome
+from proxy.reply.transcripts import ERROR_CHARACTERS, BothEnds
 from proxy.request.plan import Plan
 from proxy.text.calls.cursor import OutOfSteps, Steps
 from proxy.text.calls.reading import BEGINNINGS, Setting, read_at
@@ -20,13 +21,14 @@ _MOST_PROBLEMS = 5
 _CUT = "the reply was cut before the call was complete"
 
 
-def about_the_reply(plan: Plan, used: ChoiceStream, sent: BothEnds, finish: str | None) -> Iterator[str]:
-    faulty = [one for one in used.calls if one.problem][:_MOST_PROBLEMS]
+def about_the_reply(plan: Plan, outcome: Outcome, sent: BothEnds) -> Iterator[str]:
+    used, finish = outcome.used_try.completion, outcome.finish
+    faulty = [one for one in outcome.calls if one.problem][:_MOST_PROBLEMS]
     for one in faulty:
         fate = "was left as text" if one.call.is_unreadable else "was sent with a fault, for the client to refuse"
-        problem = f"{_CUT}." if used.has_cut_call and one is used.calls[-1] else one.problem
+        problem = f"{_CUT}." if used.has_cut_call and one is outcome.calls[-1] else one.problem
         yield f"A call {fate}: {problem}"[:ERROR_CHARACTERS]
-    answer, thought = _text_of(sent, "answer"), _text_of(used.this_try.text or BothEnds(), "reasoning")
+    answer, thought = _text_of(sent, "answer"), _text_of(outcome.used_try.text or BothEnds(), "reasoning")
     if finish == "stop" and plan.tools.callable and _SIGN_OF_A_CALL.search(thought):
         yield "What looks like a call stayed in the thought, where a model may only be rehearsing it."
     if finish == "stop" and not answer.strip():
@@ -39,10 +41,10 @@ def _text_of(side: BothEnds, wanted: str) -> str:
     return "".join([text for kind, text in side.labelled() if kind == wanted])
 
 
-def _why_no_answer(used: ChoiceStream, *, has_thought: bool) -> str:
+def _why_no_answer(used: Completion, *, has_thought: bool) -> str:
     if used.stop_string:
         return f"The stop string {used.stop_string!r} came first, and removed the whole answer."
-    if used.chain.gate and (start := used.chain.gate.answer_removed_by):
+    if start := used.start_string:
         return f"The start string {start!r} came last, and removed the whole answer."
     return "The model gave no answer." + (" `promote_reasoning: true` sends its thought as one." if has_thought else "")
 

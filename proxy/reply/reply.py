@@ -6,95 +6,71 @@ come last even where the upstream sent text or an error after them.
 """
 
 import time
-from collections.abc import Iterator
+
+from msgspec.structs import replace
 
 from proxy.failure import Failure
-from proxy.jsonio import new_id
-from proxy.observe.stats import Ending, Stats, Try
-from proxy.observe.transcripts import BothEnds
+from proxy.jsonio import Json, new_id
 from proxy.reply.blocks import Blocks
-from proxy.reply.choice_end import end_choice
+from proxy.reply.outcome import Outcome, is_mended_by_a_retry, outcome_of
 from proxy.reply.reasons import about_the_reply
+from proxy.reply.stats import Stats
+from proxy.reply.transcripts import BothEnds
+from proxy.reply.tries import Tries, Try
 from proxy.reply.upstream_response import UpstreamResponse
 from proxy.request.build import UpstreamRequest
-from proxy.request.flow import flow
 from proxy.request.plan import Plan
 from proxy.text.pieces import Piece
 from proxy.wire.delta import NO_EXTRAS
 from proxy.wire.dialects import CHAT
-from proxy.wire.events import NO_USAGE, Aside, Event, Finish, ReportedTokens, Start, Writer, reported_tokens
-from proxy.wire.models import Capabilities
-
-# Where a retry has no answer either, the finish says why.
-_FINISHES: dict[Ending | None, str] = {"length": "length", "loop": "length", "filtered": "content_filter"}
+from proxy.wire.events import Aside, Event, Finish, Start, Usage, Writer, reported_tokens, with_reasoning_tokens
+from proxy.wire.models import Capabilities, Finding
 
 
 class Reply:
+    """Whoever has the upstream's bytes drives it in this way. `tries.py` explains what is decided meanwhile.
+
+        reply.begin_at(capabilities)
+        while request := reply.next_request():
+            response = reply.begin_try(request, finding)
+            ...    # send the request, then `feed` and `end_body` until `response.is_over`
+            reply.end_try(failure_if_any)
+        reply.complete()
+
+    If any of that raises a Failure, the caller begins again at another upstream, or calls `fall_back`.
+    """
+
     def __init__(self, plan: Plan, writer: Writer, stats: Stats) -> None:
         self._plan = plan
         self._writer = writer
         self._stats = stats
-        self._responses: list[UpstreamResponse] = []  # the latest of each try
+        self._tries: Tries
+        self._response: UpstreamResponse | None = None  # the one that is being read
         self._blocks: dict[int, Blocks] = {}  # by choice
         self._events: list[Event] = []  # not yet written
         self._unsent_events: list[Event] = []  # those of a retry that is held
         self._output: list[bytes] = []
-        self._has_last_event = self._writer_has_ended = False
+        self._has_last_event = False
+        self._writer_has_ended = False
         self.started = False
-        self.tokens = ReportedTokens()  # once it is complete
 
-    def responses(self, capabilities: Capabilities) -> Iterator[UpstreamResponse]:
-        """One for each request that the flow makes. The caller carries it until it is over, and then takes the next.
+    def begin_at(self, capabilities: Capabilities) -> None:
+        """Begins an empty list of tries, for an upstream with these capabilities."""
+        self._stats.tries.clear()
+        self._tries = Tries(self._plan, capabilities, self._stats.tries)
 
-        After the last, the reply is complete. If a Failure is raised, the caller may try another upstream, or `fail`.
-        """
-        requests = flow(self._plan, capabilities)
-        request = next(requests)
-        while True:
-            yield (response := self._new_response(request))
-            try:
-                request = requests.send(response.outcome)
-            except StopIteration:
-                return self._complete()
+    def next_request(self) -> UpstreamRequest | None:
+        """None once the model need not be asked again. Raises a refusal that no workaround answers."""
+        return self._tries.next_request()
 
-    def _new_response(self, request: UpstreamRequest) -> UpstreamResponse:
-        number, stats = len(request.retries), self._stats
-        this_try = Try(mends=request.mends, tools_as_text=request.tools_are_text)
-        if request.retries:
-            this_try.reason = request.retries[-1].reason
-            this_try.note = "" if request.continues_thought else request.retries[-1].note
-        this_try.text = BothEnds() if stats.transcripts else None
-        stats.tries[number:] = [this_try]
-        blocks_of = self._blocks_of if request.streams else self._unsent
-        self._responses[number:] = [response := UpstreamResponse(self._plan, request, stats, blocks_of)]
-        return response
-
-    def fall_back(self, failure: Failure) -> Failure | None:
-        """Whatever goes wrong while asking again, the client gets what it would have got without.
-
-        Returns the failure that the client must be told of, or None if the reply is now complete.
-        """
-        if not self._responses[1:] or self._has_last_event:
-            return failure
-        if not self._responses[-1].is_over:
-            self._stats.latest.error = failure.cause
-        try:
-            self._complete()
-        except Failure as first_failure:
-            return first_failure
-        return None
-
-    def _complete(self) -> None:
-        shown, correction = self._shown_and_correction()
-        if shown.failure and not (correction or shown.request.retries):
-            raise shown.failure
-        self._close(None)
-
-    def _shown_and_correction(self) -> tuple[UpstreamResponse, UpstreamResponse | None]:
-        """The response whose answer the client has seen, or else the first; and a later one that mends its calls."""
-        first, last = self._responses[0], self._responses[-1]
-        streamed = [one for one in self._responses[1:] if one.request.streams and one.has_output]
-        return streamed[-1] if streamed else first, last if last.is_usable_correction else None
+    def begin_try(self, request: UpstreamRequest, finding: Finding) -> UpstreamResponse:
+        """`finding` says how the model's reply will begin."""
+        this_try = self._tries.begin(request)
+        if self._stats.transcripts:
+            this_try.text = BothEnds()
+        blocks_of = self._unsent_blocks if this_try.is_held else self._blocks_of
+        self._response = UpstreamResponse(self._plan, request, finding, self._stats, blocks_of)
+        return self._response
 
     def feed(self, response: UpstreamResponse, data: bytes) -> None:
         try:
@@ -102,18 +78,42 @@ class Reply:
         finally:  # what came before a failure is not lost
             self._write_events()
 
-    def end(self, response: UpstreamResponse, *, body_complete: bool) -> None:
+    def end_body(self, response: UpstreamResponse, *, body_complete: bool) -> None:
         try:
-            response.end(body_complete=body_complete)
+            response.end_body(body_complete=body_complete)
         finally:
             self._write_events()
 
-    def fail_response(self, response: UpstreamResponse, failure: Failure) -> None:
-        """Raises it again if it can only end the reply."""
-        self._stats.note_upstream_error(failure.upstream_words)
-        response.fail(failure)
+    def end_try(self, failure: Failure | None = None) -> None:
+        """Records the running try: its response is over, or has met this failure."""
+        if failure:
+            self._stats.note_upstream_error(failure.upstream_words)
+        self._record_try(failure)
+
+    def complete(self) -> None:
+        """Writes the reply's end. If the first try failed and no retry made up for it, it raises that failure."""
+        tries = self._stats.tries
+        if tries[0].failure and not is_mended_by_a_retry(tries):
+            raise tries[0].failure
+        self._close(None)
+
+    def fall_back(self, failure: Failure) -> Failure | None:
+        """Completes the reply from the earlier tries, if the failure came while asking again.
+
+        Returns the failure that the client must be told of, or None if the reply is now complete.
+        """
+        self._record_try(failure)
+        tries = self._stats.tries
+        if not (tries and tries[0].retry) or self._has_last_event:
+            return failure
+        try:
+            self.complete()
+        except Failure as first_failure:
+            return first_failure
+        return None
 
     def fail(self, failure: Failure) -> None:
+        """Ends a stream that has begun with an error."""
         if not self._has_last_event:
             self._close(failure)
         elif not self._writer_has_ended:  # it found at the very end that it cannot write this reply
@@ -124,10 +124,27 @@ class Reply:
         return b"".join(output)
 
     def held_text(self) -> list[Piece]:
-        choice = self._responses[-1].choices.get(0) if self._responses else None
+        choice = self._response.choices.get(0) if self._response else None
         return choice.chain.waiting() if choice else []
 
-    def _unsent(self, choice: int) -> Blocks:
+    def _record_try(self, failure: Failure | None) -> None:
+        response, self._response = self._response, None
+        if response is None:
+            return
+        if not failure:
+            try:
+                completions = response.completions()
+                self._write_events()
+            except Failure as late_failure:  # a limit was passed by what was held until now
+                failure = late_failure
+        if failure and response.reader.head is None and not response.may_be_asked_again_after(failure):
+            self._tries.record_refusal(response.request, failure)
+            return
+        if failure:
+            completions = response.completions_before(failure)
+        self._tries.record(response.request, completions, response.usage(), failure)
+
+    def _unsent_blocks(self, choice: int) -> Blocks:
         return Blocks(choice, self._unsent_events, 0, self._plan.tools.declared)
 
     def _blocks_of(self, choice: int) -> Blocks:
@@ -138,7 +155,7 @@ class Reply:
         return self._blocks[choice]
 
     def _write_events(self) -> None:
-        if not self.started and self._responses and self._responses[0].reader.head:  # its first event had no choices
+        if not self.started and self._head:  # its first event had no choices
             self._start()
         try:
             self._output += map(self._writer.write, self._events)
@@ -146,9 +163,16 @@ class Reply:
             self._events.clear()
             self._unsent_events.clear()
 
+    @property
+    def _head(self) -> Json:
+        """The id, the time and the model in the first try's first event."""
+        is_first_try = self._response is not None and not self._response.request.retries
+        return (is_first_try and self._response and self._response.reader.head) or {}
+
     def _start(self) -> None:
         if not self.started:
-            self.started, head = True, (self._responses and self._responses[0].reader.head) or {}
+            self.started = True
+            head = self._head
             name = self._plan.asked_model or head.get("model") or self._plan.model or "unknown"
             created = head.get("created") or int(time.time())
             self._events.append(Start(str(head.get("id") or new_id("chatcmpl-")), created, name))
@@ -157,31 +181,57 @@ class Reply:
         self._start()
         if not self._blocks and self._plan.dialect is CHAT:
             self._events.append(Aside(0, NO_EXTRAS))  # for the role
-        shown, correction = self._shown_and_correction() if self._responses else (None, None)
-        if shown and (self._blocks or correction):
-            self._end_choices(shown, correction, complete=not failure)
-        else:
-            self._stats.finish = "error" if failure else "stop"
-            self._events.append(Finish(0, self._stats.finish, None, NO_EXTRAS))
-        usage = used.usage() if (used := correction or shown) else NO_USAGE
-        self._stats.tokens = self.tokens = reported_tokens(usage.tokens, usage.timings)
-        self._events.append(usage)
+        stats, tries = self._stats, self._stats.tries or [Try()]
+        outcomes = []
+        for choice in sorted(self._blocks) or [0]:
+            outcome = outcome_of(self._plan, tries, choice, has_failed=failure is not None)
+            self._send(outcome, self._blocks_of(choice))
+            self._events.append(Finish(choice, outcome.finish, outcome.stop_string, outcome.shown.extras))
+            outcomes.append(outcome)
+        self._note(outcomes)
+        self._events.append(usage := self._with_reasoning_share(outcomes[0].used_try.usage))
+        stats.tokens = reported_tokens(usage.tokens, usage.timings)
         self._write_events()
-        self._has_last_event, self._responses = True, []  # which frees them at once, as they refer to this reply
+        self._has_last_event = True
         self._output.append(self._writer.end(failure))
         self._writer_has_ended = True
 
-    def _end_choices(self, shown: UpstreamResponse, correction: UpstreamResponse | None, *, complete: bool) -> None:
-        stats, used = self._stats, correction or shown
-        used.this_try.is_used = True
-        broke_off = shown.failure or not shown.completion
-        if shown.request.retries and broke_off:
-            shown.choice(0).cut_short()
-        elif stats.tries[1:] and not (shown.has_output or shown.choice(0).thought_as_answer()):
-            shown.choice(0).finish = _FINISHES.get(stats.latest.end) or shown.choice(0).finish
-        corrected = correction.choice(0) if correction else None
-        for choice in map(shown.choice, sorted(self._blocks) or [0]):
-            choice.end(complete=complete)
-            self._events.append(end_choice(choice, corrected, stats, complete=complete))
-        if transcripts := stats.transcripts:
-            transcripts.reasons += about_the_reply(self._plan, used.choice(0), transcripts.sent, stats.finish)
+    def _send(self, outcome: Outcome, blocks: Blocks) -> None:
+        """Puts what was held into the choice's blocks, and ends them."""
+        extras, transcripts = outcome.shown.extras, self._stats.transcripts
+        for piece in outcome.pieces:
+            if piece.call:
+                blocks.add_call(piece.call, extras, is_whole=True)
+            else:
+                blocks.add_text("answer", piece.text, extras)
+            if transcripts and blocks.choice == 0:
+                transcripts.sent.add_piece(piece, as_written=False)
+        blocks.end(extras, outcome.text_end)
+
+    def _note(self, outcomes: list[Outcome]) -> None:
+        """Tells those who observe what each choice came to."""
+        stats, first = self._stats, outcomes[0]
+        stats.used_try = first.used_try
+        stats.fault = first.fault
+        for outcome in outcomes:
+            stats.finish = outcome.finish
+            stats.repairs += [repair for checked in outcome.calls for repair in checked.repairs]
+            stats.recovered_calls += sum(bool(piece.call and piece.text) for piece in outcome.pieces)
+            added = [piece.text for piece in outcome.pieces if not piece.call]
+            stats.characters["answer"] += sum(len(text) for text in added if text != outcome.shown.thought_as_answer)
+            if stats.start_matched is not False:
+                stats.start_matched = outcome.shown.start_matched
+        stats.repairs = list(dict.fromkeys(stats.repairs))
+        if stats.transcripts:
+            stats.transcripts.reasons += about_the_reply(self._plan, first, stats.transcripts.sent)
+
+    def _with_reasoning_share(self, usage: Usage) -> Usage:
+        """Adds how much of the output was reasoning, for the APIs that count it apart."""
+        characters = self._stats.characters
+        if not characters["reasoning"] or self._plan.dialect is not CHAT:
+            return usage
+        written = characters["reasoning"] + characters["answer"] + characters["call"] + characters["discarded"]
+        share, tokens = characters["reasoning"] / written, usage.tokens
+        if tokens and (not self._plan.writing.stream or "prompt_tokens_details" in tokens):
+            tokens = with_reasoning_tokens(tokens, share)  # a stream's bare usage is passed on as it came
+        return replace(usage, tokens=tokens, reasoning_share=share)

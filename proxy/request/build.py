@@ -24,7 +24,7 @@ TIMINGS = ("timings_per_token",)  # llama-server's counts on every token, for us
 
 
 class Workarounds(Struct, frozen=True):
-    """What is changed in a request because the upstream has refused it. `flow.py` gives the next."""
+    """What is changed in a request because the upstream has refused it. `refusals.py` gives the next."""
 
     refused_fields: tuple[FieldPath, ...] = ()  # of those that the proxy adds
     tools_as_text: bool = False

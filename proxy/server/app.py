@@ -81,6 +81,7 @@ class Proxy:
                 if (reply := request.recorded_reply) and (reply.started or request.credentials.may_use_upstream_key):
                     error_body = body if response is not None and response.status >= 400 else None
                     self._recordings.keep(reply, error_body or None, request.config, request.keys())
+                record.stats.forget_texts()
 
     async def _answer(self, request: ClientRequest, is_own_page: bool) -> web.StreamResponse:
         api, endpoint = registry.find(request.http.method, request.path)

@@ -12,10 +12,10 @@ from proxy.config.schema import Config, Upstream
 from proxy.failure import Failure
 from proxy.jsonio import loads
 from proxy.observe.record import Record
-from proxy.observe.transcripts import Transcripts
 from proxy.recording.format import Request
 from proxy.recording.recorder import RecordedReply
 from proxy.reply.reply import Reply
+from proxy.reply.transcripts import Transcripts
 from proxy.request.plan import Plan
 from proxy.server import access
 from proxy.server.client_stream import ClientStream

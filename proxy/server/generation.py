@@ -11,7 +11,7 @@ from proxy.apis.base import GenerationJob
 from proxy.config.schema import Rules, Upstream
 from proxy.failure import Failure
 from proxy.reply.upstream_response import UpstreamResponse
-from proxy.request.build import depends_on_capabilities
+from proxy.request.build import UpstreamRequest, depends_on_capabilities
 from proxy.request.plan import make_plan
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import NO_BUFFERING, keep_alive
@@ -50,20 +50,33 @@ class Generation:
         capabilities = self._cache.with_observed(upstream, await self._capabilities(upstream))
         prober = Prober(request, plan, self._target, attempt, capabilities)
         attempt.last_activity = attempt.now()
-        for response in self._reply.responses(capabilities):
-            attempt.may_fail_over &= not response.request.retries
-            response.finding = await prober.finding_for(response)
-            try:
-                await check_fit(request, upstream, plan, response.request)
-                await self._carry(response, attempt)
-            except Failure as failure:
-                self._reply.fail_response(response, failure)
-            prober.compare_with(response)
-            if response.request.workarounds.tools_as_text:
-                self._cache.observe(upstream, capabilities.name, refuses_tools=True)
-            if response.reasoning_field:
-                self._cache.observe(upstream, capabilities.name, reasoning_field=response.reasoning_field)
+        self._reply.begin_at(capabilities)
+        while upstream_request := self._reply.next_request():
+            if upstream_request.retries:
+                attempt.may_fail_over = False  # the next upstream would repeat text that the client may have
+                await self._write_if_begun()
+            await self._run_try(upstream_request, attempt, prober)
+        self._reply.complete()
         return await self._response()
+
+    async def _run_try(self, upstream_request: UpstreamRequest, attempt: Attempt, prober: Prober) -> None:
+        """Carries one request and its response, and keeps what those show about the model."""
+        upstream = attempt.upstream
+        response = self._reply.begin_try(upstream_request, await prober.finding_for(upstream_request))
+        try:
+            await check_fit(self._request, upstream, self._plan, upstream_request)
+            await self._carry(response, attempt)
+        except Failure as failure:
+            self._reply.end_try(failure)
+        else:
+            self._reply.end_try()
+        self._record.note_progress()
+        prober.compare_with(response)
+        name = upstream.name_for(self._plan.model)
+        if upstream_request.workarounds.tools_as_text:
+            self._cache.observe(upstream, name, refuses_tools=True)
+        if response.reasoning_field:
+            self._cache.observe(upstream, name, reasoning_field=response.reasoning_field)
 
     async def _capabilities(self, upstream: Upstream) -> Capabilities:
         """The upstream is asked no more about itself than this request needs."""
@@ -124,10 +137,9 @@ class Generation:
             except TimeoutError:
                 has_more = False
             if not has_more:
-                self._reply.end(response, body_complete=body.body_complete)
-                self._record.note_progress()
-            elif self._plan.writing.stream and self._reply.started and (response.outcome or not response.is_over):
-                await self._write()
+                self._reply.end_body(response, body_complete=body.body_complete)
+            elif not response.is_over:
+                await self._write_if_begun()
                 with attempt.pausing_idle_limit():
                     await self._stream.drain()
 
@@ -149,6 +161,10 @@ class Generation:
         headers["Content-Type"] = self._writer.content_type
         headers.setdefault("X-Request-Id", self._record.id)
         return headers
+
+    async def _write_if_begun(self) -> None:
+        if self._plan.writing.stream and self._reply.started:
+            await self._write()
 
     async def _write(self, *, with_ping: bool = False) -> web.StreamResponse:
         """Writes what the reply has ready, after the headers if they are not out. It does not wait for the client."""

@@ -15,9 +15,10 @@ from proxy.observe.log import log
 from proxy.reply.opening import may_forbid_a_thought, stated_finding
 from proxy.reply.probe_reader import ProbeReader
 from proxy.reply.upstream_response import UpstreamResponse
-from proxy.request.flow import flow
+from proxy.request.build import UpstreamRequest
 from proxy.request.plan import Plan, ends_in_opening_tag
 from proxy.request.probe import PROBE_HEADER, PROBE_TOKENS, SECOND_PROBE_TOKENS, Situation, probe_plan, situation_of
+from proxy.request.refusals import Mender
 from proxy.server.client_request import ClientRequest
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.masking import mask_of_request
@@ -31,13 +32,13 @@ _PATIENCE_SECONDS = 30  # for each token
 
 
 async def _send_with_mends(plan: Plan, capabilities: Capabilities, send: Callable[[bytes], Awaitable[T]]) -> T:
-    requests = flow(plan, capabilities)
-    request = next(requests)
+    mender = Mender(plan, capabilities)
+    request = mender.build()
     while True:
         try:
             return await send(request.take_body())
         except Failure as failure:
-            request = requests.send(failure)
+            request = mender.mend(request, failure)
 
 
 async def rendered_prompt(plan: Plan, capabilities: Capabilities, post: Callable[[str, Body], Awaitable[Any]]) -> str:
@@ -97,16 +98,16 @@ class Prober:
         self._is_asked_to_split = capabilities.is_llama_server and plan.lets_server_split
         self._key_in_use: Hashable = None
 
-    async def finding_for(self, response: UpstreamResponse) -> Finding:
+    async def finding_for(self, request: UpstreamRequest) -> Finding:
         plan, self._key_in_use = self._plan, None
-        if stated := stated_finding(plan, response.request, self._attempt.upstream):
+        if stated := stated_finding(plan, request, self._attempt.upstream):
             server_splits = self._capabilities.splits_reasoning and not plan.wants_raw_reasoning
             return "split" if stated == "opened" and server_splits else stated
-        situation = situation_of(plan, response.request)
+        situation = situation_of(plan, request)
         self._key_in_use = key = self._key(situation)
         found = self._findings.known(key) or await self._find(situation)
         # An agent will need both. In mid-conversation, a probe would evict a small server's prompt cache.
-        if plan.tools.shown and not response.request.retries and found not in ("failed", "likely"):
+        if plan.tools.shown and not request.retries and found not in ("failed", "likely"):
             await self._find(situation._replace(after_tool=not situation.after_tool))
         return found
 

@@ -13,7 +13,7 @@ from aiohttp import WSMsgType, web
 from proxy.config.routing import Routing
 from proxy.config.schema import Upstream
 from proxy.failure import Failure
-from proxy.observe.transcripts import ERROR_CHARACTERS
+from proxy.reply.transcripts import ERROR_CHARACTERS
 from proxy.server.access import is_preflight
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import NO_BUFFERING

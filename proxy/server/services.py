@@ -10,8 +10,8 @@ from proxy.apis.base import GenerationJob
 from proxy.apis.token_counts import estimate_prompt_tokens
 from proxy.failure import Failure
 from proxy.jsonio import Json, dig, loads
-from proxy.request.flow import flow
 from proxy.request.plan import make_plan
+from proxy.request.refusals import Mender
 from proxy.server.client_request import ClientRequest
 from proxy.server.probing import rendered_prompt
 from proxy.upstream.attempt import Attempt
@@ -66,7 +66,7 @@ class RequestServices:
         upstream = request.config.servers[name]
         capabilities = await self._cache.for_request(upstream, plan.model, request.credentials, anew=True)
         capabilities = self._cache.with_observed(upstream, capabilities)
-        sent, post = loads(next(flow(plan, capabilities)).take_body()), partial(request.json_answer, upstream)
+        sent, post = loads(Mender(plan, capabilities).build().take_body()), partial(request.json_answer, upstream)
         if not capabilities.is_loaded:  # an exact count is not worth loading it, and perhaps unloading another
             return sent, estimate_prompt_tokens(sent)
         if capabilities.is_llama_server and not job.needs.has_images:  # whose tokens it does not count this way

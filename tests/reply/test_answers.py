@@ -7,7 +7,7 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.observe.stats import Stats
+from proxy.reply.stats import Stats
 from tests.apis.reading import QUESTIONS, essence
 from tests.reply.test_asking_again import GOOD, INVALID, WITH_TOOLS, scripted, written
 from tests.rewriting import rewrite, whole

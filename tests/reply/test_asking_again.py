@@ -6,7 +6,7 @@ import json
 import pytest
 from aiohttp import web
 
-from proxy.observe.stats import Stats
+from proxy.reply.stats import Stats
 from tests.apis.reading import QUESTIONS, TOOLS, essence
 from tests.rewriting import rewrite
 from tests.support import CHAT, DONE, HI, STREAM, call, chat, chunk, event, metric, read, stream, until

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from proxy.observe.stats import Stats
+from proxy.reply.stats import Stats
 from tests.rewriting import rewrite, whole
 from tests.support import call, events_of, read, stream
 

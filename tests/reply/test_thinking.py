@@ -7,7 +7,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from proxy.observe.stats import Stats
+from proxy.reply.stats import Stats
 from tests.rewriting import rewrite
 from tests.support import HI, READ_TOOL, STREAM, chat, chunk, metric, read, stream, until
 

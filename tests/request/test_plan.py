@@ -6,8 +6,8 @@ from proxy.config.routing import Router
 from proxy.config.schema import Upstream
 from proxy.failure import Failure
 from proxy.reply.opening import opening_of, stated_finding
-from proxy.request.flow import flow
 from proxy.request.plan import make_plan
+from proxy.request.refusals import Mender
 from proxy.wire.body import Body
 from proxy.wire.dialects import CHAT, UNTRANSLATED
 from proxy.wire.models import Capabilities
@@ -31,12 +31,12 @@ def sent(*arguments, **settings):
 
 
 def first_body(made):
-    return next(flow(made, Capabilities(made.model))).take_body()
+    return Mender(made, Capabilities(made.model)).build().take_body()
 
 
 def reply_start(made, **upstream):
     """None where it takes a probe."""
-    ask = next(flow(made, Capabilities("m")))
+    ask = Mender(made, Capabilities("m")).build()
     finding = stated_finding(made, ask, Upstream(url="u", **upstream))
     return finding and opening_of(made, ask, finding, 0).start
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.failure import Failure
-from proxy.observe.stats import Stats
+from proxy.reply.stats import Stats
 from proxy.wire import dialects, reader
 from tests.rewriting import chat, essence, requests, rewrite
 from tests.strategies import CALLS, PLAIN, TAGS, cut

@@ -10,7 +10,7 @@ from proxy.failure import Failure
 from proxy.jsonio import Json, dumps
 from proxy.observe.explain import explain, remaining_fault
 from proxy.observe.record import Record
-from proxy.observe.transcripts import BothEnds, Labelled, Transcripts
+from proxy.reply.transcripts import BothEnds, Labelled, Transcripts
 from proxy.server.access import admit, begin_session, has_session, is_same_origin, require_known_host
 from proxy.server.pages.html import PRIVATE, asset, page
 from proxy.text.pieces import Piece

@@ -1,11 +1,7 @@
-"""The requests that one upstream gets for one reply.
-
-`flow` yields a request, and is sent what came of it: the upstream's refusal, a `Retry`, or None once the reply stands.
-"""
+"""Answers an upstream's refusal with a changed request, until one is taken or nothing is left to change."""
 
 import contextlib
 import re
-from collections.abc import Generator
 
 from msgspec.structs import replace
 
@@ -24,30 +20,39 @@ from proxy.wire.models import Capabilities
 MOST_REQUESTS = 24  # whatever the reasons
 _NO_WORKAROUNDS = Workarounds()
 
-Outcome = Failure | Retry | None
 _REFUSALS = (400, 422, 500)
 
 
-def flow(plan: Plan, capabilities: Capabilities) -> Generator[UpstreamRequest, Outcome, None]:
-    """Raises the refusal that the client gets. If a retry is refused, the flow ends and the earlier reply stands."""
-    workarounds = _NO_WORKAROUNDS
-    retries: tuple[Retry, ...] = ()
-    first_mended: Failure | None = None  # it is about the request as the client sent it, so it says the most
-    for _ in range(MOST_REQUESTS):
-        outcome = yield (request := build_request(plan, capabilities, workarounds, retries))
-        if outcome is None:
-            return
-        if isinstance(outcome, Retry):
-            retries += (outcome,)
-        elif more := _next_workarounds(plan, capabilities, request, outcome):
-            first_mended, workarounds = first_mended or (outcome if more.mends else None), more
-        elif retries:
-            return
-        else:
-            is_one_more_of_a_kind = _is_about_the_request(outcome) and not outcome.output_room
-            raise first_mended if first_mended and is_one_more_of_a_kind else outcome
-    if not retries:
-        raise Failure(502, f"The upstream gave no reply in {MOST_REQUESTS} requests")
+class Mender:
+    """Builds the requests that one upstream gets for one reply, each with all that its refusals have taught so far."""
+
+    def __init__(self, plan: Plan, capabilities: Capabilities) -> None:
+        self._plan = plan
+        self._capabilities = capabilities
+        self._workarounds = _NO_WORKAROUNDS
+        self._requests_built = 0
+        self._first_mended: Failure | None = None
+
+    def build(self, retries: tuple[Retry, ...] = ()) -> UpstreamRequest:
+        """The next request. Raises Failure once there have been too many."""
+        if self._requests_built == MOST_REQUESTS:
+            raise Failure(502, f"The upstream gave no reply in {MOST_REQUESTS} requests")
+        self._requests_built += 1
+        return build_request(self._plan, self._capabilities, self._workarounds, retries)
+
+    def mend(self, refused: UpstreamRequest, refusal: Failure) -> UpstreamRequest:
+        """The request to send in place of a refused one. If there is none, it raises the refusal to report.
+
+        That is the first one that a mend answered: it is about the request as the client sent it, so it says the most.
+        """
+        workarounds = _next_workarounds(self._plan, self._capabilities, refused, refusal)
+        if workarounds is None:
+            is_one_more_of_a_kind = _is_about_the_request(refusal) and not refusal.output_room
+            raise self._first_mended if self._first_mended and is_one_more_of_a_kind else refusal
+        if workarounds.mends and not self._first_mended:
+            self._first_mended = refusal
+        self._workarounds = workarounds
+        return self.build(refused.retries)
 
 
 def _is_about_the_request(refusal: Failure) -> bool:

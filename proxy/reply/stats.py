@@ -2,44 +2,22 @@
 
 from collections import defaultdict
 from functools import partial
-from typing import Literal
 
 from msgspec import Struct, field
 
-from proxy.observe.transcripts import ERROR_CHARACTERS, BothEnds, Transcripts
+from proxy.reply.transcripts import ERROR_CHARACTERS, Transcripts
+from proxy.reply.tries import Try
 from proxy.text.pieces import Kind
 from proxy.text.think import ReplyStart
 from proxy.wire.events import ReportedTokens
 
-Ending = Literal[
-    "stop",  # by the model
-    "length",
-    "stop_string",
-    "filtered",  # by the server's content filter
-    "budget",  # the proxy cut the thought at its budget
-    "loop",  # the proxy cut a thought that repeated itself
-    "unparsed",  # the server could not parse what the model wrote
-]
-
-
-class Try(Struct, gc=False):
-    """One time that the model was asked. A request that was refused and mended is still the same try."""
-
-    reason: str | None = None  # for asking again
-    note: str = ""  # that the model was given
-    mends: list[str] = []
-    tools_as_text: bool = False
-    reply_start: ReplyStart | None = None  # how it was read
-    end: Ending | None = None  # None while it runs, and if it failed
-    error: str | None = None  # why it failed
-    fault: str | None = None  # in what the model wrote, named as a reason for asking again
-    problem: str = ""  # what was wrong with a call
-    is_used: bool = False  # the client got its answer or its calls
-    text: BothEnds | None = None  # only with transcripts
-
 
 class Stats(Struct, gc=False):
+    """The list of tries, and what the client got of them. No decision reads anything else that is here."""
+
     tries: list[Try] = []
+    used_try: Try | None = None  # the one whose answer or calls the client got
+    fault: str | None = None  # the one that is left in what the client got
     has_token: bool = False
     has_answer: bool = False  # or a call
     characters: defaultdict[Kind, int] = field(default_factory=partial(defaultdict, int))
@@ -75,7 +53,7 @@ class Stats(Struct, gc=False):
     def thought_cuts(self) -> list[str]:
         return [one.end for one in self.tries if one.end in ("budget", "loop")]
 
-    @property
-    def fault(self) -> str | None:
-        """The one that is left in what the client got."""
-        return next((one.fault for one in self.tries if one.is_used), None)
+    def forget_texts(self) -> None:
+        """Drops all that the tries hold of the reply's and the prompt's text, but for the transcripts."""
+        for this_try in self.tries:
+            this_try.forget_texts()

@@ -1,0 +1,102 @@
+"""How one choice of one response is to be read. It is decided once, so that `ChoiceStream` knows nothing of retries."""
+
+from collections.abc import Callable
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from proxy.reply.blocks import Destinations, destinations
+from proxy.reply.call_check import CallCheck
+from proxy.reply.opening import may_be_wrongly_opened, opening_of
+from proxy.request.build import UpstreamRequest
+from proxy.request.mends.schemas import may_break_a_grammar
+from proxy.request.plan import Plan
+from proxy.request.repeats import calls_in_circles
+from proxy.request.retry import EMPTY_TURN
+from proxy.text.chain import TextRules
+from proxy.text.pieces import End
+from proxy.text.think import Opening
+from proxy.wire.dialects import CHAT
+from proxy.wire.models import Finding
+
+_ONLY_THE_ANSWER: Destinations = {"answer": ("answer",)}
+
+
+class ChoicePolicy(Struct, frozen=True):
+    # Text
+    is_chat: bool
+    destinations: Destinations  # the blocks that each kind of text goes into; none at all in a retry that is held
+    text: TextRules
+    opening: Opening
+    keeps_answer: bool  # for the retry rules
+
+    # Thoughts
+    budget: int | None  # in tokens
+    cuts_loops: bool
+    keeps_thought: bool  # for a retry, or to stand in for the answer
+    promotes_thought: bool  # a finished one stands in for a missing answer
+    may_be_wrongly_opened: bool  # a thought that no tag closes may turn out to be the answer
+    server_has_stops: bool  # so a reply that ends in `stop` may have been cut
+
+    # Calls
+    may_call: bool
+    holds_parsed_calls: Callable[[], bool]  # finding out may mean decoding the tools
+    new_call_check: Callable[[End], CallCheck]
+    sends_one_call_only: bool
+    held_call_bytes: int
+
+
+def choice_policy(
+    plan: Plan, request: UpstreamRequest, finding: Finding, choice: int, *, is_from_llama_server: bool
+) -> ChoicePolicy:
+    may_think = plan.thinking.enabled is not False
+    return ChoicePolicy(
+        is_chat=plan.dialect is CHAT,
+        destinations=_destinations(plan, request),
+        text=_text_rules(plan, request),
+        opening=opening_of(plan, request, finding, choice),
+        keeps_answer=plan.tools.may_retry,
+        # A model that cannot stop thinking must be left to finish when it is asked for its answer.
+        budget=plan.thinking.budget if may_think and not request.follows_empty_answer else None,
+        cuts_loops=may_think and plan.thinking.cuts_loops,
+        keeps_thought=plan.dialect is CHAT or plan.rules.promote_reasoning,
+        promotes_thought=plan.rules.promote_reasoning,
+        may_be_wrongly_opened=may_be_wrongly_opened(plan),
+        server_has_stops=bool(plan.text.stops) and not request.follows_empty_answer,
+        may_call=plan.tools.callable,
+        holds_parsed_calls=partial(_holds_parsed_calls, plan, request, is_from_llama_server),
+        new_call_check=partial(CallCheck, plan.tools.declared, plan.tools.named, shown=plan.shown_tools),
+        sends_one_call_only=request.tools_are_text and plan.body.get("parallel_tool_calls") is False,
+        held_call_bytes=plan.limits.reply_bytes,
+    )
+
+
+def _destinations(plan: Plan, request: UpstreamRequest) -> Destinations:
+    if not request.retries:
+        return destinations(plan.reasoning_format, plan.rules.reasoning_fields)
+    return _ONLY_THE_ANSWER if request.streams else {}  # the client has had one thought already
+
+
+def _text_rules(plan: Plan, request: UpstreamRequest) -> TextRules:
+    rules = plan.text_for_a_call if request.is_constrained else plan.text
+    if request.retries:
+        rules = replace(rules, own_words=(EMPTY_TURN, *(retry.note for retry in request.retries)))
+    if request.echoed_prefill:
+        rules = replace(rules, prefill=request.echoed_prefill)
+    return rules
+
+
+def _holds_parsed_calls(plan: Plan, request: UpstreamRequest, is_from_llama_server: bool) -> bool:
+    """Whether the calls that the server has parsed wait to be checked, as those that were written as text always do.
+
+    llama-server's grammar has held its calls to names and types already. And a held call would lose its logprobs.
+    """
+    if request.retries:
+        return True
+    if not plan.tools.callable:
+        return False
+    if plan.rules.check_calls != "auto" or plan.body.get("logprobs"):
+        return plan.rules.check_calls == "always"
+    has_grammar = is_from_llama_server and not may_break_a_grammar(plan.body.fully_decoded("tools"))
+    return not has_grammar or (plan.tools.may_retry and bool(calls_in_circles(plan.body)))

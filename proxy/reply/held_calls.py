@@ -1,0 +1,49 @@
+"""The calls of one choice that wait for the response's end, to be checked."""
+
+from itertools import groupby
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from proxy.failure import Failure
+from proxy.reply.call_assembly import CallNumbering
+from proxy.reply.call_check import CallCheck, CheckedCall
+from proxy.text.calls.runs import LOOP_LENGTH
+from proxy.text.pieces import Call, Piece
+
+
+class HeldCalls(Struct):
+    _limit: int
+    numbering: CallNumbering = field(default_factory=CallNumbering)
+    _written: dict[int, str] = {}  # the text of those that were recovered, by their index
+    _characters: int = 0
+
+    def add(self, piece: Piece, fragment: Call) -> None:
+        self._characters += len(fragment.arguments)
+        try:
+            if self._characters > self._limit:
+                raise Failure.reply_too_large(self._limit)
+            call = self.numbering.assign(fragment, piece.text != "", False)
+        except Failure:
+            self.numbering.calls.clear()  # a client must not run a thousand calls of a reply that failed
+            raise
+        if call:
+            call.arguments.write(fragment.arguments)
+            if call.first_fragment is not fragment and fragment.extras:
+                call.first_fragment = replace(call.first_fragment, extras=fragment.extras | call.first_fragment.extras)
+            if piece.text:
+                self._written[call.index] = piece.text
+
+    def checked(self, check: CallCheck) -> list[CheckedCall]:
+        """Of a call that went round in a loop, one is left, and nothing after it."""
+        checked: list[CheckedCall] = []
+        for one in self.numbering.calls:
+            call = replace(one.first_fragment, name=one.name, arguments=one.arguments.getvalue(), id=one.id, index=None)
+            checked += check.check(call, self._written.get(one.index, ""))
+        kept: list[CheckedCall] = []
+        for _, group in groupby(checked, lambda one: (one.call.name, one.call.arguments)):
+            first, *repeats = group
+            if len(repeats) >= LOOP_LENGTH - 1:
+                return [*kept, replace(first, repairs=[*first.repairs, "repeated_call"])]
+            kept += [first, *repeats]
+        return kept

@@ -1,0 +1,152 @@
+"""The list of tries for one reply, and the decision whether there is another.
+
+Theory of operation
+-------------------
+A client gets one reply, but the model may be asked several times for it. Each time is a `Try`, and all that is known
+about them is in one list. Whoever carries a reply (the server, `replay`, a test) runs this loop, through `Reply`:
+
+    while request := tries.next_request():
+        tries.begin(request)
+        ...                              # send it, and read the response
+        tries.record(completions, ...)   # or tries.record_refusal(failure)
+    outcome_of(tries)                    # outcome.py: whose text, which calls, what finish, which fault is left
+
+`next_request` looks only at the latest try:
+
+    The latest try           The next request
+    -----------------------  ---------------------------------------------------------------------------------------
+    There is none            The client's own
+    Was refused              The same with a workaround (request/refusals.py). The model has not run, so the new
+                             request takes the refused one's place in the list
+    Has a fault              A retry, if retry_rules.py allows one: the conversation, each faulty reply, and a note
+    Failed, or has no fault  None
+
+Text that a client has had cannot be taken back, and a call that it has had will be run. So the first try streams its
+text, but holds its calls. A retry for a missing answer streams too, since the client has had none. Any other retry is
+held whole, and only `outcome.py` decides what the client gets of it.
+
+A retry cannot make things worse. If it is refused or fails, the list ends, and the tries before it stand. Only a
+failure of the first try reaches the client, or the next upstream, which begins with an empty list.
+
+The log, the metrics, the inspector and recordings read this list, and nothing reads them.
+"""
+
+import time
+
+from msgspec import Struct, field
+
+from proxy.failure import Failure
+from proxy.reply.completion import NOTHING_WRITTEN, Completion, Ending
+from proxy.reply.retry_rules import Case, find_fault, is_retry_allowed
+from proxy.reply.transcripts import BothEnds
+from proxy.request.build import UpstreamRequest
+from proxy.request.plan import Plan
+from proxy.request.refusals import Mender
+from proxy.request.retry import Reason, Retry
+from proxy.text.think import ReplyStart
+from proxy.wire.events import NO_USAGE, Usage
+from proxy.wire.models import Capabilities
+
+
+class Try(Struct, eq=False):
+    """One time that the model was asked, and what came of it."""
+
+    reason: Reason | None = None  # for which it was asked again; None for the first try
+    note: str = ""  # that the model was given
+    is_held: bool = False  # nothing of it goes to the client as it comes
+    accepts_prose: bool = False  # it is held, and an answer will do in place of a call
+    mends: list[str] = []
+    tools_as_text: bool = False
+    reply_start: ReplyStart | None = None  # how it was read
+    text: BothEnds | None = None  # only with transcripts
+    began: float = field(default_factory=time.monotonic)
+
+    end: Ending | None = None  # None while it runs
+    error: str | None = None  # why it failed, for the log
+    fault: str | None = None  # in what the model wrote, named as a reason for asking again
+    problem: str = ""  # what was wrong with a call
+
+    # These may be large, and may quote the prompt, so `forget_texts` drops them once the client has its reply.
+    completions: dict[int, Completion] = {}  # by choice
+    usage: Usage = NO_USAGE
+    failure: Failure | None = None
+    retry: Retry | None = None  # the one that follows it
+
+    @property
+    def completion(self) -> Completion:
+        """That of the first choice. Where there are several, the model is never asked again."""
+        return self.completions.get(0, NOTHING_WRITTEN)
+
+    def forget_texts(self) -> None:
+        self.completions = {}
+        self.usage = NO_USAGE
+        self.failure = None
+        self.retry = None
+
+
+class Tries:
+    """Keeps the list for one upstream, and says what to send next. `Reply` calls it."""
+
+    def __init__(self, plan: Plan, capabilities: Capabilities, tries: list[Try]) -> None:
+        self._plan = plan
+        self._mender = Mender(plan, capabilities)
+        self._tries = tries
+        self._refused: tuple[UpstreamRequest, Failure] | None = None  # the latest request, if it was
+
+    def next_request(self) -> UpstreamRequest | None:
+        """None once the list is complete. Raises a refusal that no workaround answers."""
+        if self._refused:
+            return self._mender.mend(*self._refused)
+        if not self._tries:
+            return self._mender.build()
+        if self._tries[-1].retry:
+            return self._mender.build(tuple([earlier.retry for earlier in self._tries if earlier.retry]))
+        return None
+
+    def begin(self, request: UpstreamRequest) -> Try:
+        """Adds the try for a request that is about to be sent."""
+        held_retry = request.first_held_retry
+        this_try = Try(
+            is_held=held_retry is not None,
+            accepts_prose=held_retry is not None and held_retry.accepts_prose,
+            mends=request.mends,
+            tools_as_text=request.tools_are_text,
+        )
+        if request.retries:
+            this_try.reason = request.retries[-1].reason
+            this_try.note = "" if request.continues_thought else request.retries[-1].note
+        if self._refused:
+            self._refused = None
+            this_try.began = self._tries.pop().began
+        self._tries.append(this_try)
+        return this_try
+
+    def record_refusal(self, request: UpstreamRequest, refusal: Failure) -> None:
+        """Ends the latest try with a failure that came before any of the reply."""
+        self._refused = request, refusal
+        self._tries[-1].end = "failed"
+        self._tries[-1].error = refusal.cause
+
+    def record(
+        self, request: UpstreamRequest, completions: dict[int, Completion], usage: Usage, failure: Failure | None
+    ) -> None:
+        """Ends the latest try with what the model wrote, and judges that."""
+        this_try = self._tries[-1]
+        this_try.completions = completions
+        this_try.usage = usage
+        this_try.failure = failure
+        this_try.end = this_try.completion.end
+        if failure and this_try.end == "failed":
+            this_try.error = failure.cause
+            return
+        case = Case(self._plan, request, this_try.completion)
+        if not (retry := find_fault(case)):
+            return
+        lacks_the_call = this_try.is_held and not case.completion.calls and this_try.end != "unparsed"
+        if lacks_the_call and retry.reason not in ("no_answer", "call_demanded"):
+            this_try.fault = "no_call"
+        else:
+            this_try.fault = retry.reason
+            this_try.problem = retry.problem
+        if is_retry_allowed(case, retry):
+            this_try.retry = retry
