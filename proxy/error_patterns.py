@@ -52,14 +52,25 @@ NO_TOOLS = Meaning(  # these match all of a message, so that one which quotes a 
     r"\A[^\n{]{0,200} does not support tools\.?\Z",  # Ollama
     r"\A[^\n{]{0,60} requires --(?:enable-auto-tool-choice|tool-call-parser)[^\n{]{0,60}\Z",  # vLLM
 )
-UNPARSED_OUTPUT = Meaning("Failed to parse input|The model produced output that")  # llama-server
+UNPARSED_OUTPUT = Meaning(
+    "Failed to parse input|The model produced output that",  # llama-server
+    "XML syntax error on line|error parsing tool call",  # Ollama, for Qwen and for gpt-oss
+)
 NO_GRAMMAR_FOR_SCHEMAS = Meaning("failed to parse grammar")  # llama-server
 NO_THINKING = Meaning("does not support thinking")  # Ollama
 NO_EFFORT = Meaning("invalid reasoning value|think value", "(?:reasoning|thinking)[_ .]effort")  # Ollama; many
 NO_BUDGET = Meaning("reasoning_config is not configured")  # vLLM
 NO_KWARGS = Meaning(r"chat_template\w* (?:is|are) not supported")  # vLLM
 NO_JSON_OBJECT = Meaning(r"response_format\.type\W+must be")  # LM Studio
-NO_IMAGES = Meaning(r"image|\bvision|multi-?modal|mmproj")
+_IMAGES = r"(?:image(?:s|_url)?|vision|multi-?modal)(?: (?:inputs?|content|data|parts?|requests?))?"
+# The model takes no images at all. One that is too large or of the wrong format is another matter: the user must know.
+NO_IMAGES = Meaning(
+    rf"\b{_IMAGES}\W{{0,2}} (?:is|are) (?:not |un|only )supported(?! (?:in|for) (?:tool|role))",  # llama-server
+    rf"(?:not|n't|cannot) (?:support|accept|take|process) {_IMAGES}\b(?! (?:format|type|size|of|in|over|larger|with))",
+    r"not an? (?:multi-?modal|vision)(?: language)? model|At most 0 image",  # vLLM
+    "missing data required for image input",  # Ollama
+    "Only 'text' content type is supported",  # mlx-lm
+)
 TEXT_AND_THOUGHT = Meaning("both content and (?:thinking|reasoning)")  # gpt-oss's template, beside a call
 BAD_CALL_ID = Meaning("length (?:of )?9")  # Mistral's templates
 BLANK_TURN = Meaning("message must have")  # Mistral's templates

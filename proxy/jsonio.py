@@ -5,6 +5,7 @@ msgspec refuses a lone surrogate escape and a raw tab in a string. Real servers 
 
 import json
 import math
+import re
 import secrets
 from typing import Any
 
@@ -67,13 +68,24 @@ def exact_object(text: str) -> Any:
 
 
 def has_many_values(text: str) -> bool:
-    """Perhaps so many that decoding them would keep other requests waiting."""
-    return len(text) > _MANY_VALUES and count_marks(text) > _MANY_VALUES
+    """Whether the JSON has so many values that decoding them would keep other requests waiting."""
+    if len(text) <= _MANY_VALUES:
+        return False
+    return has_more_outside_strings(text.encode(errors="replace"), b",[{", _MANY_VALUES)
 
 
-def count_marks(text: str) -> int:
-    """At least as many as the JSON has values."""
-    return sum(map(text.count, ",[{"))
+def most_values_in(text: str) -> int:
+    """At least as many as the JSON has, for one that has not many."""
+    return min(sum(map(text.count, ",[{")), _MANY_VALUES)
+
+
+def has_more_outside_strings(data: bytes, marks: bytes, most: int) -> bool:
+    """Whether JSON has more than `most` of these characters, not counting those in its strings."""
+    if sum(map(data.count, marks)) <= most:  # much quicker, and nearly always enough
+        return False
+    without_escapes = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks_and_quotes = without_escapes.translate(None, bytes(set(range(256)).difference(marks + b'"')))
+    return re.match(rb'(?:(?:"[^"]*+")*+[^"]){%d}+' % (most + 1), marks_and_quotes) is not None
 
 
 def is_strict_json(text: str) -> bool:

@@ -48,19 +48,21 @@ def rewrite(
     stats=None,
     writer=None,
     finding="none",
+    late_finding="failed",
     again=None,
+    retries=(),
     asked=None,
     capabilities=None,
     **request,
 ):
-    """`again` is the response to each further request, by default the same. `asked` collects the requests."""
+    """`again` answers each further request, by default as the first; or `retries` do in turn. `asked` collects them."""
     config = config_of({"defaults": rules or {}, "limits": limits or {}, "upstreams": {"u": "http://u"}})
     job = translated(
         path, ({"model": "m", "input": "Hi"} if path == "/v1/responses" else HI) | {"stream": True} | request
     )
     plan = make_plan(job.dialect, job.body, job.needs, Router(config).rules(None, None), config.limits)
     reply = Reply(plan, writer or job.new_writer(plan.writing), stats or Stats())
-    responses = chain([parts], repeat(parts if again is None else again))
+    responses = chain([parts], retries, repeat(retries[-1] if retries else parts if again is None else again))
     try:
         reply.begin_at(Capabilities(plan.model, **capabilities or {}))
         while request := reply.next_request():
@@ -74,6 +76,8 @@ def rewrite(
                         reply.feed(response, part)
                 if not response.is_over:
                     reply.end_body(response, body_complete=body_complete)
+                if response.needs_late_probe:
+                    response.settle(late_finding)
             except Failure as failure:
                 reply.end_try(failure)
             else:

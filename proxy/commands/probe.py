@@ -11,7 +11,7 @@ from proxy.failure import Failure
 from proxy.request.plan import Plan, make_plan
 from proxy.request.probe import PROBE_HEADER, PROBE_TOKENS, probe_plan, situation_of
 from proxy.request.refusals import Mender
-from proxy.server.probing import run_probe
+from proxy.server.probe_exchange import run_probe
 from proxy.upstream.headers import OWN_CREDENTIALS
 from proxy.upstream.upstreams import Upstreams
 from proxy.wire.body import Body

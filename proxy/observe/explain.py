@@ -3,7 +3,6 @@
 from proxy.reply.completion import Ending
 from proxy.reply.stats import Stats
 from proxy.reply.transcripts import ERROR_CHARACTERS
-from proxy.reply.tries import Try
 
 _REPAIRS = {
     "name": "its tool's name had the wrong case or a prefix",
@@ -13,14 +12,14 @@ _REPAIRS = {
     "syntax": "its arguments were not quite JSON",
     "glued_calls": "several calls were glued into one",
 }
-_FAULTS = {
+FAULTS = {
     "invalid_call": "a call was not valid",
     "repeated_call": "it made a call whose result it already had",
     "call_demanded": "the client demanded a call, and it made none",
     "no_answer": "it gave neither an answer nor a call",
     "call_as_text": "it wrote a call where that could also be an example",
     "colon": "it stopped after a colon",
-    "no_call": "it wrote only prose, and no call",
+    "declined": "it answered in words, and so declined to make the call",
 }
 _ENDINGS: dict[Ending | None, str] = {
     "length": "It was cut short, by the output limit or a full context.",
@@ -31,7 +30,7 @@ _ENDINGS: dict[Ending | None, str] = {
 
 
 def remaining_fault(stats: Stats) -> str:
-    return f"The reply still has a fault: {_FAULTS[stats.fault]}" if stats.fault else ""
+    return f"The reply still has a fault: {FAULTS[stats.fault]}" if stats.fault else ""
 
 
 def explain(stats: Stats) -> list[str]:
@@ -45,7 +44,7 @@ def explain(stats: Stats) -> list[str]:
         sentences.append("The reply was read as starting in a thought, since the chat template opens the block.")
     elif stats.unopened_tag and stats.reply_start == "plain":
         sentences.append(f"The reply was read as the answer, but it has a {stats.unopened_tag} that nothing opened.")
-    sentences += _story(stats.tries, stats.used_try)
+    sentences += _story(stats)
     if stats.start_matched is False:
         sentences.append("No start string ever matched, so the text was held, and then sent with nothing dropped.")
     if stats.recovered_calls:
@@ -54,21 +53,25 @@ def explain(stats: Stats) -> list[str]:
     return sentences + (stats.transcripts.reasons if stats.transcripts else [])
 
 
-def _story(tries: list[Try], used_try: Try | None) -> list[str]:
+def _story(stats: Stats) -> list[str]:
+    """What became of each try, and what the client got of them."""
+    tries = stats.tries
     if len(tries) < 2:
-        return [_ENDINGS[one.end] for one in tries if one.end in _ENDINGS]
+        return [_ENDINGS[this_try.end] for this_try in tries if this_try.end in _ENDINGS]
     sentences = []
-    for number, one in enumerate(tries, 1):
-        parts = [f"It failed: {one.error}" if one.error else _ENDINGS.get(one.end, "")]
-        if one.fault:
+    for number, this_try in enumerate(tries, 1):
+        parts = [f"It failed: {this_try.error}" if this_try.error else _ENDINGS.get(this_try.end, "")]
+        if this_try.fault == "declined":
+            parts.append("The model answered in words, and so declined to make the call. Those words were not sent.")
+        elif this_try.fault:
             since = "The model was asked again, since" if number < len(tries) else "It was not asked again, though"
-            parts += [f"{since} {_FAULTS[one.fault]}.", one.problem]
+            parts += [f"{since} {FAULTS[this_try.fault]}.", this_try.problem]
         if any(parts):
             sentences.append(" ".join(filter(None, [f"Try {number}:", *parts]))[:ERROR_CHARACTERS])
-    used = next((number for number, one in enumerate(tries, 1) if one is used_try), None)
-    if used == len(tries):
-        sentences.append(f"The client got what try {used} brought.")
-    elif used:
-        best = "the first reply" if used == 1 else f"try {used}"
-        sentences.append(f"No further try did better, so the client got {best}.")
+    if stats.used_try is tries[0]:
+        sentences.append("No further try did better, so the client got the first reply.")
+    elif stats.used_try:
+        brought = [str(n) for n, this_try in enumerate(tries, 1) if this_try.is_used or this_try is stats.used_try]
+        but = ", but a fault is left" if stats.fault else ""
+        sentences.append(f"The client got what try {' and '.join(brought)} brought{but}.")
     return sentences

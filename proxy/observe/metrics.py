@@ -70,7 +70,7 @@ class Metrics:
         ):
             for name in names:
                 by_name.labels(name).inc()
-        for token_kind, count in zip(stats.tokens._fields, stats.tokens, strict=True):
+        for token_kind, count in stats.tokens._asdict().items():
             if count:
                 self._tokens(upstream, token_kind).inc(count)
         if not stats.has_token:

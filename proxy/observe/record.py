@@ -1,16 +1,33 @@
 """What the log, the metrics and the inspector are told about one request."""
 
+import contextlib
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Literal
 
 from msgspec import Struct, field
 
 from proxy.failure import Failure
+from proxy.jsonio import Json
 from proxy.reply.stats import Stats
+from proxy.reply.tries import Try
 from proxy.text.pieces import Piece
 
 CLIENT_LEFT = 499  # as a status; nginx's number for it
+
+
+WaitKind = Literal["queue", "loading", "probe", "failover"]
+
+
+class Wait(Struct, gc=False):
+    """Time that a request spent on something other than a try. A failover's is all that went to that upstream."""
+
+    kind: WaitKind
+    upstream: str | None
+    began: float = field(default_factory=time.monotonic)
+    ended: float | None = None
+    result: str = ""  # a probe's finding, or why the upstream failed
 
 
 class Record(Struct, eq=False):
@@ -29,8 +46,7 @@ class Record(Struct, eq=False):
     upstream: str | None = None
     status: int | None = None
     error: str | None = None
-    is_queued: bool = False  # it waits for a slot
-    queued: float | None = None  # the seconds that it has waited for one
+    waits: list[Wait] = []
     first_token: float | None = None  # seconds after `began`, like the next two
     first_answer: float | None = None
     duration: float | None = None
@@ -39,6 +55,19 @@ class Record(Struct, eq=False):
 
     def elapsed(self) -> float:
         return time.monotonic() - self.began
+
+    @contextlib.contextmanager
+    def waiting(self, kind: WaitKind, upstream: str | None) -> Iterator[Wait]:
+        self.waits.append(wait := Wait(kind, upstream))
+        try:
+            yield wait
+        finally:
+            wait.ended = time.monotonic()
+
+    @property
+    def waits_for(self) -> WaitKind | None:
+        """Right now."""
+        return self.waits[-1].kind if self.waits and self.waits[-1].ended is None else None
 
     def note_failure(self, failure: Failure) -> None:
         """The one that the client gets."""
@@ -52,6 +81,8 @@ class Record(Struct, eq=False):
             self.first_answer = self.elapsed()
 
     def summary(self) -> dict[str, object]:
+        """The fields of its line in the log."""
+        tokens, tries = self.stats.tokens, self.stats.tries
         return {
             "id": self.id,
             "method": self.method,
@@ -63,13 +94,15 @@ class Record(Struct, eq=False):
             "route": self.route,
             "upstream": self.upstream,
             "status": self.status,
-            "queued_ms": _milliseconds(self.queued),
-            "ttft_ms": _milliseconds(self.first_token),
-            "first_answer_ms": _milliseconds(self.first_answer),
-            "duration_ms": _milliseconds(self.duration),
-            "prompt_tokens": self.stats.tokens.prompt,
-            "cached_tokens": self.stats.tokens.cached,
-            "output_tokens": self.stats.tokens.output,
+            "queued_ms": self._waited("queue"),
+            "probe_ms": self._waited("probe"),
+            "failover_ms": self._waited("failover"),
+            "ttft_ms": milliseconds(self.first_token),
+            "first_answer_ms": milliseconds(self.first_answer),
+            "duration_ms": milliseconds(self.duration),
+            "prompt_tokens": tokens.prompt,
+            "cached_tokens": tokens.cached,
+            "output_tokens": tokens.output,
             "start_matched": self.stats.start_matched,
             "belief": self.stats.reply_start,
             "mends": self.stats.latest.mends or None,
@@ -78,10 +111,33 @@ class Record(Struct, eq=False):
             "asked_again": self.stats.asked_again or None,
             "thought_cut": next(iter(self.stats.thought_cuts), None),
             "fault": self.stats.fault,
+            "tries": list(map(self.about_try, tries)) if len(tries) > 1 else None,
             "finish": self.stats.finish,
             "error": self.error,
         }
 
+    def about_try(self, this_try: Try) -> Json:
+        """Its own times and tokens. One that has not ended has taken as long as the request so far."""
+        return {
+            "reason": this_try.reason,
+            "ttft_ms": milliseconds(this_try.first_token and this_try.first_token - this_try.began),
+            "duration_ms": milliseconds((this_try.ended or self.end_or_now()) - this_try.began),
+            "prompt_tokens": this_try.tokens.prompt,
+            "cached_tokens": this_try.tokens.cached,
+            "output_tokens": this_try.tokens.output,
+            "fault": this_try.fault,
+        }
 
-def _milliseconds(seconds: float | None) -> float | None:
+    def end_or_now(self) -> float:
+        return time.monotonic() if self.duration is None else self.began + self.duration
+
+    def _waited(self, kind: WaitKind) -> float | None:
+        """In milliseconds; None if it did not wait for that."""
+        if not self.waits:
+            return None
+        seconds = [(wait.ended or self.end_or_now()) - wait.began for wait in self.waits if wait.kind == kind]
+        return milliseconds(sum(seconds)) if seconds else None
+
+
+def milliseconds(seconds: float | None) -> float | None:
     return None if seconds is None else int(seconds * 10_000) / 10

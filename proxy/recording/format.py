@@ -34,7 +34,8 @@ class Exchange(Struct):
     end: Literal["complete", "broken_off", "unread"] = "unread"  # unread: the proxy stopped reading first
     error: str | None = None  # why no response came
     is_from_llama_server: bool = False
-    finding: Finding | None = None  # how its reply was expected to begin; `_with_findings` fills it in if it is missing
+    finding: Finding | Literal["likely"] | None = None  # how its reply was expected to begin. `likely` means `failed`
+    late_finding: Finding | None = None  # what a probe found after its reply was cut before any tag
 
 
 class Knowledge(Struct):
@@ -117,6 +118,6 @@ def _with_findings(recording: Recording, document: Json) -> Recording:
             elif is_first_reply and belief == "plain" and (is_streamed or any(tag in exchange.reply for tag in echoes)):
                 exchange.finding = "none"
             else:
-                exchange.finding = "likely" if known.get("beliefs") else "failed"
+                exchange.finding = "failed"
             is_first_reply &= exchange.status != 200
     return recording

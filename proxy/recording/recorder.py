@@ -104,6 +104,7 @@ class RecordedReply(Reply):
 
     def end_try(self, failure: Failure | None = None) -> None:
         exchange, reply = self._exchanges[-1]
+        exchange.late_finding = self._response.late_finding if self._response else None
         if failure and exchange.status is None:
             if failure.raw_report is None:
                 exchange.error = failure.message

@@ -127,9 +127,11 @@ class _Player:
         reply.begin_at(capabilities)
         while request := reply.next_request():
             exchange = self._exchange_for(request, unused)
-            finding = _finding(stated_finding(plan, request, upstream), exchange.finding or "none")
+            finding = _finding(stated_finding(plan, request, upstream), exchange)
             try:
-                self._play_exchange(exchange, reply.begin_try(request, finding), reply)
+                self._play_exchange(exchange, response := reply.begin_try(request, finding), reply)
+                if response.needs_late_probe:
+                    response.settle(exchange.late_finding or "failed")
             except Failure as failure:
                 reply.end_try(failure)
             else:
@@ -171,6 +173,7 @@ class _Player:
         return _ClientLeft() if self.client_left else Failure(502, error)
 
 
-def _finding(stated: Finding | None, recorded: Finding) -> Finding:
-    """The config's word can be tried on a recording. But `opened` gives way to what was known to fit it better."""
-    return recorded if stated is None or (stated == "opened" and recorded in ("split", "likely")) else stated
+def _finding(stated: Finding | None, exchange: Exchange) -> Finding:
+    """The config's word can be tried on a recording. But `opened` gives way to a server that was known to split."""
+    recorded = "failed" if exchange.finding == "likely" else exchange.finding or "none"
+    return recorded if stated is None or (stated, recorded) == ("opened", "split") else stated

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from proxy.jsonio import dig, exact_object, is_strict_object, loads
 from proxy.reply.schema_check import Misfit, SchemaCheck
 from proxy.request.repeats import CallKey, call_key
+from proxy.request.text_tools import call_as_text
 from proxy.text.calls.cursor import Steps
 from proxy.text.calls.json_syntax import parsed_arguments
 from proxy.text.calls.tools import DeclaredTools
@@ -26,10 +27,16 @@ class CheckedCall(Struct, frozen=True):
     repairs: list[str] = []  # by their names in the log
     problem: str | None = None  # in words for the model
     tool: str | None = None  # the one that the model should have called, if that is clear
+    answer_before: int = 0  # how many characters of the answer came before it
+    is_in_the_answer: bool = False  # it was left as text, and has gone out as that
+    is_from_a_retry: bool = False
 
     @property
     def key(self) -> CallKey:
         return call_key(self.call.name, self.call.arguments)
+
+    def as_text(self) -> str:
+        return self.written or call_as_text(self.call.name, self.call.arguments)
 
 
 class CallCheck:
@@ -65,6 +72,17 @@ class CallCheck:
         repairs += ["glued_calls"] if objects[1:] else ["syntax"] * (objects[0] != call.arguments)
         calls = [replace(call, arguments=one, id=None if n else call.id) for n, one in enumerate(objects)]
         return [self._held_to_schema(one, written, repairs) for one in calls]
+
+    def doubted_if_cut(self, last: CheckedCall) -> CheckedCall:
+        """Makes a reply's last call unreadable, if the server may have cut off its arguments.
+
+        FastFlowLM calls a call that its limit has cut complete, and gives it `{}`. A tool may take that for "all".
+        """
+        has_none = last.call.arguments.strip() == "{}" and dig(self._tools.schemas.get(last.call.name), "properties")
+        if last.problem or last.written or not (has_none and self._end == "cut_short"):
+            return last
+        problem = f"Your call to `{last.call.name}` was cut off."
+        return replace(last, call=replace(last.call, is_unreadable=True), problem=problem, tool=last.call.name)
 
     def _objects_in(self, arguments: str) -> list[str]:
         """Each as valid JSON; none if they cannot be read.

@@ -1,18 +1,19 @@
 """How one choice of one response is to be read. It is decided once, so that `ChoiceStream` knows nothing of retries."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from proxy.reply.blocks import Destinations, destinations
 from proxy.reply.call_check import CallCheck
-from proxy.reply.opening import may_be_wrongly_opened, opening_of
+from proxy.reply.left_calls import LeftCallCheck
+from proxy.reply.opening import has_prefill, may_be_wrongly_opened, opening_of
 from proxy.request.build import UpstreamRequest
 from proxy.request.mends.schemas import may_break_a_grammar
 from proxy.request.plan import Plan
-from proxy.request.repeats import calls_in_circles
+from proxy.request.repeats import calls_in_circles, latest_calls
 from proxy.request.retry import EMPTY_TURN
 from proxy.text.chain import TextRules
 from proxy.text.pieces import End
@@ -29,7 +30,6 @@ class ChoicePolicy(Struct, frozen=True):
     destinations: Destinations  # the blocks that each kind of text goes into; none at all in a retry that is held
     text: TextRules
     opening: Opening
-    keeps_answer: bool  # for the retry rules
 
     # Thoughts
     budget: int | None  # in tokens
@@ -37,10 +37,12 @@ class ChoicePolicy(Struct, frozen=True):
     keeps_thought: bool  # for a retry, or to stand in for the answer
     promotes_thought: bool  # a finished one stands in for a missing answer
     may_be_wrongly_opened: bool  # a thought that no tag closes may turn out to be the answer
+    has_prefill: bool  # so text that is cut before any tag goes on from it, and is the answer
     server_has_stops: bool  # so a reply that ends in `stop` may have been cut
 
     # Calls
-    may_call: bool
+    left_calls: LeftCallCheck | None  # None where the model may call no tool
+    withholds_calls: bool  # the client has forbidden them, which some servers ignore
     holds_parsed_calls: Callable[[], bool]  # finding out may mean decoding the tools
     new_call_check: Callable[[End], CallCheck]
     sends_one_call_only: bool
@@ -50,21 +52,23 @@ class ChoicePolicy(Struct, frozen=True):
 def choice_policy(
     plan: Plan, request: UpstreamRequest, finding: Finding, choice: int, *, is_from_llama_server: bool
 ) -> ChoicePolicy:
+    opening = opening_of(plan, request, finding, choice)
     may_think = plan.thinking.enabled is not False
     return ChoicePolicy(
         is_chat=plan.dialect is CHAT,
         destinations=_destinations(plan, request),
         text=_text_rules(plan, request),
-        opening=opening_of(plan, request, finding, choice),
-        keeps_answer=plan.tools.may_retry,
+        opening=opening,
         # A model that cannot stop thinking must be left to finish when it is asked for its answer.
         budget=plan.thinking.budget if may_think and not request.follows_empty_answer else None,
         cuts_loops=may_think and plan.thinking.cuts_loops,
         keeps_thought=plan.dialect is CHAT or plan.rules.promote_reasoning,
         promotes_thought=plan.rules.promote_reasoning,
         may_be_wrongly_opened=may_be_wrongly_opened(plan),
-        server_has_stops=bool(plan.text.stops) and not request.follows_empty_answer,
-        may_call=plan.tools.callable,
+        has_prefill=opening.start == "unsure" and has_prefill(plan, request),
+        server_has_stops=request.has_stops,
+        left_calls=_left_call_check(plan, request) if plan.tools.callable else None,
+        withholds_calls=plan.tools.forbidden,
         holds_parsed_calls=partial(_holds_parsed_calls, plan, request, is_from_llama_server),
         new_call_check=partial(CallCheck, plan.tools.declared, plan.tools.named, shown=plan.shown_tools),
         sends_one_call_only=request.tools_are_text and plan.body.get("parallel_tool_calls") is False,
@@ -87,12 +91,23 @@ def _text_rules(plan: Plan, request: UpstreamRequest) -> TextRules:
     return rules
 
 
+def _left_call_check(plan: Plan, request: UpstreamRequest) -> LeftCallCheck:
+    reads_calls_in_text = plan.text.tools is not None and not plan.text.json_answer
+    return LeftCallCheck(
+        plan.tools.declared,
+        plan.text.results,
+        cache(partial(latest_calls, plan.body)),
+        asks_about_the_end=reads_calls_in_text,
+        asks_about_any_json=reads_calls_in_text and request.tools_are_text,
+    )
+
+
 def _holds_parsed_calls(plan: Plan, request: UpstreamRequest, is_from_llama_server: bool) -> bool:
     """Whether the calls that the server has parsed wait to be checked, as those that were written as text always do.
 
     llama-server's grammar has held its calls to names and types already. And a held call would lose its logprobs.
     """
-    if request.retries:
+    if request.retries or plan.tools.forbidden:
         return True
     if not plan.tools.callable:
         return False

@@ -34,7 +34,7 @@ class ChoiceStream:
         self._policy = policy
         self._destinations = policy.destinations
         self.blocks = blocks
-        blocks.numbering.watches_for_loops = policy.may_call
+        blocks.numbering.watches_for_loops = policy.left_calls is not None
         is_metered = policy.budget or policy.cuts_loops
         self.meter = ThoughtMeter(policy.budget, policy.cuts_loops) if is_metered else None
         self.chain = Chain(policy.text, policy.opening, self.meter)
@@ -46,11 +46,13 @@ class ChoiceStream:
 
         # What has come
         self._thought = KeptText(policy.text.limit if policy.keeps_thought else 0)
-        self._answer = KeptText(policy.text.limit if policy.keeps_answer else 0)
+        self._answer = KeptText(policy.text.limit if policy.left_calls or policy.withholds_calls else 0)
         self._has_answer = False  # which is more than whitespace
         self._has_answer_in_other_field = False
         self._has_content = False
         self._has_parsed_call = False
+        self._has_forbidden_call = False
+        self._answer_searched = 0  # characters, for a call that was left as text
         self._thought_was_split = False
         self._repeated_thought: Piece | None = None  # the first content, while it is nothing but the thought again
         self._held_calls: HeldCalls | None = None  # until one comes
@@ -63,6 +65,7 @@ class ChoiceStream:
         self.runaway: Runaway | None = None  # for which the thought was cut
         self.is_over = False  # by the proxy's decision, whatever more the upstream sends
         self._stop_string: str | None = None  # the one that matched
+        self.begins_with_answer = False  # a probe has shown so, after the reply was cut before any tag
         self._has_ended = False
         self._calls: list[CheckedCall] = []  # those that were held, once they are checked
 
@@ -145,7 +148,10 @@ class ChoiceStream:
                 self._calls = []
                 if complete:
                     raise too_many_calls()
-            del self._calls[1 if self._policy.sends_one_call_only else len(self._calls) :]
+        if self._policy.left_calls:
+            self._calls = self._policy.left_calls.with_left_calls(self._answer_text, self._calls)
+        if self._policy.sends_one_call_only:
+            del self._calls[1:]
         self._stats.unopened_tag = self._stats.unopened_tag or self._unopened_tag
 
     def _flush_held_text(self, end: End, extras: Extras) -> None:
@@ -154,7 +160,20 @@ class ChoiceStream:
         if is_forced_json and not self._has_content and is_strict_object(thought := self._thought.text):
             self._repeated_thought = Piece("answer", thought)
         self._release_repeated_thought(extras)
+        is_cut = end == "broken_off" or self._may_be_cut
+        self.chain.parser.waiting_is_thought = is_cut and not (self.begins_with_answer or self._policy.has_prefill)
         self._put_in_blocks(self.chain.flush(end), extras)
+
+    @property
+    def is_cut_before_any_tag(self) -> bool:
+        """Whether the text so far may be a thought or the answer, and the response has ended without showing which."""
+        parser = self.chain.parser
+        is_untagged = (parser.is_waiting and not parser.has_tag_at_the_end()) or parser.is_untagged_thought
+        return is_untagged and self._may_be_cut and not (self.runaway or self._policy.has_prefill)
+
+    @property
+    def _may_be_cut(self) -> bool:
+        return self._text_end == "cut_short" or self._policy.server_has_stops
 
     @property
     def _unopened_tag(self) -> str | None:
@@ -167,18 +186,20 @@ class ChoiceStream:
             return None
         if self._unopened_tag:
             return True
-        ended_normally = self.finish == "stop" and not (self._calls or self._has_parsed_call)
+        ended_normally = self.finish == "stop" and not (self._calls or self._has_parsed_call or self.reached_limit)
         return False if ended_normally and self.chain.parser.is_untagged_thought else None
 
     @property
     def _text_end(self) -> End:
         if self.finish is None or (self.is_over and not self._stop_string):
             return "unexplained"
-        return "cut_short" if self.finish in _CUT_SHORT or self.reached_limit else "finished"
+        is_cut_all_the_same = self.reached_limit and (self._policy.left_calls or not self._has_answer)
+        return "cut_short" if self.finish in _CUT_SHORT or is_cut_all_the_same else "finished"
 
     @property
     def _finish_for_the_client(self) -> str:
-        if self.reached_limit and self._has_cut_call:
+        has_only_thought = not (self._has_answer or self._calls or self._has_parsed_call)
+        if self.reached_limit and (self._has_cut_call or has_only_thought):
             return "length"
         return self.finish if self.finish in _KNOWN_FINISHES and not self.is_over else "stop"
 
@@ -186,7 +207,7 @@ class ChoiceStream:
     def _has_cut_call(self) -> bool:
         if self._text_end != "cut_short":
             return False
-        if self._calls and (self._calls[-1].call.is_unreadable or not is_strict_object(self._calls[-1].call.arguments)):
+        if any(checked.problem or not is_strict_object(checked.call.arguments) for checked in self._calls):
             return True
         return self.blocks.has_half_a_call or bool(self.chain.recovery and self.chain.recovery.left_text_at_end)
 
@@ -194,9 +215,8 @@ class ChoiceStream:
         """All that the model wrote in this choice."""
         gate = self.chain.gate
         start_string = gate.answer_removed_by if gate else None
-        was_no_thought = self._was_no_thought
-        thought_as_answer = self._thought_if_it_may_serve() if was_no_thought or self._policy.promotes_thought else ""
-        answer = thought_as_answer if was_no_thought else self._answer.text
+        is_promoted = self._policy.promotes_thought and not self._may_be_cut
+        answer = self._answer_text
         has_unseen_answer = bool(self._stop_string or start_string or self._has_answer_in_other_field)
         return Completion(
             end=failed_as or self._ending,
@@ -206,9 +226,10 @@ class ChoiceStream:
             has_thought=bool(self._thought.characters or (gate and gate.matched)),
             thought=self._thought.text.strip(),
             thought_was_split=self._thought_was_split,
-            thought_as_answer=thought_as_answer,
+            thought_as_answer=self._thought_as_answer() if is_promoted or self._was_no_thought else "",
             calls=self._calls,
             has_sent_calls=bool(self.blocks.numbering.calls),
+            has_forbidden_call=self._has_forbidden_call,
             has_cut_call=self._has_cut_call,
             finish=self._finish_for_the_client,
             text_end=self._text_end,
@@ -217,6 +238,10 @@ class ChoiceStream:
             start_matched=gate.matched if gate else None,
             extras=self._latest_extras,
         )
+
+    @property
+    def _answer_text(self) -> str:
+        return self._thought_as_answer() if self._was_no_thought else self._answer.text
 
     @property
     def _ending(self) -> Ending:
@@ -228,20 +253,24 @@ class ChoiceStream:
 
     @property
     def _was_no_thought(self) -> bool:
-        """The reply was read as starting inside a block, but it ended normally, and no tag ever closed one."""
-        is_untagged = self._policy.opening.start == "opened" and self.chain.parser.is_untagged_thought
-        return is_untagged and self._finish_for_the_client == "stop" and self._policy.may_be_wrongly_opened
+        """The reply was read as starting inside a block, but no tag closed one, and that is not for lack of room."""
+        if not (self._policy.opening.start == "opened" and self.chain.parser.is_untagged_thought):
+            return False
+        ended_normally = self._finish_for_the_client == "stop" and not self._may_be_cut
+        return self.begins_with_answer or (ended_normally and self._policy.may_be_wrongly_opened)
 
-    def _thought_if_it_may_serve(self) -> str:
-        """Not if it has gone out as content already, or if the server may have cut it at a stop string."""
-        thought = "" if "markup" in self._destinations or self._policy.server_has_stops else self._thought.text
+    def _thought_as_answer(self) -> str:
+        """Empty if it has gone out as content already."""
+        thought = "" if "markup" in self._destinations else self._thought.text
         return without_fence(thought) if self._policy.text.json_answer else thought
 
     def _note_finish(self, reason: str, is_whole_reply: bool) -> None:
         # A later `stop` must not overwrite `length` or an error.
         if reason in FAILED_FINISHES or self.finish not in _CUT_SHORT:
             self.finish = reason
-        if is_whole_reply and reason not in FAILED_FINISHES:  # now, so that its logprobs stay with its text
+        may_wait_for_a_probe = is_whole_reply and self.chain.parser.is_waiting and self.is_cut_before_any_tag
+        if is_whole_reply and reason not in FAILED_FINISHES and not may_wait_for_a_probe:
+            # Now, so that its logprobs stay with its text.
             self._flush_held_text(self._text_end, self._latest_extras)
             self.blocks.end(self._latest_extras, self._text_end)
 
@@ -270,19 +299,33 @@ class ChoiceStream:
             self.is_over, self._stop_string = True, self.chain.cutter.match if self.chain.cutter else None
 
     def _add_call(self, piece: Piece, fragment: Call, extras: Extras, has_other_fields: bool) -> None:
+        self._has_parsed_call |= not piece.text
+        if self._policy.withholds_calls:
+            self._has_forbidden_call = True
+            self._put_in_blocks([Piece("discarded", fragment.name + fragment.arguments)], extras)
+            return
         self._stats.has_answer = True
         self._characters["call"] += len(fragment.name) + len(fragment.arguments)
-        self._has_parsed_call |= not piece.text
         is_held = bool(piece.text or self._held_calls) or self._holds_parsed_calls  # a later call must not overtake
+        if fragment.name and not is_held:
+            is_held = self._follows_a_left_call()
         if self._transcript:
             self._note(piece, is_sent=not is_held)
         if is_held:
             held = self._held_calls = self._held_calls or HeldCalls(self._policy.held_call_bytes)
-            held.add(piece, fragment)
+            held.add(piece, fragment, self._answer.characters)
             self.is_over |= held.numbering.is_looping
         else:
             self.blocks.add_call(fragment, extras, has_other_fields=has_other_fields)
             self.is_over |= self.blocks.numbering.is_looping
+
+    def _follows_a_left_call(self) -> bool:
+        """Whether the answer since the latest call has one as text, on which the next may depend."""
+        if not self._policy.left_calls or self._answer.characters == self._answer_searched:
+            return False
+        new_text = self._answer.text[self._answer_searched :]
+        self._answer_searched = self._answer.characters
+        return self._policy.left_calls.may_hold_back(new_text)
 
     def _note(self, piece: Piece, *, is_sent: bool) -> None:
         if self._transcript and self._stats.transcripts:

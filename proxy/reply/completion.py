@@ -6,7 +6,6 @@ from typing import Literal
 from msgspec import Struct
 
 from proxy.reply.call_check import CheckedCall
-from proxy.request.text_tools import call_as_text
 from proxy.text.pieces import End
 from proxy.wire.delta import NO_EXTRAS, Extras
 
@@ -57,8 +56,9 @@ class Completion(Struct, frozen=True):
     thought: str = ""
     thought_was_split: bool = False  # by the server
     thought_as_answer: str = ""  # what may stand in for the answer, if no try brings one
-    calls: list[CheckedCall] = []  # those that were held
+    calls: list[CheckedCall] = []  # those that were held, and those in the answer that may have been meant
     has_sent_calls: bool = False  # unchecked, as they came
+    has_forbidden_call: bool = False  # which was withheld
     has_cut_call: bool = False
     finish: str = "stop"  # for the client, unless calls or a later try change it
     text_end: End = "unexplained"  # as the text filters were told
@@ -72,6 +72,12 @@ class Completion(Struct, frozen=True):
         return not (self.has_answer or self.calls or self.has_sent_calls)
 
     @property
+    def is_prose(self) -> bool:
+        """Whether it has words, and tries no call. A call as text is a try only if no words come before it."""
+        tries_a_call = any(not (checked.is_in_the_answer and checked.answer_before) for checked in self.calls)
+        return self.has_answer and not tries_a_call and self.end != "unparsed"
+
+    @property
     def is_cut(self) -> bool:
         return self.end not in ("stop", "unparsed")
 
@@ -81,7 +87,7 @@ class Completion(Struct, frozen=True):
 
     def as_text(self) -> str:
         """The answer and the calls, as a retry shows them: servers refuse a call that is broken or unanswered."""
-        calls = [checked.written or call_as_text(checked.call.name, checked.call.arguments) for checked in self.calls]
+        calls = [checked.as_text() for checked in self.calls if not checked.is_in_the_answer]
         return "\n".join(filter(None, map(str.strip, [self.answer, *calls])))
 
 

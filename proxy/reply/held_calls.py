@@ -16,9 +16,10 @@ class HeldCalls(Struct):
     _limit: int
     numbering: CallNumbering = field(default_factory=CallNumbering)
     _written: dict[int, str] = {}  # the text of those that were recovered, by their index
+    _answer_before: dict[int, int] = {}  # how many characters of the answer came before each
     _characters: int = 0
 
-    def add(self, piece: Piece, fragment: Call) -> None:
+    def add(self, piece: Piece, fragment: Call, answer_before: int) -> None:
         self._characters += len(fragment.arguments)
         try:
             if self._characters > self._limit:
@@ -28,6 +29,7 @@ class HeldCalls(Struct):
             self.numbering.calls.clear()  # a client must not run a thousand calls of a reply that failed
             raise
         if call:
+            self._answer_before.setdefault(call.index, answer_before)
             call.arguments.write(fragment.arguments)
             if call.first_fragment is not fragment and fragment.extras:
                 call.first_fragment = replace(call.first_fragment, extras=fragment.extras | call.first_fragment.extras)
@@ -37,11 +39,16 @@ class HeldCalls(Struct):
     def checked(self, check: CallCheck) -> list[CheckedCall]:
         """Of a call that went round in a loop, one is left, and nothing after it."""
         checked: list[CheckedCall] = []
-        for one in self.numbering.calls:
-            call = replace(one.first_fragment, name=one.name, arguments=one.arguments.getvalue(), id=one.id, index=None)
-            checked += check.check(call, self._written.get(one.index, ""))
+        for held in self.numbering.calls:
+            call = replace(
+                held.first_fragment, name=held.name, arguments=held.arguments.getvalue(), id=held.id, index=None
+            )
+            for result in check.check(call, self._written.get(held.index, "")):
+                checked.append(replace(result, answer_before=self._answer_before[held.index]))
+        if checked:
+            checked[-1] = check.doubted_if_cut(checked[-1])
         kept: list[CheckedCall] = []
-        for _, group in groupby(checked, lambda one: (one.call.name, one.call.arguments)):
+        for _, group in groupby(checked, lambda result: (result.call.name, result.call.arguments)):
             first, *repeats = group
             if len(repeats) >= LOOP_LENGTH - 1:
                 return [*kept, replace(first, repairs=[*first.repairs, "repeated_call"])]

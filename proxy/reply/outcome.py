@@ -5,10 +5,8 @@ from msgspec.structs import replace
 
 from proxy.reply.call_check import CheckedCall
 from proxy.reply.completion import NOTHING_WRITTEN, Completion, Ending
-from proxy.reply.corrections import corrected
 from proxy.reply.tries import Try
 from proxy.request.plan import Plan
-from proxy.request.text_tools import call_as_text
 from proxy.text.calls.runs import MOST_CALLS
 from proxy.text.pieces import End, Piece
 
@@ -22,7 +20,8 @@ class Outcome(Struct, frozen=True):
     used_try: Try  # its usage is the reply's
     shown: Completion  # the one whose text the client has had
     pieces: list[Piece]  # more of the answer, and calls
-    calls: list[CheckedCall]  # those from which the pieces were made
+    calls: list[CheckedCall]  # those that are sent, as calls or as text, up to and with the first faulty one
+    withheld_calls: int  # after that one
     finish: str
     text_end: End
     stop_string: str | None
@@ -33,38 +32,39 @@ def outcome_of(plan: Plan, tries: list[Try], choice: int = 0, *, has_failed: boo
     """`has_failed`: the client is about to be told of a failure, and gets only what came before it."""
     shown_try = _shown_try(tries)
     shown = _as_it_ends(shown_try, tries, choice)
-    correction = _correction(tries)
-    last = correction.completion if correction else shown
-    calls, pieces = shown.calls, []
-    if correction and correction.accepts_prose:
-        calls = last.calls
-        if not calls:
-            pieces.append(Piece("answer", ("\n\n" if shown.has_sent_answer else "") + last.answer))
-    elif correction:
-        is_one_only = shown_try.tools_as_text and plan.body.get("parallel_tool_calls") is False
-        calls = corrected(calls, last.calls)[: 1 if is_one_only else MOST_CALLS]
-    pieces += _as_pieces(calls)
+    used_try = _used_try(tries)
+    last = shown if used_try is shown_try else used_try.completion
+    all_calls = _calls(plan, tries, shown_try) if choice == 0 else shown.calls
+    calls = _up_to_the_first_fault(all_calls)
+    pieces = _as_pieces(calls, later=all_calls[len(calls) :])
+    if used_try.is_held and not used_try.calls:  # a held retry has brought an answer
+        pieces.append(Piece("answer", ("\n\n" if shown.has_sent_answer else "") + last.answer))
     has_calls = shown.has_sent_calls or any(piece.call for piece in pieces)
-    if not (has_failed or pieces or has_calls) and last.finish == "stop" and shown.thought_as_answer:
+    if not (has_failed or pieces or has_calls) and shown.thought_as_answer:
         pieces.append(Piece("answer", shown.thought_as_answer))
-    has_recovered_call = any(piece.call and piece.text for piece in pieces)
-    ends_in_calls = has_calls and (last.finish == "stop" or has_recovered_call) and not last.has_cut_call
-    used_try = correction or shown_try
     return Outcome(
         used_try,
         shown,
         pieces,
         calls,
-        finish="error" if has_failed else "tool_calls" if ends_in_calls else last.finish,
+        withheld_calls=sum(not checked.problem for checked in all_calls[len(calls) :]),
+        finish="error" if has_failed else _finish(last, pieces, has_calls=has_calls),
         text_end="broken_off" if has_failed else last.text_end,
         stop_string=last.stop_string,
-        fault=used_try.fault,
+        fault=_fault_in(all_calls) or used_try.fault,
     )
 
 
 def is_mended_by_a_retry(tries: list[Try]) -> bool:
     """Whether a later try has brought something, so that a failure of the first need not be reported."""
-    return _shown_try(tries) is not tries[0] or _correction(tries) is not None
+    return _used_try(tries) is not tries[0]
+
+
+def _used_try(tries: list[Try]) -> Try:
+    """The latest that has brought the client something."""
+    if _has_only_put_a_fault_first(tries):
+        return _shown_try(tries)
+    return next((this_try for this_try in reversed(tries) if this_try.is_used), None) or _shown_try(tries)
 
 
 def _shown_try(tries: list[Try]) -> Try:
@@ -88,24 +88,52 @@ def _as_it_ends(shown_try: Try, tries: list[Try], choice: int) -> Completion:
     return completion
 
 
-def _correction(tries: list[Try]) -> Try | None:
-    """The last try, if it was held and has valid calls, or an answer that is whole."""
-    last = tries[-1]
-    if not last.is_held or last.fault or last.failure:
-        return None
-    has_whole_answer = last.end == "stop" and last.completion.answer.strip()
-    return last if last.completion.calls or has_whole_answer else None
+def _calls(plan: Plan, tries: list[Try], shown_try: Try) -> list[CheckedCall]:
+    """The reply's calls, with all corrections."""
+    calls = shown_try.calls if _has_only_put_a_fault_first(tries) else tries[-1].calls
+    is_one_only = shown_try.tools_as_text and plan.body.get("parallel_tool_calls") is False
+    return calls[: 1 if is_one_only else MOST_CALLS]
 
 
-def _as_pieces(calls: list[CheckedCall]) -> list[Piece]:
-    """A call that is not valid is sent all the same, for the client to refuse.
+def _has_only_put_a_fault_first(tries: list[Try]) -> bool:
+    """Whether a retry's own faulty call holds back all others. The client then gets what it would have got without."""
+    calls = tries[-1].calls
+    return bool(calls and calls[0].problem and calls[0].is_from_a_retry)
 
-    One that cannot be read stays text, and so do all after it, which may depend on it.
+
+def _up_to_the_first_fault(calls: list[CheckedCall]) -> list[CheckedCall]:
+    """No call is sent after a faulty one, on which it may depend: `cp a a.bak`, and then `rm a`."""
+    place = next((place for place, checked in enumerate(calls) if checked.problem), len(calls))
+    return calls[: place + 1]
+
+
+def _as_pieces(calls: list[CheckedCall], later: list[CheckedCall]) -> list[Piece]:
+    """An invalid call is sent all the same, for the client to refuse, unless only a retry has written it.
+
+    One that cannot be read stays text, and so do the `later` ones.
     """
     pieces: list[Piece] = []
     for checked in calls:
-        if checked.call.is_unreadable or (pieces and not pieces[-1].call):
-            pieces.append(Piece("answer", checked.written or call_as_text(checked.call.name, checked.call.arguments)))
-        else:
+        if checked.problem and checked.is_from_a_retry:
+            break
+        if not checked.call.is_unreadable:
             pieces.append(Piece("call", checked.written, checked.call))
+            continue
+        unsent = [other for other in [checked, *later] if not (other.is_in_the_answer or other.is_from_a_retry)]
+        pieces += [Piece("answer", other.as_text()) for other in unsent]
     return pieces
+
+
+def _finish(last: Completion, pieces: list[Piece], *, has_calls: bool) -> str:
+    if not has_calls:
+        return "stop" if last.finish == "tool_calls" else last.finish
+    has_recovered_call = any(piece.call and piece.text for piece in pieces)
+    is_whole = (last.finish == "stop" or has_recovered_call) and not last.has_cut_call
+    return "tool_calls" if is_whole else last.finish
+
+
+def _fault_in(calls: list[CheckedCall]) -> str | None:
+    faulty = next((checked for checked in calls if checked.problem), None)
+    if faulty is None:
+        return None
+    return "call_as_text" if faulty.is_in_the_answer else "invalid_call"

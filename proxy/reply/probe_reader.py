@@ -1,21 +1,26 @@
 """Reads the reply to a probe, up to where it shows how the model's replies begin."""
 
 from proxy.failure import Failure
+from proxy.jsonio import decoded
 from proxy.request.plan import Plan
 from proxy.text.chain import Chain, TextRules
 from proxy.text.scanner import Scanner
 from proxy.text.think import Opening
 from proxy.wire.delta import Delta, Token
+from proxy.wire.events import reported_tokens
 from proxy.wire.models import Finding
 
 
 class ProbeReader:
+    """Only a reply that the model has ended shows that it has no tag. Any other is `unclear`."""
+
     def __init__(self, plan: Plan) -> None:
         self._reader = plan.new_reader()
         self._chain = Chain(TextRules(plan.text.tags, plan.text.limit), Opening())
         self._closing_tags = Scanner(self._chain.parser.tags.closers)
         self._most_tokens: int = plan.body.get("max_tokens")
         self.tokens = 0  # events with text
+        self.finish: str | None = None  # the usage may still come, and show that the limit was reached
         self.finding: Finding | None = None  # until it is decided
 
     def feed(self, data: bytes) -> None:
@@ -23,14 +28,21 @@ class ProbeReader:
         self.finding = found or (self.end() if self._reader.done else None)
 
     def end(self) -> Finding:
+        """Raises Failure if the reply has failed."""
         if found := next(filter(None, map(self._see, self._reader.end(body_complete=True))), None):
             return found
         if self._reader.failed_finish or not self.tokens:
             raise Failure(502, "The upstream sent no reply")
-        return "none"
+        if not (self.finish or self._reader.done):
+            raise Failure.broken_off()
+        reported = reported_tokens(self._reader.usage, decoded(self._reader.timings)).output or 0
+        is_cut = self.finish in ("length", "content_filter") or reported >= self._most_tokens
+        return "unclear" if is_cut else "none"
 
     def _see(self, delta: Token | Delta) -> Finding | None:
-        pieces, finish = ([delta.piece], None) if isinstance(delta, Token) else (delta.pieces, delta.finish)
+        pieces = [delta.piece] if isinstance(delta, Token) else delta.pieces
+        if isinstance(delta, Delta):
+            self.finish = delta.finish or self.finish
         self.tokens += bool(pieces)
         if any(piece.kind == "reasoning" for piece in pieces):
             return "split"
@@ -39,6 +51,4 @@ class ProbeReader:
             return "opened"
         if kinds - {"answer", "call"}:
             return "inline"
-        if self.tokens >= self._most_tokens or (self.tokens and finish == "length"):
-            return "unclear"
-        return "none" if finish in ("stop", "tool_calls", "length") else None
+        return "unclear" if self.tokens >= self._most_tokens else None

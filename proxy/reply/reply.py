@@ -23,7 +23,7 @@ from proxy.request.plan import Plan
 from proxy.text.pieces import Piece
 from proxy.wire.delta import NO_EXTRAS
 from proxy.wire.dialects import CHAT
-from proxy.wire.events import Aside, Event, Finish, Start, Usage, Writer, reported_tokens, with_reasoning_tokens
+from proxy.wire.events import Aside, Event, Finish, Start, Usage, Writer, with_reasoning_tokens
 from proxy.wire.models import Capabilities, Finding
 
 
@@ -34,6 +34,8 @@ class Reply:
         while request := reply.next_request():
             response = reply.begin_try(request, finding)
             ...    # send the request, then `feed` and `end_body` until `response.is_over`
+            if response.needs_late_probe:
+                response.settle(late_finding)
             reply.end_try(failure_if_any)
         reply.complete()
 
@@ -181,7 +183,7 @@ class Reply:
         self._start()
         if not self._blocks and self._plan.dialect is CHAT:
             self._events.append(Aside(0, NO_EXTRAS))  # for the role
-        stats, tries = self._stats, self._stats.tries or [Try()]
+        tries = self._stats.tries or [Try()]
         outcomes = []
         for choice in sorted(self._blocks) or [0]:
             outcome = outcome_of(self._plan, tries, choice, has_failed=failure is not None)
@@ -189,8 +191,7 @@ class Reply:
             self._events.append(Finish(choice, outcome.finish, outcome.stop_string, outcome.shown.extras))
             outcomes.append(outcome)
         self._note(outcomes)
-        self._events.append(usage := self._with_reasoning_share(outcomes[0].used_try.usage))
-        stats.tokens = reported_tokens(usage.tokens, usage.timings)
+        self._events.append(self._with_reasoning_share(outcomes[0].used_try.usage))
         self._write_events()
         self._has_last_event = True
         self._output.append(self._writer.end(failure))

@@ -1,26 +1,22 @@
-"""When a model is asked again. Each rule looks at a finished response; the first in `_RULES` that objects counts.
+"""What can be wrong with a reply, and whether the model is asked again about it.
 
-Text that the client has had cannot be taken back. So once there is an answer, the rules run only where a call may
-still be asked for.
+Each rule looks at a try that has ended, and the first in `_RULES` that objects names its fault.
 """
 
 from typing import Any, NamedTuple
 
-from msgspec.structs import replace
-
 from proxy.jsonio import is_strict_object
+from proxy.reply.call_check import CheckedCall
 from proxy.reply.completion import Completion
 from proxy.request.build import UpstreamRequest
 from proxy.request.plan import OUTPUT_LIMITS, Plan
-from proxy.request.repeats import call_key, calls_in_circles, latest_calls
+from proxy.request.repeats import calls_in_circles
 from proxy.request.retry import Reason, Retry
-from proxy.text.calls.runs import ends_in_fenced_call, json_calls_in
 from proxy.text.runaway import without_loop
 from proxy.wire.dialects import tool_call
 
 _UNPARSED = "The server could not read your reply, probably because a tool call in it is not well formed."
 _MOST_PROBLEMS = 5
-_MOST_SEARCHED = 2**20  # characters of an answer, for a call that was left as text
 _HEALTH_CHECK_TOKENS = 8  # whoever sets a limit up to this wants no answer
 
 
@@ -30,38 +26,67 @@ class Case(NamedTuple):
     plan: Plan
     request: UpstreamRequest
     completion: Completion
+    calls: list[CheckedCall]  # those of all tries so far, with the corrections in their places
+    has_corrected: bool  # this try has put a valid call in the place of a faulty one
 
     @property
     def retries_left(self) -> int:
         return self.plan.rules.ask_again - sum(not retry.follows_cut for retry in self.request.retries)
 
-    def forced_on_the_last_try(self, tool: str | None) -> list[str]:
-        """Only the call's own tool: a model that wanted to delete a file must not be forced to overwrite it."""
-        return [tool] if tool and self.retries_left == 1 else []
+    @property
+    def has_declined(self) -> bool:
+        """Whether the model was asked for a call, and answered in words."""
+        held = self.request.first_held_retry
+        return held is not None and not held.accepts_prose and self.completion.is_prose
 
     def retry(self, reason: Reason, note: str, **more: Any) -> Retry:
         completion = self.completion
-        calls = [one.call for one in completion.calls]
+        calls = [checked.call for checked in completion.calls]
         are_well_formed = all(call.id and call.name and is_strict_object(call.arguments) for call in calls)
         entries = [tool_call(call.id, call.name, call.arguments) for call in calls] if are_well_formed else []
         thought = without_loop(completion.thought) if completion.end == "loop" else completion.thought
         return Retry(reason, note, completion.as_text(), thought, calls=entries, **more)
 
 
-def _invalid_call(case: Case) -> Retry | None:
-    plan, request, completion = case
-    invalid = [one for one in completion.calls if one.problem]
+def _faulty_call(case: Case) -> Retry | None:
+    """A call is invalid, cannot be read, or was left as text."""
+    request, completion = case.request, case.completion
+    faulty = [checked for checked in case.calls if checked.problem]
+    is_unparsed = completion.end == "unparsed"
     would_be_cut_again = completion.is_cut and not request.first_held_retry
-    if not (plan.tools.may_retry and (invalid or completion.end == "unparsed")) or would_be_cut_again:
+    if not (is_unparsed or (faulty and completion.calls)) or would_be_cut_again or case.has_declined:
         return None
-    problem = " ".join(list(dict.fromkeys(one.problem or "" for one in invalid))[:_MOST_PROBLEMS]) or _UNPARSED
-    note = f"{problem} Nothing of that was run. Write the corrected call now."
-    if len(invalid) < len(completion.calls) and not request.first_held_retry:
-        note += " Your other calls are fine, so do not repeat them."
-    tool = invalid[0].tool if invalid else None
-    is_demanded = request.first_held_retry and request.first_held_retry.reason == "call_demanded"
-    forced = plan.demanded_tools() if is_demanded else case.forced_on_the_last_try(tool)
-    return case.retry("invalid_call", note, problem=problem, tool=tool, force_tools=forced)
+    problem = _problems(completion.calls, faulty) or _UNPARSED
+    others = " Your other calls are fine, so do not repeat them." if len(faulty) < len(case.calls) else ""
+    if not is_unparsed and all(checked.is_in_the_answer for checked in faulty):
+        note = f"That call was only text, so it was not run. Unless it was just an example, make it now.{others}"
+        if others:
+            note = f"{problem} Nothing was run. Unless it was just an example, make that call now, alone.{others}"
+        return case.retry("call_as_text", note, problem=problem, is_asked_once=True)
+    note = f"{problem} Nothing of that was run. Write the corrected call now.{others}"
+    return case.retry("invalid_call", note, problem=problem, force_tools=_tools_to_force(case, faulty))
+
+
+def _problems(own_calls: list[CheckedCall], faulty: list[CheckedCall]) -> str:
+    """What is wrong with the calls that the model has just written, and with earlier ones that it has left out."""
+    problems = [checked.problem for checked in own_calls if checked.problem]
+    if len(problems) < len(faulty):
+        problems += [checked.problem for checked in faulty if checked.problem]
+    return " ".join(list(dict.fromkeys(problems))[:_MOST_PROBLEMS])
+
+
+def _tools_to_force(case: Case, faulty: list[CheckedCall]) -> list[str]:
+    """Those to which the next reply is held: what the client demands, or on the last try the faulty call's own tool.
+
+    A model that wanted to delete a file must not be forced to overwrite it. Nor is it forced to make a call that it
+    has dropped, or that may only have been an example.
+    """
+    held = case.request.first_held_retry
+    if held and held.reason == "call_demanded":
+        return case.plan.demanded_tools()
+    tool = faulty[0].tool if faulty and not faulty[0].is_in_the_answer else None
+    still_tries = any(checked.problem and checked.tool == tool for checked in case.completion.calls)
+    return [tool] if tool and still_tries and case.retries_left == 1 else []
 
 
 def _repeated_call(case: Case) -> Retry | None:
@@ -69,11 +94,11 @@ def _repeated_call(case: Case) -> Retry | None:
 
     A model that has its tools as text easily misses that a call was run, and would file the same ticket twice.
     """
-    plan, request, completion = case
+    plan, request, completion = case.plan, case.request, case.completion
     if request.first_held_retry or not (plan.tools.may_retry and completion.calls) or plan.demanded_tools():
         return None
     circling = calls_in_circles(plan.body, once_is_enough=request.tools_are_text)
-    if not (circling and all(one.key in circling for one in completion.calls)):
+    if not (circling and all(checked.key in circling for checked in completion.calls)):
         return None
     note = "You have made this call already, and its result is above. If my request needs another step, take it now."
     note += " If not, answer me in plain words."
@@ -81,9 +106,9 @@ def _repeated_call(case: Case) -> Retry | None:
 
 
 def _demanded_call(case: Case) -> Retry | None:
-    plan, _, completion = case
-    has_call = any(not one.call.is_unreadable for one in completion.calls)
-    if has_call or completion.is_runaway or not (plan.tools.may_retry and (demanded := plan.demanded_tools())):
+    completion = case.completion
+    has_call = any(not checked.call.is_unreadable for checked in completion.calls)
+    if has_call or completion.is_runaway or not (case.plan.tools.callable and (demanded := case.plan.demanded_tools())):
         return None
     names = f"`{demanded[0]}`" if len(demanded) == 1 else "one of your tools"
     note = f"A tool call is required now. Call {names}."
@@ -91,8 +116,22 @@ def _demanded_call(case: Case) -> Retry | None:
     return case.retry("call_demanded", note, force_tools=demanded, switches_thinking_off=is_only_thought)
 
 
+def _forbidden_call(case: Case) -> Retry | None:
+    """The server has ignored `tool_choice: none`. Words before the call only announce it, and are no answer."""
+    if not case.completion.has_forbidden_call:
+        return None
+    return case.retry(
+        "no_answer",
+        "No tool can be called now. Give your answer in plain words.",
+        hides_tools=True,
+        is_asked_once=True,
+        accepts_prose=True,
+        streams=case.request.streams and not case.completion.has_answer,
+    )
+
+
 def _empty_answer(case: Case) -> Retry | None:
-    plan, request, completion = case
+    plan, request, completion = case.plan, case.request, case.completion
     if not (plan.thinking.may_retry and completion.is_empty) or completion.end in ("filtered", "unparsed"):
         return None
     has_prefill = plan.body.last_role == "assistant"
@@ -114,48 +153,26 @@ def _empty_answer(case: Case) -> Retry | None:
     )
 
 
-def _still_no_call(case: Case) -> Retry | None:
-    _, request, completion = case
-    if completion.calls or not (held := request.first_held_retry) or held.accepts_prose:
-        return None
-    latest = next(retry for retry in reversed(request.retries) if retry.reason != "no_answer")
-    forced = case.forced_on_the_last_try(latest.tool)
-    return replace(latest, wrote=completion.as_text(), thought=completion.thought, calls=(), force_tools=forced)
-
-
-def _call_as_text(case: Case) -> Retry | None:
-    """A model may quote the call that it has just made, or one in a tool's result. If asked, it would make it."""
-    plan, request, completion = case
-    may_hold_a_call = plan.text.tools and not plan.text.json_answer and len(completion.answer) <= _MOST_SEARCHED
-    if not (may_hold_a_call and _is_plain_answer(case)):
-        return None
-    found = json_calls_in(completion.answer, plan.tools.declared, anywhere=request.tools_are_text)
-    own = {call_key(call.name, call.arguments) for call, text in found if not plan.text.is_in_a_result(text)}
-    if not ((own and own - latest_calls(plan.body)) or ends_in_fenced_call(completion.answer, plan.tools.declared)):
-        return None
-    note = "That call was only text, so it was not run. Unless it was just an example, make it now."
-    return case.retry("call_as_text", note, is_asked_once=True)
-
-
 def _colon(case: Case) -> Retry | None:
-    ends_in_colon = case.completion.answer.rstrip().endswith((":", "\N{FULLWIDTH COLON}"))
-    if not (case.plan.rules.ask_after_colon and ends_in_colon and _is_plain_answer(case)):
+    plan, completion = case.plan, case.completion
+    is_plain_answer = not (completion.calls or completion.is_cut or case.request.first_held_retry)
+    if not (plan.rules.ask_after_colon and plan.tools.may_retry and is_plain_answer):
+        return None
+    if not completion.answer.rstrip().endswith((":", "\N{FULLWIDTH COLON}")):
         return None
     note = "You stopped after a colon. Unless you are waiting for me, make your call now."
     return case.retry("colon", note, is_asked_once=True)
 
 
-def _is_plain_answer(case: Case) -> bool:
-    plan, request, completion = case
-    return plan.tools.may_retry and not (completion.calls or completion.is_cut or request.first_held_retry)
-
-
-_RULES = (_invalid_call, _repeated_call, _demanded_call, _empty_answer, _still_no_call, _call_as_text, _colon)
+_RULES = (_faulty_call, _repeated_call, _demanded_call, _forbidden_call, _empty_answer, _colon)
 
 
 def find_fault(case: Case) -> Retry | None:
-    """The first thing that is wrong with the reply, as the retry that would mend it. A call cannot be taken back."""
-    if case.completion.has_sent_calls or (case.completion.has_answer and not case.plan.tools.may_retry):
+    """The first thing that is wrong with the reply, as the retry that would mend it."""
+    if case.completion.has_sent_calls:  # they cannot be taken back
+        return None
+    tools = case.plan.tools
+    if case.completion.has_answer and not (tools.callable or tools.forbidden):
         return None
     for rule in _RULES:
         if retry := rule(case):
@@ -164,13 +181,22 @@ def find_fault(case: Case) -> Retry | None:
 
 
 def is_retry_allowed(case: Case, retry: Retry) -> bool:
-    earlier, held = [one.reason for one in case.request.retries], case.request.first_held_retry
-    if retry.is_asked_once and retry.reason in earlier:
+    completion, held = case.completion, case.request.first_held_retry
+    if retry.is_asked_once and any(earlier.reason == retry.reason for earlier in case.request.retries):
         return False
-    if case.completion.is_runaway:  # the retry after a cut thought is not limited by `ask_again`
+    if completion.is_runaway:  # the retry after a cut thought is not limited by `ask_again`
         return retry.reason == "no_answer"
-    if held and held.is_asked_once and retry.reason != "no_answer":
-        return False  # the model may have meant what it wrote at first
-    if held and case.completion.is_cut and retry.reason not in ("call_demanded", "no_answer"):
+    if case.retries_left <= 0 or case.plan.choices > 1:
         return False
-    return case.retries_left > 0
+    if retry.reason == "no_answer":
+        return True
+    if not case.plan.tools.may_retry:
+        return False
+    if held is None:
+        return True
+    if retry.reason == "call_demanded":
+        return True
+    if held.is_asked_once or completion.is_cut:  # the model may have meant what it wrote at first, or is cut again
+        return False
+    # A retry that leaves the faulty call out, and corrects no other, has dropped it.
+    return case.has_corrected or completion.end == "unparsed" or any(checked.problem for checked in completion.calls)

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Raw
 
-from proxy.jsonio import Json, count_marks, dumps, has_many_values, is_strict_json, listed, loads, loads_exactly
+from proxy.jsonio import Json, dumps, has_many_values, is_strict_json, listed, loads, loads_exactly, most_values_in
 from proxy.text.calls.cursor import OutOfSteps, Steps
 from proxy.text.calls.tools import DEEPEST_SCHEMA, JSON_TYPES, DeclaredTools, choices, own_types
 
@@ -44,7 +44,7 @@ class SchemaCheck:
         with contextlib.suppress(OutOfSteps):
             if has_many_values(arguments):
                 return arguments, []
-            self._spend(count_marks(arguments) // 4)
+            self._spend(most_values_in(arguments) // 4)
             try:
                 self._fitted(value := loads_exactly(arguments), self._root, (), 0)
             except Misfit as first_misfit:

@@ -26,7 +26,6 @@ class Stats(Struct, gc=False):
     unopened_tag: str | None = None
     repairs: list[str] = []  # of the calls that were sent
     finish: str | None = None
-    tokens: ReportedTokens = field(default_factory=ReportedTokens)
     transcripts: Transcripts | None = None
 
     def note_upstream_error(self, words: str | None) -> None:
@@ -40,6 +39,14 @@ class Stats(Struct, gc=False):
     @property
     def latest(self) -> Try:
         return self.tries[-1] if self.tries else Try()
+
+    @property
+    def tokens(self) -> ReportedTokens:
+        """Those of all tries together, as far as the upstream has reported them."""
+        if len(self.tries) == 1:
+            return self.tries[0].tokens
+        by_kind = zip(*(this_try.tokens for this_try in self.tries), strict=True)
+        return ReportedTokens(*[None if set(counts) == {None} else sum(filter(None, counts)) for counts in by_kind])
 
     @property
     def reply_start(self) -> ReplyStart | None:

@@ -25,6 +25,9 @@ Text that a client has had cannot be taken back, and a call that it has had will
 text, but holds its calls. A retry for a missing answer streams too, since the client has had none. Any other retry is
 held whole, and only `outcome.py` decides what the client gets of it.
 
+Each try hands on the reply's calls so far. A held retry's calls are merged into them (corrections.py), so that a
+correction counts whichever try brought it. A held retry that has only words has declined, and ends the list.
+
 A retry cannot make things worse. If it is refused or fails, the list ends, and the tries before it stand. Only a
 failure of the first try reaches the client, or the next upstream, which begins with an empty list.
 
@@ -32,11 +35,14 @@ The log, the metrics, the inspector and recordings read this list, and nothing r
 """
 
 import time
+from itertools import takewhile
 
 from msgspec import Struct, field
 
 from proxy.failure import Failure
+from proxy.reply.call_check import CheckedCall
 from proxy.reply.completion import NOTHING_WRITTEN, Completion, Ending
+from proxy.reply.corrections import corrected
 from proxy.reply.retry_rules import Case, find_fault, is_retry_allowed
 from proxy.reply.transcripts import BothEnds
 from proxy.request.build import UpstreamRequest
@@ -44,7 +50,7 @@ from proxy.request.plan import Plan
 from proxy.request.refusals import Mender
 from proxy.request.retry import Reason, Retry
 from proxy.text.think import ReplyStart
-from proxy.wire.events import NO_USAGE, Usage
+from proxy.wire.events import NO_USAGE, ReportedTokens, Usage, reported_tokens
 from proxy.wire.models import Capabilities
 
 
@@ -54,20 +60,24 @@ class Try(Struct, eq=False):
     reason: Reason | None = None  # for which it was asked again; None for the first try
     note: str = ""  # that the model was given
     is_held: bool = False  # nothing of it goes to the client as it comes
-    accepts_prose: bool = False  # it is held, and an answer will do in place of a call
     mends: list[str] = []
     tools_as_text: bool = False
     reply_start: ReplyStart | None = None  # how it was read
     text: BothEnds | None = None  # only with transcripts
     began: float = field(default_factory=time.monotonic)
+    first_token: float | None = None  # by the same clock, like the next
+    ended: float | None = None
+    tokens: ReportedTokens = field(default_factory=ReportedTokens)
 
     end: Ending | None = None  # None while it runs
     error: str | None = None  # why it failed, for the log
     fault: str | None = None  # in what the model wrote, named as a reason for asking again
     problem: str = ""  # what was wrong with a call
+    is_used: bool = False  # it is held, and has changed the calls, or brought an answer in their place
 
     # These may be large, and may quote the prompt, so `forget_texts` drops them once the client has its reply.
     completions: dict[int, Completion] = {}  # by choice
+    calls: list[CheckedCall] = []  # of the reply so far, with the corrections of all tries up to this one
     usage: Usage = NO_USAGE
     failure: Failure | None = None
     retry: Retry | None = None  # the one that follows it
@@ -79,6 +89,7 @@ class Try(Struct, eq=False):
 
     def forget_texts(self) -> None:
         self.completions = {}
+        self.calls = []
         self.usage = NO_USAGE
         self.failure = None
         self.retry = None
@@ -105,10 +116,8 @@ class Tries:
 
     def begin(self, request: UpstreamRequest) -> Try:
         """Adds the try for a request that is about to be sent."""
-        held_retry = request.first_held_retry
         this_try = Try(
-            is_held=held_retry is not None,
-            accepts_prose=held_retry is not None and held_retry.accepts_prose,
+            is_held=not request.streams,
             mends=request.mends,
             tools_as_text=request.tools_are_text,
         )
@@ -118,12 +127,15 @@ class Tries:
         if self._refused:
             self._refused = None
             this_try.began = self._tries.pop().began
+        if self._tries:
+            this_try.calls = self._tries[-1].calls
         self._tries.append(this_try)
         return this_try
 
     def record_refusal(self, request: UpstreamRequest, refusal: Failure) -> None:
         """Ends the latest try with a failure that came before any of the reply."""
         self._refused = request, refusal
+        self._tries[-1].ended = time.monotonic()
         self._tries[-1].end = "failed"
         self._tries[-1].error = refusal.cause
 
@@ -133,20 +145,49 @@ class Tries:
         """Ends the latest try with what the model wrote, and judges that."""
         this_try = self._tries[-1]
         this_try.completions = completions
+        this_try.ended = time.monotonic()
         this_try.usage = usage
+        this_try.tokens = reported_tokens(usage.tokens, usage.timings)
         this_try.failure = failure
         this_try.end = this_try.completion.end
         if failure and this_try.end == "failed":
             this_try.error = failure.cause
-            return
-        case = Case(self._plan, request, this_try.completion)
-        if not (retry := find_fault(case)):
-            return
-        lacks_the_call = this_try.is_held and not case.completion.calls and this_try.end != "unparsed"
-        if lacks_the_call and retry.reason not in ("no_answer", "call_demanded"):
-            this_try.fault = "no_call"
+            if not request.retries:
+                this_try.calls = this_try.completion.calls
         else:
+            self._judge(this_try, request)
+
+    def _judge(self, this_try: Try, request: UpstreamRequest) -> None:
+        """Sets the calls so far, the try's fault, and the retry that follows it."""
+        held, earlier_calls = request.first_held_retry, this_try.calls
+        case = Case(self._plan, request, this_try.completion, this_try.completion.calls, has_corrected=False)
+        if held is None:
+            this_try.calls = case.calls
+        elif not held.accepts_prose:
+            if not (case.has_declined or this_try.failure):
+                this_try.calls = corrected(earlier_calls, case.calls)
+            has_corrected = _faults_of(this_try.calls, earlier_calls) < _faults_of(earlier_calls, earlier_calls)
+            this_try.is_used = has_corrected or _count_sendable(this_try.calls) > _count_sendable(earlier_calls)
+            case = case._replace(calls=this_try.calls, has_corrected=has_corrected)
+        if retry := find_fault(case):
             this_try.fault = retry.reason
             this_try.problem = retry.problem
-        if is_retry_allowed(case, retry):
-            this_try.retry = retry
+            this_try.retry = retry if is_retry_allowed(case, retry) else None
+        elif case.has_declined:
+            this_try.fault = "declined"
+        elif held and held.accepts_prose and _is_whole_reply(this_try.completion):
+            this_try.calls = case.calls  # in place of those that the model was asked about
+            this_try.is_used = True
+
+
+def _faults_of(calls: list[CheckedCall], earlier_calls: list[CheckedCall]) -> int:
+    """How many of the earlier faulty calls are still among the calls."""
+    return len({id(checked) for checked in earlier_calls if checked.problem} & set(map(id, calls)))
+
+
+def _count_sendable(calls: list[CheckedCall]) -> int:
+    return len(list(takewhile(lambda checked: not checked.problem, calls)))
+
+
+def _is_whole_reply(completion: Completion) -> bool:
+    return bool(completion.calls or (completion.end == "stop" and completion.answer.strip()))

@@ -1,5 +1,6 @@
 """Reads one response of an upstream, from its first byte to a `Completion` for each choice."""
 
+import time
 from collections.abc import Callable, Iterable
 
 from proxy.failure import Failure
@@ -8,6 +9,7 @@ from proxy.reply.blocks import Blocks
 from proxy.reply.choice_policy import choice_policy
 from proxy.reply.choice_stream import ChoiceStream
 from proxy.reply.completion import Completion, Ending
+from proxy.reply.opening import is_worth_a_late_probe
 from proxy.reply.stats import Stats
 from proxy.request.build import TIMINGS, UpstreamRequest
 from proxy.request.plan import OUTPUT_LIMITS, USAGE, Plan
@@ -15,7 +17,7 @@ from proxy.text.runaway import Runaway
 from proxy.wire.delta import Delta, Token
 from proxy.wire.dialects import CHAT, NATIVE
 from proxy.wire.events import Usage, reported_tokens, usage_from_timings
-from proxy.wire.models import Finding
+from proxy.wire.models import UNTAGGED_IS_ANSWER, Finding
 
 
 class UpstreamResponse:
@@ -27,6 +29,8 @@ class UpstreamResponse:
         self._plan = plan
         self.request = request
         self.finding = finding
+        self.late_finding: Finding | None = None
+        self._events_with_text = 0
         self._stats = stats
         self._blocks_of = blocks_of  # gives a choice's blocks in the client's reply
         self.reader = plan.new_reader(hide_timings=TIMINGS in request.added_fields)
@@ -48,9 +52,23 @@ class UpstreamResponse:
         self._rewrite(self.reader.end(body_complete=body_complete))
         if self.is_over:
             return
-        if not (self.choices_ended or self.reader.failed_finish or (body_complete and self.reader.has_choices)):
-            raise Failure(502, "The upstream sent no reply") if body_complete else Failure.broken_off()
+        is_whole_reply = body_complete and self.reader.has_whole_choices  # only a stream needs a finish or [DONE]
+        if not (self.choices_ended or self.reader.failed_finish or is_whole_reply):
+            is_empty = body_complete and not self.choices
+            raise Failure(502, "The upstream sent no reply") if is_empty else Failure.broken_off()
         self._stop_reading()
+
+    @property
+    def needs_late_probe(self) -> bool:
+        """For a response that is over: whether only a probe can tell if its text is a thought or the answer."""
+        is_in_doubt = any(choice.is_cut_before_any_tag for choice in self.choices.values())
+        return is_in_doubt and is_worth_a_late_probe(self._plan, self.finding)
+
+    def settle(self, late_finding: Finding) -> None:
+        """Takes what that probe found. Unless it shows the text to be the answer, the text is a thought."""
+        self.late_finding = late_finding
+        for choice in self.choices.values():
+            choice.begins_with_answer = late_finding in UNTAGGED_IS_ANSWER
 
     def completions(self) -> dict[int, Completion]:
         """Ends each choice of a response that is over, and gives what the model wrote. Raises Failure."""
@@ -96,8 +114,12 @@ class UpstreamResponse:
             if isinstance(delta, Token):
                 choice = self.choices[delta.choice]
                 choice.feed_piece(delta.piece, delta.extras)
+                self._events_with_text += 1
             else:
                 choice = self._choice(delta.choice)
+                if delta.pieces:
+                    self._events_with_text += 1
+                    self._stats.latest.first_token = self._stats.latest.first_token or time.monotonic()
                 choice.reached_limit = delta.whole and self._reached_limit()
                 choice.feed(delta)
                 self.reasoning_field = delta.reasoning_field or self.reasoning_field
@@ -130,12 +152,18 @@ class UpstreamResponse:
             choice.reached_limit = self._reached_limit()
 
     def _reached_limit(self) -> bool:
-        """Some servers say `tool_calls` or `stop` all the same. It matters only where a call might be completed."""
-        if not self._plan.tools.callable or self._plan.choices > 1:
+        """Whether the output limit ended a chat. Some servers say `tool_calls` or `stop` all the same.
+
+        Where a stream reports no usage, each of its events is at least one token.
+        """
+        if self._plan.dialect is not CHAT or self._plan.choices > 1:
             return False
         sent = [self.request.workarounds.output_limits.get(key, self._plan.body.get(key)) for key in OUTPUT_LIMITS]
-        limit = min((tokens for tokens in sent if type(tokens) is int and tokens > 0), default=0)
-        return limit > 0 and (reported_tokens(self.reader.usage, decoded(self.reader.timings)).output or 0) >= limit
+        limits = [tokens for tokens in sent if type(tokens) is int and tokens > 0]
+        if not limits:
+            return False
+        reported = reported_tokens(self.reader.usage, decoded(self.reader.timings)).output
+        return (reported or self._events_with_text) >= min(limits)
 
 
 def _with_total(usage: Json) -> Json:

@@ -49,6 +49,7 @@ class UpstreamRequest(Struct):
     tools_are_text: bool
     is_constrained: bool  # the reply can only be one call, as JSON
     follows_empty_answer: bool
+    has_stops: bool  # the server gets stop strings, and may end a thought at one
     continues_thought: bool
     echoed_prefill: str  # the client's, if this server may repeat it
     must_split: bool  # the server is told to split the reasoning out, whatever the client or the config says
@@ -117,6 +118,7 @@ def build_request(
         tools_are_text,
         is_constrained,
         follows_empty_answer,
+        has_stops="stop" in body,
         continues_thought=bool(retries) and retries[-1].continues_thought and may_continue,
         echoed_prefill="" if never_echoes else plan.client.prefill,
         must_split=must_split,

@@ -13,9 +13,10 @@ from proxy.config.schema import Limits, ReasoningFormat, Rules, checked_strings
 from proxy.failure import Failure
 from proxy.jsonio import dig
 from proxy.request.edits import edited_by_config
-from proxy.request.repeats import is_in_a_result
+from proxy.request.repeats import text_of_results
 from proxy.request.shown_tools import allowed_tools, is_shown, with_shown_tools
 from proxy.request.thinking import read_budget, read_thinking_enabled
+from proxy.text.calls.quotations import ToolResults
 from proxy.text.calls.tools import DeclaredTools, Schemas
 from proxy.text.chain import TextRules
 from proxy.text.endings import END_TOKENS
@@ -44,6 +45,7 @@ class ToolPlan(msgspec.Struct, frozen=True):
     declared: DeclaredTools  # by the client. A call is judged by all of them, though the config may hide some
     choice: Any  # the request's `tool_choice`
     callable: bool  # some are declared, and `tool_choice` does not forbid them
+    forbidden: bool  # by `tool_choice: none`
     shown: bool  # the model is shown some
     in_use: bool  # some are shown, or the conversation has their results
     may_be_text: bool  # they may be written into the messages
@@ -145,7 +147,7 @@ def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, l
             stops=tuple(stops),
             tools=tools.declared if recovers_calls else None,
             json_answer=is_chat and dig(body.get("response_format"), "type") not in (None, "text"),
-            is_in_a_result=partial(is_in_a_result, body),
+            results=ToolResults(partial(text_of_results, body)),
             end_tokens=end_tokens if is_chat and tags else (),
         ),
         tools=tools,
@@ -171,13 +173,13 @@ def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, l
 def _plan_tools(body: Body, rules: Rules, choices: int, *, is_chat: bool) -> tuple[Body, ToolPlan]:
     """Also gives the body with only the tools that the model is shown."""
     has_tools, declared = is_chat and body.has_items("tools"), DeclaredTools(partial(_schemas, body))
-    choice = body.get("tool_choice") if has_tools else None
+    choice = body.get("tool_choice") if is_chat else None
     body = with_shown_tools(body, rules) if has_tools else body
     is_callable, shown = has_tools and choice != "none", has_tools and body.has_items("tools")
     in_use = shown or (is_chat and body.has_in_a_message("tool_call_id"))
     may_retry = is_callable and shown and choices == 1 and rules.ask_again > 0
     may_be_text = in_use and rules.allows_tools_as_text
-    return body, ToolPlan(declared, choice, is_callable, shown, in_use, may_be_text, may_retry)
+    return body, ToolPlan(declared, choice, is_callable, choice == "none", shown, in_use, may_be_text, may_retry)
 
 
 def _plan_thinking(

@@ -13,6 +13,7 @@ from proxy.config.schema import MODEL_FACTS, RequestEdits, Rules
 from proxy.jsonio import Json, dumps
 from proxy.request.build import UpstreamRequest
 from proxy.request.edits import edited_by_config
+from proxy.request.instructions import NO_THINK, Role
 from proxy.request.plan import Plan, make_plan
 from proxy.text.tags import Tags
 from proxy.wire.body import Body
@@ -20,13 +21,13 @@ from proxy.wire.dialects import CHAT, UNTRANSLATED, tool_call
 
 PROBE_HEADER = "X-Think-Proxy-Probe"
 PROBE_TOKENS = 64
-SECOND_PROBE_TOKENS = 1024  # after a reply has contradicted the first
+LONG_PROBE_TOKENS = 2048  # where a reply has contradicted the first, or was cut before any tag
 _QUESTION = {"role": "user", "content": "What is 1+1? Answer with the number only."}
 _TOOL = {"name": "calculate", "description": "Gives the result.", "parameters": {"type": "object", "properties": {}}}
 _CALL_ID = "probe0001"  # Mistral's templates take only nine letters or digits
 _CALL = tool_call(_CALL_ID, "calculate", "{}")
-_AFTER_USER = {"messages": [_QUESTION]}
-_AFTER_TOOL = {
+_AFTER_USER: Json = {"messages": [_QUESTION]}
+_AFTER_TOOL: Json = {
     "messages": [
         _QUESTION,
         {"role": "assistant", "content": "", "tool_calls": [_CALL]},
@@ -50,6 +51,7 @@ class Situation(NamedTuple):
     edits: str  # the config's
     tags: Tags
     wants_raw_reasoning: bool
+    no_think_role: Role | None = None  # who writes `/no_think`; only for a reply that was cut before any tag
 
 
 def situation_of(plan: Plan, request: UpstreamRequest) -> Situation:
@@ -68,6 +70,10 @@ def probe_plan(plan: Plan, situation: Situation, tokens: int = PROBE_TOKENS) -> 
     """It has the facts about the model from the waiting request's rules, and none of the client's own."""
     edited = edited_by_config(Body({}), plan.rules, is_chat=False).without(*_OWN_FIELDS, "reasoning_format")
     fields = edited | _settings(plan.body) | (_AFTER_TOOL if situation.after_tool else _AFTER_USER)
+    if situation.no_think_role == "system":
+        fields["messages"] = [{"role": "system", "content": NO_THINK}, *fields["messages"]]
+    elif situation.no_think_role == "user":
+        fields["messages"] = [_QUESTION | {"content": f"{_QUESTION['content']} {NO_THINK}"}, *fields["messages"][1:]]
     fields |= {"stream": True, "max_tokens": tokens} | ({"model": plan.model} if plan.model else {})
     rules = Rules.model_construct(
         **{name: getattr(plan.rules, name) for name in MODEL_FACTS},

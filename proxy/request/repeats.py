@@ -3,6 +3,7 @@
 import msgspec
 
 from proxy.jsonio import Json, decoded, dig, dumps, has_many_values, json_object, loads_exactly
+from proxy.request.mends.messages import IMAGES, parts_of
 from proxy.wire.body import Body, role_of
 
 CallKey = tuple[str, str]
@@ -18,12 +19,18 @@ def call_key(name: str, arguments: str) -> CallKey:
         return name, arguments
 
 
-def is_in_a_result(body: Body, text: str) -> bool:
-    """A result may be JSON that has the text as one of its strings."""
-    results = (one.get("content") for one in body.objects("messages") if role_of(one) == "tool")
-    spelled = dumps(text)[1:-1]
-    spellings = spelled, dumps(spelled.decode(errors="replace"))[1:-1]
-    return any(spelling in content for content in map(dumps, map(decoded, results)) for spelling in spellings)
+def text_of_results(body: Body) -> str:
+    """The text of all tool results in the conversation."""
+    texts = []
+    for message in body.objects("messages"):
+        if role_of(message) == "tool":
+            for part in parts_of(decoded(message.get("content"))):
+                text = dig(part, "text")
+                if isinstance(text, str):
+                    texts.append(text)
+                elif dig(part, "type") not in IMAGES:
+                    texts.append(dumps(part).decode())
+    return "\0".join(texts)
 
 
 def latest_calls(body: Body) -> set[CallKey]:

@@ -22,9 +22,9 @@ class Retry(Struct, frozen=True):
     wrote: str = ""  # its answer and its calls, as text
     thought: str = ""
     problem: str = ""  # what was wrong with a call
-    tool: str | None = None  # the declared one that this call was for
     calls: Sequence[Json] = ()  # as a chat message has them, if all are well formed
     force_tools: Sequence[str] = ()  # the reply is constrained to a call to one of these
+    hides_tools: bool = False  # for a server that ignores `tool_choice: none`
     is_asked_once: bool = False  # the model may insist. Otherwise it is asked up to `ask_again` times
     accepts_prose: bool = False  # which is added after any that the client has had. Otherwise only calls are used
     switches_thinking_off: bool = False  # under many templates, that makes the server read the prompt again
@@ -39,6 +39,8 @@ def with_retries(
     """The conversation, then each failed reply with its note."""
     body, messages = body.copy(), list(body.objects("messages"))
     body.remove("continue_final_message", "add_generation_prompt")  # the client's are about its own last message
+    if any(retry.hides_tools for retry in retries):
+        body.remove("tools", "tool_choice", "parallel_tool_calls")
     loop = takewhile(lambda message: role_of(message) != "user", reversed(messages))
     loop_has_thoughts = any("tool_calls" in message and decoded(message.get("reasoning_content")) for message in loop)
     keeps_loop_open = loop_has_thoughts and not tools_are_text

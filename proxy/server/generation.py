@@ -16,6 +16,7 @@ from proxy.request.plan import make_plan
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import NO_BUFFERING, keep_alive
 from proxy.server.ollama_context import check_fit
+from proxy.server.probe_exchange import WAIT_FOR_USAGE_SECONDS
 from proxy.server.probing import Prober
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.headers import ABOUT_THE_BODY
@@ -25,7 +26,6 @@ from proxy.upstream.upstream_stream import UpstreamStream
 from proxy.wire.models import Capabilities
 
 _NOT_RETURNED = ABOUT_THE_BODY | {"content-type", "cache-control", "x-accel-buffering"}
-_WAIT_FOR_USAGE_SECONDS = 3  # after the last finish
 
 
 class Generation:
@@ -66,6 +66,9 @@ class Generation:
         try:
             await check_fit(self._request, upstream, self._plan, upstream_request)
             await self._carry(response, attempt)
+            if response.needs_late_probe:
+                await self._write_if_begun()
+                response.settle(await prober.late_finding_for(upstream_request))
         except Failure as failure:
             self._reply.end_try(failure)
         else:
@@ -88,7 +91,8 @@ class Generation:
         capabilities = await cache.for_request(upstream, plan.model, credentials)
         if capabilities.is_loaded or cache.is_complete(upstream, plan.model):
             return capabilities
-        return await cache.after_loading(upstream, plan.model, credentials, self._request.config.timeouts.idle)
+        with self._record.waiting("loading", self._record.upstream):
+            return await cache.after_loading(upstream, plan.model, credentials, self._request.config.timeouts.idle)
 
     async def _response(self) -> web.StreamResponse:
         if self._plan.writing.stream:
@@ -119,9 +123,12 @@ class Generation:
             response.is_from_llama_server = is_llama = is_from_llama_server(http)
             self._cache.observe(upstream, upstream.name_for(self._plan.model), is_llama_server=is_llama)
             self._upstream_headers = key_mask(upstream.api_key).headers_of(http, _NOT_RETURNED)
+            body = UpstreamStream(http)
             try:
-                await self._read(UpstreamStream(http), response, attempt)
+                await self._read(body, response, attempt)
             except Failure as failure:
+                if body.lost_connection:
+                    self._request.upstreams.forget_models(upstream)
                 raise mask_of_request(http).in_failure(failure) from None
             finally:
                 attempt.may_fail_over &= not self._reply.started
@@ -129,7 +136,7 @@ class Generation:
     async def _read(self, body: UpstreamStream, response: UpstreamResponse, attempt: Attempt) -> None:
         """`_rewrite_and_write` handles the tokens. This loop is woken only for what has to be awaited."""
         take = partial(self._rewrite_and_write, response, attempt)
-        usage_wait = min(_WAIT_FOR_USAGE_SECONDS, self._request.config.timeouts.idle / 2)
+        usage_wait = min(WAIT_FOR_USAGE_SECONDS, self._request.config.timeouts.idle / 2)
         while not response.is_over:
             try:
                 async with asyncio.timeout(usage_wait) if response.choices_ended else contextlib.nullcontext():

@@ -13,7 +13,7 @@ from proxy.jsonio import Json, dig, loads
 from proxy.request.plan import make_plan
 from proxy.request.refusals import Mender
 from proxy.server.client_request import ClientRequest
-from proxy.server.probing import rendered_prompt
+from proxy.server.probe_exchange import rendered_prompt
 from proxy.upstream.attempt import Attempt
 from proxy.wire.body import Body
 from proxy.wire.dialects import CHAT_PATH

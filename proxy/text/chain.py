@@ -3,12 +3,12 @@
 gpt-oss's channels, think blocks, start strings, a prefill, end tokens, echoed notes, a JSON fence, calls, stop strings.
 """
 
-from collections.abc import Callable
 from functools import partial
 
 import msgspec
 
 from proxy.text.calls.cursor import Steps
+from proxy.text.calls.quotations import NO_RESULTS, ToolResults
 from proxy.text.calls.reading import Setting
 from proxy.text.calls.recovery import CallRecovery
 from proxy.text.calls.runs import RESULT_TAG
@@ -32,7 +32,7 @@ class TextRules(msgspec.Struct, frozen=True):
     tools: DeclaredTools | None = None  # those whose calls are recovered
     json_answer: bool = False
     end_tokens: tuple[str, ...] = ()
-    is_in_a_result: Callable[[str], bool] = lambda text: False  # whether a tool's result holds it verbatim
+    results: ToolResults = NO_RESULTS  # from which the model may quote a call
     own_words: tuple[str, ...] = ()  # of the proxy, which the model may repeat
     prefill: str = ""  # which some servers repeat at the start of the answer
     is_constrained: bool = False  # the model can write nothing but one call, as JSON
@@ -127,7 +127,7 @@ def _recovery(rules: TextRules) -> CallRecovery | None:
         is_uncut=is_uncut,
         is_constrained=rules.is_constrained,
         stops=rules.stops,
-        is_in_a_result=rules.is_in_a_result,
+        results=rules.results,
         may_be_whole_answer=is_uncut and not rules.json_answer,
     )
     return CallRecovery(setting, markers((RESULT_TAG, *(closer for _, closer in rules.tags))), rules.limit)

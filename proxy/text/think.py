@@ -23,6 +23,7 @@ in_answer   | answer     | answer      | answer       | answer       | reasoning
 
 1. Read as in block_start if the reply's start is `opened`, as in waiting if `unsure`, and as in in_answer if `plain`.
 2. If the tag counts (unopened_tag.py), all that waited is read again in block_start. Otherwise it is held too.
+   If the reply ends with no such tag, what waited is the answer, unless the caller has set `waiting_is_thought`.
 3. Under `plain`, a tag that counts ends an empty block if the Opening allows it. Otherwise it is other text.
 """
 
@@ -32,7 +33,8 @@ from typing import Literal
 
 import msgspec
 
-from proxy.text.pieces import UNFINISHED, End, Held, Piece, piece_if_nonempty, text_of
+from proxy.text.pieces import End, Held, Piece, piece_if_nonempty, text_of
+from proxy.text.quote_marks import LOOKBEHIND, mark_that_would_close
 from proxy.text.runaway import ThoughtMeter
 from proxy.text.scanner import Scanner, skip_space
 from proxy.text.tags import NO_BLOCK_TAGS, BlockTags, Tags, tag_set
@@ -48,7 +50,7 @@ class Opening(msgspec.Struct, frozen=True):
     """What is known of a reply before its first token."""
 
     start: ReplyStart = "plain"
-    waiting_is_likely_thought: bool = False  # so it is reasoning if the reply is cut short
+    waiting_is_likely_thought: bool = False  # so it counts against the budget, and may be cut as a loop
     thinking_is_off: Callable[[], bool] = lambda: False  # finding out may mean reading the messages
     hides_leading_tag: Callable[[str], bool] = lambda tag: False  # a closing one, at the very start of a `plain` reply
 
@@ -81,9 +83,11 @@ class ReasoningParser:
         self._closer_scanner = Scanner(self.tags.closers)
         self._keep_indent = False
         self._answered = False
-        self._follows_backtick = False  # the latest reasoning ended in one
-        self._maybe_quoted_tag = ""  # a closing one after a backtick; the next character decides
-        self.unopened = UnopenedTagFinder(self.tags)
+        self._latest_reasoning = ""  # its last few characters
+        self._maybe_quoted_tag = ""  # a closing one after an opening mark; the next character decides
+        self._closing_mark = ""  # the character that would show it to be quoted
+        self.unopened = UnopenedTagFinder(self.tags, is_held=self._start == "unsure")
+        self.waiting_is_thought = False  # what `flush` makes of text that still waits
         self.is_untagged_thought = False  # no tag has opened or closed the current block
 
     @property
@@ -119,11 +123,13 @@ class ReasoningParser:
     def flush(self, end: End = "finished") -> list[Piece]:
         if self._state == "in_answer":  # where nothing is held
             return []
+        if self._state == "waiting" and self.has_tag_at_the_end():
+            return _in_steps(self._content, self._stop_waiting()) + self.flush(end)
         if self._maybe_quoted_tag:
             return [self._closing(self._maybe_quoted_tag)]
         held, rest = self._held.take_text(), self._partial_tag + self._closer_scanner.flush()
         self._partial_tag = ""
-        if self._state == "waiting" and end in UNFINISHED and self._waiting_is_likely_thought:
+        if self._state == "waiting" and self.waiting_is_thought:
             start, self._state = skip_space(held), "in_block"
             return piece_if_nonempty("markup", held[:start]) + piece_if_nonempty("reasoning", held[start:])
         if self._state == "waiting" or (self._state == "reply_start" and self._start != "opened"):
@@ -133,6 +139,11 @@ class ReasoningParser:
             return [Piece("markup", held + rest)] if is_tag else self._begin_answer(held + rest)
         self.is_untagged_thought |= self._state == "reply_start"
         return piece_if_nonempty("markup", held) + piece_if_nonempty("reasoning", rest)
+
+    def has_tag_at_the_end(self) -> bool:
+        """For a reply that has ended while it waited: whether a tag counts that seemed to be quoted."""
+        self.unopened.end()
+        return self.unopened.tag is not None
 
     def relabel(self, text: str, *, after_block: bool) -> list[Piece]:
         """Reads text that was labelled answer again, as at the start of a reply or as after a closing tag."""
@@ -194,8 +205,10 @@ class ReasoningParser:
         self._held.add("answer", text)
         if self._meter and self._waiting_is_likely_thought:
             self._meter.add(text)
-        if not (self.unopened.tag or self._held.size > self._limit):
-            return ""
+        return self._stop_waiting() if self.unopened.tag or self._held.size > self._limit else ""
+
+    def _stop_waiting(self) -> str:
+        """Gives all that waited, to be read again: as a thought if a closing tag has come, and else as the answer."""
         text = self._held.take_text()
         up_to_the_tag = text[: self.unopened.characters_read]
         is_within_limit = len(up_to_the_tag.encode("utf-8", "surrogatepass")) <= self._limit
@@ -207,8 +220,11 @@ class ReasoningParser:
         return text
 
     def _open_block(self, tags: BlockTags) -> None:
-        self._state, self._keep_indent, self._follows_backtick = "block_start", False, False
-        self._closer_scanner, self._repeatable_openers = Scanner(tags.closers), tags.repeatable_openers
+        self._state = "block_start"
+        self._keep_indent = False
+        self._latest_reasoning = ""
+        self._closer_scanner = Scanner(tags.closers)
+        self._repeatable_openers = tags.repeatable_openers
 
     def _at_block_start(self, text: str, out: list[Piece]) -> str:
         text, self._partial_tag = self._partial_tag + text, ""
@@ -225,19 +241,21 @@ class ReasoningParser:
         return text
 
     def _in_block(self, text: str, out: list[Piece]) -> str:
-        """A closing tag with a backtick on both sides is one that the thought talks about."""
+        """A closing tag in quotes is one that the thought talks about."""
         if held_tag := self._maybe_quoted_tag:
-            self._maybe_quoted_tag, self._follows_backtick = "", False
-            out.append(Piece("reasoning", held_tag) if text[0] == "`" else self._closing(held_tag))
+            self._maybe_quoted_tag = ""
+            self._latest_reasoning += held_tag
+            out.append(Piece("reasoning", held_tag) if text[0] == self._closing_mark else self._closing(held_tag))
             return text
         reasoning, tag, rest = self._closer_scanner.feed(text)
         if reasoning:
             out.append(Piece("reasoning", reasoning))
-            self._follows_backtick = reasoning[-1] == "`"
+            self._latest_reasoning = (self._latest_reasoning + reasoning)[-LOOKBEHIND:]
             if self._meter:
                 self._meter.add(reasoning)
-        if tag and self._follows_backtick:
+        if tag and (closing_mark := mark_that_would_close(self._latest_reasoning)):
             self._maybe_quoted_tag = tag
+            self._closing_mark = closing_mark
         elif tag:
             out.append(self._closing(tag))
         return rest

@@ -1,23 +1,30 @@
 """Finds a closing think tag that nothing opened, which shows that the chat template opened the block.
 
-A tag in a code fence or in quotes is one that the model only talks about, and is passed over.
+A tag in a code fence or in quotes is one that the model only talks about, and is passed over. In a reply that is known
+to begin with its answer, so is one between spaces, as in "It ends with </think> and no more".
 """
 
+from proxy.text.quote_marks import LOOKBEHIND, mark_that_would_close
 from proxy.text.scanner import Scanner
 from proxy.text.tags import FENCES, TagSet
 
 _DEEPEST_INDENT = 32
 _MOST_MARKERS = 10_000  # that are passed over, since each takes time
-_QUOTING = frozenset(" `'\"\u2018\u2019\u201c\u201d\u00ab\u00bb")  # a tag right after one of these may be quoted
+_SETS_A_WORD_OFF = frozenset(" `'\"\u2018\u2019\u201c\u201d\u00ab\u00bb")
 
 
 class UnopenedTagFinder:
-    def __init__(self, tags: TagSet) -> None:
+    """`ReasoningParser` feeds it a reply's content, until it `is_decided`."""
+
+    def __init__(self, tags: TagSet, *, is_held: bool) -> None:
         self._closers = tags.closers.strings
+        self._is_held = is_held  # the reply waits for such a tag, and would otherwise be sent as the answer
         self._scanner = Scanner(tags.and_fences)
         self._open_fence: str | None = None
+        self._tag_in_open_fence: str | None = None
         self._latest_text = ""  # the last few characters
         self._maybe_quoted_tag: str | None = None  # the next character decides
+        self._closing_mark: str | None = None  # the one character that shows it to be quoted; None if many do
         self._markers_seen = 0
         self.characters_read = 0  # up to the decision
         self.is_decided = False  # the first think tag that counts has been seen
@@ -27,30 +34,53 @@ class UnopenedTagFinder:
         while text and not self.is_decided:
             if tag := self._maybe_quoted_tag:
                 self._maybe_quoted_tag = None
-                if text[0].isalnum() or text[0] in "\r\n":
+                if not self._shows_a_quotation(text[0]):
                     self.characters_read += 1
                     return self._decide(tag)
             self.characters_read += len(text)
             before, marker, text = self._scanner.feed(text)
-            self._latest_text = (self._latest_text + before)[-_DEEPEST_INDENT:]
+            self._latest_text = (self._latest_text + before)[-LOOKBEHIND:]
             if marker:
                 self.characters_read -= len(text)
                 self._see(marker)
-                self._latest_text = marker
+                self._latest_text += marker
         return None
+
+    def end(self) -> None:
+        """At the end of a held reply, a tag counts after all if its quotation or its fence was never closed."""
+        tag = self._maybe_quoted_tag or self._tag_in_open_fence
+        if self._is_held and not self.is_decided and tag in self._closers:
+            self._decide(tag)
+
+    def _shows_a_quotation(self, next_character: str) -> bool:
+        if self._closing_mark:
+            return next_character == self._closing_mark
+        return not (next_character.isalnum() or next_character in "\r\n")
 
     def _see(self, marker: str) -> None:
         self._markers_seen += 1
         if self._markers_seen > _MOST_MARKERS:
             self.is_decided = True
+        elif marker == self._open_fence:
+            self._open_fence = self._tag_in_open_fence = None
         elif self._open_fence:
-            self._open_fence = None if marker == self._open_fence else self._open_fence
+            if marker in self._closers:
+                self._tag_in_open_fence = marker
         elif marker in FENCES:
-            self._open_fence = None if self._latest_text.rpartition("\n")[2].strip() else marker
-        elif self._latest_text[-1:] in _QUOTING:
+            starts_line = not self._latest_text[-_DEEPEST_INDENT:].rpartition("\n")[2].strip()
+            self._open_fence = marker if starts_line else None
+        elif self._may_be_quoted(marker):
             self._maybe_quoted_tag = marker
         else:
             self._decide(marker)
 
+    def _may_be_quoted(self, tag: str) -> bool:
+        if self._is_held and tag in self._closers:
+            self._closing_mark = mark_that_would_close(self._latest_text)
+            return self._closing_mark is not None
+        self._closing_mark = None
+        return self._latest_text[-1:] in _SETS_A_WORD_OFF
+
     def _decide(self, tag: str) -> None:
-        self.is_decided, self.tag = True, tag if tag in self._closers else None
+        self.is_decided = True
+        self.tag = tag if tag in self._closers else None

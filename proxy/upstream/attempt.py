@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
 
@@ -79,12 +78,8 @@ class Attempt:
         if len(self._slots.queue) >= self.upstream.max_queue:
             message = f"The upstream `{self.name}` is busy, and its queue of {self.upstream.max_queue} is full"
             raise Failure(503, f"{message}. Try again shortly", headers=[("Retry-After", "5")])
-        record, began = self._record, time.monotonic()
-        record.is_queued = True
-        try:
+        with self._record.waiting("queue", self.name):
             await self._slots.wait_for_one()
-        finally:
-            record.is_queued, record.queued = False, (record.queued or 0) + time.monotonic() - began
 
     def _check_idle(self) -> None:
         seconds = self._idle_seconds

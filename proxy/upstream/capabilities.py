@@ -48,6 +48,10 @@ class CapabilityCache:
         """For those that no upstream reports, but that its replies and refusals show."""
         self._observed.put((upstream.url, name), (self._observed.get((upstream.url, name)) or {}) | capabilities)
 
+    def forget(self, url: str) -> None:
+        self._known.forget_upstream(url)
+        self._observed.forget_upstream(url)
+
     def with_observed(self, upstream: Upstream, capabilities: Capabilities) -> Capabilities:
         observed = self._observed.get((upstream.url, capabilities.name))
         return replace(capabilities, **observed) if observed else capabilities

@@ -1,69 +1,120 @@
-"""What probes have found, and when one is made again. A client's reply can ask for a new probe, but not answer it."""
+"""What probes have found, and when one is made.
+
+    When                                         The probe
+    -------------------------------------------  ------------------------------------------------
+    Nothing is known, before a request           A short one
+    A reply has contradicted what is known       A long one, before the next request
+    A reply was cut, and there is only a guess   A long one, while that reply waits
+
+Only a probe that ended gives a finding. One that reached its limit gives the guess `unclear`, which never replaces a
+finding. A client's reply can ask for a new probe, but cannot answer it, so no client can spoil another's replies.
+"""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from proxy.failure import Failure
 from proxy.upstream.recent import Recent
-from proxy.wire.models import Finding
+from proxy.wire.models import NOT_KNOWN, UNTAGGED_IS_ANSWER, Finding
 
-PAUSE_SECONDS = 60.0  # after a probe that failed, or that only found the same again
-_PAUSE_WHILE_DOWN_SECONDS = 5.0
+PAUSE_SECONDS = 60.0  # after a probe that has shown nothing new
+_PAUSE_WHILE_BUSY_SECONDS = 5.0
+_BUSY_OR_DOWN = (429, 502, 503)
 
-Probe = Callable[[bool], Awaitable[Finding]]  # its argument: whether an earlier one has been contradicted
+Probe = Callable[[bool], Awaitable[Finding]]  # its argument: whether it is a long one. It raises Failure
+
+
+class Subject(NamedTuple):
+    """What a finding is about."""
+
+    url: str
+    model: str
+    situation: Hashable
 
 
 @dataclass
 class _Entry:
     finding: Finding
     is_contradicted: bool = False
-    if_still_unclear: Finding = "unclear"  # what the contradicting reply has shown
     is_settled_until: float = 0  # a contradiction before then is ignored
 
 
 class Findings:
+    """Those who ask at once share a probe, and if its client leaves, the next takes over.
+
+    `asker` is the key and the Origin that a probe is sent with. A refusal may be due to them, so it pauses no other's.
+    """
+
     def __init__(self) -> None:
         self._entries = Recent[_Entry]()
         self._paused_until = Recent[float]()
-        self._running: dict[Hashable, asyncio.Event] = {}
+        self._running: dict[Subject, asyncio.Event] = {}
 
-    def known(self, key: Hashable) -> Finding | None:
-        entry = self._entries.get(key)
+    def known(self, subject: Subject) -> Finding | None:
+        """A finding or a guess, unless a reply has contradicted it."""
+        entry = self._entries.get(subject)
         return entry.finding if entry and not entry.is_contradicted else None
 
-    async def find(self, key: Hashable, pause_key: Hashable, probe: Probe) -> Finding:
-        """Those who ask at once share a probe; if its client leaves, the next takes over.
-
-        After a failure there is no probe for a while, for anyone with the same `pause_key`.
-        """
-        while running := self._running.get(key):
-            await running.wait()
-        if found := self.known(key):
+    async def before_request(self, subject: Subject, asker: Hashable, probe: Probe) -> Finding:
+        """What is known, or else what a probe finds now."""
+        await self._wait_for_running_probe(subject)
+        if found := self.known(subject):
             return found
-        earlier = self._entries.get(key)
-        if_it_fails: Finding = "likely" if earlier and earlier.finding in ("opened", "unclear") else "failed"
-        if time.monotonic() < (self._paused_until.get(pause_key) or 0):
-            return if_it_fails
-        self._running[key] = asyncio.Event()
+        if self._is_paused(pause := (subject, asker)):
+            return "failed"
         try:
-            found = await probe(earlier is not None)
+            return await self._run(subject, probe, is_long=self._entries.get(subject) is not None)
         except Failure as failure:
-            pause = _PAUSE_WHILE_DOWN_SECONDS if failure.status in (502, 503) else PAUSE_SECONDS
-            self._paused_until.put(pause_key, time.monotonic() + pause)
-            return if_it_fails
-        finally:
-            self._running.pop(key).set()
-        found = earlier.if_still_unclear if earlier and found == "unclear" else found
-        is_same_again = earlier and earlier.finding == found
-        self._entries.put(key, _Entry(found, is_settled_until=time.monotonic() + PAUSE_SECONDS if is_same_again else 0))
+            self._pause(pause, _PAUSE_WHILE_BUSY_SECONDS if failure.status in _BUSY_OR_DOWN else PAUSE_SECONDS)
+            return "failed"
+
+    async def after_cut(self, subject: Subject, asker: Hashable, probe: Probe) -> Finding:
+        """Like `before_request`, but a guess will not do. A long probe that shows nothing is not repeated soon."""
+        await self._wait_for_running_probe(subject)
+        if (found := self.known(subject)) and found not in NOT_KNOWN:
+            return found
+        if self._is_paused(pause := (subject.url, subject.model, asker)):
+            return "failed"
+        try:
+            found = await self._run(subject, probe, is_long=True)
+        except Failure:
+            found = "failed"
+        if found in NOT_KNOWN:
+            self._pause(pause, PAUSE_SECONDS)
         return found
 
-    def compare(self, key: Hashable, *, began_in_thought: bool, is_conclusive: bool) -> None:
-        """With how a client's reply began."""
-        entry = self._entries.get(key)
-        is_contradiction = entry and began_in_thought != (entry.finding in ("opened", "unclear"))
-        if entry and is_contradiction and time.monotonic() >= entry.is_settled_until:
-            entry.is_contradicted = True
-            entry.if_still_unclear = "none" if is_conclusive and not began_in_thought else "unclear"
+    def compare(self, subject: Subject, *, began_in_thought: bool) -> None:
+        """Takes how a client's reply began. If that contradicts what is known, the next request brings a probe."""
+        entry = self._entries.get(subject)
+        if entry and began_in_thought == (entry.finding in UNTAGGED_IS_ANSWER):
+            entry.is_contradicted |= time.monotonic() >= entry.is_settled_until
+
+    def forget(self, url: str) -> None:
+        """Drops all findings about an upstream, which may come back with another model."""
+        self._entries.forget_upstream(url)
+
+    async def _wait_for_running_probe(self, subject: Subject) -> None:
+        while running := self._running.get(subject):
+            await running.wait()
+
+    async def _run(self, subject: Subject, probe: Probe, *, is_long: bool) -> Finding:
+        self._running[subject] = asyncio.Event()
+        try:
+            found = await probe(is_long)
+        finally:
+            self._running.pop(subject).set()
+        earlier = self._entries.get(subject)
+        if earlier and found in ("unclear", earlier.finding):
+            self._entries.put(subject, _Entry(earlier.finding, is_settled_until=time.monotonic() + PAUSE_SECONDS))
+            return earlier.finding
+        self._entries.put(subject, _Entry(found))
+        return found
+
+    def _is_paused(self, pause: Hashable) -> bool:
+        return time.monotonic() < (self._paused_until.get(pause) or 0)
+
+    def _pause(self, pause: Hashable, seconds: float) -> None:
+        self._paused_until.put(pause, time.monotonic() + seconds)

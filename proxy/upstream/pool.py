@@ -9,7 +9,7 @@ from proxy.config.schema import Config, Upstream
 from proxy.failure import Failure
 from proxy.observe.log import log
 from proxy.observe.metrics import Metrics
-from proxy.observe.record import Record
+from proxy.observe.record import Record, Wait
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.slots import Slots
 
@@ -48,6 +48,7 @@ class Pool:
             url = config.servers[name].url
             attempt = Attempt(name, config, self._slots[url], record, is_last=len(failures) == len(names) - 1)
             self._attempts.add(attempt)
+            began = time.monotonic()
             try:
                 return await attempt.run(work)
             except Failure as failure:
@@ -58,6 +59,7 @@ class Pool:
                 if attempt.has_begun:
                     self._cooldown_ends[url] = time.monotonic() + COOLDOWN_SECONDS
                 if not attempt.is_last:
+                    record.waits.append(Wait("failover", name, began, time.monotonic(), failure.cause))
                     self._metrics.failovers.labels(name).inc()
                     log.warning("failover", id=record.id, upstream=name, error=failure.cause)
             finally:

@@ -26,3 +26,8 @@ class Recent(Generic[T]):
         self._entries.move_to_end(key)
         if len(self._entries) > (self._size or MOST_ENTRIES):
             self._entries.popitem(last=False)
+
+    def forget_upstream(self, url: str) -> None:
+        """Drops the entries whose key is a tuple that begins with this URL."""
+        for key in [key for key in self._entries if isinstance(key, tuple) and key[0] == url]:
+            del self._entries[key]

@@ -4,7 +4,7 @@ import asyncio
 import errno
 import socket
 import time
-from collections.abc import AsyncIterable, Awaitable, Mapping
+from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -21,6 +21,7 @@ from proxy.upstream.masking import mask_of_request
 from proxy.upstream.upstream_stream import UpstreamStream
 
 LONGEST_ERROR_BYTES = 2**20
+_NOT_READY = (502, 503)  # from a gateway before it, or from a server that loads its model
 _READ_BUFFER = 2**16  # bytes; with twice this unread, aiohttp stops reading the socket
 _ADDED_BY_DEFAULT = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")  # by aiohttp, where they are missing
 _STALE_WITHIN_SECONDS = 1  # a kept connection that the upstream had already closed fails in one round trip
@@ -103,7 +104,10 @@ def _session(*, reuse: bool, **more: Any) -> aiohttp.ClientSession:
 
 
 class Transport:
-    def __init__(self) -> None:
+    """`on_down` is called for an upstream that cannot be reached, or that says that it is not ready."""
+
+    def __init__(self, on_down: Callable[[Upstream], None]) -> None:
+        self._on_down = on_down
         self._reusing = _session(reuse=True)
         self._one_off = _session(reuse=False)
         self._websockets = _session(reuse=False, middlewares=[_only_upgrades], skip_auto_headers=_ADDED_BY_DEFAULT)
@@ -138,13 +142,18 @@ class Transport:
         can_be_sent_twice, began = body is None or isinstance(body, bytes), time.monotonic()
         try:
             try:
-                return await through(self._reusing if can_be_sent_twice else self._one_off)
+                response = await through(self._reusing if can_be_sent_twice else self._one_off)
             except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionError):
                 if not (_is_reused.get() and time.monotonic() - began < _STALE_WITHIN_SECONDS):
                     raise  # the upstream may have run the request
-                return await through(self._one_off)
+                response = await through(self._one_off)
         except (aiohttp.ClientError, OSError) as error:
-            raise _unreachable(upstream, error) from None
+            if (failure := _unreachable(upstream, error)).status == 502:
+                self._on_down(upstream)
+            raise failure from None
+        if response.status in _NOT_READY:
+            self._on_down(upstream)
+        return response
 
     async def open_socket(
         self, upstream: Upstream, target: str, headers: Mapping[str, str], protocols: list[str], config: Config

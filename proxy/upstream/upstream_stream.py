@@ -38,6 +38,11 @@ class UpstreamStream(asyncio.Protocol):
         return not self._content.is_eof() or self._content.exception() is not None
 
     @property
+    def lost_connection(self) -> bool:
+        """At any time: whether the upstream has gone in the middle of this body, as one that crashes does."""
+        return self._has_ended and self.broke_off
+
+    @property
     def body_complete(self) -> bool:
         """After the end: whether HTTP itself marked it."""
         return self._is_framed and not self.broke_off

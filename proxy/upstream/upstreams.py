@@ -22,7 +22,7 @@ MOST_UNLISTED_NAMES = 1000  # that are warned of, so that a client cannot flood 
 
 class Upstreams:
     def __init__(self) -> None:
-        self.transport = Transport()
+        self.transport = Transport(self.forget_models)
         self.catalog = Catalog(self.transport)
         self.capabilities = CapabilityCache(self.catalog)
         self.findings = Findings()
@@ -30,6 +30,12 @@ class Upstreams:
         self.pool = Pool(self.metrics)
         self._unlisted_names: set[str] = set()  # those that have been warned of
         self._overflows = Recent[int]()  # by the upstream's URL, the model and the context that it had
+
+    def forget_models(self, upstream: Upstream) -> None:
+        """Drops what is known of an upstream that was seen down, since it may come back with another model."""
+        self.findings.forget(upstream.url)
+        self.capabilities.forget(upstream.url)
+        self.catalog.lists_as_llama_server.pop(upstream.url, None)
 
     def note_overflow(self, upstream: Upstream, capabilities: Capabilities) -> None:
         """Of a conversation that Ollama would cut."""

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from proxy.failure import Failure
-from proxy.jsonio import Json, decoded, dig, dumps, loads, merged
+from proxy.jsonio import Json, decoded, dig, dumps, has_more_outside_strings, loads, merged
 
 _top_level = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _list_of_objects = msgspec.json.Decoder(list[dict[str, msgspec.Raw]]).decode
@@ -177,7 +177,7 @@ def _without(value: Any, path: FieldPath) -> Any:
 
 
 def _split(source: bytes) -> Json:
-    if len(source) > 5 * _MOST_KEYS and _has_more_outside_strings(source, b":", _MOST_KEYS):
+    if len(source) > 5 * _MOST_KEYS and has_more_outside_strings(source, b":", _MOST_KEYS):
         raise Failure(400, f"The request body is too large: it has more than {_MOST_KEYS:,} JSON keys")
     try:
         try:
@@ -205,12 +205,4 @@ def _split(source: bytes) -> Json:
 
 
 def _has_more_values(data: bytes | msgspec.Raw, most: int) -> bool:
-    return len(data) > 2 * most and _has_more_outside_strings(bytes(data), b",[{", most)
-
-
-def _has_more_outside_strings(data: bytes, marks: bytes, most: int) -> bool:
-    if sum(map(data.count, marks)) <= most:  # much quicker, and nearly always enough
-        return False
-    without_escapes = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks_and_quotes = without_escapes.translate(None, bytes(set(range(256)).difference(marks + b'"')))
-    return re.match(rb'(?:(?:"[^"]*+")*+[^"]){%d}+' % (most + 1), marks_and_quotes) is not None
+    return len(data) > 2 * most and has_more_outside_strings(bytes(data), b",[{", most)

@@ -20,10 +20,11 @@ Finding = Literal[
     "inline",  # with an opening tag
     "none",  # with the answer
     "opened",  # inside a thought, which the chat template has opened
-    "unclear",  # the probe reached its limit before any tag, as a long thought would
+    "unclear",  # only a guess: the probe reached its limit before any tag, as a long thought or a rambling answer would
     "failed",  # the probe got no reply
-    "likely",  # the same, but an earlier one found that the template opens the block
 ]
+UNTAGGED_IS_ANSWER: tuple[Finding, ...] = ("split", "inline", "none")
+NOT_KNOWN: tuple[Finding, ...] = ("unclear", "failed")
 _NO_CHAT = ("image", "transcription", "tts", "reranking")
 
 

@@ -24,7 +24,7 @@ class Reader(msgspec.Struct, gc=False):
     hide_timings: bool = False  # on each token, where only the proxy asked for them
     may_lack_text: bool = False  # the request selected the fields of its result
     _choices_with_text: set[int] = set()  # a choice's first text is read as a Delta, which says more
-    has_choices: bool = False
+    has_whole_choices: bool = False  # as in a reply that is not streamed
     head: Json | None = None  # the id, creation time and model in the first good event
     done: bool = False  # [DONE] has come
     failed_finish: str | None = None  # not raised at once, since an error with a message may follow
@@ -91,7 +91,7 @@ class Reader(msgspec.Struct, gc=False):
                 if not (self.head or delta.pieces):
                     return []  # so that the error that follows keeps its status
             delta.choice = self._checked_choice(delta.choice)
-            self.has_choices = True
+            self.has_whole_choices |= whole
             if delta.pieces:
                 self._choices_with_text.add(delta.choice)
         self.head = head

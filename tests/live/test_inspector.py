@@ -10,6 +10,8 @@ from aiohttp import web
 from playwright.async_api import expect
 
 from tests.live.contrast import assert_readable
+from tests.live.llama import always
+from tests.reply.test_asking_again import INVALID, WITH_TOOLS
 from tests.support import CHAT, HI, READ_TOOL, STREAM, chat, chunk, event, stream
 
 
@@ -265,7 +267,7 @@ async def test_each_pane_is_copied_by_keyboard_and_its_parts_are_named(inspected
     client, upstream.script = await inspected(), stream("<think>a</think>b")
     await chat(client)
     await expect(page.locator("#client")).to_have_text("ab")
-    for number, text in enumerate(["<think>a</think>b", "ab"]):
+    for number, text in enumerate(["<think>a</think>b", "[reasoning]\na\n\n[answer]\nb"]):
         button = page.get_by_role("button", name="Cop").nth(number)
         await button.press("Enter")
         await expect(button).to_have_text("Copied")
@@ -290,3 +292,28 @@ async def test_the_right_arrow_opens_the_row_in_focus(inspected, upstream, page)
     await page.keyboard.press("ArrowRight")
     await expect(page.locator("#upstream")).to_be_focused()
     await expect(page.locator("#upstream")).to_have_text("Hi")
+
+
+async def test_a_fault_that_is_left_makes_the_row_red_and_a_running_request_shows_its_time(inspected, upstream, page):
+    client, upstream.script = await inspected(defaults={"ask_again": 0}), [goes_on := asyncio.Event(), *stream(INVALID)]
+    asking = asyncio.create_task(chat(client, STREAM | WITH_TOOLS))
+    await expect(page.locator("#rows tr").first).to_contain_text(re.compile(r"running.*\d\.\d s"))
+    await expect(page.locator("#steps tbody tr").last).to_contain_text(re.compile(r"Try 1.*\d\.\d s.*running"))
+    goes_on.set()
+    await asking
+    await expect(page.locator("#rows tr.failed")).to_contain_text("a call was not valid")
+
+
+async def test_a_retry_on_llama_server_shows_each_trys_own_tokens(command, splitting, page):
+    proxy = command("--inspector", "--upstream", splitting.url, config=always("<think>Hm.</think>"))
+    question = {"role": "user", "content": f"{os.urandom(8).hex()} {'word ' * 400}"}
+    async with aiohttp.ClientSession(proxy.url) as client:
+        await chat(client, STREAM | {"messages": [question]})
+    await page.goto(f"{proxy.url}/_proxy/inspect")
+    counts = []
+    for name in ("Try 1", "Try 2"):
+        await expect(row := page.locator("#steps tr", has_text=name)).to_be_visible()
+        cells = await row.locator("td").all_text_contents()
+        counts.append([int(cell.replace(",", "")) for cell in cells[4:6]])
+    (first_prompt, first_cached), (second_prompt, second_cached) = counts
+    assert first_cached < 50 < 2000 < first_prompt < second_prompt and second_cached > 2000

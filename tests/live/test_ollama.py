@@ -6,6 +6,7 @@ import subprocess
 import aiohttp
 import pytest
 
+from tests.live.recital import write_reciting_model
 from tests.support import (
     READ_TOOL,
     ROOT,
@@ -43,6 +44,12 @@ class Ollama:
     async def create(self, name, more=""):
         template = 'TEMPLATE "{{ .System }} {{ .Prompt }} {{ .Response }}"'
         (self._folder / "Modelfile").write_text(f"FROM {self._model}\n{template}\nPARAMETER num_predict 3\n{more}")
+        await self.run("create", name)
+
+    async def create_reciting(self, name, pieces):
+        """A model that has Qwen3.5's prompt and Ollama's own parser for it, and always says these pieces."""
+        write_reciting_model(self._folder / f"{name}.gguf", pieces)
+        (self._folder / "Modelfile").write_text(f"FROM ./{name}.gguf\nRENDERER qwen3.5\nPARSER qwen3.5")
         await self.run("create", name)
 
 
@@ -177,3 +184,13 @@ async def test_a_template_that_shows_only_the_last_message_is_no_full_context(ol
         assert (
             await chat(client, asking("", model="last", messages=conversation(900), tools=[READ_TOOL]))
         ).status == 200
+
+
+@pytest.mark.parametrize("streams", [True, False], ids=["streamed", "whole"])
+async def test_a_model_that_cannot_stop_thinking_shows_no_thought_as_its_answer(ollama, command, streams):
+    await ollama.create_reciting("thinker", [*(f"SECRET{n} " for n in range(30)), "</think>", "Paris"])
+    async with aiohttp.ClientSession(command().url) as client:
+        question = asking("Hi", model="thinker", stream=streams)
+        cut = await chat(client, question | {"max_tokens": 20})
+        switched_off = await chat(client, question | {"reasoning_effort": "none"})
+    assert (cut.content, cut.finish, switched_off.content) == ("", "length", "Paris")

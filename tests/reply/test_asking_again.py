@@ -87,7 +87,6 @@ def test_each_reason(first, options, reason, content, named, streams):
         (stream("Hm."), {"rules": {"think": {"opened": True}}}),
         (stream(INVALID), {"capabilities": {"is_llama_server": True}}),
         (stream(INVALID), {"rules": {"ask_again": 0}}),
-        (stream(INVALID), {"tool_choice": "none"}),
     ],
 )
 def test_what_costs_no_further_request(first, options):
@@ -98,7 +97,7 @@ def test_what_costs_no_further_request(first, options):
     "again",
     [
         stream("Nonsense."),
-        stream(written(), written("open")),
+        stream(written("open"), written()),
         [chunk(written()), event({"error": "crashed"})],
         [event({"error": {"code": 400, "message": "No"}})],
         stream("<think>Hm", finish="length"),
@@ -206,6 +205,14 @@ async def test_a_try_that_stalls_or_fails_is_no_error_and_no_failover(serve, ups
     routed = {"upstreams": {"a": upstream.url, "b": second.url}, "routes": [{"upstream": ["a", "b"]}]}
     got = await chat(await serve(**routed, timeouts={"idle": 0.5}), body | WITH_TOOLS)
     assert (got.content, got.calls, got.error) == ("Look.", [["read", "{}"]], None) and not second.bodies
+
+
+async def test_a_retry_does_not_fail_over_though_the_client_has_had_nothing(serve, upstream, new_upstream):
+    second = await new_upstream()
+    scripted(upstream, web.json_response(UNPARSED, status=500), [asyncio.Event()])
+    routed = {"upstreams": {"a": upstream.url, "b": second.url}, "routes": [{"upstream": ["a", "b"]}]}
+    got = await chat(await serve(**routed, timeouts={"idle": 0.5}), HI | WITH_TOOLS)
+    assert (got.status, got.error, second.bodies) == (500, UNPARSED["error"]["message"], [])
 
 
 async def test_it_keeps_its_slot_and_pings_and_ends_when_the_client_leaves(serve, upstream):

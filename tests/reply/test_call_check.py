@@ -124,13 +124,13 @@ def test_more_calls_than_the_limit_are_refused_early_and_none_is_sent(as_text):
 
 
 @pytest.mark.parametrize(
-    "deltas", [[call(arguments="", index=n, id=f"c{n}") for n in range(30)], [call(arguments="{}" * 30)]]
+    "deltas", [[call(arguments="", index=n, id=f"c{n}") for n in range(40)], [call(arguments="{}" * 40)]]
 )
 def test_a_loop_of_blank_or_glued_calls(deltas):
     assert chat(stream(*deltas), tools=[READ_TOOL]).calls == [["read", "{}"]]
 
 
-@pytest.mark.parametrize(("capabilities", "sent"), [({}, 1), ({"is_llama_server": True}, 8)])
+@pytest.mark.parametrize(("capabilities", "sent"), [({}, 1), ({"is_llama_server": True}, 33)])
 def test_a_parsed_call_that_loops_is_hung_up_on(capabilities, sent):
     parts = stream(*(call(index=n, id=f"c{n}") for n in range(241)))
     got = chat(parts, tools=[READ_TOOL], capabilities=capabilities)

@@ -211,12 +211,12 @@ def parse(spec):
 @pytest.mark.parametrize(
     ("first", "again", "expected"),
     [
-        ("read!a run:b", "run:b", "read!a run:b"),
+        ("read!a run:b", "run:b", "read!a"),
         ("read!a run:b run!c", "run:c read:a", "read:a run:b run:c"),
-        ("read!a run:b read!c", "read:c", "read!a run:b read:c"),
+        ("read!a run:b read!c", "read:c", "read!a"),
         ("open!a run:b", "read:a", "read:a run:b"),
         ("run:b read!a", "run:c", "run:b run:c"),
-        ("read!a run:b", "run:c", "read!a run:c run:b"),
+        ("read!a run:b", "run:c", "read!a"),
         ("read!a run:b", "run:c read:a", "run:c read:a run:b"),
         ("run:b open!a run:c", "run:b", "run:b"),
     ],

@@ -36,7 +36,7 @@ def reply(finding, parts, opened="auto", **request):
     [
         *(("auto", finding, {}, "plain") for finding in ("none", "inline", "split")),
         *(("auto", finding, {}, "opened") for finding in ("opened", "unclear")),
-        *(("auto", finding, {}, "unsure") for finding in ("failed", "likely")),
+        ("auto", "failed", {}, "unsure"),
         *(("auto", "opened", shaping, "unsure") for shaping in (PREFILL, NO_THINK, OWN_TEMPLATE)),
         *(("auto", "none", shaping, "plain") for shaping in (PREFILL, NO_THINK, OWN_TEMPLATE)),
         ("auto", "opened", OFF, "opened"),
@@ -64,7 +64,7 @@ def test_how_a_reply_is_taken_to_start(opened, finding, request_, start):
         (stream("Use ``` here\n</think>Rome"), OFF, "Use ``` here\n", "Rome"),
         (stream("It ends at `</think>`.\n</think>Rome"), OFF, "It ends at `</think>`.\n", "Rome"),
         (stream("```\n</think>\n```"), OFF, "", "```\n</think>\n```"),
-        (stream("So", finish="length"), OFF, "", "So"),
+        (stream("So", finish="length"), OFF, "So", ""),
         (stream(" 2", finish="length"), PREFILL, "", " 2"),
         (stream('{"a":"x</think>"}'), JSON | OFF, "", '{"a":"x</think>"}'),
         (stream("So")[:-2], {"body_complete": False}, "So", ""),
@@ -73,7 +73,7 @@ def test_how_a_reply_is_taken_to_start(opened, finding, request_, start):
     ],
 )
 def test_how_a_wait_ends(parts, request_, reasoning, content):
-    got = reply("likely", parts, **request_)
+    got = reply("failed", parts, **request_)
     assert (got.start, got.reasoning, got.content) == ("unsure", reasoning, content)
 
 
@@ -119,11 +119,21 @@ def test_a_reply_that_was_wrongly_taken_for_a_thought_loses_no_answer(opened, pa
         ("Use `x`</think>Yes", "Use `x`", "Yes"),
         ("Use x</think>`x`", "Use x", "`x`"),
         ("Use `x`</think>", "Use `x`", ""),
+        ('It seeks "</think>" here</think>Yes', 'It seeks "</think>" here', "Yes"),
+        ("So split('</think>') it</think>Yes", "So split('</think>') it", "Yes"),
+        ('Try r"</think>" or \u201c</think>\u201d</think>Yes', 'Try r"</think>" or \u201c</think>\u201d', "Yes"),
+        ("Use `x`</think>`x` is it", "Use `x`", "`x` is it"),
+        ('Say "Hi"</think>"Hi"', 'Say "Hi"', '"Hi"'),
+        ("```\nx\n```</think>```\nx\n```", "```\nx\n```", "```\nx\n```"),
+        ("A city. </think> Paris", "A city. ", "Paris"),
+        ('Say "</think>Hi', 'Say "', "Hi"),
+        ("So:\n```\nx\n</think>\nHi", "So:\n```\nx\n", "Hi"),
     ],
 )
-def test_only_a_tag_between_backticks_is_part_of_the_thought(text, reasoning, content):
+@pytest.mark.parametrize("finding", ["opened", "failed"])
+def test_only_a_tag_in_quotes_is_part_of_the_thought(text, reasoning, content, finding):
     for parts in (stream(text), stream(*text)):
-        got = reply("opened", parts)
+        got = reply(finding, parts)
         assert (got.reasoning, got.content) == (reasoning, content)
 
 
@@ -138,7 +148,7 @@ def test_a_promoted_answer_loses_its_json_fence():
 
 def test_a_thought_that_waited_counts_once_against_the_budget():
     parts = stream("a" * 100, "</think><think>", "b", "</think>Hi")
-    assert reply("likely", parts, thinking_budget_tokens=20).content == "Hi"
+    assert reply("opened", parts, **OWN_TEMPLATE, thinking_budget_tokens=20).content == "Hi"
 
 
 def test_an_answer_after_a_cut_may_repeat_itself():

@@ -162,13 +162,30 @@ async def test_schemas_lose_their_limits_only_where_the_grammar_failed(serve, up
     assert (got.status, sent) == ((400, properties) if words == "no" else (200, without_limits))
 
 
-@pytest.mark.parametrize(("words", "requests"), [("no", 1), ("Unexpected reasoning effort", 2), ("image input", 2)])
+@pytest.mark.parametrize(
+    ("words", "requests"),
+    [
+        pytest.param("no", 1, id="no reason"),
+        pytest.param("Unexpected reasoning effort", 2, id="the effort"),
+        pytest.param("image input is not supported - hint: you may need to provide the mmproj", 2, id="llama-server"),
+        pytest.param("this model is missing data required for image input", 2, id="Ollama"),
+        pytest.param("Model does not support images. Please use a model that does.", 2, id="LM Studio"),
+        pytest.param("At most 0 image(s) may be provided in one request", 2, id="vLLM"),
+        pytest.param("Failed to load image or audio file", 1, id="a broken image"),
+        pytest.param("The image is too large for this vision model", 1, id="a large image"),
+        pytest.param("This server does not support image format webp", 1, id="another format"),
+        pytest.param("Unsupported image type", 1, id="another type"),
+    ],
+)
 async def test_effort_and_images_go_only_when_named(serve, upstream, words, requests):
     upstream.script = refusing((500, words), stream("Hi"))
     await chat(await serve(), STREAM | {"reasoning_effort": "max", "messages": [{"role": "user", "content": [IMAGE]}]})
     last = upstream.bodies[-1]
     assert len(upstream.bodies) == requests
-    assert ("reasoning_effort" not in last, "left out" in str(last)) == ("effort" in words, "image" in words)
+    assert ("reasoning_effort" not in last, "left out" in str(last)) == (
+        "effort" in words,
+        "image" in words and requests == 2,
+    )
 
 
 @pytest.mark.parametrize("path", QUESTIONS)
@@ -201,7 +218,7 @@ async def test_text_beside_a_call_joins_the_thought_where_a_template_takes_only_
 
 
 async def test_an_image_in_a_result_moves_behind_all_results_before_it_is_given_up(serve, upstream):
-    upstream.script = refusing(*[(400, "No image here")] * 2, stream("Hi"))
+    upstream.script = refusing(*[(400, "Images are not supported")] * 2, stream("Hi"))
     messages = [
         *STREAM["messages"],
         CALLING | {"content": ""},

@@ -158,7 +158,9 @@ async def test_a_kept_connection_that_the_upstream_closes_costs_no_request(serve
         writer.close()
 
     async with await asyncio.start_server(once, "127.0.0.1", 0) as server:
-        client = await serve(upstreams={"u": f"127.0.0.1:{server.sockets[0].getsockname()[1]}"})
+        client = await serve(
+            upstreams={"u": f"127.0.0.1:{server.sockets[0].getsockname()[1]}"}, defaults={"think": False}
+        )
         assert [(await chat(client, HI)).content for _ in range(5)] == ["a"] * 5
         await client.close()
 

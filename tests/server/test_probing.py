@@ -127,14 +127,14 @@ async def test_if_its_client_leaves_the_next_request_takes_over(serve, opening, 
     await until(lambda: opening.open == 0)
 
 
-async def test_names_that_the_upstream_does_not_know_cost_one_probe_together(serve, opening):
+async def test_a_name_that_is_refused_pauses_no_probe_for_another(serve, opening):
     def by_name(body):
-        return THINKS if body["model"] == "m" else web.Response(status=404)
+        return THINKS if body["model"] == "unlisted" else web.Response(status=404)
 
     client, opening.script, opening.probe_script = await serve(), by_name, by_name
-    assert {(await chat(client, STREAM | {"model": f"typo-{n}"})).status for n in range(20)} == {404}
-    assert len(opening.probes) == 1 and len(opening.requests) < 26
-    await chat(client)
+    assert {(await chat(client, STREAM | {"model": "typo"})).status for _ in range(5)} == {404}
+    await chat(client, STREAM | {"model": "unlisted"})
+    assert [body["model"] for body in probes_of(opening)] == ["typo", "unlisted"]
     assert await metric(client, 'probes_total{finding="opened",upstream="main"}') == 1
 
 
@@ -184,25 +184,6 @@ async def test_a_swapped_model_is_found_by_the_next_probe(serve, opening):
     opening.script = opening.probe_script = ANSWERS
     replies = [await chat(client) for _ in range(2)]
     assert [(got.reasoning, got.content) for got in replies] == [("Paris", "Paris"), ("", "Paris")]
-
-
-@pytest.mark.parametrize(
-    ("tokens", "earlier", "fields", "reasoning"),
-    [
-        (2000, ANSWERS, {}, ""),
-        (2000, ANSWERS, {"grammar": "x"}, "Hi"),
-        (2000, THINKS, {}, "Hi"),
-        (99, ANSWERS, {}, "Hi"),
-    ],
-)
-async def test_an_unclear_probe_holds_until_a_reply_has_no_tag_and_a_longer_one_finds_none(
-    serve, upstream, tokens, earlier, fields, reasoning
-):
-    upstream.probe_script = lambda body: stream(*[*["hm "] * tokens, "</think>"][: body["max_tokens"]])
-    client, upstream.script = await serve(), earlier
-    await chat(client, STREAM | fields)
-    upstream.script = stream("Hi")
-    assert (await chat(client)).reasoning == reasoning
 
 
 async def test_any_closing_tag_counts_in_a_probe(serve, opening):

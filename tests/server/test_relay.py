@@ -58,7 +58,7 @@ async def test_a_header_that_is_not_utf8_fails_no_request(serve, upstream, path)
 
     upstream.pages[path] = page
     head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nX-Name: caf\xe9\r\nConnection: close\r\nContent-Length: 2"
-    answer = await raw((await serve()).port, f"{head}\r\n\r\n{{}}")
+    answer = await raw((await serve(defaults={"ask_again": 0})).port, f"{head}\r\n\r\n{{}}")
     assert answer.startswith(b"HTTP/1.1 200") and b"X-Name: caf" in answer
     assert upstream.requests[-1].headers["X-Name"].startswith("caf")
 

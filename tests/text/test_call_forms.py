@@ -114,7 +114,7 @@ def test_calls_that_begin_the_answer_count_before_prose(form, gap):
 @pytest.mark.parametrize("form", WRITERS)
 def test_a_made_up_result_or_a_loop_ends_the_reply(form):
     assert recovered(f"{WRITERS[form](OSLO)}\n<tool_response>It is cold.</tool_response> So") == ("", OSLO)
-    assert recovered(f"{WRITERS[form](OSLO) * 9} and so on") == ("", OSLO * 8)
+    assert recovered(f"{WRITERS[form](OSLO) * 34} and so on") == ("", OSLO * 33)
 
 
 @pytest.mark.parametrize("tag", ["<tool_call>", "</tool_response>"])

@@ -18,10 +18,12 @@ from tests.support import DONE, READ_TOOL, call, chunk, event, events_of, read, 
     "wire",
     [
         b'data:{"choices":[{"delta":{"content":"a\tb"}}]}\n\ndata:[DONE]',
-        b'\xef\xbb\xbfdata: {"choices":[{"delta":{"content":"a\\tb"}}]}\r\r: hello\r\r',
-        b'id: 1\r\nevent: message\r\ndata: {"choices":\r\n:\r\ndata: [{"delta":{"content":"a\\tb"}}]}\r\n\r\n',
-        b'data: {"choices":[{"delta":{"content":"a"}}]}\ndata: {"choices":[{"delta":{"content":"\\tb"}}]}\n',
-        b'event: ping\ndata: on\n\ndata:\n\ndata: {"choices":[{"index":7,"delta":{"content":"a\\tb"}}],"error":null}',
+        b'\xef\xbb\xbfdata: {"choices":[{"delta":{"content":"a\\tb"}}]}\r\r: hello\r\r' + DONE,
+        b'id: 1\r\nevent: message\r\ndata: {"choices":\r\n:\r\ndata: [{"delta":{"content":"a\\tb"}}]}\r\n\r\n' + DONE,
+        b'data: {"choices":[{"delta":{"content":"a"}}]}\ndata: {"choices":[{"delta":{"content":"\\tb"}}]}\n' + DONE,
+        b'event: ping\ndata: on\n\ndata:\n\ndata: {"choices":[{"index":7,"delta":{"content":"a\\tb"}}],"error":null}'
+        + b"\n"
+        + DONE,
         b'{\n  "choices": [\n\n    {"message": {"content": "a\\tb", "tool_calls": []}}\n  ]\n}\n',
         chunk("a", "stop") + chunk("\tb", "UNKNOWN") + chunk({}) + chunk({}, "stop") + DONE,
         event({"choices": [{"delta": {"content": "a\tb"}, "message": {"content": "a\tb"}}]}) + DONE + chunk("late"),
@@ -87,7 +89,7 @@ def test_a_cut_stream_never_looks_finished():
     assert chat([chunk("a", "null")], body_complete=False).finish == "error"
     assert chat([b'{"choices":[{"delta":{"content":"a"},"message":{"content":"a"}}]}\n'], body_complete=False).error
     assert "no room" in chat([chunk("a"), b'{"error":"no room"}' + DONE]).error
-    assert chat([chunk("a")], body_complete=True).finish == "stop"
+    assert chat([chunk("a")], body_complete=True).finish == "error"
     assert chat([chunk("a", "length"), b"data: {"], body_complete=False).finish == "length"
     assert chat([chunk("a"), chunk("b", "stop")], body_complete=False, n=1).content == "ab"
     with pytest.raises(Failure, match="no reply"):

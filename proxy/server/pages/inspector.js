@@ -6,7 +6,7 @@ let pinned = "", shownId = "", key = "", keptIds = new Set(), latestRefresh = 0,
 
 const LABELS = { reasoning: "reasoning", answer: "answer", call: "tool call", held: "held" };
 const soughtWords = () => $("filter").value.toLowerCase().split(/\s+/).filter(Boolean);
-const duration = ms => ms === null ? "" : ms < 1000 ? `${Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`;
+const duration = ms => (ms ?? null) === null ? "" : ms < 1000 ? `${Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`;
 const isRunning = request => request.duration_ms === null;
 const hasSelection = element => !getSelection().isCollapsed && getSelection().containsNode(element, true);
 
@@ -23,12 +23,14 @@ function fill(parent, items, newChild, update) {
 }
 
 function statusOf(request) {
-  if (isRunning(request)) return request.is_queued ? "queued" : "running";
+  if (isRunning(request)) return request.waits_for === "queue" ? "queued" : "running";
   return `${request.status} ${request.status === 499 ? "client left" : request.finish ?? ""}`.trim();
 }
 
 function reasonOf(request) {
-  if (request.is_queued) return `Waiting in the queue of "${request.upstream}", whose slots are all taken (max_concurrent)`;
+  if (request.waits_for === "queue") return `Waiting in the queue of "${request.upstream}", whose slots are all taken (max_concurrent)`;
+  if (request.waits_for === "probe") return `Waiting for a probe, which shows how replies from "${request.upstream}" begin`;
+  if (request.waits_for === "loading") return `Waiting for "${request.upstream}" to load the model`;
   if (isRunning(request) && request.upstream && request.ttft_ms === null) return `Waiting for "${request.upstream}" to begin`;
   if (request.status === 499) return request.reason || "The client left before the reply was complete";
   const withoutText = { relay: "Relayed: no rule applies, and its text is not kept", discovery: "Answered by the proxy" };
@@ -52,14 +54,22 @@ function factsOf(request) {
     "Thought cut": request.thought_cut,
     "Recovered calls": request.recovered_calls,
     "Start string": { true: "matched", false: "missed" }[request.start_matched],
-    "Prompt tokens": request.prompt_tokens,
-    "Cached": request.cached_tokens?.toString(),
-    "Output tokens": request.output_tokens,
     "Session": request.session,
-    "Queued": duration(request.queued_ms),
-    "First token": duration(request.ttft_ms),
     "First answer": duration(request.first_answer_ms),
   }).filter(([, value]) => value);
+}
+
+// Each step's times and counts are its own, so that a cold first try cannot pass for a cached one.
+function showSteps(steps) {
+  $("steps").hidden = !steps.length;
+  fill($("steps").tBodies[0], steps, () => document.createElement("tr"), (row, step) => {
+    const counts = [step.prompt_tokens, step.cached_tokens, step.output_tokens].map(count => count?.toLocaleString("en") ?? "");
+    const cells = [step.name, duration(step.began_ms), duration(step.duration_ms), duration(step.ttft_ms), ...counts, step.result];
+    fill(row, cells, () => document.createElement("td"), (cell, text) => {
+      cell.dataset.label = $("steps").tHead.rows[0].cells[cell.cellIndex].textContent.trim();
+      setText(cell, text);
+    });
+  });
 }
 
 function newRow(id) {
@@ -89,7 +99,7 @@ function showRows(requests) {
     }
     const row = rows.get(request.id), time = new Date(request.time * 1000).toLocaleTimeString("en-GB");
     const cells = [time, statusOf(request), request.id, request.path, request.model ?? "", request.profile ?? "",
-      duration(request.duration_ms), reasonOf(request)];
+      duration(request.elapsed_ms), reasonOf(request)];
     fill(row, cells, () => document.createElement("td"), setText);
     row.className = request.error || request.fault || request.status >= 400 ? "failed" : "";
     row.dataset.words = [...cells, request.method, ...factsOf(request).flat(), ...request.found].join(" ").toLowerCase();
@@ -121,6 +131,7 @@ function showRequest(request, texts) {
     texts.shortened && "Only the beginning and the end are kept"].filter(Boolean).join("\n"));
   $("notes").className = error === undefined ? "" : "failed";
   fill($("why"), texts.why, () => document.createElement("li"), setText);
+  showSteps(texts.steps);
   const newFact = () => {
     const pair = document.createElement("div");
     pair.append(document.createElement("dt"), document.createElement("dd"));
@@ -159,8 +170,15 @@ function show({ requests, chosen }, askedFor) {
   }
 }
 
+// The upstream's text is copied to the letter. The client's parts came in separate fields, so each gets its label.
+function textToCopy(side) {
+  if (side === "upstream") return $(side).textContent;
+  const parts = [...$(side).children].filter(span => span.textContent.trim());
+  return parts.map(span => `[${span.dataset.label ?? span.className}]\n${span.textContent}`).join("\n\n");
+}
+
 async function copy(button) {
-  const text = $(button.dataset.copies).textContent;
+  const text = textToCopy(button.dataset.copies);
   const put = event => { event.clipboardData.setData("text/plain", text); event.preventDefault(); };
   try {
     await navigator.clipboard.writeText(text);

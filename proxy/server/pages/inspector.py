@@ -9,7 +9,8 @@ from proxy.config.schema import Config
 from proxy.failure import Failure
 from proxy.jsonio import Json, dumps
 from proxy.observe.explain import explain, remaining_fault
-from proxy.observe.record import Record
+from proxy.observe.record import Record, milliseconds
+from proxy.observe.timeline import timeline
 from proxy.reply.transcripts import BothEnds, Labelled, Transcripts
 from proxy.server.access import admit, begin_session, has_session, is_same_origin, require_known_host
 from proxy.server.pages.html import PRIVATE, asset, page
@@ -44,7 +45,8 @@ class _Entry:
             "time": self.time,
             "other_ids": self.other_ids,
             "client_api": record.client_api,
-            "is_queued": record.is_queued,
+            "waits_for": record.waits_for,
+            "elapsed_ms": milliseconds(record.end_or_now() - record.began),
             "recovered_calls": record.stats.recovered_calls,
             "reason": (self.transcripts.client_error or record.error or remaining_fault(record.stats))[:200],
             "found": [word for word in sought if word.lower() in texts],
@@ -58,6 +60,7 @@ class _Entry:
             "upstream_errors": both.upstream_errors,
             "client": both.sent.labelled() + ([] if both.client_error is None else [("error", both.client_error)]),
             "shortened": any(one.text and one.text.characters_left_out for one in self.record.stats.tries),
+            "steps": timeline(self.record),
             "why": explain(self.record.stats),
         }
 

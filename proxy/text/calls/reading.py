@@ -1,13 +1,12 @@
 """Reads what stands at one place of a text: calls of some form, a call that cannot be read, or neither."""
 
 import re
-from collections.abc import Callable
 from typing import NamedTuple
 
 from proxy.jsonio import listed
-from proxy.text.calls.code import Code
 from proxy.text.calls.cursor import Cursor, Form, Mismatch, Steps, WrittenCall, first_words
 from proxy.text.calls.forms import FORMS, UNOPENED_JSON
+from proxy.text.calls.quotations import NO_RESULTS, Markdown, ToolResults
 from proxy.text.calls.tools import DeclaredTools
 from proxy.text.scanner import Markers, markers
 
@@ -36,12 +35,12 @@ class Setting(NamedTuple):
     is_uncut: bool = True  # the model ended the text itself
     is_constrained: bool = False  # the model could write nothing but a call, so a whole answer is not doubtful
     stops: tuple[str, ...] = ()  # text that may have to be cut at one of these stays text
-    is_in_a_result: Callable[[str], bool] = lambda text: False  # whether a tool's result holds it verbatim
+    results: ToolResults = NO_RESULTS
     is_cut_short: bool = False
     follows_calls: bool = False  # that began the answer
     is_at_answer_start: bool = False  # this and the next two are about the text's first character
     is_at_line_start: bool = False
-    code: Code = Code()
+    markdown: Markdown = Markdown()
     may_be_whole_answer: bool = False
 
 

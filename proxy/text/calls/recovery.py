@@ -2,8 +2,8 @@
 
 import re
 
-from proxy.text.calls.code import NO_FENCE_LINE, Code
 from proxy.text.calls.cursor import OutOfSteps, Steps
+from proxy.text.calls.quotations import NO_FENCE_LINE, Markdown
 from proxy.text.calls.reading import WHOLE_ANSWER_INITIALS, Setting
 from proxy.text.calls.runs import STARTS, Run, find_run
 from proxy.text.pieces import Call, End, Held, Kind, Piece, piece_if_nonempty
@@ -26,7 +26,7 @@ class CallRecovery:
         self._kind: Kind = "answer"
         self.held = Held()
         self._markup = Held()  # what followed the held text: the end of its block
-        self._code = Code()  # after the text of this kind that has gone out
+        self._markdown = Markdown()  # after the text of this kind that has gone out
         self._follows_calls = False
         self._steps = Steps()
         self.left_text_at_end = False  # that was held, since it might have become a call
@@ -47,13 +47,13 @@ class CallRecovery:
             if self.held.size:
                 self._steps = Steps()
                 return self._release_all() + self.feed(piece)
-            self._kind, self._code = piece.kind, Code()
+            self._kind, self._markdown = piece.kind, Markdown()
         is_first_answer = self._is_at_answer_start and piece.kind == "answer"
         if is_first_answer and not self.held.size and not _may_begin_with_call(piece.text):
             is_first_answer = self._is_at_answer_start = False
         if not (self.held.size or is_first_answer) and piece.kind == self._kind and _is_ordinary(piece.text):
-            if self._code.line is not NO_FENCE_LINE or "\n" in piece.text:
-                self._code = self._code.after(piece.text)
+            if self._markdown.line is not NO_FENCE_LINE or "\n" in piece.text:
+                self._markdown = self._markdown.after(piece.text)
             self._latest_text = piece.text
             return [piece]
         if piece.kind not in ("reasoning", "answer"):
@@ -98,7 +98,7 @@ class CallRecovery:
             is_cut_short=end == "cut_short",
             is_at_answer_start=is_at_start,
             is_at_line_start=self._latest_text.endswith("\n"),
-            code=self._code,
+            markdown=self._markdown,
             follows_calls=self._follows_calls and is_answer,
             steps=self._steps,
             may_be_whole_answer=first.may_be_whole_answer and is_at_start,
@@ -139,7 +139,7 @@ class CallRecovery:
         if text and self._kind == "answer":
             self._is_at_answer_start = False
         if not self._given_up:
-            self._code = self._code.after(text)
+            self._markdown = self._markdown.after(text)
         return piece_if_nonempty(self._kind, text)
 
 

@@ -1,29 +1,37 @@
-"""Finds the run of tool calls that counts in a text: one that begins the answer, or one that ends the reply."""
+"""Finds the run of tool calls that counts in a text: one that begins the answer, or one that ends the reply.
 
-import contextlib
+A run is one or more calls with only whitespace between them. It *leads* if it begins the answer. A call is *doubtful*
+if it lacks a tag, or if its form has none, as bare JSON. *Excess* is what must not be sent after a run.
+
+    The answer                          What counts
+    ----------------------------------  --------------------------------------------------------------
+    CALL CALL                           Both
+    CALL I will report back.            The call, since it leads, unless it is doubtful
+    I will look. CALL                   The call, since it ends the reply, unless it is a quotation
+    It has CALL in its third line.      Nothing. If a later call counts, left_as_text.py finds this one
+    CALL Then the next. CALL So. CALL   All three, since calls begin and end the answer
+    CALL <tool_response>made up         The call. The rest is excess, and there the reply ends
+    The same CALL, 33 times             The calls so far, of which one is sent. The rest is excess
+"""
+
 import re
-from collections import deque
-from collections.abc import Iterator
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
-from proxy.text.calls.code import Code
-from proxy.text.calls.cursor import Cursor, Mismatch, OutOfSteps, Steps, WrittenCall
-from proxy.text.calls.forms import UNOPENED_JSON
-from proxy.text.calls.json_syntax import json_calls
+from proxy.text.calls.cursor import WrittenCall
+from proxy.text.calls.quotations import Markdown
 from proxy.text.calls.reading import BEGINNINGS, Reading, Setting, read_at, unreadable_call
-from proxy.text.calls.tools import DeclaredTools
 from proxy.text.scanner import Markers, skip_space
 from proxy.text.tags import FENCES
 
 MOST_CALLS = 1024  # in one reply
-LOOP_LENGTH = 8  # identical calls in a row
+LOOP_LENGTH = 33  # identical calls in a row. Fewer may be meant, as presses of a key are
 RESULT_TAG = "<tool_response>"
 STARTS = Markers((*BEGINNINGS.strings, "{"))
 _MOST_LOOKUPS = 32  # of calls in one text that are sought elsewhere
 _WITHOUT_FENCE = re.compile(r"[<{\[].*[>}\]]", re.DOTALL)
 _CALL_KEY = r"""["'](?:name|tool_name|type|function|arguments|parameters|args|id|tool_call_id)["']"""
-_JSON_CALL_START = re.compile(rf"(?:\[\s*)?\{{\s*{_CALL_KEY}")
+JSON_CALL_START = re.compile(rf"(?:\[\s*)?\{{\s*{_CALL_KEY}")
 _NEXT_START = re.compile(rf"{BEGINNINGS.pattern.pattern}|\{{(?=\s*+(?:{_CALL_KEY}|.{{0,14}}\Z))")
 _OTHER_JSON = re.compile(rf'\s*\{{\s*(?!{_CALL_KEY})"')
 
@@ -38,7 +46,7 @@ class Run(NamedTuple):
 
 def find_run(text: str, setting: Setting, enders: Markers, *, is_final: bool) -> Run:
     """`enders` end the reply if they come straight after a call. `is_final`: no more text will come."""
-    start, code = 0, setting.code  # which is the state at `start`
+    start, markdown = 0, setting.markdown  # which is the state at `start`
     calls: list[WrittenCall] = []
     leads, may_be_whole_answer = setting.is_at_answer_start, setting.may_be_whole_answer
     at = skip_space(text) if leads else 0
@@ -48,10 +56,10 @@ def find_run(text: str, setting: Setting, enders: Markers, *, is_final: bool) ->
             if (found := _NEXT_START.search(text, at)) is None:
                 return Run(max(at, STARTS.tail(text)), [])
             setting.steps.spend(sum(text.count(marks, start, found.start()) for marks in FENCES))
-            start, at, code = found.start(), found.start(), code.after(text[start : found.start()])
+            start, at, markdown = found.start(), found.start(), markdown.after(text[start : found.start()])
         may_end = setting.is_answer and calls and (leads or not calls[-1].is_unreadable)
         ender = enders.at(text, at) if may_end else None
-        if ender and not (code.has_odd_backticks or _is_quoted(text, start, calls, setting, code)):
+        if ender and not (markdown.has_odd_backticks or _is_quoted(text, start, calls, setting, markdown, leads=leads)):
             return Run(start, calls, "excess")
         starts_line = bool(calls) or leads or (text[at - 1] == "\n" if at else setting.is_at_line_start)
         as_unopened = text[at] == "{" and starts_line and setting.is_answer
@@ -60,17 +68,18 @@ def find_run(text: str, setting: Setting, enders: Markers, *, is_final: bool) ->
         may_become_ender = bool(calls) and not ender and enders.begin_with(text[at : at + 256])
         if (reading.is_unfinished or may_become_ender) and not is_final:
             return Run(start, [])
-        if not calls and code.has_odd_backticks and all(call.is_unreadable for call in reading.calls):
+        if not calls and markdown.has_odd_backticks and all(call.is_unreadable for call in reading.calls):
             reading = Reading([], False, False, at + 1)  # prose that shows how a call looks
         for call in reading.calls:
             calls.append(call)
-            if (len(calls) > MOST_CALLS or _ends_in_a_loop(calls)) and not (code.has_odd_backticks or code.is_in_fence):
+            has_too_many = (len(calls) > MOST_CALLS or _ends_in_a_loop(calls)) and not markdown.has_odd_backticks
+            if has_too_many and not _is_quoted(text, start, calls, setting, markdown, leads=leads):
                 return Run(start, calls, "excess")
         if reading.calls:
             at = skip_space(text, calls[-1].end)
             continue
-        is_in_answer = calls and setting.is_answer and not code.has_odd_backticks
-        if is_in_answer and not _is_quoted(text, start, calls, setting, code):
+        is_in_answer = calls and setting.is_answer and not markdown.has_odd_backticks
+        if is_in_answer and not _is_quoted(text, start, calls, setting, markdown, leads=leads):
             is_cut = setting.is_cut_short and not reading.is_unfinished
             so_far = Run(start, calls)
             if run := _before_prose(text, so_far, setting, enders, leads=leads, is_cut=is_cut, is_final=is_final):
@@ -81,7 +90,7 @@ def find_run(text: str, setting: Setting, enders: Markers, *, is_final: bool) ->
     is_cut_thought = not setting.is_answer and (setting.is_cut_short or bool(setting.stops))
     if not (calls or leads):
         return Run(len(text), [])
-    if not is_final or is_cut_thought or _is_quoted(text, start, calls, setting, code):
+    if not is_final or is_cut_thought or _is_quoted(text, start, calls, setting, markdown, leads=leads):
         return Run(start, [])
     return _with_leftover(text, Run(start, calls), setting, is_cut=False) or Run(start, calls)
 
@@ -103,7 +112,9 @@ def _before_prose(
         return broken
     if not may_count or (leads and certain):
         return Run(run.start, certain, "prose") if may_count else None
-    later = setting._replace(is_at_answer_start=False, follows_calls=False, may_be_whole_answer=False, code=Code())
+    later = setting._replace(
+        is_at_answer_start=False, follows_calls=False, may_be_whole_answer=False, markdown=Markdown()
+    )
     if not find_run(text[run.calls[-1].end :], later, enders, is_final=True).calls:
         return None
     # One that is doubtful must not run, but neither may it vanish while a later one does.
@@ -123,40 +134,26 @@ def _with_leftover(text: str, run: Run, setting: Setting, *, is_cut: bool) -> Ru
     return Run(run.start, [unreadable_call(readable[0].name, text, run.start, len(text))]) if is_left_over else None
 
 
-def _is_quoted(text: str, start: int, calls: list[WrittenCall], setting: Setting, code: Code) -> bool:
-    if code.is_in_fence:
+def _is_quoted(
+    text: str, start: int, calls: list[WrittenCall], setting: Setting, markdown: Markdown, *, leads: bool
+) -> bool:
+    """Whether the run at `start` is a quotation. `markdown` is the state there.
+
+    Calls that lead and have all their tags are never one: a result may well hold a call that the model must make.
+    """
+    if markdown.is_in_fence or (markdown.is_set_off and not leads):
         return True
-    starts = [start, *(call.end for call in calls)]
-    doubtful = [text[begin : call.end] for begin, call in zip(starts, calls, strict=False) if call.is_doubtful]
-    written = filter(None, map(_WITHOUT_FENCE.search, doubtful[:_MOST_LOOKUPS]))
-    return bool(doubtful) and (code.has_odd_backticks or any(setting.is_in_a_result(one[0]) for one in written))
-
-
-def ends_in_fenced_call(answer: str, tools: DeclaredTools) -> bool:
-    """It is taken for a quotation, but the model may only have forgotten to close the fence."""
-    if not (any(fence in answer for fence in FENCES) and Code().after(answer).is_in_fence):
-        return False
-    setting, enders = Setting(tools, Steps(), allows_doubtful=False), Markers(())
-    with contextlib.suppress(OutOfSteps):
-        return bool(find_run(answer.replace("`", "'").replace("~", "-"), setting, enders, is_final=True).calls)
+    for call in calls[:_MOST_LOOKUPS]:
+        setting.steps.spend(2)
+        if call.is_doubtful and markdown.has_odd_backticks:
+            return True
+        written = _WITHOUT_FENCE.search(text, start, call.end) if call.is_doubtful or not leads else None
+        if written and setting.results.hold(written[0], setting.steps):
+            return True
+        start = call.end
     return False
 
 
-def json_calls_in(answer: str, tools: DeclaredTools, *, anywhere: bool) -> Iterator[tuple[WrittenCall, str]]:
-    """Each with its text, even if it lacks arguments. If not `anywhere`, they must end the answer, outside code."""
-    if not (anywhere or answer.rstrip().endswith(("}", "]", ">"))):
-        return
-    steps = Steps()
-    for found in deque(_JSON_CALL_START.finditer(answer), _MOST_LOOKUPS):
-        cursor = Cursor(answer, found.start(), tools, steps)
-        with contextlib.suppress(Mismatch, OutOfSteps):
-            calls = json_calls(cursor, UNOPENED_JSON, "")
-            written = answer[found.start() : cursor.at]
-            cursor.follow(UNOPENED_JSON.tail)
-            if anywhere or (cursor.at_end() and answer.count("`", 0, found.start()) % 2 == 0):
-                yield from ((call, written) for call in calls)
-
-
 def _ends_in_a_loop(calls: list[WrittenCall]) -> bool:
-    last = calls[-LOOP_LENGTH:]
-    return len(last) == LOOP_LENGTH and all(call[:2] == last[0][:2] for call in last)
+    latest = calls[-LOOP_LENGTH:]
+    return len(latest) == LOOP_LENGTH and all(call[:2] == latest[0][:2] for call in latest)

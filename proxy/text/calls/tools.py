@@ -45,6 +45,14 @@ class DeclaredTools:
                 return matches[0]
         return None
 
+    @cached_property
+    def _by_plain_name(self) -> dict[str, str]:
+        return {plain_name(name): name for name in self.schemas}
+
+    def find_loosely(self, name: str) -> str | None:
+        """A tool that has this name in another style. That is enough to ask about a call, but not to run it."""
+        return self.find(name) or self._by_plain_name.get(plain_name(name.removeprefix("functions.")))
+
     def target(self, schema: dict[str, Any], root: Any) -> Any:
         """What its `$ref` leads to. Only a reference into the same schema is followed."""
         reference = schema.get("$ref")
@@ -67,6 +75,11 @@ class DeclaredTools:
             inner += [self.types(part, root, depth + 1) for part in parts]
             self._types[id(schema)] = frozenset(types.union(*inner))
         return self._types[id(schema)]
+
+
+def plain_name(name: str) -> str:
+    """The same for `startHelper`, `start_helper` and `Start-Helper`."""
+    return name.lower().replace("_", "").replace("-", "")
 
 
 def own_types(schema: dict[str, Any]) -> set[str]:
