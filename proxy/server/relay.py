@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import re
-import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 
@@ -21,12 +20,14 @@ from proxy.server.request_body import RequestBody
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.headers import ABOUT_THE_BODY
 from proxy.upstream.masking import key_mask, mask_of_request
+from proxy.upstream.packed_body import can_be_unpacked, coding_to_ask_for, is_packed, unpacked_pieces
 from proxy.upstream.pool import FAILOVER_STATUSES
-from proxy.upstream.transport import LONGEST_ERROR_BYTES, read_up_to, refusal
+from proxy.upstream.transport import LONGEST_ERROR_BYTES, read_up_to
 from proxy.upstream.upstream_stream import UpstreamStream
 from proxy.wire.model_mention import FORM, ModelMention
 
 NO_SUCH_ROUTE = (404, 405, 501)
+_UNCHECKABLE = "The upstream's answer is packed in a way that the proxy cannot check for its key"
 _ALWAYS_READ_BYTES = 2**16
 # The POST requests that are known to run no model. Any other may, so it takes a slot.
 _RUNS_NO_MODEL = re.compile(
@@ -96,18 +97,22 @@ class Relay:
         headers = request.headers_for(upstream, frozenset() if data is mention.data else ABOUT_THE_BODY)
         if data and mention.data and http.content_length:
             headers["Content-Length"] = str(http.content_length + len(data) - len(mention.data))
+        if upstream.api_key:
+            headers["Accept-Encoding"] = coding_to_ask_for(http.headers)
         async with await request.upstreams.transport.send(
             upstream, http.method, target, headers, body, request.config.timeouts.connect, unpack=False
         ) as answer:
             if answer.status in FAILOVER_STATUSES and attempt.may_fail_over and not attempt.is_last:
-                raise await refusal(answer)
+                raise await _refusal(answer)
             if self._declines and self._declines(answer):
-                raise Declined(await refusal(answer) if answer.status >= 400 else None)
+                raise Declined(await _refusal(answer) if answer.status >= 400 else None)
             return await self._pass_on(answer, attempt)
 
     async def _pass_on(self, answer: aiohttp.ClientResponse, attempt: Attempt) -> web.StreamResponse:
-        stream, mask = self._request.stream, key_mask(attempt.upstream.api_key)
-        response = web.StreamResponse(status=answer.status, headers=mask.headers_of(answer))
+        mask = key_mask(attempt.upstream.api_key)
+        must_unpack = bool(attempt.upstream.api_key) and is_packed(answer)  # or the mask would not see the key
+        headers = mask.headers_of(answer, ABOUT_THE_BODY if must_unpack else frozenset())
+        response = web.StreamResponse(status=answer.status, headers=headers)
         if is_preflight(self._http):  # it came without a key, so it gets no body
             response.content_length = 0
             return response
@@ -115,12 +120,23 @@ class Relay:
         if attempt.upstream.api_key and answer.status >= 400 and is_short_body:
             self._note_error(answer.status, data := mask.in_error(await _unpacked_error(answer)))
             return web.Response(status=answer.status, body=data, headers=mask.headers_of(answer, ABOUT_THE_BODY))
-        if answer.content_length is None:
+        has_body = self._http.method != "HEAD" and answer.status not in (204, 304) and answer.content_length != 0
+        if must_unpack and has_body and not can_be_unpacked(answer):
+            raise Failure(answer.status if answer.status >= 400 else 502, _UNCHECKABLE)
+        if response.content_length is None:
             response.headers.update(NO_BUFFERING)
         await self._begin(attempt, response)
-        body, undecided = UpstreamStream(answer), b""
-        is_inspected, error = self._record.stats.transcripts is not None, bytearray()
-        keeps_error = is_inspected and answer.status >= 400 and "Content-Encoding" not in answer.headers
+        await self._pass_body_on(answer, attempt, must_unpack=must_unpack)
+        return response
+
+    async def _pass_body_on(self, answer: aiohttp.ClientResponse, attempt: Attempt, *, must_unpack: bool) -> None:
+        """Writes the body to the client as it arrives, masked. Raises Failure if it is not whole."""
+        stream = self._request.stream
+        mask = key_mask(attempt.upstream.api_key)
+        undecided = b""
+        error = bytearray()
+        is_inspected = self._record.stats.transcripts is not None
+        keeps_error = is_inspected and answer.status >= 400 and (must_unpack or not is_packed(answer))
 
         def write(data: bytes) -> bool:
             nonlocal undecided
@@ -129,16 +145,26 @@ class Relay:
                 error.extend(data)
             return stream.write(data, attempt.now())
 
-        while await body.deliver(write):
+        async def wait_for_the_client() -> None:
             with attempt.pausing_idle_limit():
                 await stream.drain()
+
+        broke_off = False
+        if must_unpack:
+            async for piece in unpacked_pieces(answer):
+                if not write(piece):
+                    await wait_for_the_client()
+        else:
+            body = UpstreamStream(answer)
+            while await body.deliver(write):
+                await wait_for_the_client()
+            broke_off = body.broke_off
         if undecided:
             stream.write(undecided, attempt.now())
         if keeps_error:
             self._note_error(answer.status, mask_of_request(answer).in_error(bytes(error)))
-        if body.broke_off:
+        if broke_off:
             raise Failure.broken_off()
-        return response
 
     def _note_error(self, status: int, data: bytes) -> None:
         if (stats := self._record.stats).transcripts:
@@ -163,14 +189,29 @@ async def _upload(beginning: bytes, rest: RequestBody, attempt: Attempt) -> Asyn
         yield chunk
 
 
+async def _refusal(answer: aiohttp.ClientResponse) -> Failure:
+    """Reads an error response as `transport.refusal` does, but one that aiohttp was told to leave packed."""
+    mask = mask_of_request(answer)
+    failure = Failure.reported(mask.in_error(await _unpacked_error(answer)), answer.status)
+    failure.headers = list(mask.headers_of(answer, ABOUT_THE_BODY | {"content-type"}).items())
+    return mask.in_failure(failure)
+
+
 async def _unpacked_error(answer: aiohttp.ClientResponse) -> bytes:
-    data = await read_up_to(answer)
-    if answer.headers.get("Content-Encoding", "identity") == "identity":
-        return data
+    """Reads an error's body, up to a limit. If it cannot be unpacked, a sentence stands in for it."""
+    if not is_packed(answer):
+        return await read_up_to(answer)
+    if not can_be_unpacked(answer):
+        return _UNCHECKABLE.encode()
+    data = bytearray()
     try:
-        return zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(data, LONGEST_ERROR_BYTES)
-    except zlib.error:
-        return b"The upstream's error is packed in a way that the proxy cannot check for its key"
+        async for piece in unpacked_pieces(answer):
+            data += piece
+            if len(data) >= LONGEST_ERROR_BYTES:
+                break
+    except Failure:
+        return _UNCHECKABLE.encode()
+    return bytes(data)
 
 
 async def _relay_websocket(

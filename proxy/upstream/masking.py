@@ -11,6 +11,7 @@ from proxy.jsonio import dumps, json_object
 from proxy.upstream.headers import end_to_end
 
 _LONGEST_PLACEHOLDER = 10  # characters; "EMPTY", "ollama" and "lm-studio" are usual keys, and also ordinary words
+_LONGEST_SPELLING_BYTES = len(r"\u002b")  # of a character
 _EVENT_END = re.compile(r"(\n\r?\n)")
 _MENTIONS_AN_ERROR = re.compile(
     r'^(?:event: ?)?error\b|"(?:error|detail)"\s*:(?!\s*null)|"(?:object|type)":\s*"error"', re.M
@@ -26,6 +27,7 @@ class KeyMask:
         self._pattern = re.compile(
             pattern if self._is_distinctive else rb"(?:(?<!\w)|(?<=\\[nrt]))(?:%b)(?!\w)" % pattern
         )
+        self._beginning = re.compile(b"".join(map(_any_spelling_or_the_end, key)) + rb"\Z")
 
     def in_error(self, data: bytes) -> bytes:
         return self._pattern.sub(lambda found: b"*" * len(found[0]), data)
@@ -61,10 +63,12 @@ class KeyMask:
     def split_undecided(self, data: bytes) -> tuple[bytes, bytes]:
         """For a body that comes in parts: what can be sent, masked, and an ending that may be the key's beginning."""
         data = self.in_body(data)
-        for at in range(max(0, len(data) - len(self._key)), len(data)) if self._is_distinctive else ():
-            if self._key.startswith(data[at:]):
-                return data[:at], data[at:]
-        return data, b""
+        if not self._is_distinctive:
+            return data, b""
+        earliest = max(0, len(data) - _LONGEST_SPELLING_BYTES * len(self._key))
+        found = self._beginning.search(data, earliest)
+        at = found.start() if found else len(data)
+        return data[:at], data[at:]
 
     def _in_text(self, text: str) -> str:
         return self.in_error(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
@@ -76,6 +80,13 @@ def _any_spelling(character: str) -> bytes:
     if character.isascii() and character.isalnum():
         return plain
     return rb"(?:\\?%b|(?i:\\u%04x|%%%02x))" % (plain, ord(character), ord(character))
+
+
+def _any_spelling_or_the_end(character: str) -> bytes:
+    """Gives a pattern for the character, or for data that ends before it or inside its escape."""
+    is_never_escaped = character.isascii() and character.isalnum()
+    cut_escape = b"" if is_never_escaped else rb"(?i:\\(?:u[0-9a-f]{0,3})?|%[0-9a-f]?)?"
+    return rb"(?:%b|%b\Z)" % (_any_spelling(character), cut_escape)
 
 
 key_mask = lru_cache(maxsize=32)(KeyMask)

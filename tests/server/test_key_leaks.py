@@ -7,6 +7,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
+from proxy.upstream.masking import key_mask
 from tests.apis.reading import QUESTIONS
 from tests.support import CHAT, HI, STREAM, chat, chunk, event, stream, think_proxy, until
 
@@ -57,3 +58,11 @@ async def test_a_placeholder_key_spoils_no_text(serve, upstream):
     assert b"x = 1" in await (await client.post("/v1/other", json=HI)).read()
     upstream.script = web.Response(status=400, text="no context for x")
     assert (await chat(client)).error == "no context for *"
+
+
+@pytest.mark.parametrize("spelled", [rb"sk\/a\u002Blong-key", b"sk%2Fa%2blong-key"], ids=["for JSON", "for a URL"])
+def test_an_escaped_key_is_masked_wherever_it_is_cut(spelled):
+    mask = key_mask("sk/a+long-key")
+    for place in range(len(spelled)):
+        sent, undecided = mask.split_undecided(b"is " + spelled[:place])
+        assert sent + b"".join(mask.split_undecided(undecided + spelled[place:])) == b"is " + b"*" * len(spelled)
