@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from proxy.jsonio import Json
 from proxy.wire.models import Capabilities
 
 KEY_VARIABLE = "THINK_PROXY_KEY"
@@ -34,13 +35,18 @@ class Setup(NamedTuple):
     notes: list[str]
 
 
+class SavedChoice(NamedTuple):
+    """Where an agent's picker saves the chosen model. A local one there would break the agent's next plain run."""
+
+    file: Path  # of the user's, in JSON or TOML
+    keys: list[str]  # "model", and those that the picker writes with it
+
+
 class Launch(NamedTuple):
     arguments: list[str]
     variables: Mapping[str, str | None]  # None unsets one
     files: Mapping[Path, str] = {}
-    # The agent's picker saves its choice in these files of the user's, where a local model would break the next
-    # run. Each function gets the text from before and after, and gives the text without that change.
-    undo_choice: Mapping[Path, Callable[[str, str], str]] = {}
+    saved_choice: SavedChoice | None = None
 
 
 class Program(NamedTuple):
@@ -72,6 +78,15 @@ def output_limit(model: Capabilities) -> int:
 
 def input_limit(model: Capabilities) -> int:
     return model.context_or_assumed - output_limit(model)
+
+
+def merged(users: Json, ours: Json) -> Json:
+    """Lays our settings over the user's, at every depth. The user's keys keep their order, which may decide a rule."""
+    result = users | ours
+    for key, value in ours.items():
+        if isinstance(value, dict) and isinstance(users.get(key), dict):
+            result[key] = merged(users[key], value)
+    return result
 
 
 def shell_lines(variables: Mapping[str, str], key_variable: str | None, unset: Iterable[str] = ()) -> str:

@@ -1,10 +1,22 @@
 """Claude Code's settings. Its own settings files beat the environment, and `--settings` beats those."""
 
+import contextlib
 import json
-from functools import partial
 from pathlib import Path
 
-from proxy.agents.base import KEY_VARIABLE, Agent, Launch, Program, Served, Setup, output_limit, shell_lines
+from proxy.agents.base import (
+    KEY_VARIABLE,
+    Agent,
+    Launch,
+    Program,
+    SavedChoice,
+    Served,
+    Setup,
+    merged,
+    output_limit,
+    shell_lines,
+)
+from proxy.agents.claude_code_paths import with_absolute_paths
 from proxy.failure import Failure
 from proxy.jsonio import Json, dig
 
@@ -57,29 +69,40 @@ def _setup(served: Served) -> Setup:
 
 
 def _launch(served: Served, folder: Path, arguments: list[str]) -> Launch:
-    variables = _variables(served) | {_TOKEN: served.environment[KEY_VARIABLE]}
-    variables["CLAUDE_CODE_DISABLE_AGENT_VIEW"] = "1"  # its daemon would outlive the proxy
     users, arguments = _take_settings(arguments)
-    labels = {one.name: f"{one.name} ({one.context:,} tokens)" if one.context else one.name for one in served.models}
-    picker = [{"model": name, "label": label} for name, label in labels.items()]
+    variables = _variables(served) | _no_proxy(served, users) | {_TOKEN: served.environment[KEY_VARIABLE]}
+    variables["CLAUDE_CODE_DISABLE_AGENT_VIEW"] = "1"  # its daemon would outlive the proxy
+    picker = [
+        {"model": model.name, "label": f"{model.name} ({model.context:,} tokens)" if model.context else model.name}
+        for model in served.models
+    ]
+    denied = dig(users, "permissions", "deny")
+    if not isinstance(denied, list):
+        denied = []
     ours = {
         "env": variables,
         "apiKeyHelper": "",
-        "permissions": {"disableAutoMode": "disable", "deny": ["WebSearch"]},  # both need Anthropic's servers
+        "permissions": {"disableAutoMode": "disable", "deny": [*denied, "WebSearch"]},  # both need Anthropic's servers
         "modelPicker": {"replaceBuiltInOptions": True, "options": picker},
     }
     file = folder / "claude-settings.json"
-    undo = {_users_file(served): partial(_without_choice, list(labels))}
-    return Launch(["--settings", str(file), *arguments], variables, {file: json.dumps(_merged(users, ours))}, undo)
+    saved_choice = SavedChoice(_users_file(served), ["model"])
+    return Launch(
+        ["--settings", str(file), *arguments], variables, {file: json.dumps(merged(users, ours))}, saved_choice
+    )
 
 
-def _without_choice(local_models: list[str], before: str, after: str) -> str:
-    old, new = json.loads(before or "{}"), json.loads(after)
-    if dig(new, "model") not in local_models:
-        return after
-    del new["model"]
-    new |= {"model": old["model"]} if dig(old, "model") else {}
-    return before if before and new == old else json.dumps(new, indent=2, ensure_ascii=False) + "\n"
+def _no_proxy(served: Served, flag_settings: Json) -> dict[str, str]:
+    """Gives NO_PROXY with the hosts from the user's settings too, since ours beats theirs.
+
+    A project's settings are left out: the user may not have trusted them yet.
+    """
+    sources = [dict(served.environment), flag_settings.get("env")]
+    with contextlib.suppress(Failure):  # Claude Code cannot use the file either
+        sources.append(_read_settings(str(_users_file(served))).get("env"))
+    lists = [dig(source, name) for source in sources for name in ("NO_PROXY", "no_proxy")]
+    hosts = ",".join(listed for listed in lists if isinstance(listed, str))
+    return served._replace(environment={"NO_PROXY": hosts}).no_proxy
 
 
 def _take_settings(arguments: list[str]) -> tuple[Json, list[str]]:
@@ -88,32 +111,27 @@ def _take_settings(arguments: list[str]) -> tuple[Json, list[str]]:
     for word in words:
         flag, _, value = word.partition("=")
         if flag == "--settings":
-            settings = _read_settings(value or next(words, ""))
+            file_or_json = value or next(words, "")
+            settings = _read_settings(file_or_json)
+            if not _is_json(file_or_json):
+                settings = with_absolute_paths(settings, Path(file_or_json).resolve().parent)
         else:
             others += [word, *words] if word == "--" else [word]
     return settings, others
 
 
+def _is_json(file_or_json: str) -> bool:
+    return file_or_json.lstrip().startswith("{")
+
+
 def _read_settings(file_or_json: str) -> Json:
     try:
-        is_json = file_or_json.lstrip().startswith("{")
-        settings = json.loads(file_or_json if is_json else Path(file_or_json).read_bytes())
+        settings = json.loads(file_or_json if _is_json(file_or_json) else Path(file_or_json).read_bytes())
     except (OSError, ValueError) as error:
         raise Failure(400, f"Claude Code's --settings cannot be read: {error}") from None
     if not isinstance(settings, dict):
         raise Failure(400, "Claude Code's --settings must be a JSON object")
     return settings
-
-
-def _merged(users: Json, ours: Json) -> Json:
-    """Ours win, but the user's list of what is denied is kept."""
-    merged = users | ours
-    for key, value in ours.items():
-        if isinstance(value, dict) and isinstance(users.get(key), dict):
-            merged[key] = _merged(users[key], value)
-        elif key == "deny" and isinstance(users.get(key), list):
-            merged[key] = users[key] + value
-    return merged
 
 
 CLAUDE_CODE = Agent(

@@ -1,14 +1,12 @@
 """Codex's settings, and the catalog without which it offers a model no `apply_patch` and lists only OpenAI's."""
 
+import argparse
 import json
-import re
-import tomllib
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from proxy.agents.base import KEY_VARIABLE, Agent, Launch, Program, Served, Setup, context_in_words
+from proxy.agents.base import KEY_VARIABLE, Agent, Launch, Program, SavedChoice, Served, Setup, context_in_words
 from proxy.wire.models import Capabilities
 
 TURN_HEADER = "X-Codex-Turn-Metadata"
@@ -106,20 +104,19 @@ def _launch(served: Served, folder: Path, arguments: list[str]) -> Launch:
     file = folder / "codex-models.json"
     settings = _settings(served._replace(needs_key=True)) | {"model_catalog_json": _toml_string(str(file))}
     flags = [word for key, value in settings.items() for word in ("-c", f"{key}={value}")]
-    users_file = Path(served.environment.get("CODEX_HOME") or Path.home() / ".codex", "config.toml")
-    undo = {users_file: partial(_without_choice, [model.name for model in served.models])}
-    return Launch([*flags, *arguments], {}, {file: catalog(served.models)}, undo)
+    profile = _profile(arguments)
+    home = served.environment.get("CODEX_HOME") or Path.home() / ".codex"
+    users_file = Path(home, f"{profile}.config.toml" if profile else "config.toml")
+    saved_choice = SavedChoice(users_file, ["model", "model_reasoning_effort"])
+    return Launch([*flags, *arguments], {}, {file: catalog(served.models)}, saved_choice)
 
 
-def _without_choice(local_models: list[str], before: str, after: str) -> str:
-    if tomllib.loads(after).get("model") not in local_models:
-        return after
-    for key in ("model", "model_reasoning_effort"):
-        top_level_line = re.compile(rf"(?:(?!\s*\[).*\n)*?({key}\s*=.*\n?)")
-        old, new = top_level_line.match(before), top_level_line.match(after)
-        if new:
-            after = after[: new.start(1)] + (old[1].rstrip("\n") + "\n" if old else "") + after[new.end(1) :]
-    return after
+def _profile(arguments: list[str]) -> str | None:
+    """Gives the profile that the user's arguments name. Codex then saves its choices in that profile's file."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("-p", "--profile", nargs="?")
+    profile: str | None = parser.parse_known_args(arguments)[0].profile
+    return profile
 
 
 CODEX = Agent("codex", "Codex", 8_600, 18_432, _setup, Program("codex", "@openai/codex", _launch))

@@ -1,10 +1,17 @@
 """opencode's settings."""
 
 import json
+import re
+from collections.abc import Mapping
 from pathlib import Path
 
-from proxy.agents.base import KEY_VARIABLE, Agent, Launch, Program, Served, Setup, output_limit
+import json5
+
+from proxy.agents.base import KEY_VARIABLE, Agent, Launch, Program, Served, Setup, merged, output_limit
+from proxy.failure import Failure
 from proxy.jsonio import Json
+
+_INLINE_CONFIG = "OPENCODE_CONFIG_CONTENT"
 
 
 def _settings(served: Served) -> Json:
@@ -36,7 +43,29 @@ def _launch(served: Served, _folder: Path, arguments: list[str]) -> Launch:
     names_model = any(word.partition("=")[0] in ("-m", "--model") for word in arguments)
     if arguments[:1] == ["run"] and not names_model:  # it would fail at the model of an agent or an earlier session
         arguments = ["run", "--model", str(settings["model"]), *arguments[1:]]
-    return Launch(arguments, {"OPENCODE_CONFIG_CONTENT": json.dumps(settings)})
+    config = merged(_users_inline_config(served.environment), settings)
+    # Unescaped, since opencode looks up a {file:PATH} before it parses the JSON.
+    return Launch(arguments, {_INLINE_CONFIG: json.dumps(config, ensure_ascii=False)})
+
+
+def _users_inline_config(environment: Mapping[str, str]) -> Json:
+    """Reads the user's own value of the variable that we must set. Raises Failure rather than drop a restriction.
+
+    opencode 1.19 first replaces each {env:NAME} in the text, even outside a string, and then parses it as JSON with
+    comments and trailing commas. A name that is not set here is left for opencode.
+    """
+    text = environment.get(_INLINE_CONFIG, "")
+    if not text.strip():
+        return {}
+    text = re.sub(r"\{env:([^}]+)\}", lambda found: environment.get(found[1], found[0]), text)
+    try:
+        config = json5.loads(text)
+    except ValueError as error:
+        cause = str(error).replace("<string>:", "line ")
+        raise Failure(400, f"{_INLINE_CONFIG} cannot be read: {cause}. Correct it, or unset it.") from None
+    if not isinstance(config, dict):
+        raise Failure(400, f"{_INLINE_CONFIG} must be a JSON object. Correct it, or unset it.")
+    return config
 
 
 _PROGRAM = Program("opencode", "opencode-ai", _launch)

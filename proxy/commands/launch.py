@@ -9,12 +9,12 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from proxy.agents.base import KEY_VARIABLE, Agent, Program, Served, context_in_words
 from proxy.agents.warnings import warning_about
 from proxy.commands.agent_process import run_in_terminal
+from proxy.commands.default_model.watcher import keeping_own_default
 from proxy.commands.offered_models import chat_models, named_model, offer_of_upstreams
 from proxy.commands.own_proxy import own_proxy
 from proxy.commands.terminal import printable, say
@@ -90,8 +90,10 @@ async def _run_agent(
     small: Capabilities | None,
     arguments: list[str],
 ) -> int:
-    folder, key = _new_folder(), secrets.token_hex()
-    log.redirect(folder / "proxy.log", as_json)  # on the terminal, it would write over the agent's screen
+    folder = _new_folder()
+    key = secrets.token_hex()
+    log_file = folder / "proxy.log"
+    log.redirect(log_file, as_json)  # on the terminal, it would write over the agent's screen
     logging.basicConfig(handlers=[LibraryHandler()], level=logging.WARNING)
     async with own_proxy(config, key, config.listen.port) as address:
         served = Served(f"{address}/v1", models, small, True, {**os.environ, KEY_VARIABLE: key})
@@ -99,24 +101,27 @@ async def _run_agent(
         for file, text in settings.files.items():
             file.write_text(text, "utf-8")
         variables = {**served.environment, **served.no_proxy, **settings.variables}
-        inspector = f" Inspector: {address}/_proxy/inspect" if config.inspector else ""
-        say(
-            f"{title} gets {models[0].name}, with {context_in_words(models[0])}.{inspector} Log: {folder / 'proxy.log'}"
-        )
+        inspector = ""
+        if config.inspector:
+            inspector = f" Inspector: {address}/_proxy/inspect (key in {_write_key(folder, key)})"
+        say(f"{title} gets {models[0].name}, with {context_in_words(models[0])}.{inspector} Log: {log_file}")
         command = [shutil.which(program.command) or program.command, *settings.arguments]
-        with _undoing(settings.undo_choice):
+        with contextlib.ExitStack() as watching:
+            if saved := settings.saved_choice:
+                names = [model.name for model in models]
+                watching.enter_context(keeping_own_default(saved.file, saved.keys, names, folder.parent, log_file))
             return await run_in_terminal(command, {name: text for name, text in variables.items() if text is not None})
 
 
-@contextlib.contextmanager
-def _undoing(undo_by_file: Mapping[Path, Callable[[str, str], str]]) -> Iterator[None]:
-    before = {file: file.read_bytes() if file.is_file() else b"" for file in undo_by_file}
-    yield
-    for file, undo in undo_by_file.items():
-        with contextlib.suppress(OSError, ValueError):  # a file that cannot be read holds no choice
-            after = file.read_bytes()
-            if after != before[file] and (undone := undo(before[file].decode(), after.decode()).encode()) != after:
-                file.write_bytes(undone)
+def _write_key(folder: Path, key: str) -> Path:
+    """Puts the key in a file that only the user can read, and gives the file.
+
+    A link with the key in it would be handier, but a click would put it in a browser's command line, for all to see.
+    """
+    file = folder / "key"
+    file.touch(mode=0o600)
+    file.write_text(f"{key}\n")
+    return file
 
 
 def _new_folder() -> Path:
