@@ -23,7 +23,7 @@ def admit(http: web.BaseRequest, config: Config, *, needs_key: bool) -> tuple[Cr
     with_proxy_key = set()
     for header in KEY_HEADERS if config.has_keys else ():
         for value in headers.getall(header, ()):
-            key = re.sub(r"(?i)^bearer\s+", "", value.strip())
+            key = key_in_header(value)
             owners = [name for name, profile in config.profiles.items() if is_among(key, profile.api_keys)]
             if is_among(key, config.auth.api_keys) or owners:
                 with_proxy_key.add(header)
@@ -36,6 +36,10 @@ def admit(http: web.BaseRequest, config: Config, *, needs_key: bool) -> tuple[Cr
     other_keys = {name: headers[name] for name in KEY_HEADERS if name in headers and name not in with_proxy_key}
     keyless = keyless_credentials(http, config)
     return Credentials(other_keys, bool(with_proxy_key) or keyless.may_use_upstream_key, keyless.origin), profiles
+
+
+def key_in_header(value: str) -> str:
+    return re.sub(r"(?i)^bearer\s+", "", value.strip())
 
 
 def keyless_credentials(http: web.BaseRequest, config: Config) -> Credentials:

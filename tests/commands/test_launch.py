@@ -2,15 +2,17 @@
 
 import json
 import os
+import re
 import signal
 import sys
 import tomllib
 from pathlib import Path
 
+import aiohttp
 import pytest
 
 from tests.launching import LAUNCH, Terminal, processes_of, user_environment
-from tests.support import free_port, run, until
+from tests.support import CHAT, HI, free_port, run, until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it uses /proc and pseudo-terminals")
 
@@ -18,6 +20,7 @@ AGENT = """\
 import json, os, signal, subprocess, sys, time, urllib.request
 
 def chat(**headers):
+    headers.setdefault("Authorization", "Bearer " + os.environ["COPILOT_PROVIDER_API_KEY"])
     body = json.dumps({"model": "m", "messages": [{"role": "user", "content": "Hi"}]}).encode()
     request = urllib.request.Request(os.environ["COPILOT_PROVIDER_BASE_URL"] + "/chat/completions", body, headers)
     return json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"]
@@ -152,23 +155,104 @@ async def test_no_process_is_left(terminal, home, ending, status):
         await until(lambda: not processes_of(home))
 
 
+@pytest.fixture
+async def running(home, upstream):
+    """A launch that waits, with an upstream's key to spend. Gives a client without a key, and the user's terminal."""
+    config = {"upstreams": {"u": {"url": upstream.url, "api_key": "U"}}, "inspector": True}
+    (home / "config.yaml").write_text(json.dumps(config | {"auth": {"allowed_hosts": ["mine.example"]}}))
+    port = free_port()
+    command = [*LAUNCH, "copilot", "--config", home / "config.yaml", "--port", port]
+    with Terminal(command, env=user_environment(home, DO="print('ready'); time.sleep(60)")) as user:
+        await user.shows("ready")
+        async with aiohttp.ClientSession(
+            f"http://127.0.0.1:{port}", cookie_jar=aiohttp.CookieJar(unsafe=True)
+        ) as client:
+            yield client, user
+
+
+async def test_another_user_gets_nothing_from_the_upstream_or_the_inspector(running, upstream):
+    client, _ = running
+    upstream.requests.clear()
+    posts = [CHAT, "/v1/embeddings", "/api/show", "/_proxy/", "/_proxy/inspect/../../v1/embeddings"]
+    gets = ["/", "/props", "/api/tags", "/_proxy/", "/_proxy/models", "/_proxy/ready", "/_proxy/inspect/requests"]
+    for headers in ({}, {"Authorization": "Bearer wrong"}):
+        responses = [await client.post(path, json=HI, headers=headers) for path in posts]
+        responses += [await client.get(path, headers=headers) for path in gets]
+        assert [response.status for response in responses] == [401] * len(responses)
+    assert not upstream.requests
+    assert (await client.get("/_proxy/health")).status == 200
+
+
+async def test_the_owner_opens_the_inspector_with_a_key_that_only_a_private_file_shows(running, home):
+    client, user = running
+    key_file = Path(re.search(r"keyin(.*?)\)", user.text)[1])
+    key = key_file.read_text().strip()
+    assert key_file.stat().st_mode & 0o077 == 0
+    headers = {"Authorization": f"Bearer {key}", "Host": "mine.example"}
+    assert (await client.get("/_proxy/inspect/requests", headers=headers)).status == 200
+
+    response = await client.get("/_proxy/inspect/requests", headers={"Authorization": f"Bearer {key}"})
+    assert list(response.cookies) == [f"think_proxy_{response.url.port}"]  # or two launches would share one
+    assert "Upstreams" in await (await client.get("/_proxy/")).text()
+    assert (await client.post(CHAT, json=HI)).status == 401  # the cookie opens only the pages
+
+    command_lines = [Path(f"/proc/{number}/cmdline").read_text() for number in processes_of(home)]
+    assert key not in "".join([user.text, key_file.with_name("proxy.log").read_text(), *command_lines])
+
+
+async def test_the_configs_own_key_opens_the_proxy_too(launch, home, upstream):
+    (home / "config.yaml").write_text("auth: {api_keys: K}")
+    result = await launch("copilot", "--config", "config.yaml", DO="print(chat(Authorization='Bearer K'))")
+    assert result.stdout == "Hi\n"
+    assert "Authorization" not in upstream.posts[0].headers
+
+
+async def test_the_users_inline_config_for_opencode_is_merged_under_ours(launch):
+    mine = """{
+        // the last rule that matches wins
+        "permission": {"bash": {"git *": "allow", "*": {env:VERDICT}, "cat *": "ask"},},
+        "model": "other/x", "username": "{file:~/näme} {env:UNSET}",
+        "provider": {"think-proxy": {"options": {"timeout": 5, "baseURL": "elsewhere"}}}, /* a comma follows */
+    }"""
+    _, variables = json.loads((await launch("opencode", OPENCODE_CONFIG_CONTENT=mine, VERDICT='"deny"')).stdout)
+    merged = json.loads(variables["OPENCODE_CONFIG_CONTENT"])
+    assert list(merged["permission"]["bash"].items()) == [("git *", "allow"), ("*", "deny"), ("cat *", "ask")]
+    assert "{file:~/näme} {env:UNSET}" in variables["OPENCODE_CONFIG_CONTENT"]
+    options = merged["provider"]["think-proxy"]["options"]
+    assert (merged["model"], options["timeout"]) == ("think-proxy/m", 5)
+    assert options["baseURL"].startswith("http://127.0.0.1:")
+
+
 @pytest.mark.parametrize(
-    ("agent", "file", "before", "after", "left"),
+    ("mine", "cause"),
     [
-        ("claude", ".claude/settings.json", '{"model":"opus"}', '{"model": "m"}', '{"model":"opus"}'),
-        ("claude", ".claude/settings.json", "{}", '{"model": "m", "a": 1}', '{\n  "a": 1\n}\n'),
-        ("claude", ".claude/settings.json", "{}", '{"model": "opus"}', '{"model": "opus"}'),
-        (
-            "codex",
-            ".codex/config.toml",
-            'model = "gpt"  # mine\n[a]\nmodel_reasoning_effort = "high"\n',
-            'model = "m"\nmodel_reasoning_effort = "none"\n[a]\nmodel_reasoning_effort = "high"\n[b]\n',
-            'model = "gpt"  # mine\n[a]\nmodel_reasoning_effort = "high"\n[b]\n',
-        ),
+        pytest.param('{"key": "SECRET",\n"a" 1}', 'line 2 Unexpected "1" at column 5', id="a missing colon"),
+        pytest.param('["SECRET"]', "must be a JSON object", id="a list"),
     ],
 )
-async def test_a_local_model_does_not_stay_the_users_default(launch, home, agent, file, before, after, left):
-    (home / file).parent.mkdir()
-    (home / file).write_text(before)
-    await launch(agent, DO=f"open({file!r}, 'w').write({after!r})")
-    assert (home / file).read_text() == left
+async def test_an_inline_config_that_cannot_be_read_stops_opencode(launch, mine, cause):
+    result = await launch("opencode", OPENCODE_CONFIG_CONTENT=mine)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "OPENCODE_CONFIG_CONTENT" in result.stderr and cause in result.stderr
+    assert "SECRET" not in result.stderr
+
+
+async def test_paths_in_the_users_settings_for_claude_code_keep_their_meaning(launch, home):
+    rules = ["Read(/a/**)", "Edit(//b)", "Read(./c)", "Bash(/bin/rm *)"]
+    mine = {"permissions": {"ask": rules}, "sandbox": {"filesystem": {"denyRead": ["./a", "/b", "~/c"]}}}
+    mine["sandbox"]["credentials"] = {"files": [{"path": "token", "mode": "deny"}]}
+    (home / "mine.json").write_text(json.dumps(mine))
+    (_, file), _ = json.loads((await launch("claude", "--", "--settings", "mine.json")).stdout)
+    settings = json.loads(Path(file).read_text())
+    assert settings["permissions"]["ask"] == [f"Read(/{home}/a/**)", *rules[1:]]
+    assert settings["sandbox"]["filesystem"]["denyRead"] == [f"{home}/a", "/b", "~/c"]
+    assert settings["sandbox"]["credentials"]["files"] == [{"path": f"{home}/token", "mode": "deny"}]
+
+
+async def test_hosts_that_claude_codes_settings_keep_from_a_proxy_stay_so(launch, home):
+    (home / ".claude").mkdir()
+    (home / ".claude/settings.json").write_text('{"env": {"NO_PROXY": "in-file"}}')
+    result = await launch("claude", "--", "--settings", '{"env": {"no_proxy": "in-flag"}}', NO_PROXY="in-shell")
+    (_, file), _ = json.loads(result.stdout)
+    hosts = json.loads(Path(file).read_text())["env"]["NO_PROXY"].split(",")
+    assert set(hosts) == {"in-shell", "in-file", "in-flag", "127.0.0.1"}

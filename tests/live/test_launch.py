@@ -3,12 +3,14 @@
 import asyncio
 import json
 import re
+import tomllib
 
 import pytest
+from playwright.async_api import expect
 
 from tests.launching import LAUNCH, Terminal, processes_of, user_environment
 from tests.live.running_clients import installed
-from tests.support import call, chunk, run, stream, think_proxy, until
+from tests.support import call, chunk, free_port, run, stream, think_proxy, until
 
 PROMPT, SECRET = "Read note.txt PRIVATE-WORDS", "sk-ant-USERS-SECRET"
 BINARIES = {
@@ -83,6 +85,13 @@ def reading_the_note(home):
     return script
 
 
+async def enter(terminal, text):
+    terminal.type(text)
+    await terminal.shows(text)
+    await asyncio.sleep(0.5)  # or it is taken for a paste
+    terminal.type("\r")
+
+
 def assert_nothing_went_astray(upstream, decoy):
     assert not [request for request in decoy.requests if request.method == "POST" or b"PRIVATE" in request.body]
     assert not [request for request in upstream.requests if SECRET in str(request.headers)]
@@ -123,12 +132,6 @@ async def test_what_setup_prints_for_codex_works_beside_the_users_config(user, c
 
 
 async def test_in_a_terminal_ctrl_c_cancels_a_turn_and_the_conversation_can_be_resumed(user, upstream, decoy, home):
-    async def enter(terminal, text):
-        terminal.type(text)
-        await terminal.shows(text)
-        await asyncio.sleep(0.5)  # or it is taken for a paste
-        terminal.type("\r")
-
     def script(body):
         said = str(body["messages"])
         if not body.get("tools"):
@@ -164,3 +167,93 @@ async def test_in_a_terminal_ctrl_c_cancels_a_turn_and_the_conversation_can_be_r
         await terminal.status()
     assert_nothing_went_astray(upstream, decoy)
     await until(lambda: not processes_of(home))
+
+
+async def test_opencode_keeps_the_permissions_of_the_users_inline_config(user, upstream, home):
+    mine = '{"permission": {"bash": "deny", /* the last wins */ "read": {"*note.txt": "allow", "*.txt": "deny",}}}'
+    user["env"]["OPENCODE_CONFIG_CONTENT"] = mine
+    replies = [stream(call("read", json.dumps({"filePath": str(home / "note.txt")})))]
+    upstream.script = lambda body: replies.pop() if replies and body.get("tools") else stream("Done.")
+    result = await run(*LAUNCH, "opencode", "--upstream", upstream.url, "--", *ARGUMENTS["opencode"], **user)
+    assert result.stdout.strip() == "Done.", result.stderr
+    assert not any("bash" in tool_names(body) or "FILE-TEXT" in str(body) for body in upstream.bodies)
+
+
+@pytest.mark.parametrize("launched", [False, True], ids=["by itself", "through launch"])
+async def test_claude_code_keeps_a_rule_whose_path_starts_at_the_users_settings(
+    user, upstream, home, command, launched
+):
+    folder = home / "my (work) [1]"
+    folder.mkdir()
+    note = (home / "note.txt").rename(folder / "note.txt")
+    settings = folder / "mine.json"
+    settings.write_text('{"permissions": {"deny": ["Read(/note.txt)"]}}')
+    replies = [stream(call("Read", json.dumps({"file_path": str(note)})))]
+    upstream.script = lambda body: replies.pop() if replies and body.get("tools") else stream("Done.")
+    start = [*LAUNCH, "claude", "--upstream", upstream.url, "--"]
+    if not launched:
+        (home / ".claude/settings.json").unlink()
+        url = command("--upstream", upstream.url).url
+        user["env"] = user_environment(home, ANTHROPIC_BASE_URL=url, ANTHROPIC_AUTH_TOKEN="x", ANTHROPIC_MODEL="m")
+        start = [home / "bin/claude", "--permission-mode", "default"]
+    result = await run(*start, "--settings", settings, *ARGUMENTS["claude"], **user)
+    assert result.stdout.strip() == "Done.", result.stderr
+    assert "FILE-TEXT" not in str(upstream.bodies)
+
+
+async def test_claude_code_keeps_the_picked_model_while_the_users_default_is_put_back(user, upstream, home):
+    upstream.pages["/v1/models"] = {"data": [{"id": "first"}, {"id": "second"}]}
+    upstream.script = lambda body: stream(f"I am {body['model']}.")
+    projects = {str(home): {"hasTrustDialogAccepted": True}}
+    (home / ".claude.json").write_text(json.dumps({"hasCompletedOnboarding": True, "projects": projects}))
+    file = home / ".claude/settings.json"
+    before = file.read_text()
+    with Terminal([*LAUNCH, "claude", "--upstream", upstream.url, "--model", "first", "--", "Hi"], **user) as terminal:
+        await terminal.shows("I am first.")
+        written = file.stat().st_mtime_ns
+        await enter(terminal, "/model")
+        await terminal.shows("second (65,536 tokens)")
+        for key in ("\x1b[B", "\r", "\r"):  # down, choose, confirm
+            terminal.type(key)
+            await asyncio.sleep(1)
+        await until(lambda: file.stat().st_mtime_ns != written and file.read_text() == before)
+        await asyncio.sleep(5)  # in which Claude Code notices that its file has changed
+        await enter(terminal, "and now")
+        await until(lambda: any("and now" in str(body) and body.get("tools") for body in upstream.bodies))
+        assert [body["model"] for body in upstream.bodies if body.get("tools")][-1] == "second"
+
+
+@pytest.mark.parametrize("profile", [[], ["-p", "mine"]], ids=["in its config", "in a profile"])
+async def test_codex_keeps_the_picked_model_while_the_users_default_is_put_back(user, upstream, home, profile):
+    upstream.pages["/v1/models"] = {"data": [{"id": "first"}, {"id": "second"}]}
+    upstream.script = lambda body: stream(f"I am {body['model']}.")
+    (home / ".codex/mine.config.toml").write_text('model = "gpt"  # mine\n')
+    file = home / (".codex/mine.config.toml" if profile else ".codex/config.toml")
+    start = [*LAUNCH, "codex", "--upstream", upstream.url, "--model", "first", "--", *profile, "Hi"]
+    with Terminal(start, **user) as terminal:
+        await terminal.shows("I am first.")
+        written = file.stat().st_mtime_ns
+        await enter(terminal, "/model")
+        await terminal.shows("A local model")
+        for key in ("\x1b[B", "\r"):  # down, choose
+            terminal.type(key)
+            await asyncio.sleep(1)
+        await until(lambda: file.stat().st_mtime_ns != written and tomllib.loads(file.read_text())["model"] == "gpt")
+        await enter(terminal, "and now")
+        await terminal.shows("I am second.")
+
+
+async def test_the_owner_opens_the_inspector_in_a_browser(user, upstream, home, page):
+    port = free_port()
+    (home / "bin/copilot").unlink()
+    (home / "bin/copilot").write_text("#!/bin/sh\necho ready; sleep 60")
+    (home / "bin/copilot").chmod(0o755)
+    with Terminal([*LAUNCH, "copilot", "--upstream", upstream.url, "--inspector", "--port", port], **user) as terminal:
+        await terminal.shows("ready")
+        await page.goto(f"http://127.0.0.1:{port}/_proxy/inspect")
+        (key_file,) = home.glob(".local/state/think-proxy/launch-*/key")
+        await page.get_by_label("Key").fill(key_file.read_text())
+        await page.keyboard.press("Enter")
+        await expect(page.locator("#state")).to_have_text("no requests yet")
+        await page.reload()
+        await expect(page.locator("#state")).to_have_text("no requests yet")
