@@ -16,9 +16,10 @@ FAULTS = {
     "invalid_call": "a call was not valid",
     "repeated_call": "it made a call whose result it already had",
     "call_demanded": "the client demanded a call, and it made none",
-    "no_answer": "it gave neither an answer nor a call",
+    "no_answer": "it brought neither an answer nor a call that could be sent",
     "call_as_text": "it wrote a call where that could also be an example",
     "colon": "it stopped after a colon",
+    "not_corrected": "its calls left an earlier faulty one uncorrected",
     "declined": "it answered in words, and so declined to make the call",
 }
 _ENDINGS: dict[Ending | None, str] = {
@@ -69,9 +70,11 @@ def _story(stats: Stats) -> list[str]:
         if any(parts):
             sentences.append(" ".join(filter(None, [f"Try {number}:", *parts]))[:ERROR_CHARACTERS])
     if stats.used_try is tries[0]:
-        sentences.append("No further try did better, so the client got the first reply.")
+        got = "first try's error" if tries[0].end == "unparsed" else "first reply"
+        sentences.append(f"No further try did better, so the client got the {got}.")
     elif stats.used_try:
-        brought = [str(n) for n, this_try in enumerate(tries, 1) if this_try.is_used or this_try is stats.used_try]
+        useful = [this_try for this_try in tries if this_try.has_improved_reply or this_try is stats.used_try]
+        brought = [str(tries.index(this_try) + 1) for this_try in useful]
         but = ", but a fault is left" if stats.fault else ""
         sentences.append(f"The client got what try {' and '.join(brought)} brought{but}.")
     return sentences

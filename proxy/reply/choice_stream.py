@@ -191,10 +191,12 @@ class ChoiceStream:
 
     @property
     def _text_end(self) -> End:
-        if self.finish is None or (self.is_over and not self._stop_string):
+        if self.is_over and not self._stop_string:
             return "unexplained"
         is_cut_all_the_same = self.reached_limit and (self._policy.left_calls or not self._has_answer)
-        return "cut_short" if self.finish in _CUT_SHORT or is_cut_all_the_same else "finished"
+        if self.finish in _CUT_SHORT or is_cut_all_the_same:
+            return "cut_short"
+        return "finished" if self.finish else "unexplained"
 
     @property
     def _finish_for_the_client(self) -> str:

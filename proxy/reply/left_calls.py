@@ -33,19 +33,20 @@ class LeftCallCheck(Struct, frozen=True):
         asked_about = [left for left in left_calls if self._is_asked_about(left, answer, has_calls=bool(calls))]
         # If the model is asked anyway, each may be a step that the retry's calls depend on, or one that it brings.
         is_asked_anyway = bool(asked_about) or any(checked.problem for checked in calls)
+        keys_of_calls = {checked.key for checked in calls} if left_calls else set()
         all_calls, later = [], list(calls)
         for left in left_calls:
             while later and later[0].answer_before <= left.start:
                 all_calls.append(later.pop(0))
-            announces_the_next = later and _key(left) == later[0].key
+            is_announcement = bool(later) and _key(left) in keys_of_calls
             matters = self._may_be_meant(left) and bool(later or is_asked_anyway)
-            if (matters or left in asked_about) and not announces_the_next:
+            if (matters or left in asked_about) and not is_announcement:
                 all_calls.append(_as_faulty_call(left, answer))
                 is_asked_anyway = True
         return all_calls + later
 
     def _may_be_meant(self, left: LeftCall) -> bool:
-        return not left.quotation and self._is_about_a_new_call(left)
+        return not (left.quotation or left.may_be_data) and self._is_about_a_new_call(left)
 
     def _is_about_a_new_call(self, left: LeftCall) -> bool:
         """Bare JSON that names no tool is data. And with bare JSON, a model may tell of the call that it just made."""

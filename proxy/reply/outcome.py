@@ -29,9 +29,13 @@ class Outcome(Struct, frozen=True):
 
 
 def outcome_of(plan: Plan, tries: list[Try], choice: int = 0, *, has_failed: bool = False) -> Outcome:
-    """`has_failed`: the client is about to be told of a failure, and gets only what came before it."""
+    """Gives the end of one choice. `has_failed`: the client gets an error, after what came before it.
+
+    Two tries matter. The *shown* one has streamed its text to the client. The *used* one is the latest that has brought
+    the client anything, and its ending is the reply's. They differ only after a held retry.
+    """
     shown_try = _shown_try(tries)
-    shown = _as_it_ends(shown_try, tries, choice)
+    shown = _shown_completion(shown_try, tries, choice)
     used_try = _used_try(tries)
     last = shown if used_try is shown_try else used_try.completion
     all_calls = _calls(plan, tries, shown_try) if choice == 0 else shown.calls
@@ -47,7 +51,7 @@ def outcome_of(plan: Plan, tries: list[Try], choice: int = 0, *, has_failed: boo
         shown,
         pieces,
         calls,
-        withheld_calls=sum(not checked.problem for checked in all_calls[len(calls) :]),
+        withheld_calls=sum(not (checked.problem or checked.is_from_a_retry) for checked in all_calls[len(calls) :]),
         finish="error" if has_failed else _finish(last, pieces, has_calls=has_calls),
         text_end="broken_off" if has_failed else last.text_end,
         stop_string=last.stop_string,
@@ -62,9 +66,9 @@ def is_mended_by_a_retry(tries: list[Try]) -> bool:
 
 def _used_try(tries: list[Try]) -> Try:
     """The latest that has brought the client something."""
-    if _has_only_put_a_fault_first(tries):
+    if _begins_with_a_retrys_fault(tries):
         return _shown_try(tries)
-    return next((this_try for this_try in reversed(tries) if this_try.is_used), None) or _shown_try(tries)
+    return next((this_try for this_try in reversed(tries) if this_try.has_improved_reply), None) or _shown_try(tries)
 
 
 def _shown_try(tries: list[Try]) -> Try:
@@ -77,7 +81,7 @@ def _has_output(this_try: Try) -> bool:
     return this_try.completion.has_sent_answer if this_try.failure else not this_try.completion.is_empty
 
 
-def _as_it_ends(shown_try: Try, tries: list[Try], choice: int) -> Completion:
+def _shown_completion(shown_try: Try, tries: list[Try], choice: int) -> Completion:
     """The shown try's completion, with the finish `length` if a retry broke off, or was cut before its answer."""
     completion = shown_try.completions.get(choice, NOTHING_WRITTEN)
     if shown_try is not tries[0] and shown_try.failure:
@@ -90,12 +94,12 @@ def _as_it_ends(shown_try: Try, tries: list[Try], choice: int) -> Completion:
 
 def _calls(plan: Plan, tries: list[Try], shown_try: Try) -> list[CheckedCall]:
     """The reply's calls, with all corrections."""
-    calls = shown_try.calls if _has_only_put_a_fault_first(tries) else tries[-1].calls
+    calls = shown_try.calls if _begins_with_a_retrys_fault(tries) else tries[-1].calls
     is_one_only = shown_try.tools_as_text and plan.body.get("parallel_tool_calls") is False
     return calls[: 1 if is_one_only else MOST_CALLS]
 
 
-def _has_only_put_a_fault_first(tries: list[Try]) -> bool:
+def _begins_with_a_retrys_fault(tries: list[Try]) -> bool:
     """Whether a retry's own faulty call holds back all others. The client then gets what it would have got without."""
     calls = tries[-1].calls
     return bool(calls and calls[0].problem and calls[0].is_from_a_retry)
@@ -110,17 +114,16 @@ def _up_to_the_first_fault(calls: list[CheckedCall]) -> list[CheckedCall]:
 def _as_pieces(calls: list[CheckedCall], later: list[CheckedCall]) -> list[Piece]:
     """An invalid call is sent all the same, for the client to refuse, unless only a retry has written it.
 
-    One that cannot be read stays text, and so do the `later` ones.
+    One that cannot be read stays text, and so do the `later` ones. Only the last of `calls` can be faulty.
     """
     pieces: list[Piece] = []
     for checked in calls:
         if checked.problem and checked.is_from_a_retry:
             break
-        if not checked.call.is_unreadable:
-            pieces.append(Piece("call", checked.written, checked.call))
-            continue
-        unsent = [other for other in [checked, *later] if not (other.is_in_the_answer or other.is_from_a_retry)]
-        pieces += [Piece("answer", other.as_text()) for other in unsent]
+        if checked.call.is_unreadable:
+            unsent = [other for other in [checked, *later] if not (other.is_in_the_answer or other.is_from_a_retry)]
+            return pieces + [Piece("answer", other.as_text()) for other in unsent]
+        pieces.append(Piece("call", checked.written, checked.call))
     return pieces
 
 

@@ -42,7 +42,7 @@ from msgspec import Struct, field
 from proxy.failure import Failure
 from proxy.reply.call_check import CheckedCall
 from proxy.reply.completion import NOTHING_WRITTEN, Completion, Ending
-from proxy.reply.corrections import corrected
+from proxy.reply.corrections import merged_calls
 from proxy.reply.retry_rules import Case, find_fault, is_retry_allowed
 from proxy.reply.transcripts import BothEnds
 from proxy.request.build import UpstreamRequest
@@ -73,7 +73,7 @@ class Try(Struct, eq=False):
     error: str | None = None  # why it failed, for the log
     fault: str | None = None  # in what the model wrote, named as a reason for asking again
     problem: str = ""  # what was wrong with a call
-    is_used: bool = False  # it is held, and has changed the calls, or brought an answer in their place
+    has_improved_reply: bool = False  # for a held retry: the client gets a call or an answer of its
 
     # These may be large, and may quote the prompt, so `forget_texts` drops them once the client has its reply.
     completions: dict[int, Completion] = {}  # by choice
@@ -159,30 +159,39 @@ class Tries:
 
     def _judge(self, this_try: Try, request: UpstreamRequest) -> None:
         """Sets the calls so far, the try's fault, and the retry that follows it."""
-        held, earlier_calls = request.first_held_retry, this_try.calls
-        case = Case(self._plan, request, this_try.completion, this_try.completion.calls, has_corrected=False)
-        if held is None:
-            this_try.calls = case.calls
-        elif not held.accepts_prose:
-            if not (case.has_declined or this_try.failure):
-                this_try.calls = corrected(earlier_calls, case.calls)
-            has_corrected = _faults_of(this_try.calls, earlier_calls) < _faults_of(earlier_calls, earlier_calls)
-            this_try.is_used = has_corrected or _count_sendable(this_try.calls) > _count_sendable(earlier_calls)
-            case = case._replace(calls=this_try.calls, has_corrected=has_corrected)
+        completion, question = this_try.completion, request.first_held_retry
+        case = Case(self._plan, request, completion, completion.calls, has_corrected=False)
+        if question is None:
+            this_try.calls = completion.calls
+        elif not question.accepts_prose:  # the model was asked for a call
+            case = _with_corrections(case, this_try)
         if retry := find_fault(case):
-            this_try.fault = retry.reason
+            this_try.fault = "not_corrected" if _only_keeps_an_earlier_fault(case) else retry.reason
             this_try.problem = retry.problem
             this_try.retry = retry if is_retry_allowed(case, retry) else None
         elif case.has_declined:
             this_try.fault = "declined"
-        elif held and held.accepts_prose and _is_whole_reply(this_try.completion):
-            this_try.calls = case.calls  # in place of those that the model was asked about
-            this_try.is_used = True
+        elif question and question.accepts_prose and _is_whole_reply(completion):
+            this_try.calls = completion.calls  # the model was asked to think again, so its new reply replaces them
+            this_try.has_improved_reply = True
 
 
-def _faults_of(calls: list[CheckedCall], earlier_calls: list[CheckedCall]) -> int:
-    """How many of the earlier faulty calls are still among the calls."""
-    return len({id(checked) for checked in earlier_calls if checked.problem} & set(map(id, calls)))
+def _with_corrections(case: Case, this_try: Try) -> Case:
+    """Merges a retry's calls into the try's calls so far, and gives the case with those."""
+    if case.has_declined or this_try.failure:
+        return case._replace(calls=this_try.calls)
+    merged = merged_calls(this_try.calls, case.completion.calls)
+    has_more_to_send = _count_sendable(merged.calls) > _count_sendable(this_try.calls)
+    this_try.has_improved_reply = merged.has_corrected or has_more_to_send
+    this_try.calls = merged.calls
+    return case._replace(calls=merged.calls, has_corrected=merged.has_corrected)
+
+
+def _only_keeps_an_earlier_fault(case: Case) -> bool:
+    """Whether a try's own calls are all valid, while one from before is still faulty."""
+    own_calls = case.completion.calls
+    has_own_fault = case.completion.end == "unparsed" or any(checked.problem for checked in own_calls)
+    return bool(own_calls) and not has_own_fault and any(checked.problem for checked in case.calls)
 
 
 def _count_sendable(calls: list[CheckedCall]) -> int:

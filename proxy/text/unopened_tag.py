@@ -22,6 +22,8 @@ class UnopenedTagFinder:
         self._scanner = Scanner(tags.and_fences)
         self._open_fence: str | None = None
         self._tag_in_open_fence: str | None = None
+        self._tag_before_fence: str | None = None  # the same, right after what seems to close that fence
+        self._has_words = False
         self._latest_text = ""  # the last few characters
         self._maybe_quoted_tag: str | None = None  # the next character decides
         self._closing_mark: str | None = None  # the one character that shows it to be quoted; None if many do
@@ -32,6 +34,11 @@ class UnopenedTagFinder:
 
     def feed(self, text: str) -> None:
         while text and not self.is_decided:
+            if tag := self._tag_before_fence:
+                self._tag_before_fence = None
+                if text[0].isalnum():  # with a language, that fence opens the answer's code, and closes nothing
+                    self.characters_read += 1
+                    return self._decide(tag)
             if tag := self._maybe_quoted_tag:
                 self._maybe_quoted_tag = None
                 if not self._shows_a_quotation(text[0]):
@@ -40,6 +47,7 @@ class UnopenedTagFinder:
             self.characters_read += len(text)
             before, marker, text = self._scanner.feed(text)
             self._latest_text = (self._latest_text + before)[-LOOKBEHIND:]
+            self._has_words = self._has_words or bool(before.strip())
             if marker:
                 self.characters_read -= len(text)
                 self._see(marker)
@@ -62,6 +70,7 @@ class UnopenedTagFinder:
         if self._markers_seen > _MOST_MARKERS:
             self.is_decided = True
         elif marker == self._open_fence:
+            self._tag_before_fence = self._tag_in_open_fence if self._is_held else None
             self._open_fence = self._tag_in_open_fence = None
         elif self._open_fence:
             if marker in self._closers:
@@ -71,11 +80,11 @@ class UnopenedTagFinder:
             self._open_fence = marker if starts_line else None
         elif self._may_be_quoted(marker):
             self._maybe_quoted_tag = marker
-        else:
+        elif marker in self._closers or not (self._is_held and self._has_words):  # a thought may write an opening tag
             self._decide(marker)
 
     def _may_be_quoted(self, tag: str) -> bool:
-        if self._is_held and tag in self._closers:
+        if self._is_held:
             self._closing_mark = mark_that_would_close(self._latest_text)
             return self._closing_mark is not None
         self._closing_mark = None

@@ -72,7 +72,8 @@ def test_prose_a_call_prose_a_call_is_both_or_neither(form, again, commands):
         pytest.param(written("cp a b", "copy"), id="a tool that does not exist"),
         pytest.param('<invoke name="run"><command>cp a b</command></invoke>', id="an unknown form"),
         pytest.param('{"name": "run", "arguments": {"command": "cp "a" b"}}', id="unreadable"),
-        pytest.param(f"a stray ` and {CP}", id="after a stray backtick"),
+        pytest.param(f"a stray ` and {CP}, so `a` is safe", id="after a stray backtick"),
+        pytest.param(f"1. Back up:\n    {CP}\n2. Remove", id="in a list"),
     ],
 )
 @pytest.mark.parametrize("removal", [RM, parsed("rm a")], ids=["written", "parsed"])
@@ -97,6 +98,9 @@ def test_a_call_that_was_left_as_text_holds_back_the_next(left, removal, capabil
         pytest.param(f"Calls look like {written('x', 'NAME')} here.", {}, id="a tag that names no tool"),
         pytest.param(f"I will send {bare('rm a')} now.", {}, id="the same call, announced"),
         pytest.param('The file has {"name": "Bob", "args": []} in it.', {}, id="data"),
+        pytest.param('The workflow is {"run": {"command": "make"}}. Look.', {}, id="data that names a tool"),
+        pytest.param("```\n" + 'f(mode="run", command=1)\n' * 200 + "```", {}, id="long code"),
+        pytest.param("```\n" + '{"id": 1},\n' * 3000 + "```", {}, id="long JSON"),
     ],
 )
 def test_what_holds_nothing_back(before, options):
@@ -114,6 +118,20 @@ def test_a_quotation_after_prose_is_neither_run_nor_asked_about(form, place):
     assert (got.content, got.calls, len(got.asked)) == (text.removesuffix("<|call|>"), [], 1)
 
 
+def test_a_call_beside_a_quoted_one_is_asked_about():
+    assert exchange(["So:\n", CP, RM], [CP], **after_result(RM)).commands == ["cp a b"]
+
+
+def test_calls_that_are_announced_together_are_sent():
+    got = exchange([f"I will send {bare('cp a b')} and {bare('rm a')}.\n", CP, RM])
+    assert (got.commands, len(got.asked)) == (["cp a b", "rm a"], 1)
+
+
+def test_a_correction_may_be_much_like_a_later_call():
+    first = [invalid("tee a.py"), written("tee b.py with the same words")]
+    assert len(exchange(first, [written("tee a.py with the same words")]).commands) == 2
+
+
 def test_a_call_that_begins_the_answer_is_run_though_a_result_holds_it():
     assert exchange([RM], **after_result(RM)).commands == ["rm a"]
 
@@ -124,9 +142,9 @@ def test_a_call_that_begins_the_answer_is_run_though_a_result_holds_it():
         pytest.param([invalid("cp a b"), RM], [[invalid("cp a b")]], ["?"], 3, id="it stays invalid"),
         pytest.param([invalid("cp a b"), RM], [["I must not delete."]], ["?"], 2, id="the model declines"),
         pytest.param([invalid("cp a b"), RM], [[RM]], ["?"], 2, id="only the valid one is repeated"),
-        pytest.param([invalid("cp a b"), RM], [[written("rm -f a")]], ["?"], 2, id="the valid one is restated"),
+        pytest.param([invalid("cp a b"), RM], [[written("rm -rf -- a")]], ["?"], 2, id="the valid one is restated"),
         pytest.param([invalid("cp a b"), RM], [[written("rm -f a"), invalid("cp a b")]], ["?"], 3, id="and put first"),
-        pytest.param([invalid("cp a b"), RM], [[written("ls")]], ["?"], 2, id="the same tool does something else"),
+        pytest.param([invalid("cp a b"), RM], [[written("cat a")]], ["?"], 2, id="the same tool does something else"),
         pytest.param([written("cp a b", "copy"), RM], [[written("ls")]], [], 2, id="another call is no correction"),
         pytest.param([invalid("rm a")], [[invalid("cp a b"), RM]], ["?"], 3, id="a retry has a fault of its own"),
         pytest.param([invalid("rm a")], [[invalid("cp a b"), RM], [CP]], ["cp a b", "rm a"], 3, id="which is mended"),

@@ -37,6 +37,8 @@ _MARKUP_BEFORE_A_NAME = re.compile(
 _OUTER_MARKUP = re.compile(r"(?:(?:<[^<>\n]{1,100}+>|\[|\{[^{}]{0,100}+)\s*+)*+\Z")
 _END_OF_A_VALUE = re.compile(r"[}\]]|</|/>|\Z")
 _ONLY_CLOSING_MARKUP = re.compile(r"(?:[\s`~]|</?[^<>]{1,100}>)*+")
+_SIGN_OF_A_CALL = re.compile(rf"""{BEGINNINGS.pattern.pattern}|["'](?:arguments|parameters)["']\s*:""")
+_LIST_ITEM = re.compile(r"(?:[-*+]|\d+[.)])\s")
 _OPENING_FENCE = re.compile(r"\s*```(?:json)?\s*")
 _LAST_CHARACTERS = {"<": (">", "}"), "{": ("}", ">"), "[": ("]", "}")}  # of markup that begins so
 _MOST_STEPS = 50_000
@@ -54,7 +56,8 @@ class LeftCall(NamedTuple):
     call: WrittenCall | None = None  # if it can be read
     flaw: Flaw | None = None  # if it cannot
     quotation: Quotation | None = None
-    ends_answer: bool = False
+    ends_answer: bool = False  # or only other calls follow it
+    may_be_data: bool = False  # it has no known form and stands within a line, as `<input type="search" name="query">`
 
 
 def ends_in_markup(answer: str) -> bool:
@@ -63,7 +66,7 @@ def ends_in_markup(answer: str) -> bool:
 
 
 def find_left_calls(answer: str, tools: DeclaredTools, results: ToolResults) -> list[LeftCall]:
-    """All of them, in order. If the search takes too long, the last stands for whatever the rest may hold."""
+    """All of them, in order. If the search takes too long, the last stands for any calls in the rest."""
     found: list[LeftCall] = []
     steps = Steps(_MOST_STEPS)
     markdown = Markdown()
@@ -73,10 +76,14 @@ def find_left_calls(answer: str, tools: DeclaredTools, results: ToolResults) -> 
             quotation = _quotation(answer, left, markdown, results, steps)
             found.append(left._replace(quotation=quotation))
     except OutOfSteps:
-        at = found[-1].end if found else 0
-        return [*found, LeftCall(at, len(answer), "", None, is_tagged=True, flaw="too_long")]
-    if found and _ends_answer(answer, found[-1]):
-        found[-1] = found[-1]._replace(ends_answer=True)
+        if sign := _SIGN_OF_A_CALL.search(answer, found[-1].end if found else 0):
+            return [*found, LeftCall(sign.start(), len(answer), "", None, is_tagged=True, flaw="too_long")]
+    end = len(answer)
+    for place in reversed(range(len(found))):
+        if not _reaches_to(end, answer, found[place]):
+            break
+        found[place] = found[place]._replace(ends_answer=True)
+        end = found[place].start
     return found
 
 
@@ -127,6 +134,9 @@ def _lookalikes(answer: str, begin: int, end: int, tools: DeclaredTools, steps: 
         steps.spend(2)
         if name.start() < begin or not (tool := tools.find_loosely(name[1])):
             continue
+        steps.spend(50)
+        if not _end_of_a_key(answer, max(begin, name.start() - _NEAR), name, tools.schemas[tool]):
+            continue
         steps.spend(500)
         markup = _MARKUP_BEFORE_A_NAME.search(answer, max(begin, name.start(1) - _NEAR), name.start(1))
         if markup and (key_end := _end_of_a_key(answer, markup.start(), name, tools.schemas[tool])):
@@ -135,7 +145,10 @@ def _lookalikes(answer: str, begin: int, end: int, tools: DeclaredTools, steps: 
             start, begin = outer.start(), max(name.end(), value_end.end() if value_end else key_end)
             is_tagged = answer[start] == "<"
             flaw: Flaw = "unknown_form" if is_tagged else "unreadable" if tools.find(name[1]) else "unknown_tool"
-            yield LeftCall(start, begin, name[1], tool, is_tagged, flaw=flaw)
+            has_known_start = _KNOWN_START.match(answer, start) is not None
+            starts_line = not answer[max(0, start - _NEAR) : start].rpartition("\n")[2].strip()
+            may_be_data = not (has_known_start or starts_line)
+            yield LeftCall(start, begin, name[1], tool, is_tagged, flaw=flaw, may_be_data=may_be_data)
 
 
 def _end_of_a_key(answer: str, start: int, name: re.Match[str], schema: object) -> int | None:
@@ -155,14 +168,26 @@ def _quotation(answer: str, left: LeftCall, markdown: Markdown, results: ToolRes
         return "result"
     if markdown.is_in_fence:
         begins_answer = not left.is_tagged and _OPENING_FENCE.fullmatch(answer, 0, left.start)
-        return None if begins_answer and _ends_answer(answer, left) else "code_fence"
-    if markdown.has_odd_backticks and "`" in answer[left.start : left.end + _NEAR].partition("\n\n")[0]:
+        return None if begins_answer and _reaches_to(len(answer), answer, left) else "code_fence"
+    touches_a_backtick = answer.endswith("`", 0, left.start) or answer.startswith("`", left.end)
+    if markdown.has_odd_backticks and touches_a_backtick:  # one that is further off may be a stray
         return "inline_code"
-    return "set_off" if markdown.is_set_off and answer[: left.start].strip() else None
+    return "set_off" if markdown.is_set_off and _is_set_off_from_prose(answer, left.start) else None
 
 
-def _ends_answer(answer: str, left: LeftCall) -> bool:
-    """Where a call cannot be read, its end is not known. So it is enough that the answer ends as such a call would."""
+def _is_set_off_from_prose(answer: str, start: int) -> bool:
+    """For a line that is a block quote or indented. Under an item of a list, an indent only continues that item."""
+    *earlier_lines, line = answer[max(0, start - 4 * _NEAR) : start].split("\n")
+    unindented = [earlier for earlier in earlier_lines if earlier[:1].strip()]
+    is_in_a_list = bool(unindented) and _LIST_ITEM.match(unindented[-1]) is not None
+    return line.lstrip().startswith(">") or (bool(answer[:start].strip()) and not is_in_a_list)
+
+
+def _reaches_to(end: int, answer: str, left: LeftCall) -> bool:
+    """Whether nothing but closing markup lies between a call and this place.
+
+    Where a call cannot be read, its end is not known. So it is enough that the text ends as such a call would.
+    """
     if left.call:
-        return _ONLY_CLOSING_MARKUP.fullmatch(answer, left.end) is not None
-    return answer[-_NEAR:].rstrip(" \t\r\n`~").endswith(_LAST_CHARACTERS.get(answer[left.start], ()))
+        return _ONLY_CLOSING_MARKUP.fullmatch(answer, min(left.end, end), end) is not None
+    return answer[max(0, end - _NEAR) : end].rstrip(" \t\r\n`~").endswith(_LAST_CHARACTERS.get(answer[left.start], ()))
