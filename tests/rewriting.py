@@ -69,7 +69,7 @@ def rewrite(
             response = reply.begin_try(request, stated_finding(plan, request, config.upstreams["u"]) or finding)
             if asked is not None:
                 asked.append(json.loads(request.take_body()))
-            response.is_from_llama_server = (capabilities or {}).get("is_llama_server", False)
+            response.server_name = (capabilities or {}).get("server_name", "other")
             try:
                 for part in next(responses):
                     if not response.is_over:

@@ -20,12 +20,8 @@ def how_to_raise_context(model: Capabilities) -> str:
         step = f"give the server that much, and in the proxy's config set this model's `context` to {wanted}"
     elif model.context_source == "model":
         step = f"create the model again with `PARAMETER num_ctx {wanted}` in its Modelfile"
-    elif model.is_ollama:
-        step = f"start Ollama with OLLAMA_CONTEXT_LENGTH={wanted}"
-    elif model.is_llama_server:
-        step = f"start llama-server with --kv-unified, if it has --parallel, and with --ctx-size {wanted}"
     else:
-        step = f"change the server's settings; on llama-server that is --ctx-size {wanted}"
+        step = model.server.how_to_raise_context.format(tokens=wanted)
     return f"To raise it, {step}{cap}."
 
 

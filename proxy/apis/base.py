@@ -34,7 +34,8 @@ class Services(Protocol):
     async def known_name(self, spellings: list[str], upstream_path: str) -> str | None:
         """The first spelling of a model's name that is known. None only if it is certain that none is."""
 
-    async def is_llama_server(self, model: str) -> bool: ...
+    async def has_infill(self, model: str) -> bool:
+        """Whether the model's upstream has a route for the middle of a file."""
 
     async def run_model(self, path: str, body: Body) -> Any:
         """The JSON answer of the upstream for the body's model."""

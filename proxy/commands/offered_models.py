@@ -27,7 +27,7 @@ async def offer_of_upstreams(
 
 
 def must_be_loaded(model: Capabilities) -> bool:
-    may_be_overstated = model.is_ollama and model.context_source == "config"
+    may_be_overstated = model.server.cuts_in_silence and model.context_source == "config"
     return model.context_awaits_loading or (may_be_overstated and not model.is_loaded)
 
 

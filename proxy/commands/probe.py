@@ -88,8 +88,8 @@ async def _probe(upstreams: Upstreams, config: Config, job: _Job, thinking_enabl
     upstream, plan = config.servers[job.upstream], job.plan
     if not plan.text.tags:  # under `think: false`, whose leak it has to see
         plan = make_plan(CHAT, plan.body, UNTRANSLATED, plan.rules.model_copy(update={"think": Think()}), plan.limits)
-    is_llama_server = await upstreams.catalog.is_llama_server(upstream, OWN_CREDENTIALS)
-    capabilities = Capabilities(upstream.name_for(plan.model), is_llama_server=is_llama_server)
+    server_name = await upstreams.catalog.server_name(upstream, OWN_CREDENTIALS)
+    capabilities = Capabilities(upstream.name_for(plan.model), server_name=server_name)
     headers = {**OWN_CREDENTIALS.headers_for(upstream), "Content-Type": "application/json", PROBE_HEADER: "1"}
     post = partial(
         upstreams.transport.send, upstream, "POST", CHAT_PATH, headers, connect_seconds=config.timeouts.connect

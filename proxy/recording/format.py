@@ -9,6 +9,7 @@ from msgspec import Struct
 from proxy.config.schema import DEFAULT_TAGS
 from proxy.jsonio import Json, dig
 from proxy.wire.models import Finding
+from proxy.wire.servers import ServerName
 
 VERSION = 1
 
@@ -33,7 +34,7 @@ class Exchange(Struct):
     reply: str = ""  # raw
     end: Literal["complete", "broken_off", "unread"] = "unread"  # unread: the proxy stopped reading first
     error: str | None = None  # why no response came
-    is_from_llama_server: bool = False
+    server_name: ServerName = "other"  # as the response's header says
     finding: Finding | Literal["likely"] | None = None  # how its reply was expected to begin. `likely` means `failed`
     late_finding: Finding | None = None  # what a probe found after its reply was cut before any tag
 
@@ -98,7 +99,7 @@ def decode(data: bytes) -> Recording:
             raise Unreadable("it is no recording, since it has no `version`")
         if version > VERSION:
             raise Unreadable(f"its format is version {version}, which takes a later think-proxy")
-        return _with_findings(msgspec.convert(document, Recording), document)
+        return _with_server_names(_with_findings(msgspec.convert(document, Recording), document), document)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise Unreadable(f"it is damaged: {error}") from None
 
@@ -120,4 +121,15 @@ def _with_findings(recording: Recording, document: Json) -> Recording:
             else:
                 exchange.finding = "failed"
             is_first_reply &= exchange.status != 200
+    return recording
+
+
+def _with_server_names(recording: Recording, document: Json) -> Recording:
+    """Earlier files of version 1 have a flag for llama-server. Ollama was then asked as any other server is."""
+    for attempt, stored in zip(recording.attempts, document["attempts"], strict=True):
+        if attempt.capabilities.get("is_llama_server"):
+            attempt.capabilities["server_name"] = "llama-server"
+        for exchange, stored_exchange in zip(attempt.exchanges, stored.get("exchanges", ()), strict=True):
+            if stored_exchange.get("is_from_llama_server"):
+                exchange.server_name = "llama-server"
     return recording

@@ -92,7 +92,7 @@ class RecordedReply(Reply):
     def feed(self, response: UpstreamResponse, data: bytes) -> None:
         exchange, reply = self._exchanges[-1]
         exchange.status = 200
-        exchange.is_from_llama_server = response.is_from_llama_server
+        exchange.server_name = response.server_name
         reply += self._if_there_is_room(data)
         super().feed(response, data)
 

@@ -44,7 +44,7 @@ class _RecordedServices:
     async def known_name(self, spellings: list[str], upstream_path: str) -> str:
         return self._request.model
 
-    async def is_llama_server(self, model: str) -> bool:
+    async def has_infill(self, model: str) -> bool:
         return self._request.upstream_path == "/infill"
 
 
@@ -159,7 +159,7 @@ class _Player:
             raise Failure(502, exchange.error) if exchange.error else self._end_of_recording()
         if exchange.status != 200:
             raise Failure.reported(as_bytes(exchange.reply), exchange.status)
-        response.is_from_llama_server = exchange.is_from_llama_server
+        response.server_name = exchange.server_name
         reply.feed(response, as_bytes(exchange.reply))
         if response.is_over:
             return

@@ -20,6 +20,7 @@ from proxy.text.pieces import End
 from proxy.text.think import Opening
 from proxy.wire.dialects import CHAT
 from proxy.wire.models import Finding
+from proxy.wire.servers import Server
 
 _ONLY_THE_ANSWER: Destinations = {"answer": ("answer",)}
 
@@ -49,9 +50,7 @@ class ChoicePolicy(Struct, frozen=True):
     held_call_bytes: int
 
 
-def choice_policy(
-    plan: Plan, request: UpstreamRequest, finding: Finding, choice: int, *, is_from_llama_server: bool
-) -> ChoicePolicy:
+def choice_policy(plan: Plan, request: UpstreamRequest, finding: Finding, choice: int, server: Server) -> ChoicePolicy:
     opening = opening_of(plan, request, finding, choice)
     may_think = plan.thinking.enabled is not False
     return ChoicePolicy(
@@ -69,7 +68,7 @@ def choice_policy(
         server_has_stops=request.has_stops,
         left_calls=_left_call_check(plan, request) if plan.tools.callable else None,
         withholds_calls=plan.tools.forbidden,
-        holds_parsed_calls=partial(_holds_parsed_calls, plan, request, is_from_llama_server),
+        holds_parsed_calls=partial(_holds_parsed_calls, plan, request, server),
         new_call_check=partial(CallCheck, plan.tools.declared, plan.tools.named, shown=plan.shown_tools),
         sends_one_call_only=request.tools_are_text and plan.body.get("parallel_tool_calls") is False,
         held_call_bytes=plan.limits.reply_bytes,
@@ -102,10 +101,10 @@ def _left_call_check(plan: Plan, request: UpstreamRequest) -> LeftCallCheck:
     )
 
 
-def _holds_parsed_calls(plan: Plan, request: UpstreamRequest, is_from_llama_server: bool) -> bool:
+def _holds_parsed_calls(plan: Plan, request: UpstreamRequest, server: Server) -> bool:
     """Whether the calls that the server has parsed wait to be checked, as those that were written as text always do.
 
-    llama-server's grammar has held its calls to names and types already. And a held call would lose its logprobs.
+    A server's grammar may have held its calls to names and types already. And a held call would lose its logprobs.
     """
     if request.retries or plan.tools.forbidden:
         return True
@@ -113,5 +112,5 @@ def _holds_parsed_calls(plan: Plan, request: UpstreamRequest, is_from_llama_serv
         return False
     if plan.rules.check_calls != "auto" or plan.body.get("logprobs"):
         return plan.rules.check_calls == "always"
-    has_grammar = is_from_llama_server and not may_break_a_grammar(plan.body.fully_decoded("tools"))
+    has_grammar = server.holds_calls_to_a_grammar and not may_break_a_grammar(plan.body.fully_decoded("tools"))
     return not has_grammar or (plan.tools.may_retry and bool(calls_in_circles(plan.body)))

@@ -18,6 +18,7 @@ from proxy.wire.delta import Delta, Token
 from proxy.wire.dialects import CHAT, NATIVE
 from proxy.wire.events import Usage, reported_tokens, usage_from_timings
 from proxy.wire.models import UNTAGGED_IS_ANSWER, Finding
+from proxy.wire.servers import SERVERS, ServerName
 
 
 class UpstreamResponse:
@@ -37,7 +38,7 @@ class UpstreamResponse:
         self.choices: dict[int, ChoiceStream] = {}
         self._ended_choices: set[int] = set()
         self.choices_ended = False  # usage or an error may still come
-        self.is_from_llama_server = False  # the caller sets this before it feeds
+        self.server_name: ServerName = "other"  # as its header says; the caller sets this before it feeds
         self.reasoning_field: str | None = None  # in which split reasoning came
         self._whole_body: list[bytes] = []  # up to the first event, which in a whole reply is all
         self.is_over = False  # nothing more need be read
@@ -102,9 +103,7 @@ class UpstreamResponse:
 
     def _choice(self, index: int) -> ChoiceStream:
         if index not in self.choices:
-            policy = choice_policy(
-                self._plan, self.request, self.finding, index, is_from_llama_server=self.is_from_llama_server
-            )
+            policy = choice_policy(self._plan, self.request, self.finding, index, SERVERS[self.server_name])
             self._stats.latest.reply_start = policy.opening.start if self._plan.dialect is CHAT else None
             self.choices[index] = ChoiceStream(policy, self._blocks_of(index), self._stats)
         return self.choices[index]

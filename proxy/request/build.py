@@ -68,7 +68,7 @@ class UpstreamRequest(Struct):
 def build_request(
     plan: Plan, capabilities: Capabilities, workarounds: Workarounds, retries: tuple[Retry, ...]
 ) -> UpstreamRequest:
-    may_continue = capabilities.is_llama_server and not workarounds.no_continuation
+    may_continue = capabilities.server.continues_thoughts and not workarounds.no_continuation
     thinking_enabled, follows_empty_answer, first_held_retry = plan.thinking.enabled, False, None
     for retry in retries:
         if retry.switches_thinking_off and not (retry.continues_thought and may_continue):
@@ -101,12 +101,13 @@ def build_request(
         with contextlib.suppress(RecursionError):
             body, is_constrained = constrained(body, {name: plan.tools.declared.schemas[name] for name in forced}), True
     # If the reasoning is left in the content, llama-server cannot make a grammar for a template that opens the block.
-    needs_grammar = capabilities.is_llama_server and (is_constrained or plan.text.json_answer)
+    needs_grammar = capabilities.server.splits_on_request and (is_constrained or plan.text.json_answer)
     must_split = needs_grammar and not (plan.lets_server_split or plan.removes(("reasoning_format",)))
     if must_split:
         body.set("reasoning_format", "deepseek")
-    # These two go on from a prefill without repeating it, so there an answer that begins like it means to.
-    never_echoes = capabilities.is_ollama or (capabilities.is_llama_server and body.get("stream"))
+    # Where a server goes on from a prefill without repeating it, an answer that begins like the prefill means to.
+    echoes = capabilities.server.echoes_prefill
+    never_echoes = echoes == "never" or (echoes == "unless streamed" and body.get("stream"))
     return UpstreamRequest(
         body.encode(),
         retries,
@@ -129,7 +130,7 @@ def depends_on_capabilities(plan: Plan) -> bool:
     """If not, the upstream need not be asked about itself."""
     if plan.tools.shown or plan.tools.may_be_text or plan.client.prefill or plan.client.has_images:
         return True
-    return bool(plan.reports_stop_string or read_effort(plan.body) or _in_llama_spelling(plan))
+    return bool(plan.reports_stop_string or read_effort(plan.body) or _own_format_fields(plan))
 
 
 def _adapted_body(
@@ -145,8 +146,9 @@ def _adapted_body(
     if capabilities.name != plan.model:
         body.set("model", capabilities.name)
     body.remove("start_strings")
-    # On chat, llama-server does not say which stop string matched.
-    hides_stops |= plan.rules.stop_scope == "answer" or (plan.reports_stop_string and capabilities.is_llama_server)
+    server = capabilities.server
+    hides_stops |= plan.rules.stop_scope == "answer"
+    hides_stops |= plan.reports_stop_string and server.needs_stops_hidden_to_name_one
     if stops and not hides_stops:
         body.set("stop", list(stops))
     else:
@@ -157,14 +159,14 @@ def _adapted_body(
         body.remove("reasoning_format")
     if plan.client.is_translated:
         _adapt_translation(body, plan, capabilities)
-    if capabilities.reasoning_field == "reasoning" or (capabilities.is_ollama and capabilities.thinking):
+    if capabilities.reasoning_field == "reasoning" or (server.cuts_in_silence and capabilities.thinking):
         copy_reasoning_to(body, "reasoning")
     wanted = _fields_for_hanging_up(body, plan, at_a_stop_string=bool(stops) and hides_stops)
-    if capabilities.is_llama_server and plan.lets_server_split and "reasoning_format" not in body:
+    if server.splits_on_request and plan.lets_server_split and "reasoning_format" not in body:
         wanted[_FORMAT] = "deepseek"
-    if capabilities.is_llama_server and thinking_enabled is not False and (effort := read_effort(body)):
+    if server.reads_effort_from_kwargs and thinking_enabled is not False and (effort := read_effort(body)):
         wanted[_EFFORT_FOR_THE_TEMPLATE] = body.at(_EFFORT_FOR_THE_TEMPLATE) or effort
-    if capabilities.is_ollama and plan.tools.shown and plan.writing.stream:  # for the token counts in the log
+    if server.cuts_in_silence and plan.tools.shown and plan.writing.stream:  # for the token counts in the log
         wanted[USAGE] = True
     if thinking_enabled is not None:
         remove_opposite(body, thinking_enabled)
@@ -180,12 +182,13 @@ def _adapt_translation(body: Body, plan: Plan, capabilities: Capabilities) -> No
     body.remove("n", "n_cmpl")  # no other API has room for several choices
     if plan.client.has_images and capabilities.vision is False:
         body.replace("messages", list(map(images_as_notes, body.get("messages"))))
-    for key, value in _in_llama_spelling(plan).items() if capabilities.is_llama_server else ():
-        if not plan.removes((key,)) and (key != "json_schema" or key not in body):
-            body.replace(key, value)
+    if capabilities.server.needs_own_format_fields:
+        for key, value in _own_format_fields(plan).items():
+            if not plan.removes((key,)) and (key != "json_schema" or key not in body):
+                body.replace(key, value)
 
 
-def _in_llama_spelling(plan: Plan) -> Json:
+def _own_format_fields(plan: Plan) -> Json:
     """What a translated request asks for in a way that llama-server ignores or refuses. Usually nothing."""
     if not plan.client.is_translated:
         return {}

@@ -14,7 +14,7 @@ from proxy.server.generation import Generation
 from proxy.server.relay import NO_SUCH_ROUTE, Declined, Relay
 from proxy.server.services import RequestServices
 from proxy.upstream.attempt import Attempt
-from proxy.upstream.transport import is_from_llama_server
+from proxy.upstream.transport import server_name_of
 from proxy.wire.dialects import CHAT_PATH
 
 
@@ -82,7 +82,7 @@ class Dispatch:
         """llama-server has the route for Responses, but stores nothing."""
         request, cache = self._request, self._request.upstreams.capabilities
         if upstream.translate == "auto" and self._endpoint.relay_first(await request.body.json()):
-            return not await cache.is_llama_server(upstream, self._routing.model, request.credentials)
+            return await cache.server_name(upstream, self._routing.model, request.credentials) != "llama-server"
         return upstream.translate == "never"
 
     async def _relay(self, attempt: Attempt) -> web.StreamResponse | None:
@@ -94,7 +94,7 @@ class Dispatch:
             self._generation.stop_pinging()
 
         def lacks_the_api(answer: ClientResponse) -> bool:
-            is_of_no_use = answer.status in NO_SUCH_ROUTE or is_from_llama_server(answer)
+            is_of_no_use = answer.status in NO_SUCH_ROUTE or server_name_of(answer) == "llama-server"
             return upstream.translate == "auto" and is_of_no_use
 
         relay = Relay(request, lacks_the_api)

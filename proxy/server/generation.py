@@ -21,7 +21,7 @@ from proxy.server.probing import Prober
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.headers import ABOUT_THE_BODY
 from proxy.upstream.masking import key_mask, mask_of_request
-from proxy.upstream.transport import is_from_llama_server, refusal
+from proxy.upstream.transport import refusal, server_name_of
 from proxy.upstream.upstream_stream import UpstreamStream
 from proxy.wire.models import Capabilities
 
@@ -48,6 +48,7 @@ class Generation:
             self._pinging = asyncio.create_task(keep_alive(self._stream, ping, timeouts.headers, timeouts.keepalive))
         await attempt.begin(takes_slot=True)
         capabilities = self._cache.with_observed(upstream, await self._capabilities(upstream))
+        self._server = capabilities.server
         prober = Prober(request, plan, self._target, attempt, capabilities)
         attempt.last_activity = attempt.now()
         self._reply.begin_at(capabilities)
@@ -86,8 +87,8 @@ class Generation:
         plan, cache, credentials = self._plan, self._cache, self._request.credentials
         if not depends_on_capabilities(plan):
             server_matters = plan.lets_server_split or plan.text.json_answer
-            is_llama_server = server_matters and await cache.is_llama_server(upstream, plan.model, credentials)
-            return Capabilities(upstream.name_for(plan.model), is_llama_server=is_llama_server)
+            server_name = await cache.server_name(upstream, plan.model, credentials) if server_matters else "other"
+            return Capabilities(upstream.name_for(plan.model), server_name=server_name)
         capabilities = await cache.for_request(upstream, plan.model, credentials)
         if capabilities.is_loaded or cache.is_complete(upstream, plan.model):
             return capabilities
@@ -120,8 +121,9 @@ class Generation:
         async with await post(response.request.take_body()) as http:
             if not 200 <= http.status < 300:
                 raise await refusal(http)
-            response.is_from_llama_server = is_llama = is_from_llama_server(http)
-            self._cache.observe(upstream, upstream.name_for(self._plan.model), is_llama_server=is_llama)
+            response.server_name = server_name_of(http)
+            if response.server_name != "other" or self._server.header:  # some kinds send no header
+                self._cache.observe(upstream, upstream.name_for(self._plan.model), server_name=response.server_name)
             self._upstream_headers = key_mask(upstream.api_key).headers_of(http, _NOT_RETURNED)
             body = UpstreamStream(http)
             try:

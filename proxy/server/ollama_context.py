@@ -31,14 +31,14 @@ async def check_fit(request: ClientRequest, upstream: Upstream, plan: Plan, abou
     if plan.dialect is not CHAT or most_tokens < _SMALLEST_CONTEXT or (about_to_send.retries and not plan.tools.in_use):
         return
     model = cache.latest(upstream, plan.model) or await cache.for_request(upstream, plan.model, request.credentials)
-    if not model.is_ollama or (model.is_loaded and most_tokens < (model.context or 0)):
+    if not model.server.cuts_in_silence or (model.is_loaded and most_tokens < (model.context or 0)):
         return
     fits = await _fits(request, upstream, Body(data))
     if fits:
         return
     model = await cache.for_request(upstream, plan.model, request.credentials, anew=True)  # it is loaded by now
     tokens = _least_tokens(plan.body)
-    if fits is None and not (model.is_ollama and model.context and tokens > model.context):
+    if fits is None and not (model.server.cuts_in_silence and model.context and tokens > model.context):
         return
     advice = how_to_raise_context(model)
     if not about_to_send.retries:

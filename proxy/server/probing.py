@@ -39,7 +39,7 @@ class Prober:
         self._attempt = attempt
         self._capabilities = capabilities
         self._findings = request.upstreams.findings
-        self._is_asked_to_split = capabilities.is_llama_server and plan.lets_server_split
+        self._is_asked_to_split = capabilities.server.splits_on_request and plan.lets_server_split
         self._subject_in_use: Subject | None = None  # None if the config has spared the probe
 
     async def finding_for(self, request: UpstreamRequest) -> Finding:
@@ -91,7 +91,7 @@ class Prober:
         request, plan, upstream = self._request, self._plan, self._attempt.upstream
         capabilities = await request.upstreams.capabilities.for_request(upstream, plan.model, request.credentials)
         # The probe takes the server for what the waiting request does.
-        capabilities = replace(capabilities, is_llama_server=self._capabilities.is_llama_server)
+        capabilities = replace(capabilities, server_name=self._capabilities.server_name)
         probe = probe_plan(plan, situation, LONG_PROBE_TOKENS if is_long else PROBE_TOKENS)
         # With thinking off, Ollama splits nothing, though a model that cannot stop thinking still thinks.
         if capabilities.splits_reasoning and situation.thinking_enabled is not False:

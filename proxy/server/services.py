@@ -18,6 +18,7 @@ from proxy.upstream.attempt import Attempt
 from proxy.wire.body import Body
 from proxy.wire.dialects import CHAT_PATH
 from proxy.wire.models import Capabilities, Model
+from proxy.wire.servers import SERVERS
 
 
 class RequestServices:
@@ -48,11 +49,14 @@ class RequestServices:
         request, paths = self._request, [self.path, upstream_path]
         return await self._catalog.known_name(request.router, request.profile, spellings, paths, request.credentials)
 
-    async def is_llama_server(self, model: str) -> bool:
+    async def has_infill(self, model: str) -> bool:
         request = self._request
         names = await request.upstreams.names_for(request.router, request.routing(model), request.credentials)
-        is_one = partial(self._cache.is_llama_server, model=model, credentials=request.credentials)
-        return any([await is_one(request.config.servers[name]) for name in names])
+        for name in names:
+            server_name = await self._cache.server_name(request.config.servers[name], model, request.credentials)
+            if SERVERS[server_name].has_infill:
+                return True
+        return False
 
     async def run_model(self, path: str, body: Body) -> Any:
         routing = self._request.routing(body.model, path, with_rules=False)
@@ -69,7 +73,7 @@ class RequestServices:
         sent, post = loads(Mender(plan, capabilities).build().take_body()), partial(request.json_answer, upstream)
         if not capabilities.is_loaded:  # an exact count is not worth loading it, and perhaps unloading another
             return sent, estimate_prompt_tokens(sent)
-        if capabilities.is_llama_server and not job.needs.has_images:  # whose tokens it does not count this way
+        if capabilities.server.shows_prompts and not job.needs.has_images:  # whose tokens it does not count this way
             with contextlib.suppress(Failure, TimeoutError):
                 async with asyncio.timeout(patience):
                     prompt = await rendered_prompt(plan, capabilities, post)

@@ -5,7 +5,7 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from urllib.parse import quote
 
 from msgspec.structs import replace
@@ -20,6 +20,7 @@ from proxy.upstream.recent import Recent
 from proxy.wire import model_reports as reports
 from proxy.wire.dialects import CHAT_PATH
 from proxy.wire.models import Capabilities, Model, Offer, capabilities_of, find_model
+from proxy.wire.servers import ServerName
 
 FRESH_SECONDS = 30.0
 _WAIT_SECONDS = 0.25  # for newer capabilities, where older ones are at hand: enough for any server that is not busy
@@ -66,13 +67,14 @@ class CapabilityCache:
         known = self._known.get(_key(upstream, model))
         return known is not None and known.is_complete
 
-    async def is_llama_server(self, upstream: Upstream, model: str, credentials: Credentials) -> bool:
+    async def server_name(self, upstream: Upstream, model: str, credentials: Credentials) -> ServerName:
         """The model's latest reply counts before the list, which a switch such as llama-swap writes itself."""
         observed = self._observed.get((upstream.url, upstream.name_for(model))) or {}
-        if "is_llama_server" in observed:
-            return bool(observed["is_llama_server"])
-        latest = self.latest(upstream, model)
-        return bool(latest and latest.is_llama_server) or await self._catalog.is_llama_server(upstream, credentials)
+        if "server_name" in observed:
+            return cast(ServerName, observed["server_name"])
+        if (latest := self.latest(upstream, model)) and latest.server_name != "other":
+            return latest.server_name
+        return await self._catalog.server_name(upstream, credentials)
 
     async def for_request(
         self, upstream: Upstream, model: str, credentials: Credentials, *, anew: bool = False
@@ -148,8 +150,8 @@ class CapabilityCache:
             capabilities, is_complete = known.capabilities, True
         elif known and known.capabilities.context and not (capabilities.context or capabilities.is_loaded):
             capabilities = replace(capabilities, context=known.capabilities.context, context_source="earlier")
-        if self._catalog.lists_as_llama_server.get(upstream.url):
-            capabilities = replace(capabilities, is_llama_server=True)
+        if (named := self._catalog.server_names.get(upstream.url, "other")) != "other":
+            capabilities = replace(capabilities, server_name=named)
         stale_at = 0 if says_more_soon else time.monotonic() + FRESH_SECONDS
         self._known.put(key, _Known(capabilities, is_complete, stale_at))
         return capabilities, failure

@@ -14,9 +14,10 @@ from proxy.jsonio import Json, dig, dumps, loads
 from proxy.upstream.headers import OWN_CREDENTIALS, Credentials
 from proxy.upstream.masking import mask_of_request
 from proxy.upstream.pool import combined
-from proxy.upstream.transport import Transport, is_from_llama_server, read_up_to, refusal
+from proxy.upstream.transport import Transport, read_up_to, refusal, server_name_of
 from proxy.wire.dialects import CHAT_PATH
 from proxy.wire.models import Model, aliases_of, is_from_a_catalogue, with_aliases
+from proxy.wire.servers import ServerName
 
 T = TypeVar("T")
 _LIST = "/v1/models"
@@ -66,7 +67,7 @@ class Catalog:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._listings: dict[str, Listing] = {}
-        self.lists_as_llama_server: dict[str, bool] = {}  # by URL
+        self.server_names: dict[str, ServerName] = {}  # by URL, as the header of its list names it
         self._running_requests: dict[Hashable, asyncio.Task[Any]] = {}
 
     def close(self) -> None:
@@ -133,10 +134,10 @@ class Catalog:
         is_unsure = all(failed) if config.uses_default_ports else any(failed)  # of the default ports, one is unused
         return next((one for one in spellings if one in models), name if is_unsure else None)
 
-    async def is_llama_server(self, upstream: Upstream, credentials: Credentials) -> bool:
-        if upstream.url not in self.lists_as_llama_server:
+    async def server_name(self, upstream: Upstream, credentials: Credentials) -> ServerName:
+        if upstream.url not in self.server_names:
             await self.refresh(upstream, credentials)
-        return self.lists_as_llama_server.get(upstream.url, False)
+        return self.server_names.get(upstream.url, "other")
 
     def listers(self, servers: dict[str, Upstream], model: str) -> list[str]:
         """One that is down still counts: an error from it is better than another model's answer."""
@@ -174,8 +175,8 @@ class Catalog:
                 asyncio.timeout(patience or PATIENCE),
                 await self._transport.send(upstream, method, target, headers, data, PATIENCE * 0.9) as response,
             ):
-                if target == _LIST or (target == "/props" and is_from_llama_server(response)):
-                    self.lists_as_llama_server[upstream.url] = is_from_llama_server(response)
+                if target == _LIST or (target == "/props" and server_name_of(response) != "other"):
+                    self.server_names[upstream.url] = server_name_of(response)
                 if response.status != 200:
                     failure = await refusal(response)
                     advice = _ADVICE.get(response.status, "Check its URL, or state its models in the config")

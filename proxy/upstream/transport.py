@@ -19,6 +19,7 @@ from proxy.failure import Failure
 from proxy.upstream.headers import ABOUT_THE_BODY
 from proxy.upstream.masking import mask_of_request
 from proxy.upstream.upstream_stream import UpstreamStream
+from proxy.wire.servers import ServerName, server_named_by
 
 LONGEST_ERROR_BYTES = 2**20
 _NOT_READY = (502, 503)  # from a gateway before it, or from a server that loads its model
@@ -55,8 +56,8 @@ async def read_up_to(response: aiohttp.ClientResponse, limit: int = LONGEST_ERRO
     return bytes(data)
 
 
-def is_from_llama_server(response: aiohttp.ClientResponse) -> bool:
-    return response.headers.get("Server") == "llama.cpp"
+def server_name_of(response: aiohttp.ClientResponse) -> ServerName:
+    return server_named_by(response.headers.get("Server", ""))
 
 
 async def refusal(response: aiohttp.ClientResponse) -> Failure:

@@ -35,7 +35,7 @@ class Upstreams:
         """Drops what is known of an upstream that was seen down, since it may come back with another model."""
         self.findings.forget(upstream.url)
         self.capabilities.forget(upstream.url)
-        self.catalog.lists_as_llama_server.pop(upstream.url, None)
+        self.catalog.server_names.pop(upstream.url, None)
 
     def note_overflow(self, upstream: Upstream, capabilities: Capabilities) -> None:
         """Of a conversation that Ollama would cut."""

@@ -29,7 +29,9 @@ def with_ollamas_report(capabilities: Capabilities, stated: StatedModel, shown: 
     # A server that imitates these routes gives no context for a loaded model.
     is_ollama = not (is_remote or (loaded and not in_use))
     is_loaded = bool(loaded) or is_remote
-    capabilities = replace(capabilities, is_ollama=is_ollama, is_loaded=is_loaded, trained_context=trained)
+    capabilities = replace(
+        capabilities, server_name="ollama" if is_ollama else "other", is_loaded=is_loaded, trained_context=trained
+    )
     if in_use and in_use <= (stated.context or in_use):  # stating more would not stop Ollama's cutting
         capabilities = replace(capabilities, context=in_use, context_source="model" if own else "server")
     capabilities = _with_context(capabilities, trained if is_remote else None)

@@ -8,9 +8,8 @@ from msgspec import Struct
 
 from proxy.config.schema import StatedModel
 from proxy.jsonio import Json, dig, listed
+from proxy.wire.servers import SERVERS, Server, ServerName
 
-ASSUMED_CONTEXT = 32768  # tokens, where a server reports none
-_OLLAMAS_USUAL_CONTEXT = 4096
 Purpose = Literal["chat", "embedding", "other"]
 # What sets a model's context. `earlier`: it is not loaded, and this is the size that it had when it last was.
 ContextSource = Literal["server", "model", "config", "earlier"]
@@ -102,15 +101,18 @@ class Capabilities(Struct, frozen=True):
     template_keeps_tools: bool | None = None  # whether the prompt shows the model its tools
     template_keeps_calls: bool | None = None  # and its earlier calls
     template_mentions_thinking: bool = False
-    is_llama_server: bool = False
-    is_ollama: bool = False
+    server_name: ServerName = "other"
     splits_reasoning: bool = False  # without being asked to
     reasoning_field: str | None = None  # in which its replies have had their reasoning
     refuses_tools: bool = False
 
     @property
+    def server(self) -> Server:
+        return SERVERS[self.server_name]
+
+    @property
     def context_or_assumed(self) -> int:
-        return self.context or (_OLLAMAS_USUAL_CONTEXT if self.is_ollama else ASSUMED_CONTEXT)
+        return self.context or self.server.usual_context
 
     @property
     def context_awaits_loading(self) -> bool:
@@ -151,13 +153,14 @@ def capabilities_of(model: Model, props: Any) -> Capabilities:
         caps, signs = ["tool-calling" in labels] * 2, ["vision" in labels]
     keeps_tools, keeps_calls = (cap if isinstance(cap, bool) else None for cap in caps)
     sees = True if True in signs else False if False in signs else None
+    is_behind_a_router = bool(model.router_status) and dig(props, "default_generation_settings") is not None
     return Capabilities(
         name=model.served_as,
         context=context,
         context_source="config" if stated.context else "server",
         trained_context=trained,
         is_loaded=model.loaded and dig(props, "is_sleeping") is not True,
-        is_llama_server=bool(model.router_status) and dig(props, "default_generation_settings") is not None,
+        server_name="llama-server" if is_behind_a_router else "other",
         tools=(True in caps or False not in caps) if stated.tools is None else stated.tools,
         vision=sees if stated.vision is None else stated.vision,
         thinking=thinks,

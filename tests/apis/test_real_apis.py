@@ -75,7 +75,7 @@ def test_an_untouched_reply_keeps_its_bytes_and_a_rewritten_one_has_all_fields()
     assert (choice["logprobs"], choice["message"]["refusal"], choice["message"]["annotations"]) == (None, None, [])
 
 
-@pytest.mark.parametrize("server", [{"is_ollama": True}, {"is_llama_server": True}])
+@pytest.mark.parametrize("server", [{"server_name": "ollama"}, {"server_name": "llama-server"}])
 def test_where_no_echo_can_come_an_answer_may_begin_like_the_prefill(server):
     messages = [{"role": "user", "content": "Rows?"}, {"role": "assistant", "content": "["}]
     assert b'"text":"[1]]"' in rewrite(stream("[1]]"), "/v1/messages", messages=messages, capabilities=server)

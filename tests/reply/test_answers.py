@@ -14,7 +14,7 @@ from tests.rewriting import rewrite, whole
 from tests.strategies import replies
 from tests.support import HI, STREAM, call, chat, chunk, event, read, stream
 
-LLAMA = {"capabilities": {"is_llama_server": True}}
+LLAMA = {"capabilities": {"server_name": "llama-server"}}
 THOUGHT, SPLIT = stream("<think>Hm.</think>"), stream({"reasoning_content": "Hm."}, finish="length")
 
 

@@ -85,7 +85,7 @@ def test_each_reason(first, options, reason, content, named, streams):
         (stream(INVALID, finish="length"), {}),
         (stream("<think>Hm.</think>END"), {"stop": "END"}),
         (stream("Hm."), {"rules": {"think": {"opened": True}}}),
-        (stream(INVALID), {"capabilities": {"is_llama_server": True}}),
+        (stream(INVALID), {"capabilities": {"server_name": "llama-server"}}),
         (stream(INVALID), {"rules": {"ask_again": 0}}),
     ],
 )

@@ -130,7 +130,7 @@ def test_a_loop_of_blank_or_glued_calls(deltas):
     assert chat(stream(*deltas), tools=[READ_TOOL]).calls == [["read", "{}"]]
 
 
-@pytest.mark.parametrize(("capabilities", "sent"), [({}, 1), ({"is_llama_server": True}, 33)])
+@pytest.mark.parametrize(("capabilities", "sent"), [({}, 1), ({"server_name": "llama-server"}, 33)])
 def test_a_parsed_call_that_loops_is_hung_up_on(capabilities, sent):
     parts = stream(*(call(index=n, id=f"c{n}") for n in range(241)))
     got = chat(parts, tools=[READ_TOOL], capabilities=capabilities)
@@ -142,7 +142,10 @@ def test_a_parsed_call_that_loops_is_hung_up_on(capabilities, sent):
     [("auto", False, "read"), ("auto", True, "READ"), ("always", True, "read"), ("never", False, "READ")],
 )
 def test_which_parsed_calls_are_checked(rule, is_llama_server, name):
-    options = {"rules": {"check_calls": rule}, "capabilities": {"is_llama_server": is_llama_server}}
+    options = {
+        "rules": {"check_calls": rule},
+        "capabilities": {"server_name": "llama-server" if is_llama_server else "other"},
+    }
     assert chat(stream(call("READ")), tools=[READ_TOOL], **options).calls[0][0] == name
 
 
@@ -157,5 +160,5 @@ def test_which_parsed_calls_are_checked(rule, is_llama_server, name):
 )
 def test_llama_servers_calls_are_checked_where_it_may_have_dropped_its_grammar(limit, name):
     other = {"type": "function", "function": {"name": "other", "parameters": {"properties": {"script": limit}}}}
-    got = chat(stream(call("READ")), tools=[READ_TOOL, other], capabilities={"is_llama_server": True})
+    got = chat(stream(call("READ")), tools=[READ_TOOL, other], capabilities={"server_name": "llama-server"})
     assert got.calls[0][0] == name

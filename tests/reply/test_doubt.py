@@ -77,7 +77,7 @@ def test_prose_a_call_prose_a_call_is_both_or_neither(form, again, commands):
     ],
 )
 @pytest.mark.parametrize("removal", [RM, parsed("rm a")], ids=["written", "parsed"])
-@pytest.mark.parametrize("capabilities", [{}, {"is_llama_server": True}], ids=["checked", "streamed"])
+@pytest.mark.parametrize("capabilities", [{}, {"server_name": "llama-server"}], ids=["checked", "streamed"])
 def test_a_call_that_was_left_as_text_holds_back_the_next(left, removal, capabilities):
     first = ["So:\n", left, "\nThen:\n", removal]
     held = exchange(first, capabilities=capabilities, rules={"ask_again": 0})
@@ -215,7 +215,7 @@ def test_identical_calls_are_a_loop_only_past_32(count, sent, is_parsed):
 )
 def test_calls_that_the_client_forbade_are_withheld(words, again, content):
     first = stream(*words, parsed("rm a"), finish="tool_calls")
-    got = exchange(first, again, tool_choice="none", capabilities={"is_llama_server": True})
+    got = exchange(first, again, tool_choice="none", capabilities={"server_name": "llama-server"})
     assert (got.content, got.calls, got.finish) == (content, [], "stop")
     assert ["tools" in body for body in got.asked] == [True, False]
 

@@ -176,7 +176,7 @@ def test_an_empty_object_beside_the_arguments_is_no_call(deltas):
 
 
 @pytest.mark.parametrize("finish", ["tool_calls", "stop"])
-@pytest.mark.parametrize("capabilities", [{}, {"is_llama_server": True}])
+@pytest.mark.parametrize("capabilities", [{}, {"server_name": "llama-server"}])
 @pytest.mark.parametrize(
     ("delta", "calls", "is_cut"),
     [
@@ -227,7 +227,7 @@ def test_a_corrected_call_takes_the_place_of_the_one_that_it_corrects(first, aga
 
 
 def test_a_parsed_call_does_not_overtake_one_that_was_written_as_text():
-    got = exchange(stream(written("run"), " So.", call(*GOOD)), capabilities={"is_llama_server": True})
+    got = exchange(stream(written("run"), " So.", call(*GOOD)), capabilities={"server_name": "llama-server"})
     assert [name for name, _ in got.calls] == ["run", "read"]
 
 

@@ -14,7 +14,7 @@ from proxy.failure import Failure
 from proxy.jsonio import Json, dumps, merged
 from proxy.wire.body import Body
 from proxy.wire.dialects import CHAT, CHAT_PATH, COMPLETIONS, NATIVE, ClientNeeds, tool_call
-from proxy.wire.models import ASSUMED_CONTEXT
+from proxy.wire.servers import Server
 
 _SAMPLING_OPTIONS = (
     *("temperature", "top_k", "top_p", "min_p", "typical_p", "seed", "stop", "repeat_last_n", "repeat_penalty"),
@@ -93,7 +93,7 @@ def _sampling(options: Json) -> Json:
         fields["repetition_penalty"] = fields["repeat_penalty"]
     if fields.get("repeat_last_n") == -1:  # the whole context, which newer llama-servers want as a number
         context = options.get("num_ctx")
-        fields["repeat_last_n"] = context if isinstance(context, int) and context > 0 else ASSUMED_CONTEXT
+        fields["repeat_last_n"] = context if isinstance(context, int) and context > 0 else Server().usual_context
     most_tokens = options.get("num_predict")
     if not isinstance(most_tokens, int | None):
         raise Failure.bad_field("options.num_predict", "must be a whole number")
@@ -192,7 +192,7 @@ async def generate(services: Services) -> Answer:
         return GenerationJob(CHAT, CHAT_PATH, Body(fields), writer, needs)
     if request.images:
         raise Failure.bad_field("images", "cannot be sent with `raw` or `suffix`")
-    if request.suffix and await services.is_llama_server(model):  # its /v1/completions ignores a suffix
+    if request.suffix and await services.has_infill(model):
         fields |= {"input_prefix": request.prompt or "", "input_suffix": request.suffix}
         return GenerationJob(NATIVE, "/infill", Body(fields), writer, needs)
     fields |= {"prompt": request.prompt or ""} | ({"suffix": request.suffix} if request.suffix else {})
