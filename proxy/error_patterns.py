@@ -35,7 +35,9 @@ PROMPT_AND_OUTPUT_TOO_LONG = Meaning(
 FULL_CONTEXT = Meaning(
     r"request \(PROMPT tokens\) exceeds the available context size \(CONTEXT",  # llama-server
     "Context size has been exceeded|exceeds the available context size",
-    "the prompt is longer than the context length",  # Ollama
+    "the (?:prompt is longer than|input length exceeds) the context length",  # Ollama
+    "The prompt has PROMPT tokens, but the model takes at most CONTEXT",  # transformers
+    "prompt longer than the context",  # 1bit
     "not fit in the context window: PROMPT tokens, the context length is CONTEXT",  # FastFlowLM
     "Max length reached",
     "prompt tokens: PROMPT exceeds model max length: CONTEXT",  # OpenVINO
@@ -51,6 +53,7 @@ NO_TOOLS = Meaning(  # these match all of a message, so that one which quotes a 
     r"\A(?:tools|tool_choice) param requires --jinja flag\Z",  # llama-server
     r"\A[^\n{]{0,200} does not support tools\.?\Z",  # Ollama
     r"\A[^\n{]{0,60} requires --(?:enable-auto-tool-choice|tool-call-parser)[^\n{]{0,60}\Z",  # vLLM
+    r"\A[^\n{]{0,200}`tools` could not be honoured[^\n{]{0,300}\Z",  # 1bit, on its NPU route
 )
 UNPARSED_OUTPUT = Meaning(
     "Failed to parse input|The model produced output that",  # llama-server

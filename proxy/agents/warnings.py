@@ -16,7 +16,9 @@ def how_to_raise_context(model: Capabilities) -> str:
         return "That is all that the model was trained for, so choose one with a longer context."
     wanted = _ENOUGH_FOR_ALL if size < _ENOUGH_FOR_ALL else 2 * size
     wanted, cap = (trained, ", which is all that it was trained for") if trained and trained < wanted else (wanted, "")
-    if model.context_source == "config":
+    if model.context_to_ask_for:
+        step = f"set this model's `context` to {wanted} in the proxy's config"
+    elif model.context_source == "config":
         step = f"give the server that much, and in the proxy's config set this model's `context` to {wanted}"
     elif model.context_source == "model":
         step = f"create the model again with `PARAMETER num_ctx {wanted}` in its Modelfile"
@@ -27,6 +29,10 @@ def how_to_raise_context(model: Capabilities) -> str:
 
 def warning_about(model: Capabilities, agents: Iterable[Agent]) -> str:
     """All that is wrong with the model, as one paragraph. Empty if nothing is."""
+    return " ".join(about_the_context(model, agents) + about_tools(model))
+
+
+def about_the_context(model: Capabilities, agents: Iterable[Agent]) -> list[str]:
     sentences, size = [], model.context_or_assumed
     unmet = ", ".join(f"{agent.title} (it needs {agent.context:,})" for agent in agents if size < agent.context)
     if model.context_awaits_loading:
@@ -36,8 +42,12 @@ def warning_about(model: Capabilities, agents: Iterable[Agent]) -> str:
     if unmet and not model.context_awaits_loading:
         sentences.append(f"{model.name} has {context_in_words(model)}, too small for {unmet}.")
         sentences.append(how_to_raise_context(model))
+    return sentences
+
+
+def about_tools(model: Capabilities) -> list[str]:
     if not model.tools:
-        sentences.append(f"{model.name} has no tool support, which agents need. `tools_as_text` can give it.")
-    elif model.hides_tools:
-        sentences.append(f"The template of {model.name} lacks tools, so it gets them as text. Try `check --agent`.")
-    return " ".join(sentences)
+        return [f"{model.name} has no tool support, which agents need. `tools_as_text` can give it."]
+    if model.hides_tools:
+        return [f"The template of {model.name} lacks tools, so it gets them as text. Try `check --agent`."]
+    return []

@@ -9,7 +9,7 @@ import msgspec
 from proxy.failure import Failure
 from proxy.jsonio import Json
 from proxy.wire.body import Body
-from proxy.wire.dialects import ClientNeeds, Dialect
+from proxy.wire.dialects import ClientNeeds, Dialect, OllamaSettings
 from proxy.wire.events import Writer, WriterOptions
 from proxy.wire.models import Capabilities, Model
 
@@ -36,6 +36,9 @@ class Services(Protocol):
 
     async def has_infill(self, model: str) -> bool:
         """Whether the model's upstream has a route for the middle of a file."""
+
+    async def load_model(self, model: str, settings: OllamaSettings) -> str:
+        """Loads or unloads a model, where its upstream does that when asked. Gives Ollama's `done_reason`."""
 
     async def run_model(self, path: str, body: Body) -> Any:
         """The JSON answer of the upstream for the body's model."""
@@ -66,9 +69,7 @@ class Endpoint:
     method: str | None = None  # a request with another method is relayed
     keyless: bool = False
     label: str | None = None  # for the `api` label of the metrics; without one, a generation has its dialect's name
-    upstream_may_have_it: bool = False  # then the upstream's `translate` decides whether it is relayed instead
-    relay_first: Callable[[Body], bool] = lambda body: False  # under `translate: auto`
-    stored_id: Callable[[Body], str | None] = lambda body: None  # of what the request expects the upstream to have kept
+    upstream_may_have_it: bool = False  # so under `translate: never` it is relayed instead
 
 
 @dataclass(frozen=True)

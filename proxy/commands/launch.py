@@ -15,6 +15,7 @@ from proxy.agents.base import KEY_VARIABLE, Agent, Program, Served, context_in_w
 from proxy.agents.warnings import warning_about
 from proxy.commands.agent_process import run_in_terminal
 from proxy.commands.default_model.watcher import keeping_own_default
+from proxy.commands.launch_context import keeping_loaded, with_enough_context
 from proxy.commands.offered_models import chat_models, named_model, offer_of_upstreams
 from proxy.commands.own_proxy import own_proxy
 from proxy.commands.terminal import printable, say
@@ -35,12 +36,16 @@ def launch(config: Config, agent: Agent, chosen: str | None, chosen_small: str |
         say(f"`{program.command}` is not installed, or not on PATH. Install it: npm install -g {program.npm_package}")
         return 127
     try:
-        models, small = _choose_models(config, chosen, chosen_small)
+        offered, small = _choose_models(config, chosen, chosen_small)
+        models = with_enough_context(offered, small, agent.context)
         if warning := warning_about(models[0], [agent]):
             say(warning)
         if models[0].context and models[0].context <= agent.first_prompt:  # its first request would fail
             return 1
-        return run_loop(_run_agent(config, agent.title, program, models, small, arguments))
+        gets = f"{agent.title} gets {models[0].name}, with {context_in_words(models[0])}"
+        if offered[0].context != models[0].context:
+            gets += f", raised from {offered[0].context_or_assumed:,}, which takes more memory"
+        return run_loop(_run_agent(config, gets, program, models, small, arguments))
     except Failure as failure:
         say(failure.message)
     except OSError as error:
@@ -84,7 +89,7 @@ def _pick(models: list[Capabilities]) -> Capabilities:
 
 async def _run_agent(
     config: Config,
-    title: str,
+    what_it_gets: str,
     program: Program,
     models: list[Capabilities],
     small: Capabilities | None,
@@ -95,7 +100,7 @@ async def _run_agent(
     log_file = folder / "proxy.log"
     log.redirect(log_file, as_json)  # on the terminal, it would write over the agent's screen
     logging.basicConfig(handlers=[LibraryHandler()], level=logging.WARNING)
-    async with own_proxy(config, key, config.listen.port) as address:
+    async with own_proxy(config, key, config.listen.port) as (proxy, address), keeping_loaded(proxy, models):
         served = Served(f"{address}/v1", models, small, True, {**os.environ, KEY_VARIABLE: key})
         settings = program.launch(served, folder, arguments)
         for file, text in settings.files.items():
@@ -104,7 +109,7 @@ async def _run_agent(
         inspector = ""
         if config.inspector:
             inspector = f" Inspector: {address}/_proxy/inspect (key in {_write_key(folder, key)})"
-        say(f"{title} gets {models[0].name}, with {context_in_words(models[0])}.{inspector} Log: {log_file}")
+        say(f"{what_it_gets}.{inspector} Log: {log_file}")
         command = [shutil.which(program.command) or program.command, *settings.arguments]
         with contextlib.ExitStack() as watching:
             if saved := settings.saved_choice:

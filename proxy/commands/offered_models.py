@@ -18,17 +18,12 @@ async def offer_of_upstreams(
     """The model that will be used is loaded, if only then its context is known."""
     async with contextlib.aclosing(Upstreams()) as upstreams:
         offer = await upstreams.capabilities.offer(router := Router(config))
-        if not (load and must_be_loaded(first := chat_models(offer, chosen, small)[0])):
+        if not (load and (first := chat_models(offer, chosen, small)[0]).context_awaits_loading):
             return offer
         model = (await upstreams.catalog.models(router, None, OWN_CREDENTIALS))[first.name]
         upstream, name = config.servers[model.upstream], model.name if model.is_stated else model.served_as
         await upstreams.capabilities.after_loading(upstream, name, OWN_CREDENTIALS, config.timeouts.idle)
         return await upstreams.capabilities.offer(router)
-
-
-def must_be_loaded(model: Capabilities) -> bool:
-    may_be_overstated = model.server.cuts_in_silence and model.context_source == "config"
-    return model.context_awaits_loading or (may_be_overstated and not model.is_loaded)
 
 
 def named_model(offer: Offer, name: str | None) -> Capabilities | None:

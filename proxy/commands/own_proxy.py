@@ -20,8 +20,8 @@ _REFUSAL = f"This proxy serves only the command that started it. With --inspecto
 
 
 @contextlib.asynccontextmanager
-async def own_proxy(config: Config, key: str, port: int = 0) -> AsyncIterator[str]:
-    """Runs a proxy that requires `key`, or one of the config's `auth.api_keys`, and gives its address.
+async def own_proxy(config: Config, key: str, port: int = 0) -> AsyncIterator[tuple[Proxy, str]]:
+    """Runs a proxy that requires `key`, or one of the config's `auth.api_keys`, and gives it and its address.
 
     It is stricter than one that keeps running: even a list of models needs a key, since the upstream's key is used to
     get it. No key that a client sends is passed on to an upstream.
@@ -42,7 +42,7 @@ async def own_proxy(config: Config, key: str, port: int = 0) -> AsyncIterator[st
 
     async with contextlib.aclosing(proxy), listening(handle, Listen(port=port)) as (_, port):
         proxy.configure(config.model_copy(update={"listen": Listen(port=port)}))  # the port names the pages' cookie
-        yield f"http://127.0.0.1:{port}"
+        yield proxy, f"http://127.0.0.1:{port}"
 
 
 def _without_other_keys(http: web.BaseRequest, own_keys: list[str]) -> web.BaseRequest:

@@ -1,13 +1,16 @@
 """`think-proxy check --probe`: what the proxy's probe finds for each model, under every name that reaches it."""
 
 import sys
-from functools import partial
+from collections.abc import Awaitable
 from typing import NamedTuple
+
+from aiohttp import ClientResponse
 
 from proxy.commands.terminal import print_table, printable
 from proxy.config.routing import Router
 from proxy.config.schema import Config, Think
 from proxy.failure import Failure
+from proxy.request.build import UpstreamRequest
 from proxy.request.plan import Plan, make_plan
 from proxy.request.probe import PROBE_HEADER, PROBE_TOKENS, probe_plan, situation_of
 from proxy.request.refusals import Mender
@@ -16,7 +19,7 @@ from proxy.upstream.headers import OWN_CREDENTIALS
 from proxy.upstream.upstreams import Upstreams
 from proxy.wire.body import Body
 from proxy.wire.dialects import CHAT, CHAT_PATH, UNTRANSLATED
-from proxy.wire.models import Capabilities, Finding, Model, find_model
+from proxy.wire.models import Finding, Model, find_model
 
 _FINDINGS: dict[Finding, str] = {
     "split": "split: the upstream sends reasoning in a field of its own",
@@ -88,12 +91,13 @@ async def _probe(upstreams: Upstreams, config: Config, job: _Job, thinking_enabl
     upstream, plan = config.servers[job.upstream], job.plan
     if not plan.text.tags:  # under `think: false`, whose leak it has to see
         plan = make_plan(CHAT, plan.body, UNTRANSLATED, plan.rules.model_copy(update={"think": Think()}), plan.limits)
-    server_name = await upstreams.catalog.server_name(upstream, OWN_CREDENTIALS)
-    capabilities = Capabilities(upstream.name_for(plan.model), server_name=server_name)
+    capabilities = await upstreams.capabilities.of_server(upstream, plan.model, OWN_CREDENTIALS)
     headers = {**OWN_CREDENTIALS.headers_for(upstream), "Content-Type": "application/json", PROBE_HEADER: "1"}
-    post = partial(
-        upstreams.transport.send, upstream, "POST", CHAT_PATH, headers, connect_seconds=config.timeouts.connect
-    )
+
+    def post(request: UpstreamRequest) -> Awaitable[ClientResponse]:
+        target = request.own_path or CHAT_PATH
+        return upstreams.transport.send(upstream, "POST", target, headers, request.body, config.timeouts.connect)
+
     situation = situation_of(plan, Mender(plan, capabilities).build())._replace(thinking_enabled=thinking_enabled)
     return await run_probe(probe_plan(plan, situation), capabilities, post, config.timeouts.idle)
 

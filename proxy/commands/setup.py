@@ -12,7 +12,7 @@ import msgspec
 from proxy.agents.base import KEY_VARIABLE, Agent, Served
 from proxy.agents.codex import catalog
 from proxy.agents.warnings import warning_about
-from proxy.commands.offered_models import chat_models, must_be_loaded, named_model, offer_of_upstreams
+from proxy.commands.offered_models import chat_models, named_model, offer_of_upstreams
 from proxy.commands.terminal import printable, say
 from proxy.config.load import UPSTREAM, Source
 from proxy.config.schema import Config
@@ -51,7 +51,7 @@ async def _offer(source: Source, config: Config, chosen: str | None, small: str 
     if not (source.file or UPSTREAM in source.overrides):
         if offer := await _from_running_proxy(address):
             first = chat_models(offer, chosen, small)[0]
-            return (must_be_loaded(first) and await _after_loading(address, first.name)) or offer
+            return (first.context_awaits_loading and await _after_loading(address, first.name)) or offer
         print(f"# No proxy answers at {address} (see --port), so the default ports are asked.", file=sys.stderr)
     return await offer_of_upstreams(config, chosen, small)
 

@@ -29,6 +29,7 @@ BUILT_IN_PROFILES: dict[str, Json] = {
         "history_reasoning": "restore",
         "promote_reasoning": True,
         "late_lines": ["Session folder: *"],
+        "fixed_temperatures": [0, 0.1],
     },
     "answer-only": {"reasoning_format": "drop"},
 }
@@ -158,6 +159,7 @@ class ClientRules(Section):
     hide_tools: Names = []
     tool_descriptions: dict[str, str] = {}
     late_lines: Globs = []
+    fixed_temperatures: Annotated[list[Annotated[float, BeforeValidator(_no_switch)]], _OneOrMore] = []
     request: RequestEdits = RequestEdits()
 
     @model_validator(mode="before")

@@ -6,7 +6,6 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from proxy.config.schema import DEFAULT_TAGS
 from proxy.jsonio import Json, dig
 from proxy.wire.models import Finding
 from proxy.wire.servers import ServerName
@@ -99,28 +98,18 @@ def decode(data: bytes) -> Recording:
             raise Unreadable("it is no recording, since it has no `version`")
         if version > VERSION:
             raise Unreadable(f"its format is version {version}, which takes a later think-proxy")
-        return _with_server_names(_with_findings(msgspec.convert(document, Recording), document), document)
+        return _with_server_names(_with_findings(msgspec.convert(document, Recording)), document)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise Unreadable(f"it is damaged: {error}") from None
 
 
-def _with_findings(recording: Recording, document: Json) -> Recording:
-    """The first files of version 1 have the `belief` under which the first reply was read, and no findings."""
-    belief, is_streamed = recording.record.get("belief"), not recording.response.startswith(("{", "["))
-    is_streamed |= "\n{" in recording.response  # as Ollama's lines are
-    echoes = [closer for _, closer in DEFAULT_TAGS if closer in recording.request.body]  # these ended no thought
-    for attempt, stored in zip(recording.attempts, document["attempts"], strict=True):
-        known, is_first_reply = stored["knowledge"], True
-        for exchange in (one for one in attempt.exchanges if not one.finding):
-            if known.get("splits_reasoning"):
-                exchange.finding = "split"
-            elif is_first_reply and belief == "opened":
-                exchange.finding = "opened"
-            elif is_first_reply and belief == "plain" and (is_streamed or any(tag in exchange.reply for tag in echoes)):
-                exchange.finding = "none"
-            else:
-                exchange.finding = "failed"
-            is_first_reply &= exchange.status != 200
+def _with_findings(recording: Recording) -> Recording:
+    """The first files of version 1 have no findings, but the `belief` under which the first reply was read."""
+    belief = recording.record.get("belief")
+    finding: Finding = "opened" if belief == "opened" else "none" if belief == "plain" else "failed"
+    for attempt in recording.attempts:
+        for exchange in attempt.exchanges:
+            exchange.finding = exchange.finding or finding
     return recording
 
 

@@ -2,6 +2,7 @@
 
 from proxy.failure import Failure
 from proxy.jsonio import decoded
+from proxy.request.build import UpstreamRequest
 from proxy.request.plan import Plan
 from proxy.text.chain import Chain, TextRules
 from proxy.text.scanner import Scanner
@@ -14,8 +15,8 @@ from proxy.wire.models import Finding
 class ProbeReader:
     """Only a reply that the model has ended shows that it has no tag. Any other is `unclear`."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._reader = plan.new_reader()
+    def __init__(self, plan: Plan, request: UpstreamRequest) -> None:
+        self._reader = request.new_reader(plan)
         self._chain = Chain(TextRules(plan.text.tags, plan.text.limit), Opening())
         self._closing_tags = Scanner(self._chain.parser.tags.closers)
         self._most_tokens: int = plan.body.get("max_tokens")

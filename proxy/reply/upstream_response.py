@@ -11,7 +11,7 @@ from proxy.reply.choice_stream import ChoiceStream
 from proxy.reply.completion import Completion, Ending
 from proxy.reply.opening import is_worth_a_late_probe
 from proxy.reply.stats import Stats
-from proxy.request.build import TIMINGS, UpstreamRequest
+from proxy.request.build import UpstreamRequest
 from proxy.request.plan import OUTPUT_LIMITS, USAGE, Plan
 from proxy.text.runaway import Runaway
 from proxy.wire.delta import Delta, Token
@@ -34,7 +34,7 @@ class UpstreamResponse:
         self._events_with_text = 0
         self._stats = stats
         self._blocks_of = blocks_of  # gives a choice's blocks in the client's reply
-        self.reader = plan.new_reader(hide_timings=TIMINGS in request.added_fields)
+        self.reader = request.new_reader(plan)
         self.choices: dict[int, ChoiceStream] = {}
         self._ended_choices: set[int] = set()
         self.choices_ended = False  # usage or an error may still come

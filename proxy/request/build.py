@@ -10,16 +10,26 @@ from proxy.request.constraint import constrained
 from proxy.request.history import copy_reasoning_to
 from proxy.request.mends.messages import images_as_notes
 from proxy.request.mends.table import Mend, mended
+from proxy.request.own_api import in_own_api
 from proxy.request.plan import USAGE, Plan
-from proxy.request.retry import Retry, with_retries
+from proxy.request.retry import CLOSING_SENTENCE, Retry, with_retries
 from proxy.request.text_tools import with_tools_as_text
 from proxy.request.thinking import budget_fields, read_effort, remove_opposite, replace_effort, switch_fields
 from proxy.wire.body import Body, FieldPath
-from proxy.wire.dialects import CHAT
-from proxy.wire.models import Capabilities
+from proxy.wire.dialects import CHAT, OLLAMA_SAMPLING
+from proxy.wire.models import Capabilities, first_size
+from proxy.wire.ollama_reader import OllamaReader
+from proxy.wire.reader import Reader
+from proxy.wire.sse import Framer
 
 _FORMAT = ("reasoning_format",)
-_EFFORT_FOR_THE_TEMPLATE = ("chat_template_kwargs", "reasoning_effort")  # older builds pass on no other
+_EFFORT_FOR_THE_TEMPLATE = ("chat_template_kwargs", "reasoning_effort")  # many servers show their template no other
+# What a translation from another API may write, and a chat does well without.
+_OPTIONAL_IN_A_TRANSLATION = (
+    *("thinking_budget_tokens", "stream_options", "parallel_tool_calls", "repetition_penalty"),
+    *(key for key in OLLAMA_SAMPLING if key not in ("temperature", "top_p", "stop")),
+)
+_BUDGET_WORDS = ("reasoning_budget_message",)  # a model answers better after a closing sentence than after a bare cut
 TIMINGS = ("timings_per_token",)  # llama-server's counts on every token, for usage where the proxy hangs up
 
 
@@ -39,6 +49,8 @@ class Workarounds(Struct, frozen=True):
 
 
 class UpstreamRequest(Struct):
+    """One request, ready to be sent, and all that the reading of its response needs to know about it."""
+
     body: bytes
     retries: tuple[Retry, ...]  # those that led to it; none for the first try
     first_held_retry: Retry | None  # the one with which the proxy began to hold replies back, to judge them first
@@ -53,11 +65,20 @@ class UpstreamRequest(Struct):
     continues_thought: bool
     echoed_prefill: str  # the client's, if this server may repeat it
     must_split: bool  # the server is told to split the reasoning out, whatever the client or the config says
+    optional_fields: list[FieldPath]  # of a translation; like the added ones, they are dropped if they are refused
+    own_path: str | None  # in the server's own API, if it is asked in that
+    context: int | None  # that the server is asked to load the model with
 
     @property
     def streams(self) -> bool:
         """Whether its answer goes to the client as it comes."""
         return self.first_held_retry is None
+
+    def new_reader(self, plan: Plan) -> Reader:
+        reader = OllamaReader if self.own_path else Reader
+        framer = Framer(plan.limits.reply_bytes)
+        hide_timings = TIMINGS in self.added_fields
+        return reader(plan.dialect, framer, plan.choices, hide_timings, bool(plan.writing.selected_fields))
 
     def take_body(self) -> bytes:
         """Only once, so that an edited body is freed while the reply streams."""
@@ -87,6 +108,8 @@ def build_request(
             body.remove(field)
         else:
             body.replace(field, limit)
+    if "max_completion_tokens" in body:
+        added += _add_max_tokens(body, plan, capabilities, workarounds)
     if retries:
         body = with_retries(body, retries, tools_are_text, may_continue, shortens_thought=workarounds.shortens_thought)
     if tools_are_text:
@@ -108,8 +131,11 @@ def build_request(
     # Where a server goes on from a prefill without repeating it, an answer that begins like the prefill means to.
     echoes = capabilities.server.echoes_prefill
     never_echoes = echoes == "never" or (echoes == "unless streamed" and body.get("stream"))
+    optional_keys = _OPTIONAL_IN_A_TRANSLATION if plan.client.is_translated else ()
+    optional_fields: list[FieldPath] = [(key,) for key in optional_keys if key in body]
+    own_path, own_body = in_own_api(body, plan, capabilities, is_retry=bool(retries))
     return UpstreamRequest(
-        body.encode(),
+        dumps(own_body) if own_path else body.encode(),
         retries,
         first_held_retry,
         workarounds,
@@ -123,14 +149,27 @@ def build_request(
         continues_thought=bool(retries) and retries[-1].continues_thought and may_continue,
         echoed_prefill="" if never_echoes else plan.client.prefill,
         must_split=must_split,
+        optional_fields=optional_fields,
+        own_path=own_path,
+        context=first_size(dig(own_body, "options", "num_ctx")) if own_path else None,
     )
 
 
 def depends_on_capabilities(plan: Plan) -> bool:
-    """If not, the upstream need not be asked about itself."""
+    """Whether it matters what the model can do. If not, it is enough to know the kind of server."""
     if plan.tools.shown or plan.tools.may_be_text or plan.client.prefill or plan.client.has_images:
         return True
-    return bool(plan.reports_stop_string or read_effort(plan.body) or _own_format_fields(plan))
+    return plan.has_fixed_temperature or plan.reports_stop_string
+
+
+def _add_max_tokens(body: Body, plan: Plan, capabilities: Capabilities, workarounds: Workarounds) -> list[FieldPath]:
+    """Repeats `max_completion_tokens` under its older name, since llama-cpp-python and others read only that."""
+    path, limit = ("max_tokens",), body.get("max_completion_tokens")
+    is_needed = limit is not None and body.at(path) is None and not capabilities.server.reads_max_completion_tokens
+    if not is_needed or path in workarounds.refused_fields or plan.removes(path):
+        return []
+    body.set_at(path, limit)
+    return [path]
 
 
 def _adapted_body(
@@ -147,7 +186,7 @@ def _adapted_body(
         body.set("model", capabilities.name)
     body.remove("start_strings")
     server = capabilities.server
-    hides_stops |= plan.rules.stop_scope == "answer"
+    hides_stops |= plan.rules.stop_scope == "answer" or server.misses_stop_strings
     hides_stops |= plan.reports_stop_string and server.needs_stops_hidden_to_name_one
     if stops and not hides_stops:
         body.set("stop", list(stops))
@@ -158,16 +197,18 @@ def _adapted_body(
     elif body.get("reasoning_format") not in ("auto", "deepseek"):
         body.remove("reasoning_format")
     if plan.client.is_translated:
-        _adapt_translation(body, plan, capabilities)
-    if capabilities.reasoning_field == "reasoning" or (server.cuts_in_silence and capabilities.thinking):
+        _adapt_translation(body, plan, capabilities, refused)
+    if plan.has_fixed_temperature and capabilities.thinks_now:
+        _replace_temperature(body, plan)
+    if capabilities.reasoning_field == "reasoning":
         copy_reasoning_to(body, "reasoning")
     wanted = _fields_for_hanging_up(body, plan, at_a_stop_string=bool(stops) and hides_stops)
     if server.splits_on_request and plan.lets_server_split and "reasoning_format" not in body:
         wanted[_FORMAT] = "deepseek"
-    if server.reads_effort_from_kwargs and thinking_enabled is not False and (effort := read_effort(body)):
+    if plan.dialect is CHAT and thinking_enabled is not False and (effort := read_effort(body)) not in (None, "none"):
         wanted[_EFFORT_FOR_THE_TEMPLATE] = body.at(_EFFORT_FOR_THE_TEMPLATE) or effort
-    if server.cuts_in_silence and plan.tools.shown and plan.writing.stream:  # for the token counts in the log
-        wanted[USAGE] = True
+    if plan.thinking.budget and server.ends_a_budget_with_words and _BUDGET_WORDS[0] not in body:
+        wanted[_BUDGET_WORDS] = CLOSING_SENTENCE
     if thinking_enabled is not None:
         remove_opposite(body, thinking_enabled)
         wanted |= switch_fields(thinking_enabled)
@@ -178,7 +219,16 @@ def _adapted_body(
     return body, added
 
 
-def _adapt_translation(body: Body, plan: Plan, capabilities: Capabilities) -> None:
+def _replace_temperature(body: Body, plan: Plan) -> None:
+    """Gives the request the temperature that it would have had without the client's: the config's, or the server's."""
+    if (default := plan.rules.request.default.get("temperature")) is None:
+        body.remove("temperature")
+    else:
+        body.set("temperature", default)
+
+
+def _adapt_translation(body: Body, plan: Plan, capabilities: Capabilities, refused: tuple[FieldPath, ...]) -> None:
+    body.remove(*[path[0] for path in refused if path[0] in _OPTIONAL_IN_A_TRANSLATION])
     body.remove("n", "n_cmpl")  # no other API has room for several choices
     if plan.client.has_images and capabilities.vision is False:
         body.replace("messages", list(map(images_as_notes, body.get("messages"))))

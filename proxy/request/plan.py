@@ -24,8 +24,6 @@ from proxy.text.tags import Tags
 from proxy.wire.body import Body, FieldPath
 from proxy.wire.dialects import CHAT, NATIVE, ClientNeeds, Dialect
 from proxy.wire.events import WriterOptions
-from proxy.wire.reader import Reader
-from proxy.wire.sse import Framer
 
 OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "n_predict")
 USAGE = ("stream_options", "include_usage")
@@ -71,14 +69,11 @@ class Plan(msgspec.Struct, frozen=True):
     reasoning_format: ReasoningFormat
     wants_raw_reasoning: bool  # the upstream is asked to leave it in the content
     reports_stop_string: bool  # the client sent some, and must be told which one matched
+    has_fixed_temperature: bool  # one that the client's user cannot change, and on which a model that thinks loops
     asked_model: str  # the client's name for it, which the reply carries
     model: str  # after aliases
     choices: int  # for all prompts together
     prompts_opened: tuple[bool, ...]  # on the text routes: whether each prompt ends in an opening tag
-
-    def new_reader(self, *, hide_timings: bool = False) -> Reader:
-        framer, may_lack_text = Framer(self.limits.reply_bytes), bool(self.writing.selected_fields)
-        return Reader(self.dialect, framer, self.choices, hide_timings, may_lack_text)
 
     @property
     def lets_server_split(self) -> bool:
@@ -163,6 +158,7 @@ def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, l
         reasoning_format=reasoning_format if is_chat or reasoning_format == "drop" else "none",
         wants_raw_reasoning=reasoning_format == "none",
         reports_stop_string=client.reports_stop_string and "stop" in sent,
+        has_fixed_temperature=is_chat and _has_fixed_temperature(sent, rules),
         asked_model=asked_model,
         model=body.model,
         choices=choices,
@@ -192,6 +188,12 @@ def _plan_thinking(
         return ThinkingPlan(enabled)
     budget = min(filter(None, [read_budget(body), rules.reasoning_budget]), default=None)
     return ThinkingPlan(enabled, budget, rules.cut_loops, may_retry=True)
+
+
+def _has_fixed_temperature(sent: Body, rules: Rules) -> bool:
+    if not rules.fixed_temperatures or "temperature" in rules.request.set:
+        return False
+    return sent.get("temperature") in rules.fixed_temperatures
 
 
 def _strings(body: Body, key: str) -> list[str] | None:

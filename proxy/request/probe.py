@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from proxy.config.schema import MODEL_FACTS, RequestEdits, Rules
-from proxy.jsonio import Json, dumps
+from proxy.jsonio import Json, dumps, merged
 from proxy.request.build import UpstreamRequest
 from proxy.request.edits import edited_by_config
 from proxy.request.instructions import NO_THINK, Role
 from proxy.request.plan import Plan, make_plan
 from proxy.text.tags import Tags
 from proxy.wire.body import Body
-from proxy.wire.dialects import CHAT, UNTRANSLATED, tool_call
+from proxy.wire.dialects import CHAT, UNTRANSLATED, OllamaSettings, tool_call
 
 PROBE_HEADER = "X-Think-Proxy-Probe"
 PROBE_TOKENS = 64
@@ -80,8 +80,22 @@ def probe_plan(plan: Plan, situation: Situation, tokens: int = PROBE_TOKENS) -> 
         request=RequestEdits(remove=plan.rules.request.remove),
         reasoning_format="none" if plan.wants_raw_reasoning else "auto",
     )
-    probe = make_plan(CHAT, Body(fields), UNTRANSLATED, rules, plan.limits)
+    probe = make_plan(CHAT, Body(fields), UNTRANSLATED._replace(for_ollama=_same_loading(plan)), rules, plan.limits)
     return replace(probe, thinking=replace(probe.thinking, enabled=situation.thinking_enabled))
+
+
+def _same_loading(plan: Plan) -> OllamaSettings:
+    """The request's settings for loading the model, so that Ollama need not load it again after the probe.
+
+    But no `keep_alive` that would unload it at once.
+    """
+    settings = plan.client.for_ollama
+    fields = merged({key: plan.body.get(key) for key in ("options", "keep_alive") if key in plan.body}, settings.fields)
+    if isinstance(options := fields.get("options"), dict):
+        fields["options"] = {key: value for key, value in options.items() if key != "stop"}
+    if fields.get("keep_alive") in (0, "0", "0s", "0m"):
+        del fields["keep_alive"]
+    return settings._replace(fields=fields)
 
 
 def _settings(body: Body) -> Json:

@@ -78,7 +78,7 @@ def _next_workarounds(
     is_about_effort = plan.rules.mend_requests and request.thinking_enabled is not False and NO_EFFORT.is_in(words)
     if is_about_effort and (effort := nearest_named_effort(plan.body, so_far.efforts, refusal.message)):
         return replace(so_far, efforts=(*so_far.efforts, effort))
-    if named := _named_fields(request.added_fields, words):
+    if named := _named_fields(request.added_fields + request.optional_fields, words):
         return replace(so_far, refused_fields=(*so_far.refused_fields, *named))
     if request.is_constrained:
         return replace(so_far, no_schema=True)

@@ -12,7 +12,7 @@ from proxy.wire.body import Body, role_of
 
 Reason = Literal["invalid_call", "repeated_call", "call_demanded", "no_answer", "call_as_text", "colon"]
 EMPTY_TURN = "…"  # some templates refuse a turn with no text
-_CLOSING_SENTENCE = "\n\nI have thought enough, and will now reply.\n"
+CLOSING_SENTENCE = "\n\nI have thought enough, and will now reply.\n"
 _SHORTENED_THOUGHT_CHARACTERS = 1000
 
 
@@ -49,7 +49,7 @@ def with_retries(
         if not (retry.continues_thought and may_continue):
             messages += _reply_and_note(retry, thought, tools_are_text, keeps_loop_open)
         elif retry is retries[-1]:
-            messages.append({"role": "assistant", "content": "", "reasoning_content": thought + _CLOSING_SENTENCE})
+            messages.append({"role": "assistant", "content": "", "reasoning_content": thought + CLOSING_SENTENCE})
             body.replace("continue_final_message", "content")
             body.replace("add_generation_prompt", False)
     body.replace("messages", messages)

@@ -5,6 +5,7 @@ import contextlib
 from functools import partial
 
 from aiohttp import web
+from msgspec.structs import replace
 from multidict import CIMultiDict
 
 from proxy.apis.base import GenerationJob
@@ -15,7 +16,7 @@ from proxy.request.build import UpstreamRequest, depends_on_capabilities
 from proxy.request.plan import make_plan
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import NO_BUFFERING, keep_alive
-from proxy.server.ollama_context import check_fit
+from proxy.server.full_context import with_context_and_advice
 from proxy.server.probe_exchange import WAIT_FOR_USAGE_SECONDS
 from proxy.server.probing import Prober
 from proxy.upstream.attempt import Attempt
@@ -50,6 +51,8 @@ class Generation:
         capabilities = self._cache.with_observed(upstream, await self._capabilities(upstream))
         self._server = capabilities.server
         prober = Prober(request, plan, self._target, attempt, capabilities)
+        if plan.has_fixed_temperature:
+            capabilities = replace(capabilities, thinks_now=await prober.model_thinks())
         attempt.last_activity = attempt.now()
         self._reply.begin_at(capabilities)
         while upstream_request := self._reply.next_request():
@@ -65,12 +68,15 @@ class Generation:
         upstream = attempt.upstream
         response = self._reply.begin_try(upstream_request, await prober.finding_for(upstream_request))
         try:
-            await check_fit(self._request, upstream, self._plan, upstream_request)
             await self._carry(response, attempt)
             if response.needs_late_probe:
                 await self._write_if_begun()
                 response.settle(await prober.late_finding_for(upstream_request))
         except Failure as failure:
+            if failure.is_full_context and self._server.loads_as_asked:
+                failure = await with_context_and_advice(
+                    failure, self._request, upstream, self._plan.model, upstream_request
+                )
             self._reply.end_try(failure)
         else:
             self._reply.end_try()
@@ -86,9 +92,7 @@ class Generation:
         """The upstream is asked no more about itself than this request needs."""
         plan, cache, credentials = self._plan, self._cache, self._request.credentials
         if not depends_on_capabilities(plan):
-            server_matters = plan.lets_server_split or plan.text.json_answer
-            server_name = await cache.server_name(upstream, plan.model, credentials) if server_matters else "other"
-            return Capabilities(upstream.name_for(plan.model), server_name=server_name)
+            return await cache.of_server(upstream, plan.model, credentials)
         capabilities = await cache.for_request(upstream, plan.model, credentials)
         if capabilities.is_loaded or cache.is_complete(upstream, plan.model):
             return capabilities
@@ -117,12 +121,13 @@ class Generation:
 
     async def _carry(self, response: UpstreamResponse, attempt: Attempt) -> None:
         upstream = attempt.upstream
-        post = partial(self._request.post_json, upstream, self._target, is_translated=self._plan.client.is_translated)
+        target = response.request.own_path or self._target
+        post = partial(self._request.post_json, upstream, target, is_translated=self._plan.client.is_translated)
         async with await post(response.request.take_body()) as http:
             if not 200 <= http.status < 300:
                 raise await refusal(http)
             response.server_name = server_name_of(http)
-            if response.server_name != "other" or self._server.header:  # some kinds send no header
+            if self._server.header or response.server_name != "other":  # else it may be a kind that sends no header
                 self._cache.observe(upstream, upstream.name_for(self._plan.model), server_name=response.server_name)
             self._upstream_headers = key_mask(upstream.api_key).headers_of(http, _NOT_RETURNED)
             body = UpstreamStream(http)

@@ -10,6 +10,7 @@ from aiohttp import ClientResponse
 from proxy.failure import Failure
 from proxy.jsonio import dig
 from proxy.reply.probe_reader import ProbeReader
+from proxy.request.build import UpstreamRequest
 from proxy.request.plan import Plan
 from proxy.request.refusals import Mender
 from proxy.upstream.masking import mask_of_request
@@ -22,35 +23,40 @@ T = TypeVar("T")
 WAIT_FOR_USAGE_SECONDS = 3  # after the last finish
 
 
-async def _send_with_mends(plan: Plan, capabilities: Capabilities, send: Callable[[bytes], Awaitable[T]]) -> T:
+async def _send_with_mends(
+    plan: Plan, capabilities: Capabilities, send: Callable[[UpstreamRequest], Awaitable[T]]
+) -> T:
     mender = Mender(plan, capabilities)
     request = mender.build()
     while True:
         try:
-            return await send(request.take_body())
+            return await send(request)
         except Failure as failure:
             request = mender.mend(request, failure)
 
 
 async def rendered_prompt(plan: Plan, capabilities: Capabilities, post: Callable[[str, Body], Awaitable[Any]]) -> str:
     """llama-server shows the prompt that a request becomes. Raises Failure."""
-    answer = await _send_with_mends(plan, capabilities, lambda data: post("/apply-template", Body(data)))
+    answer = await _send_with_mends(plan, capabilities, lambda request: post("/apply-template", Body(request.body)))
     if not isinstance(prompt := dig(answer, "prompt"), str):
         raise Failure.unreadable("it has no prompt")
     return prompt
 
 
 async def run_probe(
-    plan: Plan, capabilities: Capabilities, post: Callable[[bytes], Awaitable[ClientResponse]], patience: float
+    plan: Plan,
+    capabilities: Capabilities,
+    post: Callable[[UpstreamRequest], Awaitable[ClientResponse]],
+    patience: float,
 ) -> Finding:
     """Sends a probe, and hangs up as soon as it knows. It waits `patience` seconds for each token. Raises Failure."""
 
-    async def send(data: bytes) -> Finding:
-        async with asyncio.timeout(patience) as limit, await post(data) as response:
+    async def send(request: UpstreamRequest) -> Finding:
+        async with asyncio.timeout(patience) as limit, await post(request) as response:
             if response.status != 200:
                 raise await refusal(response)
             try:
-                return await _read(UpstreamStream(response), ProbeReader(plan), limit, patience)
+                return await _read(UpstreamStream(response), ProbeReader(plan, request), limit, patience)
             except Failure as failure:
                 raise mask_of_request(response).in_failure(failure) from None
 

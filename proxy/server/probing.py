@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
 
+from aiohttp import ClientResponse
 from msgspec.structs import replace
 
 from proxy.failure import Failure
@@ -15,6 +16,7 @@ from proxy.request.build import UpstreamRequest
 from proxy.request.instructions import no_think_role
 from proxy.request.plan import Plan, ends_in_opening_tag
 from proxy.request.probe import LONG_PROBE_TOKENS, PROBE_HEADER, PROBE_TOKENS, Situation, probe_plan, situation_of
+from proxy.request.refusals import Mender
 from proxy.server.client_request import ClientRequest
 from proxy.server.probe_exchange import rendered_prompt, run_probe
 from proxy.upstream.attempt import Attempt
@@ -59,6 +61,18 @@ class Prober:
                 await self._find(self._findings.before_request, other)
         return found
 
+    async def model_thinks(self) -> bool:
+        """Whether the model will think before it answers this request."""
+        capabilities = self._capabilities
+        request = Mender(self._plan, capabilities).build()
+        if is_switched_off(self._plan, request):
+            return False
+        finding = await self.finding_for(request)
+        if finding == "split":  # llama-server is taken to split without a probe, whether or not there is a thought
+            return not self._is_asked_to_split or capabilities.template_mentions_thinking
+        shows_otherwise = capabilities.reasoning_field or self._attempt.upstream.splits_reasoning
+        return finding in ("inline", "opened", "unclear") or bool(shows_otherwise)
+
     async def late_finding_for(self, request: UpstreamRequest) -> Finding:
         """How the reply to a request began, now that it has been cut before any tag."""
         situation = situation_of(self._plan, request)._replace(no_think_role=no_think_role(self._plan.body))
@@ -98,8 +112,11 @@ class Prober:
             return "split"
         if self._is_asked_to_split and not is_long and await self._opens_no_block(probe, capabilities):
             return "split"
-        is_translated = plan.client.is_translated
-        post = partial(request.post_json, upstream, self._target, is_translated=is_translated, mark=PROBE_HEADER)
+
+        def post(sent: UpstreamRequest) -> Awaitable[ClientResponse]:
+            target, is_translated = sent.own_path or self._target, plan.client.is_translated
+            return request.post_json(upstream, target, sent.body, is_translated=is_translated, mark=PROBE_HEADER)
+
         try:
             found = await run_probe(probe, capabilities, post, request.config.timeouts.idle)
         except Failure as failure:

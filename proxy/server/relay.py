@@ -26,7 +26,6 @@ from proxy.upstream.transport import LONGEST_ERROR_BYTES, read_up_to
 from proxy.upstream.upstream_stream import UpstreamStream
 from proxy.wire.model_mention import FORM, ModelMention
 
-NO_SUCH_ROUTE = (404, 405, 501)
 _UNCHECKABLE = "The upstream's answer is packed in a way that the proxy cannot check for its key"
 _ALWAYS_READ_BYTES = 2**16
 # The POST requests that are known to run no model. Any other may, so it takes a slot.
@@ -40,9 +39,6 @@ _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 class Declined(Exception):
     """The caller has no use for the upstream's answer, and will give its own."""
-
-    def __init__(self, refusal: Failure | None) -> None:
-        self.refusal = refusal  # None if the answer was no error
 
 
 class Relay:
@@ -105,7 +101,7 @@ class Relay:
             if answer.status in FAILOVER_STATUSES and attempt.may_fail_over and not attempt.is_last:
                 raise await _refusal(answer)
             if self._declines and self._declines(answer):
-                raise Declined(await _refusal(answer) if answer.status >= 400 else None)
+                raise Declined
             return await self._pass_on(answer, attempt)
 
     async def _pass_on(self, answer: aiohttp.ClientResponse, attempt: Attempt) -> web.StreamResponse:

@@ -6,8 +6,11 @@ from collections.abc import Awaitable, Mapping
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from proxy.apis.base import GenerationJob
 from proxy.apis.token_counts import estimate_prompt_tokens
+from proxy.config.schema import Upstream
 from proxy.failure import Failure
 from proxy.jsonio import Json, dig, loads
 from proxy.request.plan import make_plan
@@ -16,9 +19,8 @@ from proxy.server.client_request import ClientRequest
 from proxy.server.probe_exchange import rendered_prompt
 from proxy.upstream.attempt import Attempt
 from proxy.wire.body import Body
-from proxy.wire.dialects import CHAT_PATH
+from proxy.wire.dialects import CHAT_PATH, OllamaSettings
 from proxy.wire.models import Capabilities, Model
-from proxy.wire.servers import SERVERS
 
 
 class RequestServices:
@@ -50,13 +52,27 @@ class RequestServices:
         return await self._catalog.known_name(request.router, request.profile, spellings, paths, request.credentials)
 
     async def has_infill(self, model: str) -> bool:
+        return any(capabilities.server.has_infill for _, capabilities in await self._servers_of(model))
+
+    async def load_model(self, model: str, settings: OllamaSettings) -> str:
         request = self._request
-        names = await request.upstreams.names_for(request.router, request.routing(model), request.credentials)
-        for name in names:
-            server_name = await self._cache.server_name(request.config.servers[name], model, request.credentials)
-            if SERVERS[server_name].has_infill:
-                return True
-        return False
+        upstream, capabilities = (await self._servers_of(model))[0]
+        if not capabilities.server.loads_as_asked:
+            return "load"
+        patience = request.config.timeouts.idle
+        answer = await self._cache.load(upstream, capabilities, settings, request.credentials, patience)
+        return str(dig(answer, "done_reason") or "load")
+
+    async def _servers_of(self, model: str) -> list[tuple[Upstream, Capabilities]]:
+        """The upstreams that a chat with this model may go to."""
+        request = self._request
+        routing = request.routing(model, CHAT_PATH)
+        names = await request.upstreams.names_for(request.router, routing, request.credentials)
+        upstreams = [request.config.servers[name] for name in names]
+        return [
+            (upstream, await self._cache.of_server(upstream, routing.model, request.credentials))
+            for upstream in upstreams
+        ]
 
     async def run_model(self, path: str, body: Body) -> Any:
         routing = self._request.routing(body.model, path, with_rules=False)
@@ -70,7 +86,11 @@ class RequestServices:
         upstream = request.config.servers[name]
         capabilities = await self._cache.for_request(upstream, plan.model, request.credentials, anew=True)
         capabilities = self._cache.with_observed(upstream, capabilities)
-        sent, post = loads(Mender(plan, capabilities).build().take_body()), partial(request.json_answer, upstream)
+        in_openais_api = (
+            capabilities if capabilities.server.chat_api == "openai" else replace(capabilities, server_name="other")
+        )
+        sent = loads(Mender(plan, in_openais_api).build().take_body())
+        post = partial(request.json_answer, upstream)
         if not capabilities.is_loaded:  # an exact count is not worth loading it, and perhaps unloading another
             return sent, estimate_prompt_tokens(sent)
         if capabilities.server.shows_prompts and not job.needs.has_images:  # whose tokens it does not count this way

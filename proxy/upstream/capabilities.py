@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from msgspec.structs import replace
@@ -18,9 +19,10 @@ from proxy.upstream.catalog import Catalog, offered
 from proxy.upstream.headers import OWN_CREDENTIALS, Credentials
 from proxy.upstream.recent import Recent
 from proxy.wire import model_reports as reports
-from proxy.wire.dialects import CHAT_PATH
+from proxy.wire.dialects import CHAT_PATH, OllamaSettings
 from proxy.wire.models import Capabilities, Model, Offer, capabilities_of, find_model
-from proxy.wire.servers import ServerName
+from proxy.wire.ollama_request import OLLAMA_CHAT_PATH, loading_fields
+from proxy.wire.servers import SERVERS
 
 FRESH_SECONDS = 30.0
 _WAIT_SECONDS = 0.25  # for newer capabilities, where older ones are at hand: enough for any server that is not busy
@@ -36,6 +38,7 @@ def _key(upstream: Upstream, model: str) -> _Key:
 class _Known(NamedTuple):
     capabilities: Capabilities
     is_complete: bool  # the upstream has said all that it has to say
+    was_answered: bool  # it was not too busy to
     stale_at: float
 
 
@@ -44,6 +47,12 @@ class CapabilityCache:
         self._catalog = catalog
         self._known = Recent[_Known]()
         self._observed = Recent[Json]()  # by the upstream's URL and its name for the model
+        self._asked_contexts: dict[tuple[str, str], int] = {}  # likewise
+
+    def ask_for_context(self, upstream: Upstream, name: str, tokens: int) -> None:
+        """From now on, treats the model as if the config stated this context."""
+        self._asked_contexts[upstream.url, name] = tokens
+        self._known.forget_upstream(upstream.url)
 
     def observe(self, upstream: Upstream, name: str, **capabilities: Any) -> None:
         """For those that no upstream reports, but that its replies and refusals show."""
@@ -67,14 +76,33 @@ class CapabilityCache:
         known = self._known.get(_key(upstream, model))
         return known is not None and known.is_complete
 
-    async def server_name(self, upstream: Upstream, model: str, credentials: Credentials) -> ServerName:
-        """The model's latest reply counts before the list, which a switch such as llama-swap writes itself."""
-        observed = self._observed.get((upstream.url, upstream.name_for(model))) or {}
-        if "server_name" in observed:
-            return cast(ServerName, observed["server_name"])
-        if (latest := self.latest(upstream, model)) and latest.server_name != "other":
-            return latest.server_name
-        return await self._catalog.server_name(upstream, credentials)
+    async def of_server(self, upstream: Upstream, model: str, credentials: Credentials) -> Capabilities:
+        """As much as any request needs, with as little asking as can be: the kind of server, and how to load the model.
+
+        The model's latest reply counts before the list, which a switch such as llama-swap writes itself.
+        """
+        name = upstream.name_for(model)
+        known = self._known.get(_key(upstream, model))
+        server_name = (self._observed.get((upstream.url, name)) or {}).get("server_name")
+        if not server_name and known and known.was_answered:
+            server_name = known.capabilities.server_name
+        if not server_name and (named := await self._catalog.server_name(upstream, credentials)) != "other":
+            server_name = named
+        if server_name and SERVERS[server_name].chat_api == "openai":
+            return Capabilities(name, server_name=server_name)
+        return await self.for_request(upstream, model, credentials)
+
+    async def load(
+        self,
+        upstream: Upstream,
+        model: Capabilities,
+        settings: OllamaSettings,
+        credentials: Credentials,
+        patience: float,
+    ) -> Any:
+        """Has a server that `loads_as_asked` load a model, or keep it loaded. Gives its answer. Raises Failure."""
+        no_chat = {"model": model.name, "messages": [], "stream": False} | loading_fields(settings, model)
+        return await self._catalog.get(upstream, OLLAMA_CHAT_PATH, credentials.headers_for(upstream), no_chat, patience)
 
     async def for_request(
         self, upstream: Upstream, model: str, credentials: Credentials, *, anew: bool = False
@@ -97,6 +125,8 @@ class CapabilityCache:
         with contextlib.suppress(Failure):  # the chat itself will meet the same error
             if self._model(upstream, model).router_status:
                 await self._catalog.get(upstream, _props_of(name), headers, patience=patience)
+            elif (latest := await self.for_request(upstream, model, credentials)).server.loads_as_asked:
+                await self.load(upstream, latest, OllamaSettings(), credentials, patience)
             else:
                 chat = {"model": name, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
                 await self._catalog.get(upstream, CHAT_PATH, headers, chat, patience)
@@ -135,6 +165,8 @@ class CapabilityCache:
         self, upstream: Upstream, model: Model, key: _Key, credentials: Credentials
     ) -> tuple[Capabilities, Failure | None]:
         """Where the upstream does not say, what it said last still holds."""
+        if asked_context := self._asked_contexts.get((upstream.url, model.served_as)):
+            model = dataclasses.replace(model, stated=model.stated.model_copy(update={"context": asked_context}))
         listing, known = self._catalog.known(upstream), self._known.get(key)
         capabilities, failure = replace(capabilities_of(model, None), name=key[1]), listing.failure
         has_props = model.loaded or model.router_status == "sleeping"
@@ -146,15 +178,20 @@ class CapabilityCache:
                 failure = refusal
         says_more_soon = not has_props or (failure is not None and failure.status in (401, 403, 502, 503))
         is_complete = not (says_more_soon or (failure and failure.status == 504))  # a busy one is left in peace
-        if known and known.is_complete and failure and not is_complete:
+        was_answered = is_complete and not (failure and failure.status == 504)
+        if known and known.is_complete and failure and not was_answered:
             capabilities, is_complete = known.capabilities, True
-        elif known and known.capabilities.context and not (capabilities.context or capabilities.is_loaded):
+        elif known and capabilities.context_awaits_loading and _has_had_a_context(known.capabilities):
             capabilities = replace(capabilities, context=known.capabilities.context, context_source="earlier")
         if (named := self._catalog.server_names.get(upstream.url, "other")) != "other":
             capabilities = replace(capabilities, server_name=named)
         stale_at = 0 if says_more_soon else time.monotonic() + FRESH_SECONDS
-        self._known.put(key, _Known(capabilities, is_complete, stale_at))
+        self._known.put(key, _Known(capabilities, is_complete, was_answered, stale_at))
         return capabilities, failure
+
+
+def _has_had_a_context(capabilities: Capabilities) -> bool:
+    return bool(capabilities.context) and capabilities.context_source != "flags"
 
 
 def _props_of(name: str) -> str:

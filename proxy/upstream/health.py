@@ -5,14 +5,16 @@ import contextlib
 from typing import NamedTuple
 
 from proxy.agents import TERMINAL_AGENTS
-from proxy.agents.warnings import how_to_raise_context, warning_about
+from proxy.agents.warnings import about_the_context, about_tools
 from proxy.config.routing import Router
 from proxy.config.schema import Config
 from proxy.failure import Failure
 from proxy.upstream.catalog import Catalog, offered
 from proxy.upstream.headers import OWN_CREDENTIALS, Credentials
+from proxy.upstream.overflows import Overflow
 from proxy.upstream.upstreams import Upstreams
 from proxy.wire.models import Capabilities, Model
+from proxy.wire.servers import SERVERS
 
 NO_MODELS = "The upstream lists no chat models. Get one, as with `ollama pull NAME`, or state them in the config."
 
@@ -43,7 +45,8 @@ async def health_of_upstreams(
         with contextlib.suppress(Failure, TimeoutError):  # then its upstream's health says why
             async with asyncio.timeout(patience):
                 (described,) = await upstreams.capabilities.for_clients(router, None, [model], credentials)
-                return _warnings(described, upstreams.overflows(config.servers[model.upstream], described))
+                overflow = upstreams.overflows.of(config.servers[model.upstream], model.served_as, described)
+                return _warnings(described, overflow)
         return []
 
     health = dict(zip(config.servers, await asyncio.gather(*map(in_time, config.servers)), strict=True))
@@ -61,9 +64,10 @@ async def _health(catalog: Catalog, config: Config, name: str, credentials: Cred
     upstream = config.servers[name]
     listing = await catalog.refresh(upstream, credentials)
     models, failure = offered(name, upstream, listing), listing.problem(upstream)
-    if upstream.api_key and credentials.may_use_upstream_key and not failure:
-        try:  # llama-server lists its models for anyone, but wants its key for /props
-            await catalog.get(upstream, "/props", OWN_CREDENTIALS.headers_for(upstream))
+    may_need_a_key = upstream.api_key or SERVERS[catalog.server_names.get(upstream.url, "other")].lists_for_anyone
+    if may_need_a_key and credentials.may_use_upstream_key and not failure:
+        try:
+            await catalog.get(upstream, "/props", credentials.headers_for(upstream))
         except Failure as refusal:
             failure = refusal if refusal.status == 401 else None
     if failure:
@@ -72,11 +76,14 @@ async def _health(catalog: Catalog, config: Config, name: str, credentials: Cred
     return Health(models, answers=True, problem=f"it does not list {missing}" if missing else None, takes_requests=True)
 
 
-def _warnings(model: Capabilities, overflows: int) -> list[str]:
-    warnings = [warning_about(model, TERMINAL_AGENTS)]
-    if overflows and not model.context_awaits_loading:
-        warnings.append(
-            f"Conversations too long for the context of {model.name}, which Ollama would cut to fit: {overflows}. "
-            f"An agent is told to compact, and a plain chat is cut. {how_to_raise_context(model)}"
-        )
-    return warnings if model.purpose == "chat" else []
+def _warnings(model: Capabilities, overflow: Overflow | None) -> list[str]:
+    """That a model is not loaded is no fault, though its context is then not known."""
+    if model.purpose != "chat":
+        return []
+    warnings = [] if model.context_awaits_loading else about_the_context(model, TERMINAL_AGENTS)
+    warnings += about_tools(model)
+    if not overflow:
+        return [" ".join(warnings)]
+    size = f" of {overflow.context:,} tokens" if overflow.context else ""
+    too_long = f"Conversations that were too long for {model.name}'s context{size}: {overflow.times}. {overflow.advice}"
+    return [" ".join(warnings), too_long]

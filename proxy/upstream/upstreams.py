@@ -11,10 +11,9 @@ from proxy.upstream.capabilities import CapabilityCache
 from proxy.upstream.catalog import Catalog
 from proxy.upstream.findings import Findings
 from proxy.upstream.headers import Credentials
+from proxy.upstream.overflows import Overflows
 from proxy.upstream.pool import Pool
-from proxy.upstream.recent import Recent
 from proxy.upstream.transport import Transport
-from proxy.wire.models import Capabilities
 
 _FRESH_SECONDS = 5.0  # for which a list is good enough to route by
 MOST_UNLISTED_NAMES = 1000  # that are warned of, so that a client cannot flood the log
@@ -29,20 +28,14 @@ class Upstreams:
         self.metrics = Metrics()
         self.pool = Pool(self.metrics)
         self._unlisted_names: set[str] = set()  # those that have been warned of
-        self._overflows = Recent[int]()  # by the upstream's URL, the model and the context that it had
+        self.overflows = Overflows()
 
     def forget_models(self, upstream: Upstream) -> None:
         """Drops what is known of an upstream that was seen down, since it may come back with another model."""
         self.findings.forget(upstream.url)
+        self.overflows.forget(upstream.url)
         self.capabilities.forget(upstream.url)
         self.catalog.server_names.pop(upstream.url, None)
-
-    def note_overflow(self, upstream: Upstream, capabilities: Capabilities) -> None:
-        """Of a conversation that Ollama would cut."""
-        self._overflows.put(_overflow_key(upstream, capabilities), self.overflows(upstream, capabilities) + 1)
-
-    def overflows(self, upstream: Upstream, capabilities: Capabilities) -> int:
-        return self._overflows.get(_overflow_key(upstream, capabilities)) or 0
 
     def configure(self, config: Config) -> None:
         self.pool.configure(config)
@@ -81,7 +74,3 @@ class Upstreams:
         failures = {name: self.catalog.known(upstream).failure for name, upstream in default_ports.items()}
         in_use = [name for name, failure in failures.items() if not failure or failure.status in (401, 403, 503, 504)]
         return in_use[:1] + [name for name in failures if name not in in_use]
-
-
-def _overflow_key(upstream: Upstream, capabilities: Capabilities) -> tuple[str, str, int | None]:
-    return upstream.url, upstream.name_for(capabilities.name).lower().removesuffix(":latest"), capabilities.context

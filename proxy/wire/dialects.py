@@ -17,6 +17,20 @@ REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinkin
 _FINISH_MEANINGS = {"": None, "null": None, "none": None, "repetition": "length"}  # vLLM ends a loop with the last
 
 
+# Ollama's options that other servers know too, as fields of the request itself.
+OLLAMA_SAMPLING = (
+    *("temperature", "top_k", "top_p", "min_p", "typical_p", "seed", "stop", "repeat_last_n", "repeat_penalty"),
+    *("presence_penalty", "frequency_penalty", "mirostat", "mirostat_tau", "mirostat_eta"),
+)
+
+
+class OllamaSettings(NamedTuple):
+    """What a client of Ollama's API says that only Ollama understands. No other upstream is sent it."""
+
+    fields: Json = {}  # noqa: RUF012  # such as `keep_alive`, and `options` with `num_ctx`. It is never written to
+    may_be_cut: bool = False  # it declares no tools, so it expects Ollama to cut a long chat, under its own `truncate`
+
+
 class ClientNeeds(NamedTuple):
     """What a client's own API asks of a generation, beyond what the body says in the upstream's dialect."""
 
@@ -27,6 +41,7 @@ class ClientNeeds(NamedTuple):
     hides_reasoning: bool = False  # its API gives none to a request like this
     prefill: str = ""  # the beginning of the answer, which the client wrote and does not want back
     fills_middle: bool = False  # of a file, by a route that does nothing else
+    for_ollama: OllamaSettings = OllamaSettings()
 
 
 UNTRANSLATED = ClientNeeds(is_translated=False)

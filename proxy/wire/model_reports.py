@@ -26,13 +26,19 @@ def with_ollamas_report(capabilities: Capabilities, stated: StatedModel, shown: 
     own = re.search(r"^num_ctx +(\d{1,9})$", str(dig(shown, "parameters")), re.MULTILINE)
     is_remote = bool(dig(shown, "remote_host"))  # a cloud model, which is never loaded, and has all its context
     in_use = first_size(dig(loaded, "context_length"), own and min(int(own[1]), trained or int(own[1])))
-    # A server that imitates these routes gives no context for a loaded model.
-    is_ollama = not (is_remote or (loaded and not in_use))
-    is_loaded = bool(loaded) or is_remote
+    loaded_context = first_size(dig(loaded, "context_length"))
+    # A server that imitates these routes gives no context for a loaded model. Another think-proxy says what it is.
+    is_imitation = bool(loaded and not in_use) or dig(info, "think-proxy.context_reported") is not None
     capabilities = replace(
-        capabilities, server_name="ollama" if is_ollama else "other", is_loaded=is_loaded, trained_context=trained
+        capabilities,
+        server_name="ollama-cloud" if is_remote else "other" if is_imitation else "ollama",
+        is_loaded=bool(loaded) or is_remote,
+        loaded_context=loaded_context,
+        trained_context=trained,
     )
-    if in_use and in_use <= (stated.context or in_use):  # stating more would not stop Ollama's cutting
+    if stated.context:  # which Ollama is then asked for. It gives no more than the model was trained for
+        capabilities = replace(capabilities, context=min(stated.context, trained or stated.context))
+    elif in_use:
         capabilities = replace(capabilities, context=in_use, context_source="model" if own else "server")
     capabilities = _with_context(capabilities, trained if is_remote else None)
     if not isinstance(able := dig(shown, "capabilities"), list):
@@ -45,7 +51,6 @@ def with_ollamas_report(capabilities: Capabilities, stated: StatedModel, shown: 
         vision="vision" in able if stated.vision is None else stated.vision,
         thinking="thinking" in able,
         splits_reasoning="thinking" in able,
-        reasoning_field="reasoning" if "thinking" in able else None,
         purpose="chat" if "completion" in able else "embedding" if "embedding" in able else "other",
     )
 

@@ -11,8 +11,14 @@ from proxy.jsonio import Json, dig, listed
 from proxy.wire.servers import SERVERS, Server, ServerName
 
 Purpose = Literal["chat", "embedding", "other"]
-# What sets a model's context. `earlier`: it is not loaded, and this is the size that it had when it last was.
-ContextSource = Literal["server", "model", "config", "earlier"]
+# What says how large a model's context is. The last two are only guesses, for a model that is not loaded.
+ContextSource = Literal[
+    "server",
+    "model",  # its own setting on the server
+    "config",
+    "earlier",  # the size that it had when it last was loaded
+    "flags",  # those with which a router will load it. It gets less if it was trained for less
+]
 # How a model's replies begin, as far as a probe shows.
 Finding = Literal[
     "split",  # the server sends reasoning in a field of its own
@@ -93,6 +99,7 @@ class Capabilities(Struct, frozen=True):
     context_source: ContextSource = "server"
     trained_context: int | None = None
     is_loaded: bool = True
+    loaded_context: int | None = None  # where each request may load it with another
     tools: bool = True
     vision: bool | None = None  # None where nothing says
     thinking: bool = True
@@ -105,6 +112,7 @@ class Capabilities(Struct, frozen=True):
     splits_reasoning: bool = False  # without being asked to
     reasoning_field: str | None = None  # in which its replies have had their reasoning
     refuses_tools: bool = False
+    thinks_now: bool = False  # before its answer to the request at hand; found out only where that matters
 
     @property
     def server(self) -> Server:
@@ -116,7 +124,12 @@ class Capabilities(Struct, frozen=True):
 
     @property
     def context_awaits_loading(self) -> bool:
-        return not self.is_loaded and (not self.context or self.context_source == "earlier")
+        return not self.is_loaded and (not self.context or self.context_source in ("earlier", "flags"))
+
+    @property
+    def context_to_ask_for(self) -> int | None:
+        """The config's, if the server loads a model with the context that a request names."""
+        return self.context if self.server.loads_as_asked and self.context_source == "config" else None
 
     @property
     def hides_tools(self) -> bool:
@@ -135,15 +148,14 @@ def capabilities_of(model: Model, props: Any) -> Capabilities:
     """The config beats llama-server's /props, which beats the list's entry. Tools are assumed."""
     entry, stated = model.entry, model.stated
     trained = first_size(dig(entry, "meta", "n_ctx_train"), entry.get("max_context_window"))
-    context = first_size(
-        stated.context,
+    reported = first_size(
         dig(props, "default_generation_settings", "n_ctx"),
         dig(entry, "meta", "n_ctx"),
-        _context_of_a_slot(list(map(str, listed(entry.get("status"), "args")))),
         dig(entry, "recipe_options", "ctx_size"),
         entry.get("context_length") != trained and entry.get("context_length"),  # Lemonade's default is the trained one
         entry.get("max_model_len"),
     )
+    by_flags = None if reported else _context_of_a_slot(list(map(str, listed(entry.get("status"), "args"))))
     caps = [dig(props, "chat_template_caps", key) for key in ("supports_tools", "supports_tool_calls")]
     inputs = dig(entry, "architecture", "input_modalities")
     signs = [dig(props, "modalities", "vision"), "image" in inputs if isinstance(inputs, list) else None]
@@ -156,8 +168,8 @@ def capabilities_of(model: Model, props: Any) -> Capabilities:
     is_behind_a_router = bool(model.router_status) and dig(props, "default_generation_settings") is not None
     return Capabilities(
         name=model.served_as,
-        context=context,
-        context_source="config" if stated.context else "server",
+        context=stated.context or reported or by_flags,
+        context_source="config" if stated.context else "flags" if by_flags else "server",
         trained_context=trained,
         is_loaded=model.loaded and dig(props, "is_sleeping") is not True,
         server_name="llama-server" if is_behind_a_router else "other",
@@ -181,4 +193,7 @@ def _context_of_a_slot(words: list[str]) -> int | None:
     numbers = {flag: int(value) for flag, value in pairwise(words) if value.isdecimal() and len(value) < 12}
     size = numbers.get("--ctx-size") or numbers.get("-c")
     slots = numbers.get("--parallel") or numbers.get("-np")
-    return size // slots if size and slots and {"--kv-unified", "-kvu"}.isdisjoint(words) else size
+    most_for_a_slot = numbers.get("--kv-unified-per-slot")
+    if size and slots and {"--kv-unified", "-kvu"}.isdisjoint(words):
+        size //= slots
+    return min(filter(None, [size, most_for_a_slot]), default=None)

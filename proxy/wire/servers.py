@@ -8,18 +8,20 @@ from typing import Literal
 
 from msgspec import Struct
 
-ServerName = Literal["other", "llama-server", "ollama"]
+ServerName = Literal["other", "llama-server", "ollama", "ollama-cloud", "mlx-lm"]
 
 
 class Server(Struct, frozen=True, kw_only=True):
     """The defaults are for a server of which only this is known: it has OpenAI's chat completions."""
 
     header: str | None = None  # how its responses' `Server` header begins
+    chat_api: Literal["openai", "ollama"] = "openai"  # in which it is spoken to
+    lists_for_anyone: bool = False  # so only /props shows whether it wants a key
 
     # Thoughts
     splits_on_request: bool = False  # `reasoning_format: deepseek` has it send the thought in a field of its own
     continues_thoughts: bool = False  # it closes a thought that is sent back, and lets the model go on from there
-    reads_effort_from_kwargs: bool = False
+    ends_a_budget_with_words: bool = False  # those of `reasoning_budget_message`
 
     # Calls and JSON
     holds_calls_to_a_grammar: bool = False  # so their names and types are right
@@ -27,12 +29,14 @@ class Server(Struct, frozen=True, kw_only=True):
 
     # Text
     needs_stops_hidden_to_name_one: bool = False  # on chat, it does not say which stop string matched
+    misses_stop_strings: bool = False  # so it is sent none, and the proxy hangs up at one
+    reads_max_completion_tokens: bool = False  # any other server is sent `max_tokens` too
     echoes_prefill: Literal["perhaps", "unless streamed", "never"] = "perhaps"
     has_infill: bool = False  # a route for the middle of a file, while its text completions ignore a suffix
     shows_prompts: bool = False  # at /apply-template, and counts their tokens at /tokenize
 
     # The context
-    cuts_in_silence: bool = False  # a conversation that is too long for it
+    loads_as_asked: bool = False  # each request says with what context the model is loaded, and for how long
     usual_context: int = 32768  # tokens that are assumed where it reports none
     how_to_raise_context: str = "change the server's settings; on llama-server that is --ctx-size {tokens}"
 
@@ -41,23 +45,29 @@ SERVERS: dict[ServerName, Server] = {
     "other": Server(),
     "llama-server": Server(
         header="llama.cpp",
+        lists_for_anyone=True,
         splits_on_request=True,
         continues_thoughts=True,
-        reads_effort_from_kwargs=True,
+        ends_a_budget_with_words=True,
         holds_calls_to_a_grammar=True,
         needs_own_format_fields=True,
         needs_stops_hidden_to_name_one=True,
+        reads_max_completion_tokens=True,
         echoes_prefill="unless streamed",
         has_infill=True,
         shows_prompts=True,
         how_to_raise_context="start llama-server with --kv-unified, if it has --parallel, and with --ctx-size {tokens}",
     ),
     "ollama": Server(
+        chat_api="ollama",
         echoes_prefill="never",
-        cuts_in_silence=True,
+        loads_as_asked=True,
         usual_context=4096,
         how_to_raise_context="start Ollama with OLLAMA_CONTEXT_LENGTH={tokens}",
     ),
+    "ollama-cloud": Server(chat_api="ollama"),  # a model that Ollama only passes on to its cloud
+    # Version 0.32 deletes a stop string that begins inside a token, and goes on: "The capital of  is Paris."
+    "mlx-lm": Server(header="BaseHTTP/", misses_stop_strings=True),
 }
 
 

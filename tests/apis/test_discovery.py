@@ -86,7 +86,9 @@ async def test_errors_have_ollamas_shape_and_say_what_to_do(serve, upstream):
     assert (await error("GET", "/api/tags")).startswith(f"502 Cannot reach the upstream at {upstream.url}")
 
 
-@pytest.mark.parametrize(("more", "context"), [([], 1024), (["--kv-unified"], 4096)])
+@pytest.mark.parametrize(
+    ("more", "context"), [([], 1024), (["--kv-unified"], 4096), (["-kvu", "--kv-unified-per-slot", "2048"], 2048)]
+)
 async def test_an_unloaded_router_models_context_is_one_slots(serve, upstream, more, context):
     status = {"value": "unloaded", "args": ["--ctx-size", "4096", "--parallel", "4", *more]}
     upstream.pages["/v1/models"] = {"data": [{"id": "m", "status": status}]}

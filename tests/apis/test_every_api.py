@@ -2,7 +2,6 @@
 
 import asyncio
 
-import aiohttp
 import pytest
 from aiohttp import web
 from hypothesis import given
@@ -21,7 +20,7 @@ from tests.apis.reading import (
 )
 from tests.rewriting import requests, rewrite
 from tests.strategies import cut, replies
-from tests.support import CHAT, call, chunk, event, free_port, metric, stream, until
+from tests.support import CHAT, call, chunk, event, free_port, metric, stream
 
 UNSTORED = {MESSAGES: QUESTIONS[MESSAGES], RESPONSES: QUESTIONS[RESPONSES] | {"store": False}}
 FULL = {"code": 500, "type": "exceed_context_size_error", "message": "too big", "n_prompt_tokens": 9, "n_ctx": 8}
@@ -125,36 +124,18 @@ async def test_usage_is_the_upstreams_or_else_estimated(serve, upstream, path):
     assert (await usage()).items() >= expected.items()
 
 
-@pytest.mark.parametrize(
-    ("translate", "store", "status", "server", "is_relayed"),
-    [
-        ("auto", {}, 200, "other", True),
-        ("auto", {}, 400, "other", True),
-        ("auto", {"store": False}, 200, "other", False),
-        ("auto", {"store": False, "previous_response_id": "resp_1"}, 200, "other", True),
-        ("auto", {}, 200, "llama.cpp", False),
-        *(("auto", {}, status, "other", False) for status in (404, 405, 501)),
-        ("always", {}, 200, "other", False),
-        ("never", {"store": False}, 404, "llama.cpp", True),
-    ],
-)
-async def test_stored_responses_keep_working(serve, upstream, translate, store, status, server, is_relayed):
-    async def native(request):
-        return web.json_response({"native": True}, status=status, headers={"Server": server})
-
-    upstream.pages[RESPONSES] = native
-    client = await serve(upstreams={"u": {"url": upstream.url, "translate": translate, "max_concurrent": 1}})
-    response = await client.post(RESPONSES, json=QUESTIONS[RESPONSES] | store)
-    assert ("native" in await response.json(), response.status) == (is_relayed, status if is_relayed else 200)
+@pytest.mark.parametrize(("translate", "is_relayed"), [("auto", False), ("always", False), ("never", True)])
+async def test_a_response_is_translated_whatever_store_says(serve, upstream, translate, is_relayed):
+    upstream.pages[RESPONSES] = {"native": True}
+    upstream.script = stream("<think>SECRET</think>Hi")
+    client = await serve(upstreams={"u": {"url": upstream.url, "translate": translate}})
+    text = await (await client.post(f"/p/answer-only{RESPONSES}", json=QUESTIONS[RESPONSES])).text()
+    assert ("native" in text, '"Hi"' in text, "SECRET" in text) == (is_relayed, not is_relayed, False)
 
 
-@pytest.mark.parametrize(
-    ("words", "status", "shown"), [("Not Found", 400, "needs stored responses"), ("No resp_1", 404, "No resp_1")]
-)
-async def test_a_missing_route_is_told_from_a_missing_response(serve, upstream, words, status, shown):
-    upstream.script = web.json_response({"error": {"message": words}}, status=404)
+async def test_whoever_needs_stored_responses_is_told_the_setting(serve):
     response = await (await serve()).post(RESPONSES, json=QUESTIONS[RESPONSES] | {"previous_response_id": "resp_1"})
-    assert response.status == status and shown in (await response.json())["error"]["message"]
+    assert response.status == 400 and "translate: never" in (await response.json())["error"]["message"]
 
 
 async def test_ollamas_image_becomes_a_note_for_a_model_that_cannot_see(serve, upstream):
@@ -176,19 +157,6 @@ async def test_failover_from_an_upstream_that_is_relayed_to_one_that_is_translat
     response = await client.post(MESSAGES, json=UNSTORED[MESSAGES])
     assert essence(MESSAGES, await response.read())[1] == "Hi"
     assert await metric(client, 'failovers_total{upstream="a"}') == 1
-
-
-async def test_the_log_names_the_route_whose_rules_applied_after_a_relay_was_declined(command, upstream):
-    async def no_such_route(_):
-        return web.Response(status=404)
-
-    upstream.pages[RESPONSES] = no_such_route
-    proxy = command("--upstream", upstream.url, config={"routes": [{"match": {"path": CHAT}, "stop": ["X"]}]})
-    async with aiohttp.ClientSession(proxy.url) as client:
-        response = await client.post(RESPONSES, json={"model": "m", "input": "Hello", "stream": True})
-        assert essence(RESPONSES, await response.read())[1] == "Hi"
-    (line,) = await until(lambda: proxy.log("request"))
-    assert (line["route"], line["model"], upstream.bodies[-1]["stop"]) == (0, "m", ["X"])
 
 
 @pytest.mark.parametrize(

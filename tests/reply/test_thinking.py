@@ -38,13 +38,17 @@ def in_turn(*scripts):
     ("rules", "fields", "sent"),
     [
         ({}, {}, {}),
-        ({}, {"reasoning_effort": "low"}, {"reasoning_effort": "low"}),
+        ({}, {"reasoning_effort": "low"}, {"reasoning_effort": "low", KWARGS: {"reasoning_effort": "low"}}),
         ({}, {"think": True}, ON),
         ({}, {KWARGS: {"thinking": True}, "think": False, "reasoning_effort": "none"}, ON),
         ({}, {"thinking": {"type": "disabled"}}, OFF | {"thinking": {"type": "disabled"}}),
         ({}, {"reasoning": {"effort": "none"}}, OFF | {"reasoning": {"effort": "none"}}),
         ({"reasoning": "off"}, {"thinking": True, KWARGS: {"reasoning_effort": "high"}}, OFF),
-        ({"reasoning": True}, {"reasoning_effort": "high"}, ON | {"reasoning_effort": "high"}),
+        (
+            {"reasoning": True},
+            {"reasoning_effort": "high"},
+            ON | {"reasoning_effort": "high", KWARGS: ON[KWARGS] | {"reasoning_effort": "high"}},
+        ),
         ({"reasoning": "on", "request": {"remove": ["think", KWARGS]}}, {}, {"enable_thinking": True}),
         (
             {"reasoning_budget": 9},

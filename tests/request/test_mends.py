@@ -166,7 +166,6 @@ async def test_schemas_lose_their_limits_only_where_the_grammar_failed(serve, up
     ("words", "requests"),
     [
         pytest.param("no", 1, id="no reason"),
-        pytest.param("Unexpected reasoning effort", 2, id="the effort"),
         pytest.param("image input is not supported - hint: you may need to provide the mmproj", 2, id="llama-server"),
         pytest.param("this model is missing data required for image input", 2, id="Ollama"),
         pytest.param("Model does not support images. Please use a model that does.", 2, id="LM Studio"),
@@ -177,15 +176,22 @@ async def test_schemas_lose_their_limits_only_where_the_grammar_failed(serve, up
         pytest.param("Unsupported image type", 1, id="another type"),
     ],
 )
-async def test_effort_and_images_go_only_when_named(serve, upstream, words, requests):
+async def test_images_go_only_when_named(serve, upstream, words, requests):
     upstream.script = refusing((500, words), stream("Hi"))
     await chat(await serve(), STREAM | {"reasoning_effort": "max", "messages": [{"role": "user", "content": [IMAGE]}]})
     last = upstream.bodies[-1]
     assert len(upstream.bodies) == requests
-    assert ("reasoning_effort" not in last, "left out" in str(last)) == (
-        "effort" in words,
-        "image" in words and requests == 2,
-    )
+    assert last["reasoning_effort"] == "max"
+    assert ("left out" in str(last)) == (requests == 2)
+
+
+async def test_an_effort_that_the_template_refuses_goes_from_every_field(serve, upstream):
+    def template(body):
+        refusal = web.Response(status=500, text="Unexpected reasoning effort")
+        return refusal if "reasoning_effort" in json.dumps(body) else stream("Hi")
+
+    upstream.script = template
+    assert (await chat(await serve(), STREAM | {"reasoning_effort": "max"})).content == "Hi"
 
 
 @pytest.mark.parametrize("path", QUESTIONS)

@@ -119,18 +119,15 @@ async def test_an_upstream_that_was_seen_down_is_probed_again(serve, new_upstrea
     assert (await chat(client, TITLE)).content == ""
 
 
-@pytest.mark.parametrize("stated", [True, False], ids=["by the config", "by Ollama"])
-async def test_a_server_that_splits_is_probed_with_thinking_off(serve, upstream, stated):
+async def test_a_server_that_is_stated_to_split_is_probed_with_thinking_off(serve, upstream):
     def splits_only_with_thinking_on(body):
         if body.get("think") is False:
             return Model(thinks=True, length=30)(body)
         return stream({"reasoning": "SECRET"}, finish="length")
 
     upstream.script = upstream.probe_script = splits_only_with_thinking_on
-    if not stated:
-        upstream.pages |= {"/api/ps": {"models": []}, "/api/show": {"capabilities": ["completion", "thinking"]}}
-    got = await chat(await serve(upstreams={"u": {"url": upstream.url, "splits_reasoning": stated}}), TITLE)
-    assert (got.content, got.finish, len(upstream.bodies), len(upstream.probes)) == ("", "length", 3 - stated, 1)
+    got = await chat(await serve(upstreams={"u": {"url": upstream.url, "splits_reasoning": True}}), TITLE)
+    assert (got.content, got.finish, len(upstream.bodies), len(upstream.probes)) == ("", "length", 2, 1)
 
 
 models = st.builds(

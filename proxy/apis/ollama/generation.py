@@ -11,19 +11,24 @@ from proxy.apis.chat_request import image_part, schema_format, stream_fields
 from proxy.apis.ollama.discovery import known_name, required_model
 from proxy.apis.ollama.writer import LineWriter, chat_line, generate_line
 from proxy.failure import Failure
-from proxy.jsonio import Json, dumps, merged
+from proxy.jsonio import Json, dumps
 from proxy.wire.body import Body
-from proxy.wire.dialects import CHAT, CHAT_PATH, COMPLETIONS, NATIVE, ClientNeeds, tool_call
+from proxy.wire.dialects import (
+    CHAT,
+    CHAT_PATH,
+    COMPLETIONS,
+    NATIVE,
+    OLLAMA_SAMPLING,
+    ClientNeeds,
+    OllamaSettings,
+    tool_call,
+)
 from proxy.wire.servers import Server
 
-_SAMPLING_OPTIONS = (
-    *("temperature", "top_k", "top_p", "min_p", "typical_p", "seed", "stop", "repeat_last_n", "repeat_penalty"),
-    *("presence_penalty", "frequency_penalty", "mirostat", "mirostat_tau", "mirostat_eta"),
-)
+_ONLY_FOR_OLLAMA = ("keep_alive", "truncate", "shift", "raw")
 # The API's own fields that mean nothing to another server. Those that are not known here at all go upstream.
-_DROPPED = ("keep_alive", "context", "truncate", "shift", "logprobs", "top_logprobs", "width", "height", "steps")
+_DROPPED = (*_ONLY_FOR_OLLAMA, "context", "logprobs", "top_logprobs", "width", "height", "steps")
 _IMAGE_TYPES = {"/9j/": "jpeg", "R0lG": "gif", "UklG": "webp"}  # by how their base64 begins
-_LOADED = {"done": True, "done_reason": "load"}  # a request with no prompt is how Ollama's clients have a model loaded
 
 
 class _Function(Struct):
@@ -52,10 +57,6 @@ class _Request(Struct):
     think: bool | Literal["low", "medium", "high", "max"] | None = None
     format: Literal["", "json"] | Json | None = None
 
-    @property
-    def needs(self) -> ClientNeeds:
-        return ClientNeeds(thinking_enabled=None if self.think is None else bool(self.think))
-
 
 class _ChatRequest(_Request):
     messages: list[_Message] | None = None
@@ -71,10 +72,26 @@ class _GenerateRequest(_Request):
     raw: bool | None = None
 
 
+def _needs(body: Body, request: _Request, *, has_tools: bool = False) -> ClientNeeds:
+    fields = {key: value for key in _ONLY_FOR_OLLAMA if (value := body.get(key)) is not None}
+    translated = (*OLLAMA_SAMPLING, "num_predict")
+    if options := {key: value for key, value in (request.options or {}).items() if key not in translated}:
+        fields["options"] = options
+    return ClientNeeds(
+        thinking_enabled=None if request.think is None else bool(request.think),
+        for_ollama=OllamaSettings(fields, may_be_cut=not has_tools),
+    )
+
+
+async def _load(services: Services, model: str, needs: ClientNeeds) -> Json:
+    """A request with no prompt is how Ollama's clients have a model loaded, or with a `keep_alive` of 0 unloaded."""
+    return {"done": True, "done_reason": await services.load_model(model, needs.for_ollama)}
+
+
 def _common_fields(body: Body, request: _Request) -> Json:
     fields = body.without(*_ChatRequest.__struct_fields__, *_GenerateRequest.__struct_fields__, *_DROPPED)
     fields |= stream_fields(request.stream is not False)
-    return fields | _sampling(request.options or {}) | _thinking(request.think, body) | _format(request.format)
+    return fields | _sampling(request.options or {}) | _thinking(request.think) | _format(request.format)
 
 
 def _chat_fields(request: _ChatRequest) -> Json:
@@ -88,7 +105,7 @@ def _prompt_messages(request: _GenerateRequest) -> list[Json]:
 
 
 def _sampling(options: Json) -> Json:
-    fields = {key: options[key] for key in _SAMPLING_OPTIONS if options.get(key) is not None}
+    fields = {key: options[key] for key in OLLAMA_SAMPLING if options.get(key) is not None}
     if "repeat_penalty" in fields:  # as vLLM and most NPU servers spell it
         fields["repetition_penalty"] = fields["repeat_penalty"]
     if fields.get("repeat_last_n") == -1:  # the whole context, which newer llama-servers want as a number
@@ -100,10 +117,9 @@ def _sampling(options: Json) -> Json:
     return fields | ({"max_tokens": most_tokens} if most_tokens and most_tokens > 0 else {})
 
 
-def _thinking(think: bool | str | None, body: Body) -> Json:
+def _thinking(think: bool | str | None) -> Json:
     if isinstance(think, str):
-        kwargs = merged(body.get("chat_template_kwargs"), {"reasoning_effort": think})
-        return {"reasoning_effort": think, "chat_template_kwargs": kwargs}
+        return {"reasoning_effort": think}
     return {"reasoning_format": "drop"} if think is False else {}
 
 
@@ -170,9 +186,10 @@ async def chat(services: Services) -> Answer:
     name, request = required_model(body.model), body.read_as(_ChatRequest)
     fields = _common_fields(body, request) | _chat_fields(request)
     model = fields["model"] = await known_name(services, name, CHAT_PATH)
+    needs = _needs(body, request, has_tools=bool(request.tools))
     if not request.messages:
-        return chat_line(model, {}) | _LOADED
-    needs = request.needs._replace(has_images=any(one.images for one in request.messages))
+        return chat_line(model, {}) | await _load(services, model, needs)
+    needs = needs._replace(has_images=any(message.images for message in request.messages))
     return GenerationJob(CHAT, CHAT_PATH, Body(fields), partial(LineWriter, partial(chat_line, model)), needs)
 
 
@@ -184,9 +201,9 @@ async def generate(services: Services) -> Answer:
     fields = _common_fields(body, request)
     model = fields["model"] = await known_name(services, name, CHAT_PATH)
     writer = partial(LineWriter, partial(generate_line, model))
-    needs = request.needs._replace(has_images=bool(request.images), fills_middle=bool(request.suffix))
+    needs = _needs(body, request)._replace(has_images=bool(request.images), fills_middle=bool(request.suffix))
     if not (request.prompt or request.suffix or request.images):
-        return generate_line(model, {}) | _LOADED
+        return generate_line(model, {}) | await _load(services, model, needs)
     if not (request.raw or request.suffix):
         fields["messages"] = _prompt_messages(request)
         return GenerationJob(CHAT, CHAT_PATH, Body(fields), writer, needs)

@@ -3,7 +3,7 @@
 from functools import partial
 
 from proxy.apis.base import Answer, ClientApi, Endpoint, GenerationJob, Services
-from proxy.apis.responses.request import NEED_STORAGE, translate
+from proxy.apis.responses.request import translate
 from proxy.apis.responses.writer import ResponseWriter, error_body
 from proxy.wire.body import Body
 from proxy.wire.dialects import CHAT, CHAT_PATH, ClientNeeds
@@ -16,22 +16,7 @@ async def _response(services: Services) -> Answer:
     return GenerationJob(CHAT, CHAT_PATH, Body(dict(translation.chat)), writer, needs)
 
 
-def _may_rely_on_storage(body: Body) -> bool:
-    return body.get("store") is not False or any(map(body.get, NEED_STORAGE))
-
-
-def _previous_response(body: Body) -> str | None:
-    return previous if isinstance(previous := body.get("previous_response_id"), str) else None
-
-
-_ENDPOINT = Endpoint(
-    _response,
-    "POST",
-    label="responses",
-    upstream_may_have_it=True,
-    relay_first=_may_rely_on_storage,
-    stored_id=_previous_response,
-)
+_ENDPOINT = Endpoint(_response, "POST", label="responses", upstream_may_have_it=True)
 API = ClientApi(
     name="responses",
     endpoints={"/v1/responses": _ENDPOINT, "/responses": _ENDPOINT},

@@ -25,8 +25,11 @@ _DROPPED = (
     *("truncation", "user", "safety_identifier", "max_tool_calls", "top_logprobs", "stream_options"),
     *("context_management", "prompt_cache_options"),
 )
-NEED_STORAGE = ("previous_response_id", "conversation", "prompt", "background")
-_NO_STORAGE = "needs stored responses, which this upstream does not have. Send it all, with `store: false`"
+_NEED_STORAGE = ("previous_response_id", "conversation", "prompt", "background")
+_NO_STORAGE = (
+    "needs stored responses, and the proxy stores none. Send the whole conversation, with `store: false`. "
+    "To use an upstream's own, set `translate: never` for it in the proxy's config; no rule then applies"
+)
 _REPEATED_IN_THE_RESPONSE: Json = {
     "instructions": None,
     "max_output_tokens": None,
@@ -138,7 +141,7 @@ class Translation(NamedTuple):
 
 
 def translate(body: Body) -> Translation:
-    for field in NEED_STORAGE:
+    for field in _NEED_STORAGE:
         if body.get(field):
             failure = Failure.bad_field(field, _NO_STORAGE)
             if field == "previous_response_id":  # at this code, VS Code sends the whole conversation
@@ -158,7 +161,7 @@ def translate(body: Body) -> Translation:
     }
     if not fields["messages"]:
         raise Failure.bad_field("input", "must hold at least one message")
-    chat = body.without(*_Request.__struct_fields__, *_DROPPED, *NEED_STORAGE) | {"model": body.model}
+    chat = body.without(*_Request.__struct_fields__, *_DROPPED, *_NEED_STORAGE) | {"model": body.model}
     chat |= {key: value for key, value in fields.items() if value is not None}
     chat |= stream_fields(bool(request.stream)) | _tool_fields(request, toolbox)
     sent = {key: value for key in _REPEATED_IN_THE_RESPONSE if (value := body.get(key)) is not None}

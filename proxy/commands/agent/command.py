@@ -56,7 +56,7 @@ async def _run_tasks(config: Config, chosen: str | None, findings: Findings) -> 
     key = secrets.token_hex()  # only this client knows it, since the proxy may hold the upstreams' keys
     headers, no_limit = {"Authorization": f"Bearer {key}"}, aiohttp.ClientTimeout(total=None)  # the proxy has its own
     async with (
-        own_proxy(config.model_copy(update={"auth": Auth(api_keys=[key]), "inspector": False}), key) as address,
+        own_proxy(config.model_copy(update={"auth": Auth(api_keys=[key]), "inspector": False}), key) as (_, address),
         aiohttp.ClientSession(address, headers=headers, timeout=no_limit) as session,
     ):
         agent = Agent(session, fields, DEFAULT_TAGS + (think.tags if think else ()))

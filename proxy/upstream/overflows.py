@@ -1,0 +1,42 @@
+"""The conversations that were too long for a model's context, for the status page."""
+
+import time
+from typing import NamedTuple
+
+from proxy.config.schema import Upstream
+from proxy.upstream.recent import Recent
+from proxy.wire.models import Capabilities
+
+_SHOWN_SECONDS = 24 * 3600
+
+
+class Overflow(NamedTuple):
+    times: int
+    context: int | None
+    advice: str
+    latest: float
+
+
+class Overflows:
+    def __init__(self) -> None:
+        self._by_model = Recent[Overflow]()
+
+    def note(self, upstream: Upstream, name: str, context: int | None, advice: str) -> None:
+        """`name` is the upstream's for the model."""
+        earlier = self._by_model.get(key := _key(upstream, name))
+        times = earlier.times + 1 if earlier and earlier.context == context else 1
+        self._by_model.put(key, Overflow(times, context, advice, time.monotonic()))
+
+    def of(self, upstream: Upstream, name: str, now: Capabilities) -> Overflow | None:
+        """None once the model has a larger context, or after a day. That it is unloaded changes nothing."""
+        overflow = self._by_model.get(_key(upstream, name))
+        if overflow is None or time.monotonic() > overflow.latest + _SHOWN_SECONDS:
+            return None
+        return None if (now.context or 0) > (overflow.context or 0) else overflow
+
+    def forget(self, url: str) -> None:
+        self._by_model.forget_upstream(url)
+
+
+def _key(upstream: Upstream, name: str) -> tuple[str, str]:
+    return upstream.url, name.lower().removesuffix(":latest")
