@@ -107,6 +107,12 @@ async def features(ours: Server, rounds: int) -> None:
         )
 
 
+async def from_ollama(ours: Server, before_ollama: Server, rounds: int) -> None:
+    for title, load in {"Paced text": PACED, "50 events a read": BURSTS}.items():
+        runs = {"from llama-server": partial(cpu, ours, load), "from Ollama": partial(cpu, before_ollama, load)}
+        report(title, await alternate(rounds, runs), "from llama-server")
+
+
 async def growth(ours: Server, rounds: int) -> None:
     def reply(tokens: int) -> Load:
         return Load(tokens=tokens, rate=50_000, burst=50)
@@ -133,7 +139,7 @@ async def footprint(names: list[str], start: Callable[[str], contextlib.Abstract
 
 
 async def main() -> None:
-    parts = ["cpu", "latency", "features", "growth", "memory", "launch"]
+    parts = ["cpu", "latency", "features", "ollama", "growth", "memory", "launch"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument(
@@ -181,6 +187,9 @@ async def measure_costs(chosen: list[str], options: argparse.Namespace) -> None:
             await added_latency(servers | {"upstream": upstream}, options.rounds)
         if "features" in chosen:
             await features(servers[OURS], options.rounds)
+        if "ollama" in chosen:
+            with started("ollama_upstream", folder) as ollama, start(OURS, upstream=ollama.url) as before_ollama:
+                await from_ollama(servers[OURS], before_ollama, options.rounds)
         if "growth" in chosen:
             await growth(servers[OURS], options.rounds)
         if "memory" in chosen:

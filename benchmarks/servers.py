@@ -55,8 +55,8 @@ class Server:
 
 def _command(name: str, port: int, upstream: str, folder: Path, litellm: str | None) -> list[str]:
     match name:
-        case "upstream":
-            return [sys.executable, "-m", "benchmarks.upstream", str(port)]
+        case "upstream" | "ollama_upstream":
+            return [sys.executable, "-m", f"benchmarks.{name}", str(port)]
         case "passthrough":
             return [sys.executable, "-m", "benchmarks.passthrough", str(port), upstream]
         case "nginx":
@@ -104,7 +104,7 @@ def started(
     command = partial(_command, name, upstream=upstream, folder=folder, litellm=litellm)
     with running(name, command, folder, baseline if name == "baseline" else None) as server:
         cores = sorted(_CORES)
-        server.process.cpu_affinity((cores[:-1] or cores) if name == "upstream" else cores[-1:])
+        server.process.cpu_affinity((cores[:-1] or cores) if name.endswith("upstream") else cores[-1:])
         os.sched_setaffinity(0, cores[:-1] or cores)
         yield server
 

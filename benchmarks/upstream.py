@@ -58,7 +58,7 @@ def _deltas(kind: str, count: int) -> Iterator[str]:
         yield f'{{"tool_calls":[{{"index":0,"function":{{"arguments":"{token}"}}}}]}}'
 
 
-def _framed(event: str) -> bytes:
+def framed(event: str) -> bytes:
     """Each event is an HTTP chunk of its own, as llama-server sends it."""
     return f"{len(event):x}\r\n{event}\r\n".encode()
 
@@ -76,13 +76,13 @@ async def _stream(writer: asyncio.StreamWriter, kind: str, count: int, rate: int
     for delta in _deltas(kind, count):
         waiting.append(event(delta))
         if len(waiting) >= burst:
-            writer.write(b"".join(map(_framed, waiting)))
+            writer.write(b"".join(map(framed, waiting)))
             waiting = []
             await writer.drain()
             if rate:
                 due += burst / rate
                 await asyncio.sleep(max(0, due - time.monotonic()))
-    writer.write(b"".join(map(_framed, [*waiting, event("{}", '"stop"'), "data: [DONE]\n\n"])) + b"0\r\n\r\n")
+    writer.write(b"".join(map(framed, [*waiting, event("{}", '"stop"'), "data: [DONE]\n\n"])) + b"0\r\n\r\n")
 
 
 def _whole(count: int) -> bytes:

@@ -184,7 +184,7 @@ async def test_a_stalled_and_then_full_disk_costs_only_a_warning(serve, folder, 
 @pytest.mark.parametrize("file", sorted(VERSION_1.parent.glob("belief-*.json")), ids=lambda file: file.stem)
 async def test_a_file_with_a_belief_and_no_finding_replays_to_its_answer(file):
     then, now = decode(file.read_bytes()).got, (await replayed(file)).got
-    assert now.choices[0].content.endswith(then.choices[0].content)
+    assert now.choices[0].answer.endswith(then.choices[0].answer)
 
 
 async def test_version_1_is_read():
