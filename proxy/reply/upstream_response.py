@@ -42,6 +42,7 @@ class UpstreamResponse:
         self.reasoning_field: str | None = None  # in which split reasoning came
         self._whole_body: list[bytes] = []  # up to the first event, which in a whole reply is all
         self.is_over = False  # nothing more need be read
+        self.ended_before_any_event = False
 
     def feed(self, data: bytes) -> None:
         if not (self._plan.writing.stream or self.reader.head) and (self._whole_body or data.startswith(b"{")):
@@ -55,6 +56,7 @@ class UpstreamResponse:
             return
         is_whole_reply = body_complete and self.reader.has_whole_choices  # only a stream needs a finish or [DONE]
         if not (self.choices_ended or self.reader.failed_finish or is_whole_reply):
+            self.ended_before_any_event = self.reader.head is None
             is_empty = body_complete and not self.choices
             raise Failure(502, "The upstream sent no reply") if is_empty else Failure.broken_off()
         self._stop_reading()

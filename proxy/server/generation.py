@@ -12,13 +12,14 @@ from proxy.apis.base import GenerationJob
 from proxy.config.schema import Rules, Upstream
 from proxy.failure import Failure
 from proxy.reply.upstream_response import UpstreamResponse
-from proxy.request.build import UpstreamRequest, depends_on_capabilities
+from proxy.request.build import UpstreamRequest, build_request, depends_on_capabilities
 from proxy.request.plan import make_plan
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import NO_BUFFERING, keep_alive
 from proxy.server.full_context import with_context_and_advice
 from proxy.server.probe_exchange import WAIT_FOR_USAGE_SECONDS
 from proxy.server.probing import Prober
+from proxy.server.silent_refusal import Post, refusal_of_the_whole
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.headers import ABOUT_THE_BODY
 from proxy.upstream.masking import key_mask, mask_of_request
@@ -54,6 +55,7 @@ class Generation:
         if plan.has_fixed_temperature:
             capabilities = replace(capabilities, thinks_now=await prober.model_thinks())
         attempt.last_activity = attempt.now()
+        self._model = capabilities
         self._reply.begin_at(capabilities)
         while upstream_request := self._reply.next_request():
             if upstream_request.retries:
@@ -134,11 +136,20 @@ class Generation:
             try:
                 await self._read(body, response, attempt)
             except Failure as failure:
+                if response.ended_before_any_event and (reason := await self._silent_refusal(response.request, post)):
+                    raise reason from None
                 if body.lost_connection:
                     self._request.upstreams.forget_models(upstream)
                 raise mask_of_request(http).in_failure(failure) from None
             finally:
                 attempt.may_fail_over &= not self._reply.started
+
+    async def _silent_refusal(self, sent: UpstreamRequest, post: Post) -> Failure | None:
+        """Why the server ended a stream before any event, if it has a reason to give."""
+        if self._server.explains_refused_streams or not self._plan.writing.stream:
+            return None
+        again = build_request(self._plan, self._model, sent.workarounds, sent.retries)  # since `sent` keeps no body
+        return await refusal_of_the_whole(again.body, post)
 
     async def _read(self, body: UpstreamStream, response: UpstreamResponse, attempt: Attempt) -> None:
         """`_rewrite_and_write` handles the tokens. This loop is woken only for what has to be awaited."""

@@ -17,6 +17,7 @@ class Server(Struct, frozen=True, kw_only=True):
     header: str | None = None  # how its responses' `Server` header begins
     chat_api: Literal["openai", "ollama"] = "openai"  # in which it is spoken to
     lists_for_anyone: bool = False  # so only /props shows whether it wants a key
+    explains_refused_streams: bool = False  # so one that ends before its first event was not refused
 
     # Thoughts
     splits_on_request: bool = False  # `reasoning_format: deepseek` has it send the thought in a field of its own
@@ -46,6 +47,7 @@ SERVERS: dict[ServerName, Server] = {
     "llama-server": Server(
         header="llama.cpp",
         lists_for_anyone=True,
+        explains_refused_streams=True,
         splits_on_request=True,
         continues_thoughts=True,
         ends_a_budget_with_words=True,
@@ -60,12 +62,13 @@ SERVERS: dict[ServerName, Server] = {
     ),
     "ollama": Server(
         chat_api="ollama",
+        explains_refused_streams=True,
         echoes_prefill="never",
         loads_as_asked=True,
         usual_context=4096,
         how_to_raise_context="start Ollama with OLLAMA_CONTEXT_LENGTH={tokens}",
     ),
-    "ollama-cloud": Server(chat_api="ollama"),  # a model that Ollama only passes on to its cloud
+    "ollama-cloud": Server(chat_api="ollama", explains_refused_streams=True),  # Ollama only passes the model on
     # Version 0.32 deletes a stop string that begins inside a token, and goes on: "The capital of  is Paris."
     "mlx-lm": Server(header="BaseHTTP/", misses_stop_strings=True),
 }
