@@ -65,6 +65,7 @@ async def probe_all(upstreams: Upstreams, router: Router, models: dict[str, dict
     jobs, config = _jobs(router, models, only), router.config
     if only and not jobs:
         print(f"\nNothing to probe: no upstream lists `{printable(only)}`, and it is no alias.")
+        print("If a server has it all the same, state it under that upstream's `models` in the config.")
         return 1
     if not only and any(model.may_be_uninstalled for offers in models.values() for model in offers.values()):
         print("\nModels that a probe might download are left out. Name one with --model, or state it in the config.")

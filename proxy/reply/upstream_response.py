@@ -42,7 +42,7 @@ class UpstreamResponse:
         self.reasoning_field: str | None = None  # in which split reasoning came
         self._whole_body: list[bytes] = []  # up to the first event, which in a whole reply is all
         self.is_over = False  # nothing more need be read
-        self.ended_before_any_event = False
+        self.had_no_event = False  # though its body came to a proper end, so the server has not crashed
 
     def feed(self, data: bytes) -> None:
         if not (self._plan.writing.stream or self.reader.head) and (self._whole_body or data.startswith(b"{")):
@@ -56,10 +56,15 @@ class UpstreamResponse:
             return
         is_whole_reply = body_complete and self.reader.has_whole_choices  # only a stream needs a finish or [DONE]
         if not (self.choices_ended or self.reader.failed_finish or is_whole_reply):
-            self.ended_before_any_event = self.reader.head is None
+            self.had_no_event = body_complete and self.reader.head is None
             is_empty = body_complete and not self.choices
             raise Failure(502, "The upstream sent no reply") if is_empty else Failure.broken_off()
         self._stop_reading()
+
+    @property
+    def is_done_without_a_finish(self) -> bool:
+        """[DONE] has come, but no finish reason. From most servers, that is a whole reply all the same."""
+        return self.reader.done and not any(choice.finish for choice in self.choices.values())
 
     @property
     def needs_late_probe(self) -> bool:

@@ -135,8 +135,10 @@ class Generation:
             body = UpstreamStream(http)
             try:
                 await self._read(body, response, attempt)
+                if (advice := self._server.how_to_stop_interruptions) and response.is_done_without_a_finish:
+                    raise Failure(502, f"The upstream cut this reply short for another request. To stop that, {advice}")
             except Failure as failure:
-                if response.ended_before_any_event and (reason := await self._silent_refusal(response.request, post)):
+                if response.had_no_event and (reason := await self._silent_refusal(response.request, post)):
                     raise reason from None
                 if body.lost_connection:
                     self._request.upstreams.forget_models(upstream)
@@ -145,8 +147,8 @@ class Generation:
                 attempt.may_fail_over &= not self._reply.started
 
     async def _silent_refusal(self, sent: UpstreamRequest, post: Post) -> Failure | None:
-        """Why the server ended a stream before any event, if it has a reason to give."""
-        if self._server.explains_refused_streams or not self._plan.writing.stream:
+        """Why the server ended a stream with no event, if it has a reason to give."""
+        if not self._plan.writing.stream:
             return None
         again = build_request(self._plan, self._model, sent.workarounds, sent.retries)  # since `sent` keeps no body
         return await refusal_of_the_whole(again.body, post)

@@ -2,6 +2,8 @@
 
 llama-cpp-python answers a stream with status 200 before it has looked at the prompt. If it then refuses that, as for a
 full context, it only ends the stream. It gives its reason to a request that is not streamed.
+
+This is not for a connection that broke: the prompt may have crashed the server, and must not be sent again.
 """
 
 import contextlib

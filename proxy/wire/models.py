@@ -172,7 +172,7 @@ def capabilities_of(model: Model, props: Any) -> Capabilities:
         context_source="config" if stated.context else "flags" if by_flags else "server",
         trained_context=trained,
         is_loaded=model.loaded and dig(props, "is_sleeping") is not True,
-        server_name="llama-server" if is_behind_a_router else "other",
+        server_name="llama-server" if is_behind_a_router else _server_that_lists(entry),
         tools=(True in caps or False not in caps) if stated.tools is None else stated.tools,
         vision=sees if stated.vision is None else stated.vision,
         thinking=thinks,
@@ -182,6 +182,11 @@ def capabilities_of(model: Model, props: Any) -> Capabilities:
         template_keeps_calls=keeps_calls,
         template_mentions_thinking="think" in template,
     )
+
+
+def _server_that_lists(entry: Json) -> ServerName:
+    """For a kind that only the entries of its list give away."""
+    return "llama-cpp-python" if entry.get("owned_by") == "me" and entry.get("permissions") == [] else "other"
 
 
 def first_size(*sizes: Any) -> int | None:

@@ -1,14 +1,14 @@
 """What each kind of server can do. The rules ask for an ability, and never for a name, so a new server is a row here.
 
-Two places tell which kind an upstream is: `server_named_by`, from a response's header, and `model_reports.py`, from
-what it says about a model.
+Two places tell which kind an upstream is: `server_named_by`, from a response's header, and `models.py` with
+`model_reports.py`, from what it says about a model.
 """
 
 from typing import Literal
 
 from msgspec import Struct
 
-ServerName = Literal["other", "llama-server", "ollama", "ollama-cloud", "mlx-lm"]
+ServerName = Literal["other", "llama-server", "ollama", "ollama-cloud", "mlx-lm", "llama-cpp-python"]
 
 
 class Server(Struct, frozen=True, kw_only=True):
@@ -17,7 +17,7 @@ class Server(Struct, frozen=True, kw_only=True):
     header: str | None = None  # how its responses' `Server` header begins
     chat_api: Literal["openai", "ollama"] = "openai"  # in which it is spoken to
     lists_for_anyone: bool = False  # so only /props shows whether it wants a key
-    explains_refused_streams: bool = False  # so one that ends before its first event was not refused
+    how_to_stop_interruptions: str | None = None  # if another request has it end a stream, with [DONE] but no finish
 
     # Thoughts
     splits_on_request: bool = False  # `reasoning_format: deepseek` has it send the thought in a field of its own
@@ -47,7 +47,6 @@ SERVERS: dict[ServerName, Server] = {
     "llama-server": Server(
         header="llama.cpp",
         lists_for_anyone=True,
-        explains_refused_streams=True,
         splits_on_request=True,
         continues_thoughts=True,
         ends_a_budget_with_words=True,
@@ -62,15 +61,18 @@ SERVERS: dict[ServerName, Server] = {
     ),
     "ollama": Server(
         chat_api="ollama",
-        explains_refused_streams=True,
         echoes_prefill="never",
         loads_as_asked=True,
         usual_context=4096,
         how_to_raise_context="start Ollama with OLLAMA_CONTEXT_LENGTH={tokens}",
     ),
-    "ollama-cloud": Server(chat_api="ollama", explains_refused_streams=True),  # Ollama only passes the model on
+    "ollama-cloud": Server(chat_api="ollama"),  # a model that Ollama only passes on to its cloud
     # Version 0.32 deletes a stop string that begins inside a token, and goes on: "The capital of  is Paris."
     "mlx-lm": Server(header="BaseHTTP/", misses_stop_strings=True),
+    "llama-cpp-python": Server(
+        how_to_stop_interruptions="start llama-cpp-python with --interrupt_requests false",
+        how_to_raise_context="start llama-cpp-python with --n_ctx {tokens}, and state that context in the config",
+    ),
 }
 
 

@@ -12,7 +12,7 @@ import pytest
 from tests.support import ROOT, free_port, wait_for_port
 
 PYTHON = ROOT / ".tools/llama-cpp-python/bin/python"  # where .ci/run installs it, apart from the tests' own Python
-CONTEXT = 1024
+CONTEXT = 4096
 # It has no place for tools, and none for calls.
 TEMPLATE = r"""
 {%- for message in messages %}{{ '<|im_start|>' + message.role + '\n' + (message.content or '') + '<|im_end|>\n' }}

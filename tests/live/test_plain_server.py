@@ -9,7 +9,7 @@ import pytest
 from tests.apis.reading import MESSAGES, message_of
 from tests.live.llama import saying
 from tests.live.plain_server import CONTEXT, PlainServer
-from tests.support import CHAT, HI, READ_TOOL, chat, think_proxy
+from tests.support import CHAT, HI, READ_TOOL, STREAM, chat, read, think_proxy
 
 THOUGHT = "<think>\nplan\n</think>\n\nParis"
 CALL = '<tool_call>\n{"name": "read", "arguments": {"path": "a"}}\n</tool_call>'
@@ -88,6 +88,13 @@ async def test_a_tools_result_is_taken_after_a_call_with_no_text(proxy_saying):
         result = {"role": "tool", "tool_call_id": turn["tool_calls"][0]["id"], "content": "text"}
         got = await chat(answering, HI | {"tools": [READ_TOOL], "messages": [*HI["messages"], turn, result]})
     assert (got.error, got.content) == (None, "Done")
+
+
+async def test_a_reply_that_the_server_drops_for_another_request_is_not_passed_off_as_whole(proxy_saying):
+    async with proxy_saying("<think>a</think>" + "b" * (CONTEXT - 200)) as client:
+        response = await client.post(CHAT, json=STREAM)
+        await client.get("/v1/models")
+        assert "--interrupt_requests false" in read(await response.read()).error
 
 
 @either_way

@@ -5,10 +5,9 @@ from functools import partial
 import pytest
 from aiohttp import web
 
-from tests.server.test_probing import from_llama_server, llama_servers_list
 from tests.support import CHAT, STREAM, chat, chunk, stream
 
-SILENT_BREAK = [b": ping\n\n", 0.02, "cut"]
+SILENCE = [b": ping\n\n"]
 TOO_LONG = "This model's maximum context length is 1024 tokens. However, you requested 2100 tokens"
 
 
@@ -16,9 +15,8 @@ def error(words, status):
     return web.json_response({"error": {"message": words}}, status=status)
 
 
-@pytest.mark.parametrize("silence", [SILENT_BREAK, SILENT_BREAK[:1]], ids=["broken off", "ended"])
-async def test_the_reason_is_asked_for_without_a_stream(serve, upstream, silence):
-    upstream.script = lambda body: silence if body["stream"] else error(TOO_LONG, 400)
+async def test_the_reason_is_asked_for_without_a_stream(serve, upstream):
+    upstream.script = lambda body: SILENCE if body["stream"] else error(TOO_LONG, 400)
     limits = {"max_completion_tokens": 500, "stream_options": {"include_usage": True}}
     got = await chat(await serve(), STREAM | limits)
     assert got.status == 400 and got.error.startswith("prompt is too long")
@@ -29,7 +27,7 @@ async def test_the_reason_leads_to_a_mend(serve, upstream):
     def answer(body):
         if body["messages"][-1]["role"] != "system":
             return stream("Hi")
-        return SILENT_BREAK if body["stream"] else error("System message must be at the beginning", 500)
+        return SILENCE if body["stream"] else error("System message must be at the beginning", 500)
 
     upstream.script = answer
     messages = [*STREAM["messages"], {"role": "system", "content": "Be brief."}]
@@ -41,19 +39,18 @@ async def test_the_reason_leads_to_a_mend(serve, upstream):
     [partial(web.json_response, {"choices": []}), partial(error, "Loading", 503), lambda: ["cut"]],
     ids=["taken", "not ready", "gone"],
 )
-async def test_a_break_with_no_refusal_behind_it_stays_a_break(serve, upstream, whole):
-    upstream.script = lambda body: SILENT_BREAK if body["stream"] else whole()
+async def test_silence_with_no_refusal_behind_it_stays_no_reply(serve, upstream, whole):
+    upstream.script = lambda body: SILENCE if body["stream"] else whole()
     got = await chat(await serve())
-    assert got.status == 502 and "broke" in got.error
+    assert got.status == 502 and "no reply" in got.error
 
 
 async def test_a_stream_that_had_begun_was_not_refused(serve, upstream):
-    upstream.script = [chunk("Hi"), 0.02, "cut"]
+    upstream.script = [chunk("Hi")]
     await (await (await serve()).post(CHAT, json=STREAM)).read()
     assert len(upstream.posts) == 1
 
 
-async def test_a_prompt_that_crashed_llama_server_is_not_sent_again(serve, upstream):
-    upstream.pages |= {"/v1/models": llama_servers_list, "/props": partial(from_llama_server, {})}
-    upstream.script = SILENT_BREAK
+async def test_a_prompt_that_may_have_crashed_the_server_is_not_sent_again(serve, upstream):
+    upstream.script = [*SILENCE, 0.02, "cut"]
     assert (await chat(await serve())).status == 502 and len(upstream.posts) == 1

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from tests.apis.reading import MESSAGES, OLLAMA
 from tests.server.test_probing import THINKS, from_llama_server, llama_servers_list
-from tests.support import CHAT, HI, READ_TOOL, STREAM, chat, stream, think_proxy
+from tests.support import CHAT, DONE, HI, READ_TOOL, STREAM, chat, chunk, stream, think_proxy
 
 COPILOT = {"X-Initiator": "user"}
 
@@ -62,6 +62,16 @@ async def test_mlx_lm_is_sent_no_stop_string(serve, upstream):
     upstream.pages["/v1/models"], upstream.script = its_list, stream("The capital of France is")
     got = await chat(await serve(), STREAM | {"stop": "France"})
     assert (got.content, "stop" in upstream.bodies[0]) == ("The capital of ", False)
+
+
+@pytest.mark.parametrize(("owner", "is_cut"), [("me", True), ("another", False)])
+async def test_llama_cpp_pythons_stream_with_no_finish_was_interrupted(serve, upstream, owner, is_cut):
+    upstream.pages["/v1/models"] = {"data": [{"id": "m", "owned_by": owner, "permissions": []}]}
+    client = await serve()
+    assert (await chat(client)).error is None
+    upstream.script = [chunk("The capital"), DONE]
+    got = await chat(client)
+    assert (got.content, "--interrupt_requests false" in (got.error or "")) == ("The capital", is_cut)
 
 
 @pytest.mark.parametrize("is_refused", [False, True])
@@ -120,3 +130,8 @@ async def test_on_llama_server_the_template_shows_whether_the_model_thinks(serve
     upstream.pages["/v1/models"] = llama_servers_list
     await chat(await serve(), STREAM | {"temperature": 0}, headers=COPILOT)
     assert (upstream.bodies[-1].get("temperature"), upstream.probes) == (sent, [])
+
+
+async def test_a_probe_of_a_model_that_mlx_lm_serves_but_does_not_list_says_what_to_do(upstream):
+    result = await think_proxy("check", "--probe", "--model", "unlisted", "--upstream", upstream.url)
+    assert result.returncode == 1 and "state it under that upstream's `models`" in result.stdout
