@@ -44,7 +44,11 @@ def stalling(port, path, body, missing=0):
 
 
 async def test_a_generation_that_dies_on_a_new_connection_is_not_sent_again(serve, upstream):
-    upstream.script, client = ["cut"], await serve(defaults={"think": False})  # so nothing is asked before
+    async def and_close(request):
+        return web.json_response({}, status=404, headers={"Connection": "close"})
+
+    upstream.pages = dict.fromkeys(["/v1/models", "/props", "/api/ps", "/api/v1/models"], and_close)
+    upstream.script, client = ["cut"], await serve(defaults={"think": False})  # so no probe leaves a connection open
     assert (await chat(client)).status == 502 and len(upstream.bodies) == 1
 
 
