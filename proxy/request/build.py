@@ -9,7 +9,7 @@ from proxy.jsonio import Json, dig, dumps
 from proxy.request.constraint import constrained
 from proxy.request.history import copy_reasoning_to
 from proxy.request.mends.messages import images_as_notes
-from proxy.request.mends.table import Mend, mended
+from proxy.request.mends.table import IMAGES_AS_NOTES, Mend, mended
 from proxy.request.own_api import in_own_api
 from proxy.request.plan import USAGE, Plan
 from proxy.request.retry import CLOSING_SENTENCE, Retry, with_retries
@@ -114,7 +114,7 @@ def build_request(
         body = with_retries(body, retries, tools_are_text, may_continue, shortens_thought=workarounds.shortens_thought)
     if tools_are_text:
         body = with_tools_as_text(body)
-    body, mends = mended(body, workarounds.mends)
+    body, mends = mended(body, [*_mends_without_a_refusal(plan, capabilities), *workarounds.mends])
     mends += ["output_limit"] if workarounds.output_limits else []
     mends += ["reasoning_effort"] if workarounds.efforts and "reasoning_effort" not in mends else []
 
@@ -160,6 +160,12 @@ def depends_on_capabilities(plan: Plan) -> bool:
     if plan.tools.shown or plan.tools.may_be_text or plan.client.prefill or plan.client.has_images:
         return True
     return plan.has_fixed_temperature or plan.reports_stop_string
+
+
+def _mends_without_a_refusal(plan: Plan, capabilities: Capabilities) -> list[Mend]:
+    """The mends for what a server takes in silence, though it cannot use it."""
+    loses_images = capabilities.server.ignores_unseen_images and capabilities.vision is False
+    return [IMAGES_AS_NOTES] if loses_images and plan.dialect is CHAT and plan.rules.mend_requests else []
 
 
 def _add_max_tokens(body: Body, plan: Plan, capabilities: Capabilities, workarounds: Workarounds) -> list[FieldPath]:

@@ -175,6 +175,8 @@ class CapabilityCache:
             try:
                 capabilities = await _reported(model, capabilities, get)
             except Failure as refusal:
+                if refusal.status == 404 and f"'{model.served_as}' not found" in refusal.message:
+                    return capabilities, refusal  # nothing is kept, since the model may be pulled at any moment
                 failure = refusal
         says_more_soon = not has_props or (failure is not None and failure.status in (401, 403, 502, 503))
         is_complete = not (says_more_soon or (failure and failure.status == 504))  # a busy one is left in peace

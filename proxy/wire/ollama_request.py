@@ -37,7 +37,8 @@ def ollama_chat(body: Body, settings: OllamaSettings, capabilities: Capabilities
 def ollama_generate(body: Body, settings: OllamaSettings, capabilities: Capabilities) -> Json:
     """The body for /api/generate, for a text completion with one prompt."""
     request = _common_fields(body, settings, capabilities) | {"prompt": body.get("prompt")}
-    return request | ({"suffix": suffix} if (suffix := body.get("suffix")) else {})
+    request |= {"suffix": suffix} if (suffix := body.get("suffix")) else {}
+    return request if settings.may_be_cut else request | {"truncate": False}
 
 
 def _common_fields(body: Body, settings: OllamaSettings, capabilities: Capabilities) -> Json:

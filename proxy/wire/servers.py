@@ -36,6 +36,9 @@ class Server(Struct, frozen=True, kw_only=True):
     has_infill: bool = False  # a route for the middle of a file, while its text completions ignore a suffix
     shows_prompts: bool = False  # at /apply-template, and counts their tokens at /tokenize
 
+    # Images
+    ignores_unseen_images: bool = False  # where another refuses them. A model that cannot see is then told nothing
+
     # The context
     loads_as_asked: bool = False  # each request says with what context the model is loaded, and for how long
     usual_context: int = 32768  # tokens that are assumed where it reports none
@@ -62,6 +65,7 @@ SERVERS: dict[ServerName, Server] = {
     "ollama": Server(
         chat_api="ollama",
         echoes_prefill="never",
+        ignores_unseen_images=True,
         loads_as_asked=True,
         usual_context=4096,
         how_to_raise_context="start Ollama with OLLAMA_CONTEXT_LENGTH={tokens}",

@@ -155,6 +155,36 @@ async def test_only_a_plain_chat_of_ollamas_own_client_may_be_cut_and_never_its_
     assert [body.get("truncate") for body in chats_of(upstream)] == [truncate, False]
 
 
+@pytest.mark.parametrize("mends", [True, False])
+async def test_an_image_is_a_note_for_a_model_that_cannot_see(serve, upstream, loaded, mends):
+    upstream.pages["/api/show"] = {"capabilities": ["completion"]}
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    client = await serve(defaults={"mend_requests": mends})
+    await chat(client, STREAM | {"messages": [{"role": "user", "content": [image]}]})
+    ((message,),) = [body["messages"] for body in chats_of(upstream)]
+    assert ("cannot see images" in message["content"], "images" in message) == (mends, not mends)
+
+
+async def test_a_text_completion_in_openais_api_is_never_cut(serve, upstream, loaded):
+    upstream.script = [b'{"response":"a","done":true}\n']
+    await (await serve()).post("/v1/completions", json={"model": "m", "prompt": "def"})
+    assert (upstream.posts[-1].target, upstream.bodies[-1]["truncate"]) == ("/api/generate", False)
+
+
+async def test_a_model_that_was_asked_for_before_it_was_pulled_gets_ollamas_own_api(serve, upstream, loaded):
+    missing = {"error": "model 'm' not found"}
+
+    async def not_found(request):
+        return web.json_response(missing, status=404)
+
+    client, shown = await serve(), upstream.pages["/api/show"]
+    upstream.pages["/api/show"], upstream.script = not_found, lambda body: web.json_response(missing, status=404)
+    assert (await chat(client)).status == 404
+    upstream.pages["/api/show"], upstream.script = shown, lines("Hi")
+    await chat(client)
+    assert upstream.posts[-1].target == OLLAMA
+
+
 async def test_a_request_to_load_or_unload_reaches_ollama(serve, upstream, loaded):
     fields = {"model": "m", "keep_alive": "2h", "options": {"num_ctx": 5000}}
     assert (await (await (await serve()).post("/api/generate", json=fields)).json())["done_reason"] == "load"

@@ -59,6 +59,7 @@ REFUSED_FIELDS: dict[errors.Meaning, tuple[FieldPath, ...]] = {
     errors.NO_BUDGET: BUDGETS,
     errors.NO_KWARGS: (("chat_template_kwargs",),),
 }
+IMAGES_AS_NOTES = Mend("images", _of_each_message(messages.images_as_notes), step=2, named_by=errors.NO_IMAGES)
 MENDS = (
     Mend("system_messages", _of("messages", turns.one_leading_system_message)),
     Mend("call_arguments", _of_each_message(messages.object_arguments)),
@@ -76,7 +77,7 @@ MENDS = (
         "text_beside_calls", _of_each_message(messages.text_beside_calls_as_thought), named_by=errors.TEXT_AND_THOUGHT
     ),
     Mend("call_ids", _of_each_message(messages.nine_character_ids), named_by=errors.BAD_CALL_ID),
-    Mend("images", _of_each_message(messages.images_as_notes), step=2, named_by=errors.NO_IMAGES),
+    IMAGES_AS_NOTES,
     Mend("joined_turns", _of("messages", turns.joined_neighbours), step=3),
     Mend("alternating_turns", _of("messages", turns.alternating), step=3),
     Mend("blank_turns", _of_each_message(messages.space_if_blank), named_by=errors.BLANK_TURN),
