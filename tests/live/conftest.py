@@ -4,6 +4,7 @@ import pytest
 from playwright.async_api import async_playwright
 
 from tests.live.llama import Llama, write_model
+from tests.live.ollama_server import Ollama
 from tests.support import program, require_isolation
 
 
@@ -25,6 +26,18 @@ def splitting(models):
 def inline(models):
     with Llama(models, "--reasoning-format", "none") as server:
         yield server
+
+
+@pytest.fixture
+async def ollama(models, tmp_path):
+    """It has a context of 2048 tokens, and the model `tiny`."""
+    require_isolation()
+    (server := Ollama(tmp_path, models / "tiny.gguf")).start()
+    try:
+        await server.create("tiny")
+        yield server
+    finally:
+        server.stop()
 
 
 @pytest.fixture

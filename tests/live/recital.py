@@ -10,16 +10,26 @@ PLAIN_TOKENS = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(25
 END = 2
 
 
-def write_reciting_model(path, pieces):
+def write_reciting_model(path, pieces, after_a_full_stop=(), lingers=False):
     """Each piece is one token, which must not occur at a prompt's end. After the last piece, the model ends.
 
     A token's embedding is only a place in the recital, and the output layer maps each place to the next piece.
+    After a prompt that ends in a full stop, it says the other pieces, if there are any.
+    One that `lingers` does not end after `pieces`. It goes on beginning a character, so a server has nothing to send.
     """
+    first_count, pieces = len(pieces), [*pieces, *after_a_full_stop]
     tokens = PLAIN_TOKENS + [piece.replace(" ", "▁") for piece in pieces]
     kind = gguf.TokenType
     kinds = [kind.UNKNOWN, kind.CONTROL, kind.CONTROL, *[kind.BYTE] * 256, *[kind.NORMAL] * (len(pieces) + 1)]
     places = [0] * len(PLAIN_TOKENS) + list(range(1, len(pieces) + 1))
     next_tokens = [*range(len(PLAIN_TOKENS), len(tokens)), END]
+    if after_a_full_stop:
+        places[PLAIN_TOKENS.index("<0x2E>")] = len(next_tokens)
+        next_tokens.append(next_tokens[first_count])
+        next_tokens[first_count] = END
+    if lingers:
+        first_of_three_bytes = PLAIN_TOKENS.index("<0xE2>")
+        places[first_of_three_bytes], next_tokens[first_count] = first_count, first_of_three_bytes
     output = numpy.zeros((len(tokens), WIDTH), numpy.float32)
     output[next_tokens, range(len(next_tokens))] = 10
 
