@@ -111,7 +111,7 @@ async def test_all_that_is_sent_for_another_sites_page_has_its_origin_and_no_key
     for path in ("/_proxy/ready", "/_proxy/models", "/_proxy/", "/api/tags"):
         await client.get(path, headers={"Origin": page})
     sent = [*upstream.requests, *upstream.probes]
-    assert upstream.probes and b"_debug_render_only" in b"".join(one.body for one in sent)
+    assert upstream.probes and {"/api/show", "/api/chat"} <= {one.target for one in sent}
     assert {(*one.headers.getall("Origin"), one.headers.get("Authorization")) for one in sent} == {(page, None)}
 
 

@@ -69,8 +69,10 @@ async def test_renames_and_aliases_hold_on_relayed_routes(renaming, upstream, as
     assert f"\r\n\r\n{sent}\r\n--".encode() in upstream.requests[-1].body
 
 
-async def test_an_alias_holds_for_a_response_that_is_relayed(renaming, upstream):
-    await renaming.post("/v1/responses", json={"model": "short", "input": "Hi"})
+async def test_an_alias_holds_for_a_response_that_is_relayed(serve, upstream):
+    alias = {"match": {"model": "short"}, "request": {"set": {"model": "embed"}}}
+    client = await serve(upstreams={"main": {"url": upstream.url, "translate": "never"}}, routes=[alias])
+    await client.post("/v1/responses", json={"model": "short", "input": "Hi"})
     assert upstream.bodies == [{"model": "embed", "input": "Hi"}]
 
 
