@@ -45,6 +45,8 @@ class Mender:
 
         That is the first one that a mend answered: it is about the request as the client sent it, so it says the most.
         """
+        if refusal.is_crowded_out:  # nothing is wrong with it, and it will run alone
+            return self.build(refused.retries)
         workarounds = _next_workarounds(self._plan, self._capabilities, refused, refusal)
         if workarounds is None:
             is_one_more_of_a_kind = _is_about_the_request(refusal) and not refusal.output_room
@@ -78,7 +80,10 @@ def _next_workarounds(
     is_about_effort = plan.rules.mend_requests and request.thinking_enabled is not False and NO_EFFORT.is_in(words)
     if is_about_effort and (effort := nearest_named_effort(plan.body, so_far.efforts, refusal.message)):
         return replace(so_far, efforts=(*so_far.efforts, effort))
-    if named := _named_fields(request.added_fields + request.optional_fields, words):
+    droppable = request.added_fields + request.optional_fields
+    if is_about_effort and "chat_template_kwargs" not in words:  # one mend removes the client's effort with its copy
+        droppable = [path for path in droppable if path[-1] != "reasoning_effort"]
+    if named := _named_fields(droppable, words):
         return replace(so_far, refused_fields=(*so_far.refused_fields, *named))
     if request.is_constrained:
         return replace(so_far, no_schema=True)

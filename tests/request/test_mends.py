@@ -192,6 +192,7 @@ async def test_an_effort_that_the_template_refuses_goes_from_every_field(serve, 
 
     upstream.script = template
     assert (await chat(await serve(), STREAM | {"reasoning_effort": "max"})).content == "Hi"
+    assert len(upstream.bodies) == 2
 
 
 @pytest.mark.parametrize("path", QUESTIONS)
