@@ -67,7 +67,12 @@ def _parser() -> argparse.ArgumentParser:
     for command, default in ((launching, "the only one, or you are asked"), (setting_up, "the first chat model")):
         command.add_argument("client", choices=BY_NAME)
         command.add_argument("--model", metavar="NAME", help=f"default: {default}")
-        command.add_argument("--small-model", metavar="NAME", help="for titles and other side requests")
+        command.add_argument(
+            "--small-model",
+            metavar="NAME",
+            help="for titles and other side requests. If the server has no room for both, "
+            "it evicts the first model and its prompt cache",
+        )
     setting_up.add_argument("--catalog", action="store_true", help="print Codex's catalog of models instead")
     replaying = commands.add_parser("replay", help="run a recording through the rules, with no model", **options)
     replaying.add_argument("recording", metavar="FILE", type=Path, help="one that --record wrote")

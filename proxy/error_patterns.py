@@ -49,6 +49,8 @@ FULL_CONTEXT = Meaning(
     rf"{_MOST}.{{0,120}}?(?:requested|resulted in|has|at least)(?: a total of)? PROMPT (?:input )?tokens",  # many
     f"{_MOST}|maximum context length",
 )
+# The context that llama-server's slots share is full, perhaps with other requests. Alone, it is a full context.
+SHARED_CONTEXT_FULL = Meaning("Context size has been exceeded")
 NO_TOOLS = Meaning(  # these match all of a message, so that one which quotes a schema does not count
     r"\A(?:tools|tool_choice) param requires --jinja flag\Z",  # llama-server
     r"\A[^\n{]{0,200} does not support tools\.?\Z",  # Ollama

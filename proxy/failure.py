@@ -28,6 +28,7 @@ class Failure(Exception):
         self.fields = fields or {}
         self.headers = list(headers)
         self.is_full_context = False
+        self.is_crowded_out = False  # of a context that it shared with other requests
         self.output_room: dict[str, int] | None = None  # its counts, if only the output limit is too large
         self.raw_report: bytes | None = None  # the body of an upstream's error response, for a recording
         self.upstream_words: str | None = None  # for the inspector, like `message` never for the log
@@ -36,6 +37,15 @@ class Failure(Exception):
     def is_about_output(self) -> bool:
         """The server could not parse what the model wrote."""
         return UNPARSED_OUTPUT.is_in(self.message)
+
+    def as_crowded_out(self) -> "Failure":
+        """The same failure, in words at which clients try again and do not compact."""
+        message = "The upstream is overloaded: too many long requests ran at once. Try again"
+        failure = Failure(503, message, headers=[("Retry-After", "1")])
+        failure.is_crowded_out = True
+        failure.raw_report = self.raw_report
+        failure.upstream_words = self.upstream_words
+        return failure
 
     @classmethod
     def bad_field(cls, name: str, problem: str) -> Self:

@@ -184,6 +184,7 @@ class Upstream:
         self.script = stream("Hi")
         self.pages = {"/v1/models": {"data": [{"id": "m"}]}}  # JSON or a handler, by path
         self.probe_script = stream("2")
+        self.stream_headers = {"Content-Type": "text/event-stream"}
         self.requests, self.probes = [], []
         self.open = self.most_open = 0
 
@@ -215,7 +216,7 @@ class Upstream:
             self.open -= 1
 
     async def _play(self, request, steps):
-        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        response = web.StreamResponse(headers=self.stream_headers)
         for step in steps:
             if isinstance(step, bytes):
                 await response.prepare(request)

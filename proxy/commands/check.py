@@ -13,6 +13,7 @@ from proxy.config.schema import ClientRules
 from proxy.upstream.health import Health, health_of_upstreams
 from proxy.upstream.upstreams import Upstreams
 from proxy.wire.models import with_aliases
+from proxy.wire.servers import SERVERS
 
 
 async def check(source: Source, *, probing: bool, model: str | None) -> int:
@@ -31,6 +32,8 @@ async def check(source: Source, *, probing: bool, model: str | None) -> int:
         listed = {name for models in reachable.values() for name in with_aliases(models)}
         for warning in [*_config_warnings(router, listed), *(f"Warning: {one}" for one in model_warnings)]:
             print(printable(warning))
+        for note in dict.fromkeys(_about_prompt_caches(upstreams, router)):
+            print(note)
         if probing:
             problems += await probe_all(upstreams, router, reachable, model)
     return 1 if problems else 0
@@ -39,6 +42,15 @@ async def check(source: Source, *, probing: bool, model: str | None) -> int:
 def _models_and_state(health: Health) -> list[str]:
     state = "not in use" if health.is_unused else f"FAILED: {health.problem}" if health.problem else "ok"
     return [", ".join(health.models) or "-", state]
+
+
+def _about_prompt_caches(upstreams: Upstreams, router: Router) -> Iterator[str]:
+    """A server does not say how it shares its cache, so only a running proxy can tell whether this is needed."""
+    for upstream in router.config.servers.values():
+        server = SERVERS[upstreams.catalog.server_names.get(upstream.url, "other")]
+        if server.keeps_prompt_cache:
+            rivalry = "conversations that run at once may take each other's cache, which the status page then shows"
+            yield f"Note: {rivalry}. To keep them apart, {server.how_to_keep_caches_apart}."
 
 
 def _routes(router: Router) -> Iterator[list[str]]:

@@ -16,6 +16,7 @@ from proxy.agents.warnings import warning_about
 from proxy.commands.agent_process import run_in_terminal
 from proxy.commands.default_model.watcher import keeping_own_default
 from proxy.commands.launch_context import keeping_loaded, with_enough_context
+from proxy.commands.launch_read_ahead import reading_ahead
 from proxy.commands.offered_models import chat_models, named_model, offer_of_upstreams
 from proxy.commands.own_proxy import own_proxy
 from proxy.commands.terminal import printable, say
@@ -100,7 +101,11 @@ async def _run_agent(
     log_file = folder / "proxy.log"
     log.redirect(log_file, as_json)  # on the terminal, it would write over the agent's screen
     logging.basicConfig(handlers=[LibraryHandler()], level=logging.WARNING)
-    async with own_proxy(config, key, config.listen.port) as (proxy, address), keeping_loaded(proxy, models):
+    async with (
+        own_proxy(config, key, config.listen.port) as (proxy, address),
+        keeping_loaded(proxy, models),
+        reading_ahead(proxy, folder.parent / f"{program.command}-instructions.json", models[0].name),
+    ):
         served = Served(f"{address}/v1", models, small, True, {**os.environ, KEY_VARIABLE: key})
         settings = program.launch(served, folder, arguments)
         for file, text in settings.files.items():

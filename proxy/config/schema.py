@@ -21,6 +21,7 @@ DEFAULT_TAGS = (
     ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),  # gpt-oss
 )
 
+COPILOT_LATE_LINES = ("Session folder: *", "[*] Current working directory: *", "- VSCODE_TARGET_SESSION_LOG: *")
 BUILT_IN_PROFILES: dict[str, Json] = {
     "copilot": {
         "match": [{"headers": {"User-Agent": "GitHubCopilotChat/*"}}, {"headers": {"X-Initiator": "*"}}],
@@ -28,7 +29,7 @@ BUILT_IN_PROFILES: dict[str, Json] = {
         "reasoning_id": True,
         "history_reasoning": "restore",
         "promote_reasoning": True,
-        "late_lines": ["Session folder: *"],
+        "late_lines": list(COPILOT_LATE_LINES),
         "fixed_temperatures": [0, 0.1],
     },
     "answer-only": {"reasoning_format": "drop"},
@@ -159,6 +160,7 @@ class ClientRules(Section):
     hide_tools: Names = []
     tool_descriptions: dict[str, str] = {}
     late_lines: Globs = []
+    read_ahead: bool = True
     fixed_temperatures: Annotated[list[Annotated[float, BeforeValidator(_no_switch)]], _OneOrMore] = []
     request: RequestEdits = RequestEdits()
 

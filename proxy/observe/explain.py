@@ -36,6 +36,8 @@ def remaining_fault(stats: Stats) -> str:
 
 def explain(stats: Stats) -> list[str]:
     sentences = []
+    if miss := stats.cache_miss:
+        sentences.append(f"The server read much of the prompt again ({miss.cause}). {miss.detail}")
     if stats.latest.tools_as_text:
         cause = "its template or its server lacks them, or `tools_as_text` is `always`"
         sentences.append(f"The tools went to the model as text, since {cause}.")

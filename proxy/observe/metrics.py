@@ -42,6 +42,7 @@ class Metrics:
         self._first_token = histogram("time_to_first_token_seconds", "From the request to the upstream's first token")
         self._first_answer = histogram("time_to_first_answer_seconds", "From the request to its answer or tool call")
         self.probes = counter("probes", "Requests that asked how a model's replies begin", "upstream", "finding")
+        self.read_ahead_tokens = counter("read_ahead_tokens", "Prompt tokens that were read ahead", "upstream")
         self.failovers = counter("failovers", "Requests that went on from this upstream to the next", "upstream")
         self._dropped_lines = counter("dropped_log_lines", "Log lines that were dropped, since nobody read them")
         self._dropped_lines_counted = 0

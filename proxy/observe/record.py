@@ -17,7 +17,7 @@ from proxy.text.pieces import Piece
 CLIENT_LEFT = 499  # as a status; nginx's number for it
 
 
-WaitKind = Literal["queue", "loading", "probe", "failover"]
+WaitKind = Literal["queue", "loading", "probe", "failover", "read_ahead"]
 
 
 class Wait(Struct, gc=False):
@@ -82,7 +82,7 @@ class Record(Struct, eq=False):
 
     def summary(self) -> dict[str, object]:
         """The fields of its line in the log."""
-        tokens, tries = self.stats.tokens, self.stats.tries
+        tokens, tries, miss = self.stats.tokens, self.stats.tries, self.stats.cache_miss
         return {
             "id": self.id,
             "method": self.method,
@@ -97,12 +97,15 @@ class Record(Struct, eq=False):
             "queued_ms": self._waited("queue"),
             "probe_ms": self._waited("probe"),
             "failover_ms": self._waited("failover"),
+            "read_ahead_ms": self._waited("read_ahead"),
             "ttft_ms": milliseconds(self.first_token),
             "first_answer_ms": milliseconds(self.first_answer),
             "duration_ms": milliseconds(self.duration),
             "prompt_tokens": tokens.prompt,
             "cached_tokens": tokens.cached,
             "output_tokens": tokens.output,
+            "cache_miss": miss and miss.cause,
+            "cache_miss_detail": miss and miss.detail,
             "start_matched": self.stats.start_matched,
             "belief": self.stats.reply_start,
             "mends": self.stats.latest.mends or None,

@@ -9,6 +9,7 @@ _WAITS: dict[WaitKind, str] = {
     "queue": "In the queue of",
     "loading": "Loading the model on",
     "probe": "Probe of",
+    "read_ahead": "Reading ahead on",
     "failover": "Failover from",
 }
 _ENDINGS = {

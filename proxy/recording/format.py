@@ -36,6 +36,7 @@ class Exchange(Struct):
     server_name: ServerName = "other"  # as the response's header says
     finding: Finding | Literal["likely"] | None = None  # how its reply was expected to begin. `likely` means `failed`
     late_finding: Finding | None = None  # what a probe found after its reply was cut before any tag
+    was_crowded_out: bool = False  # its full context was shared with other requests
 
 
 class Knowledge(Struct):

@@ -60,7 +60,7 @@ class WatchedWriter:
 
 def recorded_request(record: Record, path: str, headers: Mapping[str, str], body: bytes, job: GenerationJob) -> Request:
     kept = {"User-Agent": headers.get("User-Agent", "")}
-    kept |= {"X-Codex-Turn-Metadata": ""} if "X-Codex-Turn-Metadata" in headers else {}
+    kept |= {name: "" for name in ("X-Codex-Turn-Metadata", "X-Initiator") if name in headers}
     return Request(path, record.path, record.profile, kept, as_text(body), job.body.model, job.target.partition("?")[0])
 
 
@@ -105,6 +105,7 @@ class RecordedReply(Reply):
     def end_try(self, failure: Failure | None = None) -> None:
         exchange, reply = self._exchanges[-1]
         exchange.late_finding = self._response.late_finding if self._response else None
+        exchange.was_crowded_out = bool(failure and failure.is_crowded_out)
         if failure and exchange.status is None:
             if failure.raw_report is None:
                 exchange.error = failure.message

@@ -5,6 +5,7 @@ from typing import NamedTuple, cast
 
 import msgspec
 
+from proxy.agents.habits import with_habits
 from proxy.apis import registry
 from proxy.apis.base import GenerationJob, Services
 from proxy.config.routing import Router
@@ -82,7 +83,7 @@ class _Player:
             self.caveats.append(f"The request had the profile `{request.profile}`, which this config lacks.")
         paths = request.client_path, request.path, request.upstream_path, job.dialect.path or request.path
         rules = Router(self._config).resolve(job.body.model, profile, *paths).rules
-        plan = make_plan(job.dialect, job.body, job.needs, rules, self._config.limits)
+        plan = make_plan(job.dialect, job.body, with_habits(job.needs, request.headers), rules, self._config.limits)
         reply = Reply(plan, writer := WatchedWriter(job.new_writer(plan.writing)), self.stats)
         try:
             self._play_attempts(reply, plan)
@@ -133,7 +134,7 @@ class _Player:
                 if response.needs_late_probe:
                     response.settle(exchange.late_finding or "failed")
             except Failure as failure:
-                reply.end_try(failure)
+                reply.end_try(failure.as_crowded_out() if exchange.was_crowded_out else failure)
             else:
                 reply.end_try()
         reply.complete()

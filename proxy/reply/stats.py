@@ -9,6 +9,7 @@ from proxy.reply.transcripts import ERROR_CHARACTERS, Transcripts
 from proxy.reply.tries import Try
 from proxy.text.pieces import Kind
 from proxy.text.think import ReplyStart
+from proxy.wire.cache_miss import CacheMiss
 from proxy.wire.events import ReportedTokens
 
 
@@ -26,6 +27,7 @@ class Stats(Struct, gc=False):
     unopened_tag: str | None = None
     repairs: list[str] = []  # of the calls that were sent
     finish: str | None = None
+    cache_miss: CacheMiss | None = None
     transcripts: Transcripts | None = None
 
     def note_upstream_error(self, words: str | None) -> None:

@@ -10,7 +10,8 @@ from proxy.request.history import edit_history, fill_reasoning_content
 from proxy.wire.body import Body, is_system, role_of
 
 
-def edited_by_config(sent: Body, rules: Rules, *, is_chat: bool) -> Body:
+def edited_by_config(sent: Body, rules: Rules, *, is_chat: bool, clients_late_lines: tuple[str, ...] = ()) -> Body:
+    """A known client's late lines are moved beside the config's, unless that says `late_lines: []`."""
     body = sent.copy()
     for name in rules.request.remove:
         body.remove_at((name,) if name in body else tuple(name.split(".")))
@@ -27,8 +28,8 @@ def edited_by_config(sent: Body, rules: Rules, *, is_chat: bool) -> Body:
         edit_history(body, rules.think.tags if rules.think else (), restore=rules.history_reasoning == "restore")
     if rules.system_prompt and (messages := body.objects("messages")):  # malformed ones are left to be refused
         body.replace("messages", _with_system_prompt(messages, rules.system_prompt))
-    if rules.late_lines:
-        _move_late_lines(body, rules.late_lines)
+    if rules.late_lines or (clients_late_lines and "late_lines" not in rules.model_fields_set):
+        _move_late_lines(body, list(dict.fromkeys([*rules.late_lines, *clients_late_lines])))
     return body
 
 

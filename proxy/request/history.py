@@ -47,8 +47,12 @@ def copy_reasoning_to(body: Body, field: str) -> None:
         )
 
 
+def without_thought(message: Json) -> Json:
+    return {key: value for key, value in message.items() if key not in (*_FIELDS, "cot_id")}
+
+
 def _edited(message: Json, tags: Tags, restore: bool) -> Json:
-    edited = {key: value for key, value in message.items() if key not in (*_FIELDS, "cot_id")}
+    edited = without_thought(message)
     candidates = [decoded(message.get(key)) for key in _FIELDS]
     content = decoded(message.get("content"))
     in_parts = isinstance(content, list) and bool(content)

@@ -110,7 +110,7 @@ def make_plan(dialect: Dialect, sent: Body, client: ClientNeeds, rules: Rules, l
         raise Failure.bad_field("stream", "must be true or false")
     sent.check_size("messages")  # now, since these two may first be read in the middle of the reply
     sent.check_size("tools")
-    body = edited_by_config(sent, rules, is_chat=is_chat)
+    body = edited_by_config(sent, rules, is_chat=is_chat, clients_late_lines=client.late_lines)
     include_usage = sent.at(USAGE) is True or body.at(USAGE) is True  # an edit may only be hiding it from the upstream
 
     tags = rules.think.tags if rules.think else ()
@@ -184,6 +184,8 @@ def _plan_thinking(
     """The first that says whether to think counts: the config, the body, or a field of the client's own API."""
     enabled = read_thinking_enabled(body) if rules.reasoning == "auto" else rules.reasoning == "on"
     enabled = client.thinking_enabled if enabled is None else enabled
+    if enabled is None and client.hides_reasoning and shown_as == "drop":  # a title must not keep the user waiting
+        enabled = False
     if choices > 1 or shown_as in ("none", "deepseek-legacy"):  # a thought in the content cannot be cut and closed
         return ThinkingPlan(enabled)
     budget = min(filter(None, [read_budget(body), rules.reasoning_budget]), default=None)

@@ -15,7 +15,7 @@ from proxy.recording.folder import RecordingWriter
 from proxy.server.access import hide_upstreams_from_a_stranger, is_preflight
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import json_response
-from proxy.server.dispatch import Dispatch
+from proxy.server.dispatch import Dispatch, OnGeneration
 from proxy.server.pages import own_pages
 from proxy.server.relay import Relay
 from proxy.upstream.upstreams import Upstreams
@@ -29,6 +29,7 @@ class Proxy:
     def __init__(self, config: Config) -> None:
         self.open_requests: set[Record] = set()
         self.closing = False
+        self.on_generation: OnGeneration | None = None  # for a command that runs this proxy
         self.upstreams = Upstreams()
         self._pages = own_pages.OwnPages(self.open_requests)
         self._recordings = RecordingWriter()
@@ -117,7 +118,7 @@ class Proxy:
         request.body.check_length()
         if asks_permission or not endpoint:
             return await Relay(request).run()
-        return await Dispatch(request, endpoint).answer()
+        return await Dispatch(request, endpoint, self.on_generation).answer()
 
 
 def _as_failure(error: Exception, request_id: str) -> Failure:

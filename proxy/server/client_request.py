@@ -102,7 +102,11 @@ class ClientRequest:
     def post_json(
         self, upstream: Upstream, target: str, body: bytes, *, is_translated: bool, mark: str | None = None
     ) -> Awaitable[ClientResponse]:
-        """`mark` is the name of a header that says what kind of request it is."""
+        headers = self.json_headers(upstream, is_translated=is_translated, mark=mark)
+        return self.upstreams.transport.send(upstream, "POST", target, headers, body, self.config.timeouts.connect)
+
+    def json_headers(self, upstream: Upstream, *, is_translated: bool, mark: str | None) -> CIMultiDict[str]:
+        """For a body that the proxy has built. `mark` is the name of a header that says what kind of request it is."""
         headers = self.headers_for(upstream, _NOT_WITH_A_NEW_BODY)
         if mark:
             headers[mark] = "1"
@@ -112,7 +116,7 @@ class ClientRequest:
             headers["Content-Type"] = "application/json"
         if is_translated and "X-Api-Key" in headers:  # a server with only OpenAI's API does not read that one
             headers.setdefault("Authorization", f"Bearer {headers['X-Api-Key']}")
-        return self.upstreams.transport.send(upstream, "POST", target, headers, body, self.config.timeouts.connect)
+        return headers
 
     async def json_answer(self, upstream: Upstream, path: str, body: Body) -> Any:
         limit = self.config.limits.reply_bytes

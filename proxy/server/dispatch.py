@@ -6,23 +6,29 @@ from functools import partial
 from aiohttp import web
 
 from proxy.agents.codex import model_for_a_title
+from proxy.agents.habits import with_habits
 from proxy.apis.base import Answer, Endpoint, GenerationJob
 from proxy.config.routing import Routing
 from proxy.failure import Failure
 from proxy.recording.recorder import recorded_request
+from proxy.request.plan import Plan
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import json_response
 from proxy.server.generation import Generation
 from proxy.server.relay import Relay
 from proxy.server.services import RequestServices
 from proxy.upstream.attempt import Attempt
+from proxy.wire.body import Body
 from proxy.wire.dialects import CHAT_PATH
+
+OnGeneration = Callable[[ClientRequest, Body, Plan], None]  # the body is as it was before any rule
 
 
 class Dispatch:
     """Takes one request for one endpoint to its response."""
 
-    def __init__(self, request: ClientRequest, endpoint: Endpoint) -> None:
+    def __init__(self, request: ClientRequest, endpoint: Endpoint, on_generation: OnGeneration | None) -> None:
+        self._on_generation = on_generation
         self._request = request
         self._endpoint = endpoint
         self._generation: Generation | None = None  # one for all attempts, since its stream may have begun
@@ -86,7 +92,10 @@ class Dispatch:
 
     def _new_generation(self, job: GenerationJob, routing: Routing) -> Generation:
         self._request.record.api = self._endpoint.label or job.dialect.name
+        job.needs = with_habits(job.needs, self._request.http.headers)
         self._generation = Generation(self._request, job, routing.rules)
+        if self._on_generation:
+            self._on_generation(self._request, job.body, self._generation.plan)
         return self._generation
 
     async def _relay(self, attempt: Attempt) -> web.StreamResponse:

@@ -10,19 +10,22 @@ from multidict import CIMultiDict
 
 from proxy.apis.base import GenerationJob
 from proxy.config.schema import Rules, Upstream
+from proxy.error_patterns import SHARED_CONTEXT_FULL
 from proxy.failure import Failure
 from proxy.reply.upstream_response import UpstreamResponse
-from proxy.request.build import UpstreamRequest, build_request, depends_on_capabilities
+from proxy.request.build import UpstreamRequest, Workarounds, build_request, depends_on_capabilities
 from proxy.request.plan import make_plan
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import NO_BUFFERING, keep_alive
 from proxy.server.full_context import with_context_and_advice
 from proxy.server.probe_exchange import WAIT_FOR_USAGE_SECONDS
 from proxy.server.probing import Prober
+from proxy.server.prompt_cache import PromptCache
 from proxy.server.silent_refusal import Post, refusal_of_the_whole
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.headers import ABOUT_THE_BODY
 from proxy.upstream.masking import key_mask, mask_of_request
+from proxy.upstream.shared_context import Share
 from proxy.upstream.transport import refusal, server_name_of
 from proxy.upstream.upstream_stream import UpstreamStream
 from proxy.wire.models import Capabilities
@@ -35,8 +38,9 @@ class Generation:
         self._request, self._stream, self._record = request, request.stream, request.record
         self._target = job.target
         self._cache = request.upstreams.capabilities
-        self._plan = plan = make_plan(job.dialect, job.body, job.needs, rules, request.config.limits)
-        self._writer = job.new_writer(plan.writing)
+        self.plan = plan = make_plan(job.dialect, job.body, job.needs, rules, request.config.limits)
+        self._prompt_cache = PromptCache(request, job, plan, job.new_writer(plan.writing))
+        self._writer = self._prompt_cache.writer
         self._reply = request.new_reply(plan, self._writer)
         self._upstream_headers: CIMultiDict[str] = CIMultiDict()
         self._pinging: asyncio.Task[None] | None = None
@@ -44,11 +48,11 @@ class Generation:
             self._record.held_text = self._reply.held_text
 
     async def attempt(self, attempt: Attempt) -> web.StreamResponse:
-        request, plan, upstream = self._request, self._plan, attempt.upstream
+        request, plan, upstream = self._request, self.plan, attempt.upstream
         if plan.writing.stream and not self._pinging:
             timeouts, ping = request.config.timeouts, partial(self._write, with_ping=True)
             self._pinging = asyncio.create_task(keep_alive(self._stream, ping, timeouts.headers, timeouts.keepalive))
-        await attempt.begin(takes_slot=True)
+        await attempt.begin(takes_slot=True, outline=self._prompt_cache.outline)
         capabilities = self._cache.with_observed(upstream, await self._capabilities(upstream))
         self._server = capabilities.server
         prober = Prober(request, plan, self._target, attempt, capabilities)
@@ -57,34 +61,54 @@ class Generation:
         attempt.last_activity = attempt.now()
         self._model = capabilities
         self._reply.begin_at(capabilities)
-        while upstream_request := self._reply.next_request():
-            if upstream_request.retries:
-                attempt.may_fail_over = False  # the next upstream would repeat text that the client may have
-                await self._write_if_begun()
-            await self._run_try(upstream_request, attempt, prober)
+        workarounds = await self._run_tries(attempt, prober)
         self._reply.complete()
+        self._prompt_cache.after_reply(attempt, capabilities, workarounds)
         return await self._response()
 
-    async def _run_try(self, upstream_request: UpstreamRequest, attempt: Attempt, prober: Prober) -> None:
+    async def _run_tries(self, attempt: Attempt, prober: Prober) -> Workarounds:
+        """Asks the model as often as the reply needs. Gives the workarounds with which the first try was taken."""
+        share = self._request.upstreams.share_of_context(attempt.upstream, self._model.name)
+        try:
+            while upstream_request := self._reply.next_request():
+                if upstream_request.retries:
+                    attempt.may_fail_over = False  # the next upstream would repeat text that the client may have
+                    await self._write_if_begun()
+                else:
+                    workarounds = upstream_request.workarounds
+                await self._run_try(upstream_request, attempt, prober, share)
+        finally:
+            share.leave()
+        return workarounds
+
+    async def _run_try(self, upstream_request: UpstreamRequest, attempt: Attempt, prober: Prober, share: Share) -> None:
         """Carries one request and its response, and keeps what those show about the model."""
         upstream = attempt.upstream
-        response = self._reply.begin_try(upstream_request, await prober.finding_for(upstream_request))
+        finding = await prober.finding_for(upstream_request)
+        if not share.may_run:
+            with attempt.pausing_idle_limit(), self._record.waiting("queue", attempt.name):
+                await share.wait_for_turn()
+        response = self._reply.begin_try(upstream_request, finding)
         try:
-            await self._carry(response, attempt)
+            with share.running():
+                await self._carry(response, attempt)
             if response.needs_late_probe:
                 await self._write_if_begun()
                 response.settle(await prober.late_finding_for(upstream_request))
         except Failure as failure:
-            if failure.is_full_context and self._server.loads_as_asked:
+            if share.had_company and SHARED_CONTEXT_FULL.is_in(failure.message):
+                failure = failure.as_crowded_out()
+                share.ask_to_run_alone()
+            elif failure.is_full_context and self._server.loads_as_asked:
                 failure = await with_context_and_advice(
-                    failure, self._request, upstream, self._plan.model, upstream_request
+                    failure, self._request, upstream, self.plan.model, upstream_request
                 )
             self._reply.end_try(failure)
         else:
             self._reply.end_try()
         self._record.note_progress()
         prober.compare_with(response)
-        name = upstream.name_for(self._plan.model)
+        name = upstream.name_for(self.plan.model)
         if upstream_request.workarounds.tools_as_text:
             self._cache.observe(upstream, name, refuses_tools=True)
         if response.reasoning_field:
@@ -92,7 +116,7 @@ class Generation:
 
     async def _capabilities(self, upstream: Upstream) -> Capabilities:
         """The upstream is asked no more about itself than this request needs."""
-        plan, cache, credentials = self._plan, self._cache, self._request.credentials
+        plan, cache, credentials = self.plan, self._cache, self._request.credentials
         if not depends_on_capabilities(plan):
             return await cache.of_server(upstream, plan.model, credentials)
         capabilities = await cache.for_request(upstream, plan.model, credentials)
@@ -102,7 +126,7 @@ class Generation:
             return await cache.after_loading(upstream, plan.model, credentials, self._request.config.timeouts.idle)
 
     async def _response(self) -> web.StreamResponse:
-        if self._plan.writing.stream:
+        if self.plan.writing.stream:
             return await self._write()
         return web.Response(body=self._reply.take_output(), headers=self._response_headers())
 
@@ -124,13 +148,13 @@ class Generation:
     async def _carry(self, response: UpstreamResponse, attempt: Attempt) -> None:
         upstream = attempt.upstream
         target = response.request.own_path or self._target
-        post = partial(self._request.post_json, upstream, target, is_translated=self._plan.client.is_translated)
+        post = partial(self._request.post_json, upstream, target, is_translated=self.plan.client.is_translated)
         async with await post(response.request.take_body()) as http:
             if not 200 <= http.status < 300:
                 raise await refusal(http)
             response.server_name = server_name_of(http)
             if self._server.header or response.server_name != "other":  # else it may be a kind that sends no header
-                self._cache.observe(upstream, upstream.name_for(self._plan.model), server_name=response.server_name)
+                self._cache.observe(upstream, upstream.name_for(self.plan.model), server_name=response.server_name)
             self._upstream_headers = key_mask(upstream.api_key).headers_of(http, _NOT_RETURNED)
             body = UpstreamStream(http)
             try:
@@ -148,9 +172,9 @@ class Generation:
 
     async def _silent_refusal(self, sent: UpstreamRequest, post: Post) -> Failure | None:
         """Why the server ended a stream with no event, if it has a reason to give."""
-        if not self._plan.writing.stream:
+        if not self.plan.writing.stream:
             return None
-        again = build_request(self._plan, self._model, sent.workarounds, sent.retries)  # since `sent` keeps no body
+        again = build_request(self.plan, self._model, sent.workarounds, sent.retries)  # since `sent` keeps no body
         return await refusal_of_the_whole(again.body, post)
 
     async def _read(self, body: UpstreamStream, response: UpstreamResponse, attempt: Attempt) -> None:
@@ -179,7 +203,7 @@ class Generation:
             record.note_progress()
         if response.choices_ended or response.is_over:
             return False
-        if not (self._plan.writing.stream and reply.started):
+        if not (self.plan.writing.stream and reply.started):
             return True
         return self._stream.response is not None and self._stream.write(reply.take_output(), now)
 
@@ -190,7 +214,7 @@ class Generation:
         return headers
 
     async def _write_if_begun(self) -> None:
-        if self._plan.writing.stream and self._reply.started:
+        if self.plan.writing.stream and self._reply.started:
             await self._write()
 
     async def _write(self, *, with_ping: bool = False) -> web.StreamResponse:

@@ -192,6 +192,7 @@ def _reload(source: Source, content: bytes | None, proxy: Proxy, listen: Listen)
 async def _drain(proxy: Proxy, hurry: asyncio.Event) -> None:
     """Let replies finish. Those left at the deadline, or at a second signal, end in an error."""
     proxy.closing = True
+    proxy.upstreams.pool.stop_reading_ahead()
     seconds, event = proxy.router.config.timeouts.shutdown, "shutting down; a second signal ends the wait"
     log.info(event, open_requests=len(proxy.open_requests), waits_up_to_s=seconds)
     with contextlib.suppress(TimeoutError):

@@ -8,13 +8,16 @@ from typing import TypeVar
 from proxy.config.schema import Config
 from proxy.failure import Failure
 from proxy.observe.record import Record
+from proxy.upstream.read_ahead import OutlineOfRequest, ReadAhead, Reading
 from proxy.upstream.slots import Slots
 
 T = TypeVar("T")
 
 
 class Attempt:
-    def __init__(self, name: str, config: Config, slots: Slots, record: Record, *, is_last: bool) -> None:
+    def __init__(
+        self, name: str, config: Config, slots: Slots, read_ahead: ReadAhead, record: Record, *, is_last: bool
+    ) -> None:
         self.name = name
         self.upstream = config.servers[name]
         self.is_last = is_last  # no other upstream is left
@@ -22,6 +25,9 @@ class Attempt:
         self.has_begun = False
         self.now = asyncio.get_running_loop().time
         self.last_activity = 0.0  # by `now`; whoever moves data sets it
+        self.follow_up: Reading | None = None  # what the upstream may read ahead after this attempt
+        self._read_ahead = read_ahead
+        self._outline: OutlineOfRequest | None = None  # None unless it has come to run a model
         self._idle_seconds = config.timeouts.idle
         self._slots = slots
         self._record = record
@@ -42,11 +48,19 @@ class Attempt:
             self.lift_idle_limit()
             if self._has_slot:
                 self._slots.give_back()
+            if self._outline:
+                self._read_ahead.leave(self._outline, self.follow_up)
+                self._outline = self.follow_up = None
 
-    async def begin(self, *, takes_slot: bool) -> None:
+    async def begin(self, *, takes_slot: bool, outline: OutlineOfRequest = lambda: None) -> None:
         """Comes before the upstream is asked. It waits for a slot, and then starts the limit on silence."""
         self._record.upstream = self.name
         if takes_slot and not self._has_slot:
+            self._outline = outline
+            self._read_ahead.arrive(outline)
+            if self._read_ahead.is_at_work:
+                with self._record.waiting("read_ahead", self.name):
+                    await self._read_ahead.make_way()
             if not self._slots.take_if_free():
                 await self._queue()
             self._has_slot = True

@@ -57,6 +57,7 @@ async def health_of_upstreams(
         return health, [NO_MODELS]
     listed = [model for one in health.values() if one.answers for model in one.models.values()]
     lists = await asyncio.gather(*(warnings(model) for model in listed if not model.may_be_uninstalled))
+    lists.append([upstreams.read_prompts.rivalry(upstream.url) or "" for upstream in config.servers.values()])
     return health, list(dict.fromkeys(warning for one in lists for warning in one if warning))
 
 

@@ -11,6 +11,7 @@ from proxy.observe.log import log
 from proxy.observe.metrics import Metrics
 from proxy.observe.record import Record, Wait
 from proxy.upstream.attempt import Attempt
+from proxy.upstream.read_ahead import ReadAhead
 from proxy.upstream.slots import Slots
 
 T = TypeVar("T")
@@ -24,15 +25,32 @@ class Pool:
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
         self._slots: defaultdict[str, Slots] = defaultdict(Slots)
+        self._read_aheads: defaultdict[str, ReadAhead] = defaultdict(ReadAhead)
         self._cooldown_ends: defaultdict[str, float] = defaultdict(float)
         self._attempts: set[Attempt] = set()  # those that are running
+        self._config_in_force: Config | None = None  # None at shutdown
 
     def configure(self, config: Config) -> None:
+        self.stop_reading_ahead()  # those readings have the old config's rules and keys
+        self._config_in_force = config
         sizes: dict[str, int | None] = {}
         for upstream in config.servers.values():
             sizes[upstream.url] = min(filter(None, [upstream.max_concurrent, sizes.get(upstream.url)]), default=None)
         for url, size in sizes.items():
             self._slots[url].resize(size)
+
+    def read_ahead(self, upstream: Upstream) -> ReadAhead:
+        return self._read_aheads[upstream.url]
+
+    def stop_reading_ahead(self) -> None:
+        """Drops all readings, and takes none from the requests that are running."""
+        self._config_in_force = None
+        for read_ahead in self._read_aheads.values():
+            read_ahead.drop()
+
+    def may_read_ahead(self, config: Config) -> bool:
+        """Whether a request that began with this config may leave a reading behind."""
+        return config is self._config_in_force
 
     def queued(self, upstream: Upstream) -> int:
         return len(self._slots[upstream.url].queue)
@@ -46,7 +64,8 @@ class Pool:
         failures: list[Failure] = []
         for name in names:
             url = config.servers[name].url
-            attempt = Attempt(name, config, self._slots[url], record, is_last=len(failures) == len(names) - 1)
+            is_last = len(failures) == len(names) - 1
+            attempt = Attempt(name, config, self._slots[url], self._read_aheads[url], record, is_last=is_last)
             self._attempts.add(attempt)
             began = time.monotonic()
             try:

@@ -13,6 +13,8 @@ from proxy.upstream.findings import Findings
 from proxy.upstream.headers import Credentials
 from proxy.upstream.overflows import Overflows
 from proxy.upstream.pool import Pool
+from proxy.upstream.read_prompts import ReadPrompts
+from proxy.upstream.shared_context import Share, SharedContexts
 from proxy.upstream.transport import Transport
 
 _FRESH_SECONDS = 5.0  # for which a list is good enough to route by
@@ -29,11 +31,15 @@ class Upstreams:
         self.pool = Pool(self.metrics)
         self._unlisted_names: set[str] = set()  # those that have been warned of
         self.overflows = Overflows()
+        self.read_prompts = ReadPrompts()
+        self._shared_contexts = SharedContexts()
 
     def forget_models(self, upstream: Upstream) -> None:
         """Drops what is known of an upstream that was seen down, since it may come back with another model."""
         self.findings.forget(upstream.url)
         self.overflows.forget(upstream.url)
+        self.read_prompts.forget_rivalry(upstream.url)
+        self.pool.read_ahead(upstream).drop()
         self.capabilities.forget(upstream.url)
         self.catalog.server_names.pop(upstream.url, None)
 
@@ -43,7 +49,13 @@ class Upstreams:
             if upstream.max_concurrent:  # later it may be too busy to list its models
                 self.catalog.refresh(upstream)
 
+    def share_of_context(self, upstream: Upstream, model: str) -> Share:
+        """A server that lists one model runs it under any name."""
+        has_several = len(self.catalog.known(upstream).entries) > 1
+        return self._shared_contexts.new_share(upstream.url, model if has_several else "")
+
     async def aclose(self) -> None:
+        self.pool.stop_reading_ahead()
         self.catalog.close()
         await self.transport.aclose()
 

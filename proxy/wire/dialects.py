@@ -42,6 +42,8 @@ class ClientNeeds(NamedTuple):
     prefill: str = ""  # the beginning of the answer, which the client wrote and does not want back
     fills_middle: bool = False  # of a file, by a route that does nothing else
     for_ollama: OllamaSettings = OllamaSettings()
+    late_lines: tuple[str, ...] = ()  # this and the next are a known client's habits (agents/habits.py)
+    drops_thoughts: bool = False
 
 
 UNTRANSLATED = ClientNeeds(is_translated=False)

@@ -39,6 +39,12 @@ class Server(Struct, frozen=True, kw_only=True):
     # Images
     ignores_unseen_images: bool = False  # where another refuses them. A model that cannot see is then told nothing
 
+    # The prompt cache
+    keeps_prompt_cache: bool = False  # and costs no money, so it may be asked to read ahead
+    shows_progress: bool = False  # while it reads a prompt: in the stream if it is asked to, and at /slots
+    how_to_keep_caches_apart: str = "give the server a slot for each"
+    how_to_cache_more: str = "give its prompt cache more room"
+
     # The context
     loads_as_asked: bool = False  # each request says with what context the model is loaded, and for how long
     usual_context: int = 32768  # tokens that are assumed where it reports none
@@ -60,12 +66,19 @@ SERVERS: dict[ServerName, Server] = {
         echoes_prefill="unless streamed",
         has_infill=True,
         shows_prompts=True,
+        keeps_prompt_cache=True,
+        shows_progress=True,
+        how_to_keep_caches_apart="start llama-server with --slot-prompt-similarity 0",
+        how_to_cache_more="raise llama-server's --cache-ram",
         how_to_raise_context="start llama-server with --kv-unified, if it has --parallel, and with --ctx-size {tokens}",
     ),
     "ollama": Server(
         chat_api="ollama",
         echoes_prefill="never",
         ignores_unseen_images=True,
+        keeps_prompt_cache=True,
+        how_to_keep_caches_apart="start Ollama with OLLAMA_NUM_PARALLEL=2",
+        how_to_cache_more="raise OLLAMA_KEEP_ALIVE, so that Ollama keeps the model loaded",
         loads_as_asked=True,
         usual_context=4096,
         how_to_raise_context="start Ollama with OLLAMA_CONTEXT_LENGTH={tokens}",

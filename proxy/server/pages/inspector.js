@@ -30,6 +30,7 @@ function statusOf(request) {
 function reasonOf(request) {
   if (request.waits_for === "queue") return `Waiting in the queue of "${request.upstream}", whose slots are all taken (max_concurrent)`;
   if (request.waits_for === "probe") return `Waiting for a probe, which shows how replies from "${request.upstream}" begin`;
+  if (request.waits_for === "read_ahead") return `Waiting for "${request.upstream}", which is reading ahead`;
   if (request.waits_for === "loading") return `Waiting for "${request.upstream}" to load the model`;
   if (isRunning(request) && request.upstream && request.ttft_ms === null) return `Waiting for "${request.upstream}" to begin`;
   if (request.status === 499) return request.reason || "The client left before the reply was complete";

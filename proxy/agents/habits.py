@@ -1,0 +1,33 @@
+"""What each known client does that matters to a server's prompt cache. It holds whichever profile a request has."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from proxy.config.schema import COPILOT_LATE_LINES
+from proxy.wire.dialects import ClientNeeds
+
+
+class Habits(NamedTuple):
+    late_lines: tuple[str, ...] = ()  # globs of the system lines that name the folder or the chat
+    drops_thoughts: bool = False  # of earlier turns, once the user writes again
+
+
+_CLAUDE_CODE = Habits(("You have a persistent*file-based memory*",))
+_COPILOT_CLI = Habits(COPILOT_LATE_LINES)
+_VS_CODE = Habits(COPILOT_LATE_LINES, drops_thoughts=True)
+# By how the User-Agent begins. Codex needs no row: it names its folder in the user's first message.
+_BY_USER_AGENT = {"claude-cli/": _CLAUDE_CODE, "GitHubCopilotChat/": _VS_CODE}
+
+
+def with_habits(needs: ClientNeeds, headers: Mapping[str, str]) -> ClientNeeds:
+    """Adds the habits of the client that sends these headers, if it is a known one."""
+    habits = _habits_of(headers)
+    return needs._replace(late_lines=habits.late_lines, drops_thoughts=habits.drops_thoughts) if habits else needs
+
+
+def _habits_of(headers: Mapping[str, str]) -> Habits | None:
+    user_agent = headers.get("User-Agent", "")
+    for beginning, habits in _BY_USER_AGENT.items():
+        if user_agent.startswith(beginning):
+            return habits
+    return _COPILOT_CLI if "X-Initiator" in headers else None

@@ -1,0 +1,157 @@
+"""Sends one request that only has a server read a prompt. `upstream/read_ahead.py` says when."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import quote
+
+from msgspec.structs import replace
+
+from proxy.config.schema import Config, Upstream
+from proxy.failure import Failure
+from proxy.jsonio import decoded, dig
+from proxy.observe.log import log, type_and_place
+from proxy.observe.record import milliseconds
+from proxy.request.build import Workarounds
+from proxy.request.plan import Plan
+from proxy.request.read_ahead import one_token_request
+from proxy.upstream.headers import Credentials
+from proxy.upstream.transport import refusal
+from proxy.upstream.upstream_stream import UpstreamStream
+from proxy.upstream.upstreams import Upstreams
+from proxy.wire.delta import Delta
+from proxy.wire.events import ReportedTokens, reported_tokens
+from proxy.wire.models import Capabilities
+from proxy.wire.outline import outline_of
+
+_POLL_SECONDS = 0.05
+_MOST_POLLS = 30  # llama-server notices a hang-up within a second. A slot that is busy after that is someone else's
+
+
+class Destination(NamedTuple):
+    """Where a reading is sent, and on whose behalf."""
+
+    config: Config
+    name: str  # the upstream's
+    target: str
+    headers: Mapping[str, str]
+    credentials: Credentials
+
+    @property
+    def upstream(self) -> Upstream:
+        return self.config.servers[self.name]
+
+
+class PromptReading:
+    """Holds a prompt until the server has read it. Its last `guessed_messages` may differ from the real request's."""
+
+    def __init__(
+        self,
+        upstreams: Upstreams,
+        destination: Destination,
+        plan: Plan,
+        capabilities: Capabilities,
+        workarounds: Workarounds,
+        *,
+        guessed_messages: int,
+        after_request: str | None,
+    ) -> None:
+        self._upstreams = upstreams
+        self._destination = destination
+        self._plan = plan
+        self._capabilities = capabilities
+        self._request = one_token_request(plan, capabilities, workarounds)
+        self._after_request = after_request  # its id in the log
+        self._tokens = ReportedTokens()
+        self._was_sent = False
+        whole = outline_of(plan.body)
+        self.outline = replace(whole, messages=whole.messages[:-guessed_messages])
+
+    async def run(self) -> None:
+        began, result, error = time.monotonic(), "hung_up", None
+        self._tokens, self._was_sent = ReportedTokens(), False
+        try:
+            if await self._model_is_loaded():
+                self._was_sent = True
+                await self._send()
+                self._remember_prompt()
+                result = "read"
+            else:
+                result = "not_loaded"
+        except Failure as failure:
+            result, error = "failed", failure.cause
+        except TimeoutError:
+            result, error = "failed", "The upstream was silent for too long (timeouts.idle)"
+        except Exception as fault:
+            result, error = "failed", f"A fault in the proxy: {type_and_place(fault)}"
+        finally:
+            self._report(result, error, time.monotonic() - began)
+
+    async def wait_until_stopped(self) -> None:
+        """Asks for the server's slots until none is at work. It answers only between two batches."""
+        if not (self._was_sent and self._capabilities.server.shows_progress):
+            return
+        config, _, _, _, credentials = self._destination
+        upstream, model = self._destination.upstream, quote(self._capabilities.name, safe="", errors="replace")
+        target, headers = f"/slots?model={model}&autoload=false", credentials.headers_for(upstream)
+        with contextlib.suppress(Failure):
+            for _ in range(_MOST_POLLS):
+                slots = await self._upstreams.catalog.get(upstream, target, headers, patience=config.timeouts.idle)
+                if not (isinstance(slots, list) and any(dig(slot, "is_processing") for slot in slots)):
+                    return
+                await asyncio.sleep(_POLL_SECONDS)
+
+    async def _model_is_loaded(self) -> bool:
+        """Asked anew, since a side request may have made the server put another model in its place."""
+        upstream, credentials = self._destination.upstream, self._destination.credentials
+        now = await self._upstreams.capabilities.for_request(upstream, self._plan.model, credentials, anew=True)
+        return now.is_loaded
+
+    async def _send(self) -> None:
+        config, _, target, headers, _ = self._destination
+        request, reader = self._request, self._request.new_reader(self._plan)
+
+        def take(data: bytes) -> bool:
+            if not limit.expired():
+                limit.reschedule(asyncio.get_running_loop().time() + config.timeouts.idle)
+            for delta in reader.feed(data):
+                if isinstance(delta, Delta) and (progress := delta.extras.event.get("prompt_progress")):
+                    self._tokens = _tokens_so_far(decoded(progress))
+            return not reader.done
+
+        target, send = request.own_path or target, self._upstreams.transport.send
+        async with (
+            asyncio.timeout(config.timeouts.idle) as limit,
+            await send(
+                self._destination.upstream, "POST", target, headers, request.body, config.timeouts.connect
+            ) as http,
+        ):
+            if http.status != 200:
+                raise await refusal(http)
+            body = UpstreamStream(http)
+            await body.deliver(take)
+        if body.broke_off and not reader.done:
+            raise Failure.broken_off()
+        list(reader.end(body_complete=True))
+        if (reported := reported_tokens(reader.usage, decoded(reader.timings))).prompt:
+            self._tokens = reported
+
+    def _remember_prompt(self) -> None:
+        prompt, cached, _ = self._tokens
+        if prompt and cached is not None and self.outline.messages:
+            url, server = self._destination.upstream.url, self._capabilities.server
+            self._upstreams.read_prompts.note(url, server, self._plan.body, self.outline, prompt, cached)
+
+    def _report(self, result: str, error: str | None, seconds: float) -> None:
+        name, (prompt, cached, _) = self._destination.name, self._tokens
+        self._upstreams.metrics.read_ahead_tokens.labels(name).inc(max(0, (prompt or 0) - (cached or 0)))
+        fields = {"id": self._after_request, "upstream": name, "model": self._plan.model[:200], "result": result}
+        counts = {"prompt_tokens": prompt, "cached_tokens": cached, "duration_ms": milliseconds(seconds)}
+        log.put("info", "read ahead", fields | counts | {"error": error})
+
+
+def _tokens_so_far(progress: object) -> ReportedTokens:
+    """From llama-server's `prompt_progress`."""
+    return reported_tokens({"prompt_tokens": dig(progress, "processed")}, {"cache_n": dig(progress, "cache")})

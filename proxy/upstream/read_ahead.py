@@ -1,0 +1,123 @@
+"""Decides when an upstream reads ahead: only while it has nothing else to do.
+
+An upstream has at most one *reading*, which waits or runs. It starts after a second with no request.
+
+    A request comes that         A reading that waits    One that runs
+    ---------------------------  ----------------------  -------------------------------------------
+    Continues it                 Is dropped              Goes on, and the request waits for its end
+    Is a side request            Waits on                Hangs up, and starts again afterwards
+    Is another conversation's    Is dropped              Hangs up, and is dropped
+
+A request waits because a busy slot would send it to another, which has none of the prompt. For the same reason, after a
+hang-up it waits until the server has stopped.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from proxy.wire.outline import Outline
+
+QUIET_SECONDS = 1.0
+OutlineOfRequest = Callable[[], Outline | None]  # None for what is no chat. It is called only where it matters
+
+
+class Reading(Protocol):
+    outline: Outline  # of what is certain to come again
+
+    async def run(self) -> None:
+        """Has the upstream read. It raises nothing, and hangs up if it is cancelled."""
+
+    async def wait_until_stopped(self) -> None:
+        """Returns once the server has noticed a hang-up."""
+
+
+class ReadAhead:
+    """One upstream's. Each `Attempt` that runs a model calls `arrive`, `make_way` and `leave`."""
+
+    def __init__(self) -> None:
+        self._reading: Reading | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._running: asyncio.Task[None] | None = None
+        self._stopping: asyncio.Task[None] | None = None  # after a hang-up
+        self._requests = 0  # that are queued or running
+        self._quiet_since = float("-inf")
+
+    @property
+    def is_at_work(self) -> bool:
+        """Whether a request that has arrived must call `make_way`."""
+        return bool(self._running or self._stopping)
+
+    def offer(self, reading: Reading) -> None:
+        """Takes a reading, in place of any that waits."""
+        if not self._running:
+            self._reading = reading
+            self._start_when_quiet()
+
+    def arrive(self, outline_of_request: OutlineOfRequest) -> None:
+        self._requests += 1
+        self._cancel_timer()
+        if not (reading := self._reading):
+            return
+        outline = outline_of_request()
+        if self._running and not (outline and outline.begins_with(reading.outline)):
+            self._running.cancel()
+            self._stopping = asyncio.create_task(self._await_stop(self._running, reading))
+            self._running = None
+        if outline and not outline.is_side_request and not self._running:
+            self._reading = None
+
+    async def make_way(self) -> None:
+        """Waits for the reading that a request continues, or for the server to stop one that it does not."""
+        while task := self._running or self._stopping:
+            await asyncio.wait([task])
+
+    def leave(self, outline_of_request: OutlineOfRequest, follow_up: Reading | None) -> None:
+        """`follow_up` is the reading for the conversation's next turn, if this request has ended one."""
+        self._requests -= 1
+        self._quiet_since = time.monotonic()
+        if self._running:  # the request left while it waited
+            return
+        if follow_up:
+            self._reading = follow_up
+        elif self._reading and (outline := outline_of_request()) and not outline.is_side_request:
+            self._reading = None
+        self._start_when_quiet()
+
+    def drop(self) -> None:
+        """Ends and forgets all, at a reload, at shutdown, or when the upstream was seen down."""
+        self._cancel_timer()
+        for task in filter(None, [self._running, self._stopping]):
+            task.cancel()
+        self._reading = self._running = self._stopping = None
+
+    def _cancel_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+
+    def _start_when_quiet(self) -> None:
+        self._cancel_timer()
+        if self._reading and not self._requests:
+            delay = max(0, self._quiet_since + QUIET_SECONDS - time.monotonic())
+            self._timer = asyncio.get_running_loop().call_later(delay, self._start, self._reading)
+
+    def _start(self, reading: Reading) -> None:
+        self._timer = None
+        self._running = asyncio.create_task(self._run(reading))
+
+    async def _run(self, reading: Reading) -> None:
+        try:
+            await reading.run()
+        finally:
+            if self._running is asyncio.current_task():  # so it was neither hung up nor dropped
+                self._running = self._reading = None
+
+    async def _await_stop(self, running: asyncio.Task[None], reading: Reading) -> None:
+        try:
+            await asyncio.wait([running])
+            await reading.wait_until_stopped()
+        finally:
+            if self._stopping is asyncio.current_task():
+                self._stopping = None
