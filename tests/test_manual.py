@@ -13,7 +13,8 @@ from tests.support import CHAT, DONE, HI, ROOT, event, events_of, read, stream
 RULE_PAGES = ("apis", "thinking", "start-and-stop", "mends", "tool-calls", "prompts")
 RULES = "".join((ROOT / "docs" / f"{name}.md").read_text("utf-8") for name in RULE_PAGES)
 SECTIONS = dict(re.findall(r"^## (.*)\n\n((?s:.*?))(?=^## |\Z)", RULES, re.M))
-WITHOUT_EXAMPLE = ("What it saves",)
+# Figures, and rules about several requests of a client.
+WITHOUT_EXAMPLE = ("What it saves", "Read it ahead", "Why a turn was slow", "A context that requests share")
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
