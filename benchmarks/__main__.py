@@ -13,10 +13,11 @@ from statistics import median
 
 import uvloop
 
-from benchmarks import prompts, tasks
+from benchmarks import tasks
 from benchmarks.chart import chart
 from benchmarks.launch import report_launch
 from benchmarks.load import MESSAGES, RESPONSES, Load, agent_request, cpu, latency, memory, tools
+from benchmarks.prompts import tables as prompts
 from benchmarks.servers import Server, started
 from benchmarks.stalls import report_stalls
 
