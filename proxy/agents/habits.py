@@ -8,15 +8,26 @@ from proxy.wire.dialects import ClientNeeds
 
 
 class Habits(NamedTuple):
-    late_lines: tuple[str, ...] = ()  # globs of the system lines that name the folder or the chat
+    late_lines: tuple[str, ...] = ()  # globs of the system lines that name the folder, the chat or the date
     drops_thoughts: bool = False  # of earlier turns, once the user writes again
 
 
-_CLAUDE_CODE = Habits(("You have a persistent*file-based memory*",))
-_COPILOT_CLI = Habits(COPILOT_LATE_LINES)
+_CLAUDE_CODE = Habits(("You have a persistent*file-based memory at *",))
+# Copilot CLI has this section only in a clone from GitHub. One line names the repository, and needs the others.
+_GITHUB_REFERENCES = (
+    "<github_reference_formatting>",
+    "When you mention GitHub issues or pull requests*:",
+    "[*] For the current repository (*",
+    "[*] For ANY other repository, *",
+    "</github_reference_formatting>",
+)
+_COPILOT_CLI = Habits((*COPILOT_LATE_LINES, "[*] Git repository root: *", "[*] Git repository: *", *_GITHUB_REFERENCES))
+_OPENCODE = Habits(
+    ("  Working directory: *", "  Workspace root folder: *", "  Is directory a git repo: *", "  Today's date: *")
+)
 _VS_CODE = Habits(COPILOT_LATE_LINES, drops_thoughts=True)
 # By how the User-Agent begins. Codex needs no row: it names its folder in the user's first message.
-_BY_USER_AGENT = {"claude-cli/": _CLAUDE_CODE, "GitHubCopilotChat/": _VS_CODE}
+_BY_USER_AGENT = {"claude-cli/": _CLAUDE_CODE, "GitHubCopilotChat/": _VS_CODE, "opencode/": _OPENCODE}
 
 
 def with_habits(needs: ClientNeeds, headers: Mapping[str, str]) -> ClientNeeds:

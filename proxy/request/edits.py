@@ -29,7 +29,7 @@ def edited_by_config(sent: Body, rules: Rules, *, is_chat: bool, clients_late_li
     if rules.system_prompt and (messages := body.objects("messages")):  # malformed ones are left to be refused
         body.replace("messages", _with_system_prompt(messages, rules.system_prompt))
     if rules.late_lines or (clients_late_lines and "late_lines" not in rules.model_fields_set):
-        _move_late_lines(body, list(dict.fromkeys([*rules.late_lines, *clients_late_lines])))
+        _move_late_lines(body, rules.late_lines, list(clients_late_lines))
     return body
 
 
@@ -45,12 +45,17 @@ def _with_system_prompt(messages: list[Json], prompt: str) -> list[Json]:
     return [{"role": "system", "content": prompt}, *messages]
 
 
-def _move_late_lines(body: Body, globs: list[str]) -> None:
-    """Moves the lines that differ between conversations behind all that does not, for the prompt cache."""
+def _move_late_lines(body: Body, configs_globs: list[str], clients_globs: list[str]) -> None:
+    """Moves the lines that differ between conversations behind all that does not, for the prompt cache.
+
+    Where a known client's line ends in a sentence with a colon, that sentence stays with what it introduces.
+    """
     messages, moved = list(body.objects("messages")), list[str]()
     first_user = next((place for place, message in enumerate(messages) if role_of(message) == "user"), None)
     if first_user is None or not isinstance(question := decoded(messages[first_user].get("content")), str | list):
         return
+
+    globs = list(dict.fromkeys([*configs_globs, *clients_globs]))
 
     def without_late_lines(content: Any) -> Any:
         if isinstance(content, list):
@@ -59,7 +64,14 @@ def _move_late_lines(body: Body, globs: list[str]) -> None:
             return content
         kept: list[str] = []
         for line in content.split("\n"):
-            (moved if matches(globs, line.removesuffix("\r")) else kept).append(line)
+            if not matches(globs, bare := line.removesuffix("\r")):
+                kept.append(line)
+            elif bare.endswith(":") and ". " in bare and not matches(configs_globs, bare):
+                earlier, _, lead_in = line.rpartition(". ")
+                moved.append(f"{earlier}.")
+                kept.append(lead_in)
+            else:
+                moved.append(line)
         return "\n".join(kept)
 
     for place, message in enumerate(takewhile(is_system, messages[:first_user])):
