@@ -7,7 +7,6 @@ import re
 import socket
 import tempfile
 from collections.abc import Awaitable, Callable
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -101,7 +100,10 @@ class _Row(NamedTuple):
         """Measures from an empty cache, and with nothing left by an earlier `launch`."""
         await self.counter.restart_the_server()
         with tempfile.TemporaryDirectory() as home:
-            start: Start = partial(contextlib.nullcontext, Address(self.upstream))
-            if config:
-                start = partial(launched, self.agent, self.upstream, config, Path(home))
+
+            def start() -> contextlib.AbstractAsyncContextManager[Address]:
+                if config is None:
+                    return contextlib.nullcontext(Address(self.upstream))
+                return launched(self.agent, self.upstream, config, Path(home))
+
             return await self.measure(self.conversations, start, self.counter)
