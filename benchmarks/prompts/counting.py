@@ -21,16 +21,20 @@ from benchmarks.tap import one_off_session
 from proxy.jsonio import Json
 from proxy.request.read_ahead import READ_AHEAD_HEADER
 
-# Each template's file, and the vocabulary that it runs on. llama.cpp's source has none of GLM's or gpt-oss's.
+
+class Template(NamedTuple):
+    file: str
+    vocabulary: str  # llama.cpp's source has none of GLM's or gpt-oss's
+    first_token: str = "a"  # that the model must write. At one that no reply can begin with, the server fails
+
+
 TEMPLATES = {
-    "Qwen3.5": ("Qwen3.5-4B", "qwen35"),
-    "Gemma 4": ("google-gemma-4-31B-it", "gemma-4"),
-    "GLM-4.7": ("GLM-4.7-Flash", "qwen35"),
-    "gpt-oss": ("openai-gpt-oss-120b", "qwen35"),
+    "Qwen3.5": Template("Qwen3.5-4B", "qwen35"),
+    "Gemma 4": Template("google-gemma-4-31B-it", "gemma-4"),
+    "GLM-4.7": Template("GLM-4.7-Flash", "qwen35"),
+    "gpt-oss": Template("openai-gpt-oss-120b", "qwen35", "<|channel|>"),
 }
 _PAUSE_SECONDS = 2.5
-# A random token may be half a character, which the server cannot put in a reply.
-_ONE_PLAIN_TOKEN = {"stream": False, "max_tokens": 1, "max_output_tokens": 1, "logit_bias": [["a", 100]]}
 
 
 class Count(NamedTuple):
@@ -52,7 +56,9 @@ class Counter:
 
     _session: aiohttp.ClientSession
 
-    def __init__(self, start: Callable[[], contextlib.AbstractContextManager[Server]]) -> None:
+    def __init__(self, start: Callable[[], contextlib.AbstractContextManager[Server]], first_token: str) -> None:
+        self._first_token = first_token
+        self._one_token: Json = {"stream": False, "max_tokens": 1, "max_output_tokens": 1}
         self._start = start
         self._server = contextlib.AsyncExitStack()
         self._busy = asyncio.Lock()
@@ -65,7 +71,7 @@ class Counter:
             return await _relayed(await self._session.request(request.method, request.rel_url, data=data))
         body = json.loads(data)
         async with self._busy:
-            answer = await self._session.post(request.path, json=body | _ONE_PLAIN_TOKEN)
+            answer = await self._session.post(request.path, json=body | self._one_token)
             if not answer.ok:  # the proxy may mend it
                 return await _relayed(answer)
             count = _count_in(await answer.json())
@@ -86,6 +92,8 @@ class Counter:
             server = self._server.enter_context(self._start())
             await until_healthy(server.url, tries=200)
             self._session = await self._server.enter_async_context(one_off_session(server.url))
+            answer = await self._session.post("/tokenize", json={"content": self._first_token, "parse_special": True})
+            self._one_token["logit_bias"] = [[token, 100] for token in (await answer.json())["tokens"]]
 
     async def aclose(self) -> None:
         await self._server.aclose()
@@ -108,11 +116,11 @@ def _count_in(answer: Json) -> Count:
 
 def counter_for(llama_server: Path, template_name: str, kind: str, folder: Path) -> Counter:
     """Writes the model. Its server has one slot, and otherwise the default cache."""
-    name, vocabulary = TEMPLATES[template_name]
+    name, vocabulary, first_token = TEMPLATES[template_name]
     template, model = LLAMA_MODELS / f"templates/{name}.jinja", folder / "random.gguf"
     markers = re.findall(r"<\|\w+\|>", template.read_text())
     write_random_model(model, kind, LLAMA_MODELS / f"ggml-vocab-{vocabulary}.gguf", CONTEXT, markers)
     command = [str(llama_server.absolute()), "--model", str(model), "--alias", MODEL, "--ctx-size", str(CONTEXT)]
     command += ["--chat-template-file", str(template), "--parallel", "1", "--threads", "1"]
     command += ["--flash-attn", "off"]  # which is very slow at this width
-    return Counter(partial(running, "llama-server", lambda port: [*command, "--port", str(port)], folder))
+    return Counter(partial(running, "llama-server", lambda port: [*command, "--port", str(port)], folder), first_token)

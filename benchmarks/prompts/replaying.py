@@ -94,5 +94,7 @@ async def after_a_long_loop(conversations: dict[str, Conversation], start: Start
 
 
 async def first_prompt(conversations: dict[str, Conversation], start: Start, counter: Counter) -> list[Count]:
+    """Its whole size, without the proxy's probes."""
     async with start() as address:
-        return await replay(conversations["folder"], address, counter)
+        [count] = await replay(conversations["folder"], address, counter)
+    return [Count(count.prompt, count.prompt)]
