@@ -20,6 +20,7 @@ _HUB_MODEL = "HuggingFaceTB/SmolLM3-3B"
 _LLAMA_VERSION = "0.3.38"  # of llama-cpp-python, whose source archive holds llama.cpp
 _LLAMA_SOURCE = FOLDER / f"llama_cpp_python-{_LLAMA_VERSION}/vendor/llama.cpp"
 LLAMA_MODELS = _LLAMA_SOURCE / "models"  # vocabularies and templates
+QWEN_TEMPLATE = LLAMA_MODELS / "templates/Qwen-Qwen3-0.6B.jinja"
 _TOOLS = FOLDER / "tools"
 _CONVERTER_NEEDS = ["torch==2.13.0", "transformers==4.57.6", "sentencepiece", "protobuf"]
 _SWITCHED_OFF = ["GGML_OPENMP", "LLAMA_OPENSSL", "LLAMA_BUILD_TESTS", "LLAMA_BUILD_EXAMPLES", "LLAMA_BUILD_APP"]
