@@ -85,14 +85,17 @@ async def _stream(writer: asyncio.StreamWriter, kind: str, count: int, rate: int
     writer.write(b"".join(map(framed, [*waiting, event("{}", '"stop"'), "data: [DONE]\n\n"])) + b"0\r\n\r\n")
 
 
-def _whole(count: int) -> bytes:
+def _whole(count: int, prompt_tokens: int) -> bytes:
+    """With cached tokens, as llama-server reports them, so that the proxy compares the request with earlier ones."""
     message = f'{{"role":"assistant","content":"{"".join(_tokens("m", count))}"}}'
     body = (
         f'{{"choices":[{{"finish_reason":"stop","index":0,"message":{message}}}],"created":1,"id":"chatcmpl-1",'
-        '"model":"bench.gguf","object":"chat.completion",'
-        f'"usage":{{"completion_tokens":{count},"prompt_tokens":9,"total_tokens":{count + 9}}}}}'
+        f'"model":"bench.gguf","object":"chat.completion","usage":{{"completion_tokens":{count},'
+        f'"prompt_tokens":{prompt_tokens},"total_tokens":{count + prompt_tokens},'
+        f'"prompt_tokens_details":{{"cached_tokens":{prompt_tokens - 1}}}}}}}'
     )
-    return f"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+    headers = f"Server: llama.cpp\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+    return f"HTTP/1.1 200 OK\r\n{headers}\r\n\r\n{body}".encode()
 
 
 async def _serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -113,7 +116,7 @@ async def _serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> 
                     b"timings_per_token" in body,
                 )
             else:
-                writer.write(_whole(int(script[2])))
+                writer.write(_whole(int(script[2]), prompt_tokens=len(body) // 4))
     except (asyncio.IncompleteReadError, ConnectionError):
         writer.close()
 

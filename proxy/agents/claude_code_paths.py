@@ -1,7 +1,7 @@
 """Makes the paths in a Claude Code settings file absolute, so that they mean the same in a copy elsewhere.
 
-In /project/mine.json, the rule `Read(/secrets/**)` is about /project/secrets. Copied as it is into a launch's folder, it
-would protect nothing. `Read(//project/secrets/**)` is its absolute form.
+In /project/mine.json, the rule `Read(/secrets/**)` is about /project/secrets. Copied as it is into a launch's folder,
+it would protect nothing. `Read(//project/secrets/**)` is its absolute form.
 """
 
 import copy

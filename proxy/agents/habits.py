@@ -12,7 +12,7 @@ class Habits(NamedTuple):
     drops_thoughts: bool = False  # of earlier turns, once the user writes again
 
 
-_CLAUDE_CODE = Habits(("You have a persistent*file-based memory at *",))
+_CLAUDE_CODE = Habits(("You have a persistent*file-based memory* at *",))
 # Copilot CLI has this section only in a clone from GitHub. One line names the repository, and needs the others.
 _GITHUB_REFERENCES = (
     "<github_reference_formatting>",

@@ -1,16 +1,14 @@
 """One client request, and the way from it to the upstreams."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from aiohttp import ClientResponse, web
+from aiohttp import web
 from multidict import CIMultiDict
 
 from proxy.agents import session_id
 from proxy.config.routing import Router, Routing
 from proxy.config.schema import Config, Upstream
-from proxy.failure import Failure
-from proxy.jsonio import loads
 from proxy.observe.record import Record
 from proxy.recording.format import Request
 from proxy.recording.recorder import RecordedReply
@@ -18,15 +16,13 @@ from proxy.reply.reply import Reply
 from proxy.reply.transcripts import Transcripts
 from proxy.request.plan import Plan
 from proxy.server import access
+from proxy.server.caller import Caller
 from proxy.server.client_stream import ClientStream
 from proxy.server.paths import resolve
 from proxy.server.request_body import RequestBody
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.headers import ABOUT_THE_BODY, KEY_HEADERS, Credentials, end_to_end
-from proxy.upstream.masking import mask_of_request
-from proxy.upstream.transport import read_up_to, refusal
 from proxy.upstream.upstreams import Upstreams
-from proxy.wire.body import Body
 from proxy.wire.events import Writer
 
 _NOT_FOR_UPSTREAM = frozenset(
@@ -39,7 +35,7 @@ _NOT_ADMITTED = Credentials({}, may_use_upstream_key=False)
 T = TypeVar("T")
 
 
-class ClientRequest:
+class ClientRequest(Caller):
     """It keeps the config that it began with, whatever is loaded meanwhile."""
 
     def __init__(self, http: web.BaseRequest, router: Router, upstreams: Upstreams) -> None:
@@ -57,6 +53,10 @@ class ClientRequest:
         self.record = Record(http.method, self.target.client_path, session_id(http.headers))
         self.as_recorded: Request | None = None  # this and the next only for a generation, with recording on
         self.recorded_reply: RecordedReply | None = None
+
+    @property
+    def origin(self) -> str | None:
+        return self.http.headers.get("Origin")
 
     def admit(self, *, needs_key: bool) -> None:
         """Raises 401 or 403, or sets the credentials and the profile."""
@@ -99,14 +99,7 @@ class ClientRequest:
         headers.update(self.credentials.headers_for(upstream))
         return headers
 
-    def post_json(
-        self, upstream: Upstream, target: str, body: bytes, *, is_translated: bool, mark: str | None = None
-    ) -> Awaitable[ClientResponse]:
-        headers = self.json_headers(upstream, is_translated=is_translated, mark=mark)
-        return self.upstreams.transport.send(upstream, "POST", target, headers, body, self.config.timeouts.connect)
-
     def json_headers(self, upstream: Upstream, *, is_translated: bool, mark: str | None) -> CIMultiDict[str]:
-        """For a body that the proxy has built. `mark` is the name of a header that says what kind of request it is."""
         headers = self.headers_for(upstream, _NOT_WITH_A_NEW_BODY)
         if mark:
             headers[mark] = "1"
@@ -117,19 +110,3 @@ class ClientRequest:
         if is_translated and "X-Api-Key" in headers:  # a server with only OpenAI's API does not read that one
             headers.setdefault("Authorization", f"Bearer {headers['X-Api-Key']}")
         return headers
-
-    async def json_answer(self, upstream: Upstream, path: str, body: Body) -> Any:
-        limit = self.config.limits.reply_bytes
-        async with await self.post_json(upstream, path, body.encode(), is_translated=True) as response:
-            if response.status != 200:
-                raise await refusal(response)
-            data = await read_up_to(response, limit + 1)
-        if len(data) > limit:
-            raise Failure.reply_too_large(limit)
-        try:
-            document = loads(data)
-        except ValueError as error:
-            raise Failure.unreadable(f"it is not valid JSON: {error}") from None
-        if isinstance(document, dict) and document.get("error"):
-            raise mask_of_request(response).in_failure(Failure.reported(document))
-        return document

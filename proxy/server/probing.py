@@ -17,7 +17,7 @@ from proxy.request.instructions import no_think_role
 from proxy.request.plan import Plan, ends_in_opening_tag
 from proxy.request.probe import LONG_PROBE_TOKENS, PROBE_HEADER, PROBE_TOKENS, Situation, probe_plan, situation_of
 from proxy.request.refusals import Mender
-from proxy.server.client_request import ClientRequest
+from proxy.server.caller import Caller
 from proxy.server.probe_exchange import rendered_prompt, run_probe
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.findings import Probe, Subject
@@ -32,9 +32,7 @@ class Prober:
     `upstream/findings.py` says when a probe is sent.
     """
 
-    def __init__(
-        self, request: ClientRequest, plan: Plan, target: str, attempt: Attempt, capabilities: Capabilities
-    ) -> None:
+    def __init__(self, request: Caller, plan: Plan, target: str, attempt: Attempt, capabilities: Capabilities) -> None:
         self._request = request
         self._plan = plan
         self._target = target
@@ -96,7 +94,7 @@ class Prober:
         self, find: Callable[[Subject, Hashable, Probe], Awaitable[Finding]], situation: Situation
     ) -> Finding:
         request, attempt = self._request, self._attempt
-        asker = request.http.headers.get("Origin"), *request.credentials.headers_for(attempt.upstream).values()
+        asker = request.origin, *request.credentials.headers_for(attempt.upstream).values()
         with attempt.pausing_idle_limit(), request.record.waiting("probe", attempt.name) as wait:
             wait.result = found = await find(self._subject(situation), asker, partial(self._probe, situation))
         return found
