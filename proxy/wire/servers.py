@@ -68,8 +68,9 @@ SERVERS: dict[ServerName, Server] = {
         shows_prompts=True,
         keeps_prompt_cache=True,
         shows_progress=True,
-        how_to_keep_caches_apart="start llama-server with --slot-prompt-similarity 0",
-        how_to_cache_more="raise llama-server's --cache-ram",
+        # On several slots the second flag sends each request to the idlest, so one conversation reads twice as much.
+        how_to_keep_caches_apart="start llama-server with --parallel 1 --slot-prompt-similarity 0",
+        how_to_cache_more="raise llama-server's --cache-ram, or add --parallel 1 if it has --slot-prompt-similarity 0",
         how_to_raise_context="start llama-server with --kv-unified, if it has --parallel, and with --ctx-size {tokens}",
     ),
     "ollama": Server(

@@ -7,6 +7,7 @@ from tests.support import DONE, READ_TOOL, chat, chunk, think_proxy
 
 FIRST_TURN = with_tools(*LOOP[:2])
 WRITE_TOOL = {"type": "function", "function": {"name": "write"}}
+FLAGS = "--parallel 1 --slot-prompt-similarity 0"  # the second alone makes the default four slots read more
 LONG = "Be brief. " * 500
 
 
@@ -69,14 +70,14 @@ async def test_the_status_page_gives_the_flag_once_conversations_take_each_other
 
     await ask(FIRST_TURN, 5000, 0)
     await ask(with_tools(LOOP[0], QUESTION), 5000, 3000)
-    assert "--slot-prompt-similarity 0" not in await page()
+    assert FLAGS not in await page()
     cause, advice = await ask(with_tools(*LOOP[:2], ANSWER, QUESTION), 5100, 3000)
-    assert (cause, "--slot-prompt-similarity 0" in advice) == ("lost_by_server", True)
-    assert "--slot-prompt-similarity 0" in await page()
+    assert (cause, FLAGS in advice) == ("lost_by_server", True)
+    assert FLAGS in await page()
     assert "lost_by_server" in await (await ask.client.get("/_proxy/inspect/requests")).text()
 
 
 async def test_check_gives_the_flag_for_llama_server_alone(upstream):
     assert "--slot-prompt-similarity" not in (await think_proxy("check", "--upstream", upstream.url)).stdout
     Llama(upstream)
-    assert "--slot-prompt-similarity 0" in (await think_proxy("check", "--upstream", upstream.url)).stdout
+    assert FLAGS in (await think_proxy("check", "--upstream", upstream.url)).stdout
