@@ -1,7 +1,6 @@
 """Sends one request that only has a server read a prompt. `upstream/read_ahead.py` says when."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -27,7 +26,7 @@ from proxy.wire.models import Capabilities
 from proxy.wire.outline import outline_of
 
 _POLL_SECONDS = 0.05
-_MOST_POLLS = 30  # llama-server notices a hang-up within a second. A slot that is busy after that is someone else's
+NOTICE_SECONDS = 1.5  # llama-server notices a hang-up within a second, and then ends that task before it takes another
 
 
 class Destination(NamedTuple):
@@ -90,18 +89,33 @@ class PromptReading:
             self._report(result, error, time.monotonic() - began)
 
     async def wait_until_stopped(self) -> None:
-        """Asks for the server's slots until none is at work. It answers only between two batches."""
+        """Returns once no slot is at work, or the server must have noticed the hang-up.
+
+        The limit is a time, not a number of questions: the server answers only between two batches, which may be
+        those of a client that does not use the proxy.
+        """
         if not (self._was_sent and self._capabilities.server.shows_progress):
             return
+        noticed_by = time.monotonic() + NOTICE_SECONDS
+        while time.monotonic() < noticed_by:
+            slots = await self._slots()
+            if slots is None:
+                await asyncio.sleep(noticed_by - time.monotonic())
+            elif any(dig(slot, "is_processing") for slot in slots):
+                await asyncio.sleep(_POLL_SECONDS)
+            else:
+                return
+
+    async def _slots(self) -> list[object] | None:
+        """None if the server does not show them, as under `--no-slots`."""
         config, _, _, _, credentials = self._destination
         upstream, model = self._destination.upstream, quote(self._capabilities.name, safe="", errors="replace")
         target, headers = f"/slots?model={model}&autoload=false", credentials.headers_for(upstream)
-        with contextlib.suppress(Failure):
-            for _ in range(_MOST_POLLS):
-                slots = await self._upstreams.catalog.get(upstream, target, headers, patience=config.timeouts.idle)
-                if not (isinstance(slots, list) and any(dig(slot, "is_processing") for slot in slots)):
-                    return
-                await asyncio.sleep(_POLL_SECONDS)
+        try:
+            slots = await self._upstreams.catalog.get(upstream, target, headers, patience=config.timeouts.idle)
+        except Failure:
+            return None
+        return slots if isinstance(slots, list) else None
 
     async def _model_is_loaded(self) -> bool:
         """Asked anew, since a side request may have made the server put another model in its place."""

@@ -41,6 +41,7 @@ class Llama:
         self.open_at_request = []  # how many others were open when each of the clients' requests came
         upstream.script = self.script
         upstream.pages["/props"] = {"chat_template": "plain"}
+        upstream.pages["/slots"] = [{"is_processing": False}]
         upstream.stream_headers["Server"] = "llama.cpp"
 
         async def models(request):

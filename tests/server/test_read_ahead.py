@@ -1,10 +1,12 @@
 """Reading ahead, against a scripted llama-server."""
 
 import asyncio
+import time
 
 import pytest
 from aiohttp import web
 
+from proxy.server.reading import NOTICE_SECONDS
 from proxy.upstream import read_ahead
 from tests.server.scripted_llama import (
     ANSWER,
@@ -173,6 +175,23 @@ async def test_after_a_hang_up_a_request_waits_until_the_slot_is_free(reading, l
     upstream.pages["/slots"] = slots
     assert (await chat(reading, OTHER_CONVERSATION)).content == "Done"
     assert states == []
+
+
+async def test_a_request_does_not_wait_out_the_batches_of_a_client_that_bypasses_the_proxy(reading, upstream):
+    async def slots(request):
+        await asyncio.sleep(NOTICE_SECONDS)  # for one batch
+        return web.json_response([{"is_processing": True}])
+
+    upstream.pages["/slots"] = slots
+    assert (await chat(reading, OTHER_CONVERSATION)).content == "Done"
+    assert sum(request.target.startswith("/slots") for request in upstream.requests) == 1
+
+
+async def test_a_server_that_hides_its_slots_is_given_time_to_notice_a_hang_up(reading, upstream):
+    del upstream.pages["/slots"]
+    began = time.monotonic()
+    assert (await chat(reading, OTHER_CONVERSATION)).content == "Done"
+    assert time.monotonic() - began > 1
 
 
 async def test_it_has_its_clients_key_and_origin(serve, llama, upstream):
