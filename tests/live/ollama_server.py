@@ -23,9 +23,9 @@ class Ollama:
         self._variables = environment(HOME=str(folder), OLLAMA_HOST=f"127.0.0.1:{PORT}", OLLAMA_NO_CLOUD="1")
         self._variables.pop("OLLAMA_CONTEXT_LENGTH", None)
 
-    def start(self, context=2048):
+    def start(self, context=2048, **more_variables):
         """With a context of None, it is a stock Ollama."""
-        variables = self._variables | ({"OLLAMA_CONTEXT_LENGTH": str(context)} if context else {})
+        variables = self._variables | more_variables | ({"OLLAMA_CONTEXT_LENGTH": str(context)} if context else {})
         with (self._folder / "ollama.log").open("wb") as log:
             self._server = subprocess.Popen([program("ollama"), "serve"], env=variables, stdout=log, stderr=log)
         wait_for_port(PORT, self._server)
