@@ -2,7 +2,8 @@
 services:
   llama:
     image: ghcr.io/ggml-org/llama.cpp:server
-    command: [--host, 0.0.0.0, --port, "8080"]
+    # The last two flags keep each conversation's prompt cache; give both or neither. docs/prompts.md says why.
+    command: [--host, 0.0.0.0, --port, "8080", --parallel, "1", --slot-prompt-similarity, "0"]
     environment:
       LLAMA_ARG_HF_REPO: ${MODEL:-unsloth/Qwen3.5-4B-GGUF:Q4_K_M}
       LLAMA_ARG_CTX_SIZE: ${CONTEXT:-65536}   # what Claude Code needs; a model that was trained for less caps it

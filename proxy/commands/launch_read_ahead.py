@@ -5,6 +5,7 @@ import contextlib
 import os
 import tempfile
 from collections.abc import AsyncIterator
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -14,10 +15,13 @@ from proxy.jsonio import Json, dumps
 from proxy.request.build import Workarounds
 from proxy.request.plan import Plan, make_plan
 from proxy.request.read_ahead import READ_AHEAD_HEADER, first_turn, opening_of
+from proxy.request.refusals import Mender
 from proxy.server.app import Proxy
+from proxy.server.caller import OwnCaller
 from proxy.server.client_request import ClientRequest
+from proxy.server.probing import Prober
 from proxy.server.reading import Destination, PromptReading
-from proxy.upstream.headers import OWN_CREDENTIALS
+from proxy.upstream.attempt import Attempt
 from proxy.wire.body import Body
 from proxy.wire.dialects import CHAT, CHAT_PATH, ClientNeeds
 
@@ -83,16 +87,23 @@ async def _offer_kept(proxy: Proxy, kept: _Kept, model: str) -> None:
         return
     needs = ClientNeeds(kept.is_translated, kept.thinking_enabled, late_lines=kept.late_lines)
     plan = make_plan(CHAT, first_turn(kept.chat, model), needs, routing.rules, config.limits)
-    name, *_ = await upstreams.names_for(router, routing, OWN_CREDENTIALS)
-    upstream = config.servers[name]
-    capabilities = await upstreams.capabilities.for_request(upstream, plan.model, OWN_CREDENTIALS)
+    caller = OwnCaller(upstreams, config, kept.path)
+    names = await upstreams.names_for(router, routing, caller.credentials)
+    await upstreams.pool.serve(config, names[:1], caller.record, partial(_probe_and_offer, caller, plan))
+
+
+async def _probe_and_offer(caller: OwnCaller, plan: Plan, attempt: Attempt) -> None:
+    """The probes come first. Sent with the agent's request, they would take the place of what was read."""
+    config, upstream, cache = caller.config, attempt.upstream, caller.upstreams.capabilities
+    capabilities = await cache.for_request(upstream, plan.model, caller.credentials)
     if not capabilities.server.keeps_prompt_cache:
         return
+    await attempt.begin(takes_slot=True)
     if capabilities.server.loads_as_asked:  # `launch` is loading it, perhaps anew with a larger context
-        await upstreams.capabilities.after_loading(upstream, plan.model, OWN_CREDENTIALS, config.timeouts.idle)
-    headers = {"Content-Type": "application/json", READ_AHEAD_HEADER: "1", **OWN_CREDENTIALS.headers_for(upstream)}
-    destination = Destination(config, name, CHAT_PATH, headers, OWN_CREDENTIALS)
-    reading = PromptReading(
-        upstreams, destination, plan, capabilities, Workarounds(), guessed_messages=1, after_request=None
+        capabilities = await cache.after_loading(upstream, plan.model, caller.credentials, config.timeouts.idle)
+    await Prober(caller, plan, CHAT_PATH, attempt, capabilities).finding_for(Mender(plan, capabilities).build())
+    headers = caller.json_headers(upstream, is_translated=True, mark=READ_AHEAD_HEADER)
+    destination = Destination(config, attempt.name, CHAT_PATH, headers, caller.credentials)
+    attempt.follow_up = PromptReading(
+        caller.upstreams, destination, plan, capabilities, Workarounds(), guessed_messages=1, after_request=None
     )
-    upstreams.pool.read_ahead(upstream).offer(reading)

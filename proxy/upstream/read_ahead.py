@@ -49,24 +49,16 @@ class ReadAhead:
         """Whether a request that has arrived must call `make_way`."""
         return bool(self._running or self._stopping)
 
-    def offer(self, reading: Reading) -> None:
-        """Takes a reading, in place of any that waits."""
-        if not self._running:
-            self._reading = reading
-            self._start_when_quiet()
-
     def arrive(self, outline_of_request: OutlineOfRequest) -> None:
         self._requests += 1
         self._cancel_timer()
-        if not (reading := self._reading):
+        if not (self._running and (reading := self._reading)):
             return
         outline = outline_of_request()
-        if self._running and not (outline and outline.begins_with(reading.outline)):
+        if not (outline and outline.begins_with(reading.outline)):
             self._running.cancel()
             self._stopping = asyncio.create_task(self._await_stop(self._running, reading))
             self._running = None
-        if outline and not outline.is_side_request and not self._running:
-            self._reading = None
 
     async def make_way(self) -> None:
         """Waits for the reading that a request continues, or for the server to stop one that it does not."""
@@ -74,7 +66,7 @@ class ReadAhead:
             await asyncio.wait([task])
 
     def leave(self, outline_of_request: OutlineOfRequest, follow_up: Reading | None) -> None:
-        """`follow_up` is the reading for the conversation's next turn, if this request has ended one."""
+        """`follow_up` is a reading that takes the place of any that waits."""
         self._requests -= 1
         self._quiet_since = time.monotonic()
         if self._running:  # the request left while it waited

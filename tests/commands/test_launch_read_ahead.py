@@ -6,7 +6,8 @@ import stat
 import pytest
 
 from proxy.commands.launch_read_ahead import reading_ahead
-from tests.server.scripted_llama import END_OF_LOOP, LOOP, NEXT_TURN, TITLE, Llama, with_tools
+from proxy.upstream import read_ahead
+from tests.server.scripted_llama import END_OF_LOOP, LOOP, NEXT_TURN, QUIET, TITLE, Llama, with_tools
 from tests.support import chat
 
 FIRST_TURN = with_tools(*LOOP[:2])
@@ -17,9 +18,14 @@ def file(tmp_path):
     return tmp_path / "instructions.json"
 
 
+@pytest.fixture(autouse=True)
+def short_pause(monkeypatch):
+    monkeypatch.setattr(read_ahead, "QUIET_SECONDS", QUIET)
+
+
 async def launched(client, file, *requests):
     async with reading_ahead(client.proxy, file, "m"):
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(QUIET * 4)
         return [(await chat(client, request)).content for request in requests]
 
 
@@ -67,3 +73,16 @@ async def test_switched_off_it_reads_nothing_and_keeps_nothing(serve, upstream, 
     await launched(await serve(), file, FIRST_TURN)
     await launched(await serve(defaults={"read_ahead": False}), file, END_OF_LOOP)
     assert (llama.readings, file.exists()) == ([], False)
+
+
+async def test_no_probe_comes_between_the_reading_and_the_agents_request(serve, upstream, file):
+    llama = Llama(upstream)
+    upstream.pages["/props"] = {"chat_template": "<think>"}
+    await launched(await serve(), file, FIRST_TURN)
+    upstream.probes.clear()
+    client = await serve()
+    async with reading_ahead(client.proxy, file, "m"):
+        await llama.reading()
+        assert len(upstream.probes) == 2
+        await chat(client, FIRST_TURN)
+    assert len(upstream.probes) == 2
