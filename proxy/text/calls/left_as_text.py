@@ -76,7 +76,8 @@ def find_left_calls(answer: str, tools: DeclaredTools, results: ToolResults) -> 
             quotation = _quotation(answer, left, markdown, results, steps)
             found.append(left._replace(quotation=quotation))
     except OutOfSteps:
-        if sign := _SIGN_OF_A_CALL.search(answer, found[-1].end if found else 0):
+        searched_to = found[-1].end if found else max(0, len(answer) - _SEARCHED_FOR_FORMS)
+        if sign := _SIGN_OF_A_CALL.search(answer, searched_to):
             return [*found, LeftCall(sign.start(), len(answer), "", None, is_tagged=True, flaw="too_long")]
     end = len(answer)
     for place in reversed(range(len(found))):
