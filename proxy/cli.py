@@ -9,6 +9,7 @@ from typing import Any
 
 from proxy import __version__
 from proxy.agents import BY_NAME
+from proxy.agents.vscode import user_folder
 from proxy.commands.check import check
 from proxy.commands.demo import demo
 from proxy.commands.setup import setup
@@ -74,6 +75,8 @@ def _parser() -> argparse.ArgumentParser:
             "it evicts the first model and its prompt cache",
         )
     setting_up.add_argument("--catalog", action="store_true", help="print Codex's catalog of models instead")
+    setting_up.add_argument("--write", action="store_true", help="put the settings into VS Code's own files")
+    setting_up.add_argument("--user-data-dir", metavar="FOLDER", type=Path, help="with --write: as VS Code's flag")
     replaying = commands.add_parser("replay", help="run a recording through the rules, with no model", **options)
     replaying.add_argument("recording", metavar="FILE", type=Path, help="one that --record wrote")
     return parser
@@ -102,11 +105,19 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         options.host, options.port = "127.0.0.1", vars(options).get("port", 0)
     if options.command == "setup" and options.catalog and options.client != "codex":
         parser.error("--catalog goes with codex")
+    if options.command == "setup" and options.write and options.client != "vscode":
+        parser.error("--write goes with vscode")
+    if options.command == "setup" and options.user_data_dir and not options.write:
+        parser.error("--user-data-dir goes with --write")
     if options.demo and "upstream" in options:
         parser.error("--demo brings its own upstream; leave out one of the two")
     if options.command == "check" and options.json and not options.agent:
         parser.error("--json goes with --agent")
     return options
+
+
+def _vs_codes_folder(user_data: Path | None) -> Path:
+    return user_data.expanduser() / "User" if user_data else user_folder(os.environ)
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -129,7 +140,9 @@ def main(arguments: list[str] | None = None) -> int:
             return run_loop(check(source, probing=options.probe or bool(options.model), model=options.model))
         if options.command == "setup":
             agent = BY_NAME[options.client]
-            return run_loop(setup(source, agent, options.model, options.small_model, as_catalog=options.catalog))
+            folder = _vs_codes_folder(options.user_data_dir) if options.write else None
+            models = options.model, options.small_model
+            return run_loop(setup(source, agent, *models, as_catalog=options.catalog, write_into=folder))
         if options.command == "replay":
             from proxy.commands.replay import replay_file
 

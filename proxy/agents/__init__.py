@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 from proxy.agents.claude_code import CLAUDE_CODE
 from proxy.agents.codex import CODEX, TURN_HEADER
-from proxy.agents.copilot import COPILOT_CLI, VS_CODE
+from proxy.agents.copilot import COPILOT_CLI
 from proxy.agents.opencode import OPENCODE
+from proxy.agents.vscode import VS_CODE
 from proxy.jsonio import dig, json_object
 
 CLIENTS = (VS_CODE, COPILOT_CLI, CLAUDE_CODE, CODEX, OPENCODE)

@@ -1,6 +1,5 @@
-"""The settings of GitHub Copilot, in a terminal and in VS Code."""
+"""The settings of GitHub Copilot CLI."""
 
-import json
 from pathlib import Path
 
 from proxy.agents.base import (
@@ -47,28 +46,4 @@ def _launch(served: Served, _folder: Path, arguments: list[str]) -> Launch:
     return Launch(arguments, dict.fromkeys(_stale_variables(served)) | _variables(served) | key)
 
 
-def _setup_vs_code(served: Served) -> Setup:
-    entries = [
-        {
-            "id": model.name,
-            "name": model.name,
-            "url": f"{served.url}/chat/completions",
-            "toolCalling": model.tools,
-            "vision": bool(model.vision),
-            "thinking": model.thinking,
-            "maxInputTokens": input_limit(model),
-            "maxOutputTokens": output_limit(model),
-        }
-        for model in served.models
-    ]
-    provider = {"name": "think-proxy", "vendor": "customendpoint", "apiType": "chat-completions", "models": entries}
-    notes = ["Paste this into VS Code's chatLanguageModels.json."]
-    if served.needs_key:
-        notes.append("Then give this provider the proxy's key in the model manager.")
-    if served.small:
-        notes.append(f"In the settings, choose {served.small.name!r} as chat.utilityModel and chat.utilitySmallModel.")
-    return Setup(json.dumps([provider], indent=2), notes)
-
-
 COPILOT_CLI = Agent("copilot-cli", "Copilot", 11_000, 24_576, _setup, Program("copilot", "@github/copilot", _launch))
-VS_CODE = Agent("vscode", "Copilot in VS Code", 11_000, 24_576, _setup_vs_code, setup_lists_all_models=True)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from proxy.agents import vscode
 from proxy.config.schema import COPILOT_LATE_LINES
 from proxy.wire.dialects import ClientNeeds
 
@@ -27,7 +28,7 @@ _OPENCODE = Habits(
 )
 _VS_CODE = Habits(COPILOT_LATE_LINES, drops_thoughts=True)
 # By how the User-Agent begins. Codex needs no row: it names its folder in the user's first message.
-_BY_USER_AGENT = {"claude-cli/": _CLAUDE_CODE, "GitHubCopilotChat/": _VS_CODE, "opencode/": _OPENCODE}
+_BY_USER_AGENT = {"claude-cli/": _CLAUDE_CODE, vscode.USER_AGENT: _VS_CODE, "opencode/": _OPENCODE}
 
 
 def with_habits(needs: ClientNeeds, headers: Mapping[str, str]) -> ClientNeeds:

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 import aiohttp
 import msgspec
@@ -14,6 +15,7 @@ from proxy.agents.codex import catalog
 from proxy.agents.warnings import warning_about
 from proxy.commands.offered_models import chat_models, named_model, offer_of_upstreams
 from proxy.commands.terminal import printable, say
+from proxy.commands.vscode.write import write_settings
 from proxy.config.load import UPSTREAM, Source
 from proxy.config.schema import Config
 from proxy.failure import Failure
@@ -56,7 +58,16 @@ async def _offer(source: Source, config: Config, chosen: str | None, small: str 
     return await offer_of_upstreams(config, chosen, small)
 
 
-async def setup(source: Source, agent: Agent, chosen: str | None, chosen_small: str | None, *, as_catalog: bool) -> int:
+async def setup(
+    source: Source,
+    agent: Agent,
+    chosen: str | None,
+    chosen_small: str | None,
+    *,
+    as_catalog: bool,
+    write_into: Path | None,
+) -> int:
+    """With `write_into`, which is VS Code's folder, the settings go into its files."""
     config = source.load()
     try:
         offer = await _offer(source, config, chosen, chosen_small)
@@ -69,6 +80,10 @@ async def setup(source: Source, agent: Agent, chosen: str | None, chosen_small: 
         print(catalog(models))
         return 0
     served = Served(f"{client_address(config.listen)}/v1", models, small, offer.needs_key, os.environ)
+    if write_into:
+        for warning in _warnings(agent, served, ""):
+            print(printable(f"Warning: {warning}"))
+        return write_settings(served, write_into, has_chosen_a_model=bool(chosen or chosen_small))
     text, notes = agent.setup(served)
     if KEY_VARIABLE in text:
         notes.append(f"It takes the proxy's key from {KEY_VARIABLE}.")

@@ -22,6 +22,7 @@ DEFAULT_TAGS = (
 )
 
 COPILOT_LATE_LINES = ("Session folder: *", "[*] Current working directory: *", "- VSCODE_TARGET_SESSION_LOG: *")
+NO_THINKING_PROFILE = "no-thinking"
 BUILT_IN_PROFILES: dict[str, Json] = {
     "copilot": {
         "match": [{"headers": {"User-Agent": "GitHubCopilotChat/*"}}, {"headers": {"X-Initiator": "*"}}],
@@ -33,6 +34,7 @@ BUILT_IN_PROFILES: dict[str, Json] = {
         "fixed_temperatures": [0, 0.1],
     },
     "answer-only": {"reasoning_format": "drop"},
+    NO_THINKING_PROFILE: {"reasoning": "off"},
 }
 
 ReasoningFormat = Literal["auto", "deepseek", "deepseek-legacy", "none", "drop"]

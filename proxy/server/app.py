@@ -4,6 +4,7 @@ import asyncio
 
 from aiohttp import web
 
+from proxy.agents import vscode
 from proxy.apis import registry
 from proxy.apis.base import ClientApi, Endpoint
 from proxy.config.routing import Router
@@ -138,6 +139,8 @@ async def _error_response(request: ClientRequest, api: ClientApi, failure: Failu
         await stream.break_off()
         return stream.response
     status = (failure.is_full_context and api.full_context_status) or failure.status
+    if status in (502, 503, 504) and request.http.headers.get("User-Agent", "").startswith(vscode.USER_AGENT):
+        status = 424  # VS Code shows this one's message. A 502 is only "Server error", and a 503 "Rate limit exceeded"
     response = json_response(api.error(failure), status)
     response.headers.extend(failure.headers)
     response.headers.setdefault("X-Request-Id", record.id)

@@ -7,8 +7,10 @@ from aiohttp import web
 
 from proxy.agents.codex import model_for_a_title
 from proxy.agents.habits import with_habits
+from proxy.agents.vscode import NO_THINKING_SUFFIX
 from proxy.apis.base import Answer, Endpoint, GenerationJob
 from proxy.config.routing import Routing
+from proxy.config.schema import NO_THINKING_PROFILE
 from proxy.failure import Failure
 from proxy.recording.recorder import recorded_request
 from proxy.request.plan import Plan
@@ -51,6 +53,8 @@ class Dispatch:
             return await Relay(request).run()
         if not isinstance(answer, GenerationJob):
             return json_response(answer)
+        if request.profile == NO_THINKING_PROFILE and answer.body.model.endswith(NO_THINKING_SUFFIX):
+            answer.body.replace("model", answer.body.model.removesuffix(NO_THINKING_SUFFIX))
         upstream_paths = answer.target.partition("?")[0], answer.dialect.path or request.path
         routing = request.routing(answer.body.model, *upstream_paths)
         return await self._serve(routing, self._new_generation(answer, routing).attempt)

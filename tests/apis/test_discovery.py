@@ -102,7 +102,7 @@ async def test_lemonades_labels(serve, upstream):
     shown = [(await (await client.post("/api/show", json={"model": name})).json())["capabilities"] for name in labels]
     assert shown == [[], ["completion", "thinking"], ["completion", "tools", "vision", "thinking"], ["embedding"]]
     settings = json.loads((await think_proxy("setup", "vscode", "--upstream", upstream.url)).stdout)
-    assert [model["id"] for model in settings[0]["models"]] == ["able", "plain"]
+    assert [model["id"] for model in settings[0]["models"]] == ["able", "plain", "able+no-thinking"]
     await think_proxy("check", "--probe", "--upstream", upstream.url)
     assert {json.loads(probe.body)["model"] for probe in upstream.probes} == {"able", "plain"}
 

@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from proxy.commands.default_model.settings_file import replace_if_unchanged
+from proxy.commands.settings_file import replace_if_unchanged
 from tests.launching import LAUNCH, Terminal, processes_of, user_environment
 from tests.support import run, until
 

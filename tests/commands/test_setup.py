@@ -11,7 +11,7 @@ from tests.support import free_port, think_proxy
 async def test_it_prints_live_names_and_limits_and_writes_no_file(upstream, tmp_path):
     upstream.pages["/props"] = {"default_generation_settings": {"n_ctx": 40000}, "modalities": {"vision": True}}
     result = await think_proxy("setup", "vscode", "--upstream", upstream.url, "--port", 7, cwd=tmp_path)
-    (model,) = json.loads(result.stdout)[0]["models"]
+    model, _for_titles = json.loads(result.stdout)[0]["models"]
     assert (model["id"], model["url"], model["vision"]) == ("m", "http://127.0.0.1:7/v1/chat/completions", True)
     assert (model["maxInputTokens"], model["maxOutputTokens"]) == (30000, 10000) and not list(tmp_path.iterdir())
 
@@ -62,7 +62,7 @@ async def test_setup_and_check_warn_of_a_context_that_is_too_small(upstream, cli
         ("claude-code", "ANTHROPIC_MODEL=big", "ANTHROPIC_DEFAULT_HAIKU_MODEL=little"),
         ("codex", 'model = "big"', 'http_headers = { X-Proxy-Small-Model = "little" }'),
         ("opencode", '"model": "think-proxy/big"', '"small_model": "think-proxy/little"'),
-        ("vscode", '"id": "big"', "'little' as chat.utilityModel"),
+        ("vscode", '"id": "big"', '"chat.utilityModel": "customendpoint/little+no-thinking"'),
         ("copilot-cli", "COPILOT_MODEL=big", "no setting for a small model"),
     ],
 )

@@ -22,7 +22,7 @@ async def copilot(proxy, home):
 
 async def vscode(proxy):
     installed("@vscode/chat-lib")
-    (model,) = json.loads(await settings("vscode", proxy))[0]["models"]
+    model, _for_titles = json.loads(await settings("vscode", proxy))[0]["models"]
     result = await run(program("node"), CLIENTS / "vscode.cjs", json.dumps(model))
     assert result.returncode == 0, result.stderr
     return [json.loads(line) for line in result.stdout.splitlines()]

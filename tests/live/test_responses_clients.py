@@ -24,7 +24,7 @@ async def node(script, argument):
 
 async def vscode(proxy):
     installed("@vscode/chat-lib")
-    (model,) = json.loads(await settings("vscode", proxy))[0]["models"]
+    model, _for_titles = json.loads(await settings("vscode", proxy))[0]["models"]
     return await node("vscode.cjs", json.dumps(model | {"url": f"{proxy.url}/v1/responses"}))
 
 

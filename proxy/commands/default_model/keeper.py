@@ -18,8 +18,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from proxy.commands.default_model import settings_file
-from proxy.commands.default_model.settings_file import Settings
+from proxy.commands import settings_file
+from proxy.commands.settings_file import Settings
 
 _PATIENCE_SECONDS = 5  # with another launch that has the turn
 

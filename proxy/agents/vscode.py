@@ -1,0 +1,87 @@
+"""The settings of GitHub Copilot in VS Code, and where the editor keeps them."""
+
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from proxy.agents.base import Agent, Served, Setup, input_limit, output_limit
+from proxy.config.schema import NO_THINKING_PROFILE
+from proxy.jsonio import Json
+from proxy.wire.models import Capabilities
+
+USER_AGENT = "GitHubCopilotChat/"  # how it begins
+VENDOR = "customendpoint"
+MODELS_FILE, SETTINGS_FILE = "chatLanguageModels.json", "settings.json"
+MODEL_SETTINGS = ("chat.defaultModel", "chat.utilityModel", "chat.utilitySmallModel")
+# Nothing marks a request for a title, so titles get an entry of their own. VS Code sends its id as the model's name.
+NO_THINKING_SUFFIX = "+no-thinking"
+
+
+def provider(served: Served) -> Json:
+    """Our entry in chatLanguageModels.json."""
+    for_titles = served.small or served.models[0]
+    without_thinking = {
+        "id": for_titles.name + NO_THINKING_SUFFIX,
+        "name": f"{for_titles.name} (no thinking)",
+        "url": f"{served.url.removesuffix('/v1')}/p/{NO_THINKING_PROFILE}/v1/chat/completions",
+        "thinking": False,
+    }
+    models = [*(_entry(served, model) for model in served.models), _entry(served, for_titles) | without_thinking]
+    return {"name": "think-proxy", "vendor": VENDOR, "apiType": "chat-completions", "models": models}
+
+
+def _entry(served: Served, model: Capabilities) -> Json:
+    return {
+        "id": model.name,
+        "name": model.name,
+        "url": f"{served.url}/chat/completions",
+        "toolCalling": model.tools,
+        "vision": bool(model.vision),
+        "thinking": model.thinking,
+        "maxInputTokens": input_limit(model),
+        "maxOutputTokens": output_limit(model),
+        "modelOptions": {"top_p": None},  # or VS Code sends 1, in place of the server's own
+    }
+
+
+def settings(served: Served) -> Json:
+    """For settings.json. VS Code ignores a utility model that lacks its vendor."""
+    for_titles = f"{VENDOR}/{(served.small or served.models[0]).name}{NO_THINKING_SUFFIX}"
+    models = dict(zip(MODEL_SETTINGS, [served.models[0].name, for_titles, for_titles], strict=True))
+    return models | {"chat.defaultToCopilotHarness": False, "chat.editor.preferCopilotHarness": False}
+
+
+def user_folder(environment: Mapping[str, str], platform: str = sys.platform) -> Path:
+    """That of the default profile. It is Insiders' only where the stable editor has none."""
+    if portable := environment.get("VSCODE_PORTABLE"):
+        return Path(portable, "user-data/User")
+    if moved := environment.get("VSCODE_APPDATA"):
+        programs = Path(moved)
+    elif platform == "win32":
+        programs = Path(environment.get("APPDATA") or Path.home() / "AppData/Roaming")
+    elif platform == "darwin":
+        programs = Path.home() / "Library/Application Support"
+    else:
+        programs = Path(environment.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    stable, insiders = programs / "Code/User", programs / "Code - Insiders/User"
+    return insiders if insiders.is_dir() and not stable.is_dir() else stable
+
+
+def last_steps(served: Served) -> list[str]:
+    steps = ['Reload VS Code\'s window. If this profile has never chatted, run "Chat: Manage Language Models" once.']
+    return steps + (["There, give the provider think-proxy the proxy's key."] if served.needs_key else [])
+
+
+def _setup(served: Served) -> Setup:
+    folder = user_folder(served.environment)
+    notes = [
+        "--write does all of this for you.",
+        f"Add this provider to the list in {folder / MODELS_FILE}, beside any others.",
+        f"Add these to {folder / SETTINGS_FILE}:",
+        *(f"  {json.dumps(key)}: {json.dumps(value)}," for key, value in settings(served).items()),
+    ]
+    return Setup(json.dumps([provider(served)], indent=2), notes + last_steps(served))
+
+
+VS_CODE = Agent("vscode", "Copilot in VS Code", 15_600, 32_768, _setup, setup_lists_all_models=True)

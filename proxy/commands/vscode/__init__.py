@@ -1,0 +1,1 @@
+"""`think-proxy setup vscode --write`: puts the local models into the user's own files."""
