@@ -58,7 +58,8 @@ async def test_copilot_cli_on_an_npu_like_backend(command, upstream, home):
     """An opened block, a call left as text, no role, id or finish, and one slot."""
 
     def bare(text):
-        return [b"data:%b\n\n" % json.dumps({"choices": [{"delta": {"content": c}}]}).encode() for c in text]
+        events = [b"data:%b\n\n" % json.dumps({"choices": [{"delta": {"content": c}}]}).encode() for c in text]
+        return [*events, b"data:[DONE]\n\n"]
 
     written = (
         f"<tool_call>\n<function=view>\n<parameter=path>\n{home}/note.txt\n</parameter>\n</function>\n</tool_call>"

@@ -125,7 +125,7 @@ async def test_a_queued_request_says_why_it_is_late(inspected, upstream, page):
         await expect(page.locator("#notes")).to_contain_text('Waiting in the queue of "npu"')
         go.set()
         await late
-    await expect(page.locator("#facts")).to_contain_text("Queued")
+    await expect(page.locator("#steps")).to_contain_text('In the queue of "npu"')
 
 
 async def test_a_pinned_request_stays(inspected, upstream, page):

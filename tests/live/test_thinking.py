@@ -86,6 +86,7 @@ async def test_a_thought_that_uses_up_the_limit_is_continued_into_an_answer(comm
 
     upstream.pages |= {"/v1/chat/completions": model, "/v1/models": models, "/props": models}
     limit = {"max_tokens": 64, "max_output_tokens": 64, "options": {"num_predict": 64}, "store": False}
+    limit |= {"thinking": {"type": "adaptive"}} if path == "/v1/messages" else {}
     async with aiohttp.ClientSession(command("--upstream", upstream.url).url) as client:
         data = await (await client.post(path, json=QUESTIONS[path] | limit | {"stream": streams})).read()
     reasoning, answer, _, error = essence(path, data)

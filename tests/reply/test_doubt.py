@@ -231,6 +231,14 @@ def test_a_call_that_the_limit_cut_ends_in_length_whatever_the_server_says(cut, 
     assert (got.calls, got.finish, len(got.asked)) == (calls, "length", 1)
 
 
+@pytest.mark.parametrize("gap", ["", " ", "\n\n"], ids=["no gap", "a space", "a blank line"])
+def test_each_of_two_calls_in_an_unknown_form_must_be_corrected(gap):
+    invocations = [f'<invoke name="run"><command>{command}</command></invoke>' for command in ("mkdir x", "cp a b")]
+    first = [gap.join(invocations), f"\nNow this: {bare('rm a')}\n"]
+    got = exchange(first, [written("mkdir x"), written("rm a")], ["I will wait."])
+    assert got.commands == ["mkdir x"]
+
+
 def test_commas_in_a_string_do_not_switch_the_check_off():
     assert exchange([invalid("a," * 40_000), RM], rules={"ask_again": 0}).stats.fault == "invalid_call"
 

@@ -34,7 +34,8 @@ _MARKUP_BEFORE_A_NAME = re.compile(
         )\Z""",
     re.VERBOSE | re.DOTALL,
 )
-_OUTER_MARKUP = re.compile(r"(?:(?:<[^<>\n]{1,100}+>|\[|\{[^{}]{0,100}+)\s*+)*+\Z")
+_OUTER_MARKUP = re.compile(r"(?:(?:<(?!/)[^<>\n]{1,100}+>|\[|\{[^{}]{0,100}+)\s*+)*+\Z")
+_REST_OF_A_CALL = re.compile(r"[\w:.-]{0,100}+>?(?:[\s,}\]]|</[^<>]{1,100}>)*+")  # after the end of its value
 _END_OF_A_VALUE = re.compile(r"[}\]]|</|/>|\Z")
 _ONLY_CLOSING_MARKUP = re.compile(r"(?:[\s`~]|</?[^<>]{1,100}>)*+")
 _SIGN_OF_A_CALL = re.compile(rf"""{BEGINNINGS.pattern.pattern}|["'](?:arguments|parameters)["']\s*:""")
@@ -131,6 +132,7 @@ def _bare_json(answer: str, start: int, tools: DeclaredTools, steps: Steps) -> l
 
 def _lookalikes(answer: str, begin: int, end: int, tools: DeclaredTools, steps: Steps) -> Iterator[LeftCall]:
     """Markup or JSON, between two places, that names a declared tool and one of its arguments."""
+    end_of_meant_call: int | None = None  # of the latest, unless that may be data
     for name in _NAME_IN_MARKUP.finditer(answer, max(begin, len(answer) - _SEARCHED_FOR_NAMES), end):
         steps.spend(2)
         if name.start() < begin or not (tool := tools.find_loosely(name[1])):
@@ -148,7 +150,9 @@ def _lookalikes(answer: str, begin: int, end: int, tools: DeclaredTools, steps: 
             flaw: Flaw = "unknown_form" if is_tagged else "unreadable" if tools.find(name[1]) else "unknown_tool"
             has_known_start = _KNOWN_START.match(answer, start) is not None
             starts_line = not answer[max(0, start - _NEAR) : start].rpartition("\n")[2].strip()
-            may_be_data = not (has_known_start or starts_line)
+            follows_a_call = end_of_meant_call and _REST_OF_A_CALL.fullmatch(answer, end_of_meant_call, start)
+            may_be_data = not (has_known_start or starts_line or follows_a_call)
+            end_of_meant_call = None if may_be_data else begin
             yield LeftCall(start, begin, name[1], tool, is_tagged, flaw=flaw, may_be_data=may_be_data)
 
 
