@@ -8,6 +8,8 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
+from proxy.server import probing
+from proxy.server.probe_exchange import run_probe
 from proxy.upstream import findings
 from tests.support import CHAT, DONE, STREAM, chat, chunk, event, examples, free_port, stream
 
@@ -162,8 +164,14 @@ async def test_whatever_happens_to_probes_no_thought_is_an_answer(serve, upstrea
     def probed(body):
         return PROBE_FAULTS[faults.pop(0)]() if faults else model(body)
 
+    def impatient_with_a_slow_one(plan, capabilities, post, patience):
+        """A short `timeouts.idle` would end the clients' own requests too, whenever this process pauses."""
+        return run_probe(plan, capabilities, post, 0.4 if "slow" in faults else patience)
+
+    faults = []
     monkeypatch.setattr(findings, "PAUSE_SECONDS", 0)  # so that a probe can succeed for each request
-    client = await serve(timeouts={"idle": 0.4})
+    monkeypatch.setattr(probing, "run_probe", impatient_with_a_slow_one)
+    client = await serve()
     for model, exchanges in sessions:
         upstream.script = upstream.probe_script = lambda body: web.Response(status=503)
         await chat(client)
