@@ -44,6 +44,7 @@ class Generation:
         self._reply = request.new_reply(plan, self._writer)
         self._upstream_headers: CIMultiDict[str] = CIMultiDict()
         self._pinging: asyncio.Task[None] | None = None
+        self._model: Capabilities  # at the upstream of the current attempt
         if self._record.stats.transcripts:
             self._record.held_text = self._reply.held_text
 
@@ -54,7 +55,6 @@ class Generation:
             self._pinging = asyncio.create_task(keep_alive(self._stream, ping, timeouts.headers, timeouts.keepalive))
         await attempt.begin(takes_slot=True, outline=self._prompt_cache.outline)
         capabilities = self._cache.with_observed(upstream, await self._capabilities(upstream))
-        self._server = capabilities.server
         prober = Prober(request, plan, self._target, attempt, capabilities)
         if plan.has_fixed_temperature:
             capabilities = replace(capabilities, thinks_now=await prober.model_thinks())
@@ -99,7 +99,7 @@ class Generation:
             if share.had_company and SHARED_CONTEXT_FULL.is_in(failure.message):
                 failure = failure.as_crowded_out()
                 share.ask_to_run_alone()
-            elif failure.is_full_context and self._server.loads_as_asked:
+            elif failure.is_full_context and self._model.server.loads_as_asked:
                 failure = await with_context_and_advice(
                     failure, self._request, upstream, self.plan.model, upstream_request
                 )
@@ -153,13 +153,16 @@ class Generation:
             if not 200 <= http.status < 300:
                 raise await refusal(http)
             response.server_name = server_name_of(http)
-            if self._server.header or response.server_name != "other":  # else it may be a kind that sends no header
+            if (
+                self._model.server.header or response.server_name != "other"
+            ):  # else it may be a kind that sends no header
                 self._cache.observe(upstream, upstream.name_for(self.plan.model), server_name=response.server_name)
             self._upstream_headers = key_mask(upstream.api_key).headers_of(http, _NOT_RETURNED)
             body = UpstreamStream(http)
             try:
                 await self._read(body, response, attempt)
-                if (advice := self._server.how_to_stop_interruptions) and response.is_done_without_a_finish:
+                advice = self._model.server.how_to_stop_interruptions
+                if advice and response.is_done_without_a_finish:
                     raise Failure(502, f"The upstream cut this reply short for another request. To stop that, {advice}")
             except Failure as failure:
                 if response.had_no_event and (reason := await self._silent_refusal(response.request, post)):
