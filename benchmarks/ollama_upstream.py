@@ -2,14 +2,13 @@
 
 import asyncio
 import json
-import re
 import sys
 import time
 from datetime import UTC, datetime
 
 import uvloop
 
-from benchmarks.upstream import framed, words
+from benchmarks.upstream import NOT_FOUND, SCRIPT, framed, serve, words
 from proxy.jsonio import Json
 
 _LINE = '{"model":"bench","created_at":"%s","message":{"role":"assistant",%s},"done":%s}\n'
@@ -40,27 +39,15 @@ async def _stream(writer: asyncio.StreamWriter, count: int, rate: int, burst: in
     writer.write(_line('"content":""', _END % count) + b"0\r\n\r\n")
 
 
-async def _serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    try:
-        while True:
-            head = await reader.readuntil(b"\r\n\r\n")
-            path, length = head.split()[1], re.search(rb"(?i)content-length: (\d+)", head)
-            body = await reader.readexactly(int(length[1]) if length else 0)
-            if path == b"/api/chat" and (script := re.search(rb'"model": ?"\w+-(\d+)-(\d+)-(\d+)"', body)):
-                await _stream(writer, int(script[1]), int(script[2]), int(script[3]))
-            elif path in _PAGES:
-                page = json.dumps(_PAGES[path])
-                writer.write(f"HTTP/1.1 200 OK\r\nContent-Length: {len(page)}\r\n\r\n{page}".encode())
-            else:
-                writer.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
-    except (asyncio.IncompleteReadError, ConnectionError):
-        writer.close()
-
-
-async def _main(port: int) -> None:
-    server = await asyncio.start_server(_serve, "127.0.0.1", port, backlog=2048, limit=2**20)
-    await server.serve_forever()
+async def _answer(writer: asyncio.StreamWriter, path: bytes, body: bytes) -> None:
+    if path == b"/api/chat" and (script := SCRIPT.search(body)):
+        await _stream(writer, *map(int, script.groups()[1:]))
+    elif path in _PAGES:
+        page = json.dumps(_PAGES[path])
+        writer.write(f"HTTP/1.1 200 OK\r\nContent-Length: {len(page)}\r\n\r\n{page}".encode())
+    else:
+        writer.write(NOT_FOUND)
 
 
 if __name__ == "__main__":
-    uvloop.run(_main(int(sys.argv[1])))
+    uvloop.run(serve(int(sys.argv[1]), _answer))

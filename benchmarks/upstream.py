@@ -11,10 +11,12 @@ import itertools
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 
 import uvloop
 
+SCRIPT = re.compile(rb'"model": ?"(\w+)-(\d+)-(\d+)-(\d+)"')  # the kind, the tokens, the rate and the burst
+NOT_FOUND = b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n"
 _CHUNK = (
     'data: {"choices":[{"finish_reason":%s,"index":0,"delta":%s}],"created":%d,"id":"chatcmpl-%032d",'
     '"model":"bench.gguf","system_fingerprint":"b9222-3c585b3","object":"chat.completion.chunk"%s}\n\n'
@@ -98,33 +100,32 @@ def _whole(count: int, prompt_tokens: int) -> bytes:
     return f"HTTP/1.1 200 OK\r\n{headers}\r\n\r\n{body}".encode()
 
 
-async def _serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    try:
-        while True:
-            length = re.search(rb"(?i)content-length: (\d+)", await reader.readuntil(b"\r\n\r\n"))
-            body = await reader.readexactly(int(length[1]) if length else 0)
-            script = re.search(rb'"model": ?"(\w+)-(\d+)-(\d+)-(\d+)"', body)
-            if not script:
-                writer.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
-            elif b'"stream":true' in body or b'"stream": true' in body:
-                await _stream(
-                    writer,
-                    script[1].decode(),
-                    int(script[2]),
-                    int(script[3]),
-                    int(script[4]),
-                    b"timings_per_token" in body,
-                )
-            else:
-                writer.write(_whole(int(script[2]), prompt_tokens=len(body) // 4))
-    except (asyncio.IncompleteReadError, ConnectionError):
-        writer.close()
+async def _answer(writer: asyncio.StreamWriter, path: bytes, body: bytes) -> None:
+    script = SCRIPT.search(body)
+    if not script:
+        writer.write(NOT_FOUND)
+    elif b'"stream":true' in body or b'"stream": true' in body:
+        count, rate, burst = map(int, script.groups()[1:])
+        await _stream(writer, script[1].decode(), count, rate, burst, b"timings_per_token" in body)
+    else:
+        writer.write(_whole(int(script[2]), prompt_tokens=len(body) // 4))
 
 
-async def _main(port: int) -> None:
-    server = await asyncio.start_server(_serve, "127.0.0.1", port, backlog=2048, limit=2**20)
+async def serve(port: int, answer: Callable[[asyncio.StreamWriter, bytes, bytes], Awaitable[None]]) -> None:
+    """Calls `answer` with each request's path and body, for ever."""
+
+    async def serve_connection(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            while True:
+                head = await reader.readuntil(b"\r\n\r\n")
+                length = re.search(rb"(?i)content-length: (\d+)", head)
+                await answer(writer, head.split()[1], await reader.readexactly(int(length[1]) if length else 0))
+        except (asyncio.IncompleteReadError, ConnectionError):
+            writer.close()
+
+    server = await asyncio.start_server(serve_connection, "127.0.0.1", port, backlog=2048, limit=2**20)
     await server.serve_forever()
 
 
 if __name__ == "__main__":
-    uvloop.run(_main(int(sys.argv[1])))
+    uvloop.run(serve(int(sys.argv[1]), _answer))
