@@ -1,12 +1,14 @@
 """The real command in front of real llama-server, driven by the `openai` and `ollama` clients."""
 
 import asyncio
+import contextlib
 import json
 
 import aiohttp
 import ollama
 import openai
 import pytest
+from playwright.async_api import TimeoutError as BrowserTimeout
 
 from tests.live.llama import CONTEXT, Llama, always, saying
 from tests.support import HI, READ_TOOL, STREAM, chat, events_of, think_proxy, until
@@ -76,11 +78,25 @@ async def test_the_text_routes(command, splitting, path, stream):
     assert "".join(one["choices"][0]["text"] if "choices" in one else one["content"] for one in events) == "Paris"
 
 
+async def send_from_web_ui(page, url, question):
+    """Types the question until the page has sent it.
+
+    While it starts, build 9222's page ignores Enter, or fails with "No active conversation" before any request.
+    """
+    for _ in range(12):
+        await page.goto(url, wait_until="networkidle")
+        await page.get_by_text("tiny", exact=True).first.wait_for()
+        await page.locator("textarea").first.fill(question)
+        with contextlib.suppress(BrowserTimeout):
+            async with page.expect_request("**/v1/chat/completions", timeout=8000):
+                await page.keyboard.press("Enter")
+            return
+    pytest.fail("the page never sent the question")
+
+
 async def test_the_web_ui_chats(command, inline, page):
     proxy = command("--upstream", inline.url, config=always(THOUGHT))
-    await page.goto(proxy.url, wait_until="networkidle")  # until it has the model, it ignores Enter
-    await page.locator("textarea").first.fill("Capital of France?")
-    await page.keyboard.press("Enter")
+    await send_from_web_ui(page, proxy.url, "Capital of France?")
     await page.get_by_text("Paris", exact=True).wait_for()
     assert "</think>" not in await page.inner_text("body")
 
