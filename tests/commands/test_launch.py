@@ -74,8 +74,8 @@ async def test_no_key_reaches_the_server_and_no_prompt_the_users_proxy(launch, h
 
 
 async def test_stale_variables_go_and_the_users_no_proxy_stays(launch):
-    _, variables = json.loads((await launch("copilot", COPILOT_PROVIDER_WIRE_MODEL="x", no_proxy="a, b")).stdout)
-    assert "COPILOT_PROVIDER_WIRE_MODEL" not in variables
+    _, variables = json.loads((await launch("copilot", COPILOT_PROVIDER_TYPE="azure", no_proxy="a, b")).stdout)
+    assert "COPILOT_PROVIDER_TYPE" not in variables
     assert variables["NO_PROXY"] == variables["no_proxy"] == "a,b,127.0.0.1"
 
 

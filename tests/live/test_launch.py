@@ -243,6 +243,23 @@ async def test_codex_keeps_the_picked_model_while_the_users_default_is_put_back(
         await terminal.shows("I am second.")
 
 
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [([], "first"), (["--model", "org/second:8b"], "org/second:8b"), (["--model=org/second:8b"], "org/second:8b")],
+    ids=["the chosen model", "another, by its own flag", "another, with an equals sign"],
+)
+async def test_copilot_is_offered_every_model(user, upstream, decoy, home, flags, expected):
+    upstream.pages["/v1/models"] = {"data": [{"id": "org/second:8b"}, {"id": "first"}]}
+    upstream.script = lambda body: stream(f"I am {body['model']}.")
+    own = {"providers": [{"name": "own", "baseUrl": decoy.url}], "models": [{"id": "first", "provider": "own"}]}
+    (home / ".copilot").mkdir()
+    (home / ".copilot/providers.json").write_text(json.dumps(own))
+    start = [*LAUNCH, "copilot", "--upstream", upstream.url, "--model", "first", "--"]
+    result = await run(*start, *flags, *ARGUMENTS["copilot"], **user)
+    assert result.stdout.strip() == f"I am {expected}.", result.stderr
+    assert not decoy.posts
+
+
 async def test_the_owner_opens_the_inspector_in_a_browser(user, upstream, home, page):
     port = free_port()
     (home / "bin/copilot").unlink()
