@@ -9,7 +9,7 @@ from typing import Any
 
 from proxy import __version__
 from proxy.agents import BY_NAME
-from proxy.agents.vscode import user_folder
+from proxy.agents.vscode import SETTINGS_FILE, user_folder
 from proxy.commands.check import check
 from proxy.commands.demo import demo
 from proxy.commands.setup import setup
@@ -117,7 +117,11 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
 
 
 def _vs_codes_folder(user_data: Path | None) -> Path:
-    return user_data.expanduser() / "User" if user_data else user_folder(os.environ)
+    """The one with settings.json. The flag names its parent, as VS Code's does, but people also give it itself."""
+    if not user_data:
+        return user_folder(os.environ)
+    given = user_data.expanduser()
+    return given if (given / SETTINGS_FILE).exists() else given / "User"
 
 
 def main(arguments: list[str] | None = None) -> int:

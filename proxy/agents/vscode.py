@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from proxy.agents.base import Agent, Served, Setup, input_limit, output_limit
@@ -12,23 +12,31 @@ from proxy.wire.models import Capabilities
 
 USER_AGENT = "GitHubCopilotChat/"  # how it begins
 VENDOR = "customendpoint"
+PROVIDER = "think-proxy"
 MODELS_FILE, SETTINGS_FILE = "chatLanguageModels.json", "settings.json"
-MODEL_SETTINGS = ("chat.defaultModel", "chat.utilityModel", "chat.utilitySmallModel")
+DEFAULT_SETTING = "chat.defaultModel"
+TITLE_SETTINGS = ("chat.utilityModel", "chat.utilitySmallModel")
+MODEL_SETTINGS = (DEFAULT_SETTING, *TITLE_SETTINGS)
 # Nothing marks a request for a title, so titles get an entry of their own. VS Code sends its id as the model's name.
 NO_THINKING_SUFFIX = "+no-thinking"
 
 
-def provider(served: Served) -> Json:
-    """Our entry in chatLanguageModels.json."""
-    for_titles = served.small or served.models[0]
-    without_thinking = {
-        "id": for_titles.name + NO_THINKING_SUFFIX,
-        "name": f"{for_titles.name} (no thinking)",
+def provider(served: Served, earlier_ids: Collection[str] = ()) -> Json:
+    """Our entry in chatLanguageModels.json. It also renews the entries for titles that are among `earlier_ids`."""
+    chosen = served.small or served.models[0]
+    earlier = [model for model in served.models if model != chosen and model.name + NO_THINKING_SUFFIX in earlier_ids]
+    entries = [_entry(served, model) for model in served.models]
+    entries += [_entry_for_titles(served, model) for model in [*earlier, chosen]]
+    return {"name": PROVIDER, "vendor": VENDOR, "apiType": "chat-completions", "models": entries}
+
+
+def _entry_for_titles(served: Served, model: Capabilities) -> Json:
+    return _entry(served, model) | {
+        "id": model.name + NO_THINKING_SUFFIX,
+        "name": f"{model.name} (no thinking)",
         "url": f"{served.url.removesuffix('/v1')}/p/{NO_THINKING_PROFILE}/v1/chat/completions",
         "thinking": False,
     }
-    models = [*(_entry(served, model) for model in served.models), _entry(served, for_titles) | without_thinking]
-    return {"name": "think-proxy", "vendor": VENDOR, "apiType": "chat-completions", "models": models}
 
 
 def _entry(served: Served, model: Capabilities) -> Json:
@@ -45,10 +53,15 @@ def _entry(served: Served, model: Capabilities) -> Json:
     }
 
 
+def with_vendor(entry_id: str) -> str:
+    """VS Code ignores a model for titles that is named without its vendor."""
+    return f"{VENDOR}/{entry_id}"
+
+
 def settings(served: Served) -> Json:
-    """For settings.json. VS Code ignores a utility model that lacks its vendor."""
-    for_titles = f"{VENDOR}/{(served.small or served.models[0]).name}{NO_THINKING_SUFFIX}"
-    models = dict(zip(MODEL_SETTINGS, [served.models[0].name, for_titles, for_titles], strict=True))
+    """Our part of settings.json."""
+    for_titles = with_vendor((served.small or served.models[0]).name + NO_THINKING_SUFFIX)
+    models = {DEFAULT_SETTING: served.models[0].name} | dict.fromkeys(TITLE_SETTINGS, for_titles)
     return models | {"chat.defaultToCopilotHarness": False, "chat.editor.preferCopilotHarness": False}
 
 
@@ -69,8 +82,10 @@ def user_folder(environment: Mapping[str, str], platform: str = sys.platform) ->
 
 
 def last_steps(served: Served) -> list[str]:
-    steps = ['Reload VS Code\'s window. If this profile has never chatted, run "Chat: Manage Language Models" once.']
-    return steps + (["There, give the provider think-proxy the proxy's key."] if served.needs_key else [])
+    command = '"Chat: Manage Language Models"'
+    if served.needs_key:
+        return [f"Reload VS Code's window. Then run {command}, and give the provider {PROVIDER} the proxy's key."]
+    return [f"Reload VS Code's window. If this profile has never chatted, run {command} once."]
 
 
 def _setup(served: Served) -> Setup:

@@ -83,7 +83,7 @@ async def setup(
     if write_into:
         for warning in _warnings(agent, served, ""):
             print(printable(f"Warning: {warning}"))
-        return write_settings(served, write_into, has_chosen_a_model=bool(chosen or chosen_small))
+        return write_settings(served, write_into, has_chosen_default=bool(chosen))
     text, notes = agent.setup(served)
     if KEY_VARIABLE in text:
         notes.append(f"It takes the proxy's key from {KEY_VARIABLE}.")

@@ -89,12 +89,59 @@ async def test_the_users_settings_stay_and_those_that_hide_the_model_are_named(w
     assert [key for key in own if f"Warning: Your {key} stays" not in said] == []
 
 
-async def test_only_a_chosen_model_replaces_a_local_default(write, folder):
-    defaults = []
-    for flags in ([], ["--model", "other"], []):
+@pytest.mark.parametrize(
+    ("runs", "default", "for_titles"),
+    [
+        pytest.param([[], ["--model", "other"]], "other", "other", id="titles follow a new default"),
+        pytest.param([["--model", "other"], []], "other", "other", id="a run with no flag keeps both"),
+        pytest.param([["--model", "other"], ["--small-model", "tiny"]], "other", "tiny", id="the default stays"),
+        pytest.param([["--small-model", "tiny"], ["--model", "other"]], "other", "tiny", id="the small model stays"),
+    ],
+)
+async def test_a_flag_changes_only_its_own_choice(write, folder, upstream, runs, default, for_titles):
+    upstream.pages["/v1/models"]["data"].append({"id": "tiny", "context_length": 65536})
+    for flags in runs:
+        assert "Warning" not in (await write(*flags)).stdout
+    settings = value_in(folder / "settings.json")
+    assert settings["chat.defaultModel"] == default
+    assert settings["chat.utilityModel"] == f"customendpoint/{for_titles}+no-thinking"
+
+
+async def test_the_settings_follow_a_server_that_now_has_another_model(write, folder, upstream):
+    await write()
+    upstream.pages["/v1/models"] = {"data": [{"id": "new", "context_length": 65536}]}
+    said = (await write()).stdout
+    settings = value_in(folder / "settings.json")
+    assert (settings["chat.defaultModel"], settings["chat.utilityModel"]) == ("new", "customendpoint/new+no-thinking")
+    assert 'until you remove them: ["m", "other", "m+no-thinking"]' in said
+
+
+async def test_every_entry_follows_a_new_port(write, folder):
+    for flags in ([], ["--small-model", "other"], ["--port", "8099"]):
         await write(*flags)
-        defaults.append(value_in(folder / "settings.json")["chat.defaultModel"])
-    assert defaults == ["m", "other", "other"]
+    (provider,) = value_in(folder / "chatLanguageModels.json")
+    assert [urlsplit(model["url"]).port for model in provider["models"]] == [8099] * 4
+
+
+async def test_nested_settings_are_the_users_too(write, folder):
+    (file := folder / "settings.json").write_text('{"chat": {"defaultModel": "cloud", "agent": {"enabled": false}}}')
+    said = (await write()).stdout
+    assert "chat.defaultModel" not in value_in(file)
+    assert "Your chat.defaultModel stays" in said and "Your chat.agent.enabled stays" in said
+
+
+async def test_a_read_only_file_leaves_both_as_they_are(write, folder):
+    (file := folder / "settings.json").write_text("{}")
+    file.chmod(0o444)
+    result = await write()
+    assert (result.returncode, contents(folder)) == (1, {"settings.json": b"{}"}) and "read-only" in result.stderr
+
+
+async def test_the_flag_may_name_the_folder_of_the_settings_and_a_new_one_is_pointed_out(write, folder, tmp_path):
+    (file := folder / "settings.json").write_text("{}")
+    assert "is new" not in (await write("--user-data-dir", folder)).stdout
+    assert value_in(file)["chat.defaultModel"] == "m"
+    assert "is new" in (await write("--user-data-dir", tmp_path / "typo")).stdout
 
 
 @pytest.mark.parametrize(

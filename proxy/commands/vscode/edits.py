@@ -1,10 +1,10 @@
 """What is changed in VS Code's two files. Text goes in, and text comes out."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from proxy.agents.vscode import MODEL_SETTINGS, VENDOR
+from proxy.agents.vscode import MODEL_SETTINGS, PROVIDER, VENDOR
 from proxy.commands.vscode import jsonc
 from proxy.jsonio import Json, dig, listed
 
@@ -36,20 +36,43 @@ class _Document:
         self.changes.append(change)
 
 
+def ids_in_our_provider(text: str) -> list[str]:
+    """Reads chatLanguageModels.json. Raises ValueError."""
+    ours = [provider for provider in _Document(text, []).value if _is_ours(provider)]
+    ids = [dig(entry, "id") for provider in ours[:1] for entry in listed(provider, "models")]
+    return [entry_id for entry_id in ids if isinstance(entry_id, str)]
+
+
+def model_settings(text: str) -> Json:
+    """Reads the settings that name a model out of settings.json. Raises ValueError."""
+    settings = _Document(text, {}).value
+    return {key: _setting(settings, key) for key in MODEL_SETTINGS}
+
+
+def _is_ours(provider: Any) -> bool:
+    return (dig(provider, "name"), dig(provider, "vendor")) == (PROVIDER, VENDOR)
+
+
+def _setting(settings: Json, key: str) -> Any:
+    """VS Code also reads `chat.defaultModel` from `{"chat": {"defaultModel": ...}}`."""
+    return settings[key] if key in settings else dig(settings, *key.split("."))
+
+
 def with_provider(text: str, provider: Json) -> Edited:
     """Edits chatLanguageModels.json. Where it has our provider already, that keeps its key and its other models."""
     document = _Document(text, [])
-    names = [(dig(other, "name"), dig(other, "vendor")) for other in document.value]
-    if (provider["name"], VENDOR) not in names:
-        ids = ", ".join(model["id"] for model in provider["models"])
-        document.set([len(names)], provider, f"added the provider {provider['name']}, with {ids}")
-        return Edited(document.text, document.changes, [])
-    place = names.index((provider["name"], VENDOR))
-    if entries := listed(document.value[place], "models"):
+    ids = [model["id"] for model in provider["models"]]
+    place = next((place for place, other in enumerate(document.value) if _is_ours(other)), None)
+    if place is None:
+        document.set([len(document.value)], provider, f"added the provider {PROVIDER}, with {', '.join(ids)}")
+    elif entries := listed(document.value[place], "models"):
         _update_models(document, [place, "models"], list(entries), provider["models"])
     else:
         document.set([place, "models"], provider["models"], "added the models")
-    return Edited(document.text, document.changes, [])
+    warnings = []
+    if gone := [entry_id for entry_id in ids_in_our_provider(text) if entry_id not in ids]:
+        warnings.append(f"These are not served now, but stay in the picker until you remove them: {json.dumps(gone)}")
+    return Edited(document.text, document.changes, warnings)
 
 
 def _update_models(document: _Document, path: list[jsonc.Key], entries: list[Any], models: list[Json]) -> None:
@@ -65,19 +88,20 @@ def _update_models(document: _Document, path: list[jsonc.Key], entries: list[Any
                 document.set([*path, place, key], value, f"set {key} of {model['id']} to {json.dumps(value)}")
 
 
-def with_settings(text: str, wanted: Json, replaceable: list[str]) -> Edited:
-    """Edits settings.json. A setting that the user has made stays, unless its value is one of `replaceable`."""
-    document, warnings = _Document(text, {}), []
+def with_settings(text: str, wanted: Json, local_models: Collection[str]) -> Edited:
+    """Edits settings.json. A setting that the user has made stays, unless its value is one of `local_models`."""
+    document = _Document(text, {})
+    warnings = []
     for key, value in wanted.items():
-        own = document.value.get(key)
+        own = _setting(document.value, key)
         if own == value:
             continue
-        if own in (None, "") or own in replaceable:
+        if own in (None, "") or own in local_models:
             document.set([key], value, f"set {key} to {json.dumps(value)}")
         else:
             effect = "so the local model is not used there" if key in MODEL_SETTINGS else "which hides the local models"
             warnings.append(f"Your {key} stays {json.dumps(own)}, {effect}. Set it to {json.dumps(value)}.")
     for key, value in _HIDING.items():
-        if document.value.get(key) is value:
+        if _setting(document.value, key) is value:
             warnings.append(f"Your {key} stays {json.dumps(value)}, which hides the chat or its agent. Remove it.")
     return Edited(document.text, document.changes, warnings)

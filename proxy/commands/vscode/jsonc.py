@@ -40,7 +40,8 @@ def read(text: str) -> Any:
     try:
         return json5.loads(text)
     except ValueError as error:
-        raise ValueError(re.sub(r"^<string>:(\d+) ", r"line \1: ", str(error))) from None
+        problem = re.sub(r"^<string>:(\d+) ", r"line \1: ", str(error))
+        raise ValueError(f"{problem}. A comma, a quote or a bracket may be missing before that") from None
 
 
 def with_value(text: str, path: Sequence[Key], value: Any) -> str:
