@@ -12,12 +12,25 @@ from pathlib import Path
 from tests.support import ROOT, until
 
 LAUNCH = [sys.executable, "-m", "proxy", "launch"]
+AWKWARD_ARGUMENTS = ["%OS%", "x&y", "!OS!", "^", "", "a\nb", '{"a": "b c"}', "a b\\", "é模型🙂"]
+
+
+def npm_shim(target, interpreter=None, flags=""):
+    """A batch file with those lines of npm's shims that say what is run."""
+    lines, file = [":find_dp0", "SET dp0=%~dp0"], rf'"%dp0%\{target}"'
+    if interpreter:
+        lines += [rf'  SET "_prog=%dp0%\{interpreter}.exe"', f'  SET "_prog={interpreter}"', "  SET PATHEXT=.EXE"]
+    lines += [f'endLocal & "%_prog%" {flags} {file} %*' if interpreter else f"{file}   %*"]
+    return "".join(f"{line}\r\n" for line in lines).encode()
 
 
 def user_environment(home, **variables):
     """Programs in `home`/bin come first."""
     path = f"{home / 'bin'}{os.pathsep}{os.environ['PATH']}"
-    return {"PATH": path, "HOME": str(home), "PYTHONPATH": str(ROOT), "TERM": "xterm-256color"} | variables
+    own = {"PATH": path, "HOME": str(home), "PYTHONPATH": str(ROOT), "TERM": "xterm-256color"}
+    if sys.platform == "win32":  # in Git Bash, so that `setup` prints what it does elsewhere
+        own |= {"USERPROFILE": str(home), "SYSTEMROOT": os.environ["SYSTEMROOT"], "MSYSTEM": "MINGW64"}
+    return own | variables
 
 
 def processes_of(home):

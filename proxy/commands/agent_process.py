@@ -14,7 +14,7 @@ _SECONDS_TO_END = 5  # for an agent that was told to
 _MARKER = "THINK_PROXY_LAUNCHER"  # a variable that the agent's children inherit
 
 
-async def run_in_terminal(command: list[str], environment: Mapping[str, str]) -> int:
+async def run_in_terminal(command: list[str] | str, environment: Mapping[str, str]) -> int:
     """Gives the exit status as a shell would."""
     loop = asyncio.get_running_loop()
     # The terminal sends these to the agent too. They are handled and not ignored, since ignoring is inherited.

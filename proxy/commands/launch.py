@@ -14,6 +14,7 @@ from pathlib import Path
 from proxy.agents.base import KEY_VARIABLE, Agent, Program, Served, context_in_words
 from proxy.agents.warnings import warning_about
 from proxy.commands.agent_process import run_in_terminal
+from proxy.commands.batch_files import exact_command
 from proxy.commands.default_model.watcher import keeping_own_default
 from proxy.commands.launch_context import keeping_loaded, with_enough_context
 from proxy.commands.launch_read_ahead import reading_ahead
@@ -111,16 +112,17 @@ async def _run_agent(
         for file, text in settings.files.items():
             file.write_text(text, "utf-8")
         variables = {**served.environment, **served.no_proxy, **settings.variables}
+        environment = {name: text for name, text in variables.items() if text is not None}
+        command = exact_command(shutil.which(program.command) or program.command, settings.arguments, environment)
         inspector = ""
         if config.inspector:
             inspector = f" Inspector: {address}/_proxy/inspect (key in {_write_key(folder, key)})"
         say(f"{what_it_gets}.{inspector} Log: {log_file}")
-        command = [shutil.which(program.command) or program.command, *settings.arguments]
         with contextlib.ExitStack() as watching:
             if saved := settings.saved_choice:
                 names = [model.name for model in models]
                 watching.enter_context(keeping_own_default(saved.file, saved.keys, names, folder.parent, log_file))
-            return await run_in_terminal(command, {name: text for name, text in variables.items() if text is not None})
+            return await run_in_terminal(command, environment)
 
 
 def _write_key(folder: Path, key: str) -> Path:

@@ -11,7 +11,7 @@ from pathlib import Path
 import aiohttp
 import pytest
 
-from tests.launching import LAUNCH, Terminal, processes_of, user_environment
+from tests.launching import AWKWARD_ARGUMENTS, LAUNCH, Terminal, npm_shim, processes_of, user_environment
 from tests.support import CHAT, HI, free_port, run, until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it uses /proc and pseudo-terminals")
@@ -59,6 +59,15 @@ async def test_one_line_the_agents_status_and_a_log_in_a_file(launch, home):
     assert (result.returncode, result.stdout) == (7, "['-p', '--', 'a b'] Hi\n")
     assert result.stderr == f"think-proxy: Copilot gets m, with a context of 65,536 tokens. Log: {log}\n"
     assert json.loads(log.read_text().splitlines()[-1])["status"] == 200 and log.parent.stat().st_mode & 0o077 == 0
+
+
+async def test_an_agent_behind_an_npm_shim_gets_its_arguments_exactly(home, upstream):
+    (home / "bin/copilot").rename(home / "bin/copilot.exe")
+    (shim := home / "bin/copilot.cmd").write_bytes(npm_shim("copilot.exe"))
+    finding_the_shim = f"import shutil; shutil.which = lambda _: {str(shim)!r}; from proxy.cli import main; main()"
+    command = [sys.executable, "-c", finding_the_shim, "launch", "copilot", "--upstream", upstream.url]
+    result = await run(*command, "--", *AWKWARD_ARGUMENTS, env=user_environment(home))
+    assert json.loads(result.stdout)[0] == AWKWARD_ARGUMENTS
 
 
 @pytest.mark.parametrize(
