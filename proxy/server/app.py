@@ -67,7 +67,7 @@ class Proxy:
             return response
         except (asyncio.CancelledError, ConnectionError):
             is_websocket = isinstance(stream.response, web.WebSocketResponse)  # leaving is how one ends
-            record.status = 101 if is_websocket else CLIENT_LEFT
+            record.status = 101 if is_websocket else stream.completed_status or CLIENT_LEFT
             raise asyncio.CancelledError from None
         finally:
             if not is_own_page:

@@ -10,7 +10,7 @@ from aiohttp import HttpVersion11, web
 from proxy.jsonio import dumps
 
 NO_BUFFERING = {"X-Accel-Buffering": "no"}  # for an nginx in front
-_POLL_SECONDS = 0.05
+_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.001, 0.05
 _TIMER_SLACK = 0.002  # seconds by which a timer may fire early
 
 
@@ -25,6 +25,8 @@ class ClientStream:
         self.client_stalled = False  # and so it was hung up on
         self._socket: asyncio.Transport | None = None
         self._is_chunked = False
+        self._most_unsent_bytes = 0  # with more, the client is behind
+        self._has_written_all = False
         self.response: web.StreamResponse | None = None  # set once its headers are out
         self.last_write = 0.0  # the loop's time
 
@@ -35,6 +37,17 @@ class ClientStream:
         await response.prepare(self._request)
         self._is_chunked = response.headers.get("Transfer-Encoding") == "chunked"
         self._socket = self._request.transport
+        if self._socket and not self._socket.is_closing():
+            _, self._most_unsent_bytes = self._socket.get_write_buffer_limits()
+
+    @property
+    def completed_status(self) -> int | None:
+        """The response's status, once all of it is written and the client is not behind. It may then leave.
+
+        Unsent bytes do not show that it left early: Windows' event loop counts a write as such until its next turn.
+        """
+        is_complete = self._has_written_all and not self.client_stalled
+        return self.response.status if is_complete and self.response is not None else None
 
     def write(self, data: bytes, now: float) -> bool:
         """Straight to the socket, after `begin`. False if the client is behind: then `drain` before reading on."""
@@ -44,7 +57,7 @@ class ClientStream:
         if data:
             socket.write(b"%x\r\n%b\r\n" % (len(data), data) if self._is_chunked else data)
             self.last_write = now
-        return not socket.get_write_buffer_size()
+        return socket.get_write_buffer_size() <= self._most_unsent_bytes
 
     async def drain(self) -> None:
         if self.unsent_bytes():
@@ -56,7 +69,8 @@ class ClientStream:
         if self.response is None:
             await self.begin(response)
         with self._hanging_up_if_stalled():
-            await response.write_eof()
+            await response.write_eof()  # which waits while the client is behind
+            self._has_written_all = True
             await self._until_all_is_sent()
 
     async def break_off(self) -> None:
@@ -70,8 +84,10 @@ class ClientStream:
         return self._socket.get_write_buffer_size() if self._socket and not self._socket.is_closing() else 0
 
     async def _until_all_is_sent(self) -> None:
+        pause = _FIRST_POLL_SECONDS  # short, since the connection's next request waits for this
         while self.unsent_bytes():
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_POLL_SECONDS)
 
     @contextlib.contextmanager
     def _hanging_up_if_stalled(self) -> Iterator[None]:

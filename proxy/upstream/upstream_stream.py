@@ -55,6 +55,7 @@ class UpstreamStream(asyncio.Protocol):
         return waiter
 
     def data_received(self, data: bytes) -> None:
+        data = bytes(data)  # Windows' event loop may give a bytearray
         size, _, rest = data.partition(b"\r\n")
         chunk = rest[:-2] if rest[-2:] == b"\r\n" and size == b"%x" % (len(rest) - 2) else None
         waiter = self._waiter

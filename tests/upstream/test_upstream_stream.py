@@ -7,7 +7,7 @@ import aiohttp
 import pytest
 
 from proxy.upstream.upstream_stream import UpstreamStream
-from tests.support import cut_at
+from tests.support import CHAT, STREAM, cut_at
 
 # Some hold what looks like a whole chunk, so that a read which starts inside them looks like one too.
 PAYLOADS = [b"a", b"token", b"x" * 26, b"3\r\nabc\r\n", b"\r\n", b"1\r\n1\r\n1\r\n1\r\n"]
@@ -48,3 +48,15 @@ async def test_any_cutting(seed):
 @pytest.mark.parametrize("ending", [b"", b"not a size\r\n"])
 async def test_a_body_that_breaks_off_keeps_all_that_came(ending):
     assert await received([*[framed(b"a")] * 5, framed(b"b"), ending]) == (b"aaaaab", False)
+
+
+async def test_a_read_is_handed_over_as_bytes_though_windows_gives_a_bytearray(upstream):
+    upstream.script, taken = [b"a", asyncio.Event()], []
+    async with aiohttp.request("POST", upstream.url + CHAT, json=STREAM) as response:
+        body = UpstreamStream(response)
+        await body.deliver(lambda _: False)
+        delivery = body.deliver(lambda data: taken.append(data) or len(taken) < 2)
+        for _ in range(2):  # the second skips aiohttp's parser
+            body.data_received(bytearray(framed(b"b")))
+        await delivery
+    assert list(map(type, taken)) == [bytes, bytes]
