@@ -18,6 +18,7 @@ from proxy.config.schema import Config, Upstream
 from proxy.failure import Failure
 from proxy.upstream.headers import ABOUT_THE_BODY
 from proxy.upstream.masking import mask_of_request
+from proxy.upstream.sockets import new_socket
 from proxy.upstream.upstream_stream import UpstreamStream
 from proxy.wire.servers import ServerName, server_named_by
 
@@ -81,7 +82,8 @@ class _Connector(aiohttp.TCPConnector):
     """Tells the task that connects whether it got a connection that had served before."""
 
     def __init__(self, *, reuse: bool) -> None:
-        super().__init__(limit=0, force_close=not reuse)  # aiohttp allows only 100 connections by default
+        # aiohttp allows only 100 connections by default
+        super().__init__(limit=0, force_close=not reuse, socket_factory=new_socket)
         self._used: WeakSet[object] = WeakSet()
 
     async def connect(self, *arguments: Any, **options: Any) -> Connection:
