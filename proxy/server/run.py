@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import logging
 import os
 import signal
@@ -56,13 +57,19 @@ async def listening(handle: Handler, listen: Listen) -> AsyncIterator[tuple[web.
             site = _site(runner, listen)
             await site.start()
         except (OSError, UnicodeError) as error:
-            number = getattr(error, "errno", None) or 0
-            reason = os.strerror(number) if number > 0 else "there is no such address here"
-            problem = f"cannot listen on {listen.host} port {listen.port}: {reason}"
+            problem = f"cannot listen on {listen.host} port {listen.port}: {_why_not_bound(error)}"
             raise ConfigError([f"{problem}. Choose another with --host or --port"]) from None
         yield site, runner.addresses[0][1]
     finally:
         await runner.cleanup()
+
+
+def _why_not_bound(error: OSError | UnicodeError) -> str:
+    """Words the error. `os.strerror` knows neither Windows' numbers for sockets, nor any system's for a lookup."""
+    number = getattr(error, "errno", None)
+    if isinstance(error, socket.gaierror) or number in (None, errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
+        return "there is no such address here"
+    return "the address is already in use" if number == errno.EADDRINUSE else os.strerror(number or 0)
 
 
 def _site(runner: web.BaseRunner, listen: Listen) -> web.BaseSite:
