@@ -126,7 +126,8 @@ def _vs_codes_folder(user_data: Path | None) -> Path:
 
 def main(arguments: list[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)  # a Windows pipe lacks characters
+        # A Windows pipe lacks characters, and Git Bash would take a carriage return for a part of a value.
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True, newline="\n")
     options = _parse(sys.argv[1:] if arguments is None else arguments)
     source = _source(vars(options))
     log.set_level(vars(options).get("log_level", "info"))

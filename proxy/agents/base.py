@@ -1,12 +1,11 @@
 """What describes an agent, and the pieces that several agents' settings share."""
 
-import shlex
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from proxy.agents.shell import is_powershell, quoted
 from proxy.jsonio import Json
 from proxy.wire.models import Capabilities
 
@@ -90,13 +89,13 @@ def merged(users: Json, ours: Json) -> Json:
 
 
 def shell_lines(variables: Mapping[str, str], key_variable: str | None, unset: Iterable[str] = ()) -> str:
-    """For sh, or for PowerShell on Windows. The key itself is never printed."""
-    if sys.platform == "win32":
+    """For sh, or for PowerShell. The key itself is never printed."""
+    if is_powershell():
         lines = [f"$env:{name} = $null" for name in unset]
-        lines += ["$env:{} = '{}'".format(name, value.replace("'", "''")) for name, value in variables.items()]
+        lines += [f"$env:{name} = {quoted(value)}" for name, value in variables.items()]
         key = f"$env:{key_variable} = $env:{KEY_VARIABLE}"
     else:
-        lines = [f"unset {shlex.quote(name)}" for name in unset]
-        lines += [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+        lines = [f"unset {quoted(name)}" for name in unset]
+        lines += [f"export {name}={quoted(value)}" for name, value in variables.items()]
         key = f'export {key_variable}="${KEY_VARIABLE}"'
     return "\n".join([*lines, key] if key_variable else lines)

@@ -3,12 +3,11 @@
 import asyncio
 import contextlib
 import re
-import shlex
-import sys
 from dataclasses import replace
 
 from aiohttp import web
 
+from proxy.agents.shell import is_powershell, quoted
 from proxy.config.load import UPSTREAM, Source
 from proxy.config.schema import Listen
 from proxy.jsonio import Json, dumps, loads
@@ -46,12 +45,14 @@ async def _backend(request: web.BaseRequest) -> web.StreamResponse:
 def _print_tour(address: str) -> None:
     def curl(fields: Json) -> str:
         question = {"role": "user", "content": "Capital of France?"}
-        body = dumps({"model": MODEL, "messages": [question]} | fields).decode()
-        quoted = '"{}"'.format(body.replace('"', '\\"')) if sys.platform == "win32" else shlex.quote(body)
-        return f"curl -s {address}/v1/chat/completions -d {quoted}"
+        body = quoted(dumps({"model": MODEL, "messages": [question]} | fields).decode())
+        if is_powershell():  # whose version 5 drops the quotes in an argument, and has a `curl` of its own
+            return f"{body} | curl.exe -s {address}/v1/chat/completions -d '@-'"
+        return f"curl -s {address}/v1/chat/completions -d {body}"
 
+    which_shell = " These commands are for PowerShell." if is_powershell() else ""
     print(
-        "\nDemo: the backend is a script, not a model. The proxy in front of it is the real one.",
+        f"\nDemo: the backend is a script, not a model. The proxy in front of it is the real one.{which_shell}",
         f"Raw, as the backend sends it:\n  {curl({'reasoning_format': 'none'})}",
         f"Split into reasoning_content and content:\n  {curl({})}",
         f"Cut by a start string, and streamed:\n  {curl({'start_strings': ['Answer: '], 'stream': True})}",
