@@ -83,9 +83,29 @@ def has_more_outside_strings(data: bytes, marks: bytes, most: int) -> bool:
     """Whether JSON has more than `most` of these characters, not counting those in its strings."""
     if sum(map(data.count, marks)) <= most:  # much quicker, and nearly always enough
         return False
+    return re.match(rb'(?:(?:"[^"]*+")*+[^"]){%d}+' % (most + 1), _marks_and_quotes(data, marks)) is not None
+
+
+def is_deeper_than(data: bytes, levels: int) -> bool:
+    """Whether JSON is nested more deeply. For speed it looks only now and then, so it is sure from twice that depth."""
+    if len(data) <= levels:
+        return False
+    marks, depth, quotes = _marks_and_quotes(data, b"[]{}"), 0, 0
+    for start in range(0, len(marks), levels):
+        pieces = marks[start : start + levels].split(b'"')
+        brackets = b"".join(pieces[quotes % 2 :: 2])  # those outside strings
+        opened = brackets.count(b"[") + brackets.count(b"{")
+        depth += opened - (len(brackets) - opened)
+        quotes += len(pieces) - 1
+        if depth > levels:
+            return True
+    return False
+
+
+def _marks_and_quotes(data: bytes, marks: bytes) -> bytes:
+    """Keeps only these characters, and the quotes that begin or end a string."""
     without_escapes = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks_and_quotes = without_escapes.translate(None, bytes(set(range(256)).difference(marks + b'"')))
-    return re.match(rb'(?:(?:"[^"]*+")*+[^"]){%d}+' % (most + 1), marks_and_quotes) is not None
+    return without_escapes.translate(None, bytes(set(range(256)).difference(marks + b'"')))
 
 
 def is_strict_json(text: str) -> bool:

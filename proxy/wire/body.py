@@ -1,12 +1,13 @@
 """A request body. Only the fields that a rule reads are decoded, and an untouched body keeps its bytes."""
 
 import re
+import sys
 from typing import Any, TypeVar
 
 import msgspec
 
 from proxy.failure import Failure
-from proxy.jsonio import Json, decoded, dig, dumps, has_more_outside_strings, loads, merged
+from proxy.jsonio import Json, decoded, dig, dumps, has_more_outside_strings, is_deeper_than, loads, merged
 
 _top_level = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _list_of_objects = msgspec.json.Decoder(list[dict[str, msgspec.Raw]]).decode
@@ -14,10 +15,13 @@ _FILLED_LIST = re.compile(rb"\[\s*+[^\]]")
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _REREAD_UP_TO_BYTES = 2**20
 _MOST_KEYS = 500_000  # in the whole body
+_MOST_LEVELS = 1000
+_DECODER_LIMITS_DEPTH = sys.version_info < (3, 14)  # later, it goes as deep as the machine's stack allows
 _MOST_VALUES = dict.fromkeys(["messages", "tools", "input", "system", "instructions", "images", "suffix"], 250_000)
 _MOST_VALUES["prompt"] = 1_100_000  # it may be token numbers
 _MOST_VALUES_IN_A_SETTING, _MOST_BYTES_IN_A_SETTING = 50_000, 4 * 2**20  # any other field
 _MAX_MODEL_NAME = 4096
+_TOO_DEEP = "The request body is nested too deeply"
 _PROBLEM_AND_PLACE = re.compile(r"(.*?)(?: - at `\$\.?(.*)`)?", re.DOTALL)  # how msgspec words an error
 
 FieldPath = tuple[str, ...]  # a field, and the keys that lead into it
@@ -179,6 +183,8 @@ def _without(value: Any, path: FieldPath) -> Any:
 def _split(source: bytes) -> Json:
     if len(source) > 5 * _MOST_KEYS and has_more_outside_strings(source, b":", _MOST_KEYS):
         raise Failure(400, f"The request body is too large: it has more than {_MOST_KEYS:,} JSON keys")
+    if not _DECODER_LIMITS_DEPTH and is_deeper_than(source, _MOST_LEVELS):
+        raise Failure(400, _TOO_DEEP)
     try:
         try:
             if not source.isascii():
@@ -194,7 +200,7 @@ def _split(source: bytes) -> Json:
                 raise Failure(400, problem) from None
             fields = loads(source, finite=True)
     except RecursionError:
-        raise Failure(400, "The request body is nested too deeply") from None
+        raise Failure(400, _TOO_DEEP) from None
     except UnicodeError:
         raise Failure(400, "The request body is not valid JSON: it is not UTF-8") from None
     except (ValueError, msgspec.DecodeError) as error:
