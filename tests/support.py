@@ -230,7 +230,7 @@ class Upstream:
 
 def environment(**more):
     kept = {name: value for name, value in os.environ.items() if not name.startswith("THINK_PROXY_")}
-    return kept | {"PYTHONPATH": str(ROOT)} | more
+    return kept | {"PYTHONPATH": str(ROOT), "MSYSTEM": "MINGW64"} | more  # on Windows too, commands are printed for sh
 
 
 async def run(*arguments, **options):

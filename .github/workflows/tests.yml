@@ -1,4 +1,4 @@
-# The README's test command, the linter and the type checker. `.ci/run` has the full checks.
+# The quick tests on three systems, the linter and the type checker. `.ci/run` has the full checks.
 name: Tests
 
 on: [push, pull_request]
@@ -8,16 +8,23 @@ permissions:
 
 jobs:
   tests:
-    runs-on: ubuntu-latest
-    timeout-minutes: 20
+    runs-on: ${{ matrix.system }}
+    timeout-minutes: 30
     strategy:
+      fail-fast: false
       matrix:
-        python: ["3.11", "3.13"]
+        system: [ubuntu-latest, macos-latest, windows-latest]
+        python: ["3.11", "3.14"]
+    defaults:
+      run:
+        shell: bash
+    env:
+      PYTHONUTF8: "1" # the tests read and write their files in the default encoding
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: python3 -m venv .venv && .venv/bin/pip install -q -e ".[dev]" && .venv/bin/pytest
-      - run: .venv/bin/ruff check . && .venv/bin/ruff format --check .
-      - run: .venv/bin/mypy
+      - run: python -m pip install -q -e ".[dev]" && pytest
+      - run: ruff check . && ruff format --check . && mypy
+        if: runner.os == 'Linux'

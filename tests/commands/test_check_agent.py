@@ -13,6 +13,7 @@ from proxy.commands.agent.tasks import TASKS, shows_call
 from proxy.commands.agent.tools import Workspace, run_call
 from tests.commands.test_check import check
 from tests.scripted_agents import SOLUTIONS, able_model, task_of, turn_of
+from tests.server.test_process import posix
 from tests.support import DONE, call, chunk, environment, event, free_port, stream, until
 
 
@@ -123,6 +124,7 @@ async def test_a_server_that_fails_in_the_middle_is_not_held_against_the_model(c
     assert {"Tasks done 2 of 12; 10 not run", "No verdict: too few tasks were run."} <= {*result.rows}
 
 
+@posix
 async def test_ctrl_c_prints_what_is_known(upstream):
     upstream.script = lambda body: [asyncio.Event()] if task_of(body) == "search" else able_model(body)
     arguments = [sys.executable, "-m", "proxy", "check", "--agent", "--upstream", upstream.url]

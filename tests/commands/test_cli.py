@@ -6,6 +6,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
+from tests.server.test_process import posix
 from tests.support import (
     ROOT,
     STREAM,
@@ -72,6 +73,7 @@ async def test_a_warning_beyond_loopback_without_keys(command):
         assert len(proxy.log("listening beyond loopback")) == warnings
 
 
+@posix
 async def test_the_demos_curl_lines_work_as_printed(command):
     program("curl")
     proxy = command("--demo")
@@ -96,6 +98,7 @@ async def test_beside_llama_server_ollama_gets_the_models_that_it_lists(command,
 @pytest.mark.parametrize(
     ("level", "logged"), [("info", {"info", "warning"}), ("WARNING", {"warning"}), ("error", set())]
 )
+@posix
 async def test_the_log_level(command, level, logged):
     proxy = command("--log-level", level, "--upstream", "127.0.0.1:1")
     async with aiohttp.ClientSession(proxy.url) as client:

@@ -8,6 +8,7 @@ import pytest
 from proxy.commands.launch_read_ahead import reading_ahead
 from proxy.upstream import read_ahead
 from tests.server.scripted_llama import END_OF_LOOP, LOOP, NEXT_TURN, QUIET, TITLE, Llama, with_tools
+from tests.server.test_process import posix
 from tests.support import chat
 
 FIRST_TURN = with_tools(*LOOP[:2])
@@ -42,6 +43,7 @@ async def test_the_next_launch_has_them_read_under_its_own_config(serve, upstrea
     assert (ahead["messages"][:-1], ahead["tools"]) == (real["messages"][:-1], real["tools"])
 
 
+@posix
 async def test_only_the_owner_can_read_the_file_and_it_has_nothing_that_was_said(serve, upstream, file):
     Llama(upstream)
     await launched(await serve(), file, NEXT_TURN | {"user": "alice"})

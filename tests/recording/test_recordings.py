@@ -16,6 +16,7 @@ from proxy.recording import folder as folder_module
 from proxy.recording.format import decode
 from proxy.recording.replay import replay
 from tests.apis.reading import QUESTIONS, TOOLS
+from tests.server.test_process import posix
 from tests.support import (
     CHAT,
     HI,
@@ -108,6 +109,7 @@ async def test_a_reply_that_the_client_left_is_kept_as_far_as_it_came(serve, ups
     assert now.got == decode(file.read_bytes()).got
 
 
+@posix
 async def test_the_command_records_and_a_setting_can_be_tried(command, upstream, folder, tmp_path):
     proxy, upstream.script = command("--upstream", upstream.url, "--record", folder), stream("plan</think>Hi\x1b[2J")
     async with aiohttp.ClientSession(proxy.url) as client:
@@ -148,6 +150,7 @@ async def test_a_short_key_is_masked_only_in_errors(serve, upstream, folder):
     assert json.loads(then.request.body) == body and '"none"' in reply and "bad key ****" in reply
 
 
+@posix
 async def test_the_home_of_no_user_fails_no_request(serve, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert (await chat(await serve(record="~no-such-user"), HI)).content == "Hi"

@@ -28,7 +28,7 @@ from tests.support import (
     wait_for_port,
 )
 
-posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX: signals, file modes or sh")
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
 
 

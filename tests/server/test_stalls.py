@@ -16,7 +16,7 @@ import pytest
 
 from proxy.server.client_request import ClientRequest
 from tests.rewriting import rewrite, translated
-from tests.server.test_process import linux
+from tests.server.test_process import linux, posix
 from tests.support import CHAT, HI, STREAM, chat, chunk, environment, free_port, metric, until, wait_for_port
 from tests.text.test_properties import steps
 
@@ -27,6 +27,7 @@ def ollama_loop(count):
     return {"model": "m", "messages": [{"role": "assistant", "tool_calls": calls}, *results]}
 
 
+@posix
 async def test_a_log_that_nobody_reads_drops_and_counts_lines(upstream):
     port = free_port()
     arguments = [sys.executable, "-m", "proxy", "--port", str(port), "--upstream", upstream.url]
