@@ -16,6 +16,7 @@ from proxy.agents.warnings import warning_about
 from proxy.commands.agent_process import run_in_terminal
 from proxy.commands.batch_files import exact_command
 from proxy.commands.default_model.watcher import keeping_own_default
+from proxy.commands.find_program import find_program
 from proxy.commands.launch_context import keeping_loaded, with_enough_context
 from proxy.commands.launch_read_ahead import reading_ahead
 from proxy.commands.offered_models import chat_models, named_model, offer_of_upstreams
@@ -34,7 +35,7 @@ def launch(config: Config, agent: Agent, chosen: str | None, chosen_small: str |
     if not (program := agent.program):
         say(f"{agent.title} is no terminal program. Start `think-proxy`, then run `think-proxy setup {agent.name}`.")
         return 2
-    if not shutil.which(program.command):
+    if not find_program(program.command):
         say(f"`{program.command}` is not installed, or not on PATH. Install it: npm install -g {program.npm_package}")
         return 127
     try:
@@ -113,7 +114,7 @@ async def _run_agent(
             file.write_text(text, "utf-8")
         variables = {**served.environment, **served.no_proxy, **settings.variables}
         environment = {name: text for name, text in variables.items() if text is not None}
-        command = exact_command(shutil.which(program.command) or program.command, settings.arguments, environment)
+        command = exact_command(find_program(program.command) or program.command, settings.arguments, environment)
         inspector = ""
         if config.inspector:
             inspector = f" Inspector: {address}/_proxy/inspect (key in {_write_key(folder, key)})"
