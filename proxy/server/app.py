@@ -140,8 +140,10 @@ async def _error_response(request: ClientRequest, api: ClientApi, failure: Failu
         return stream.response
     status = (failure.is_full_context and api.full_context_status) or failure.status
     if status in (502, 503, 504) and request.http.headers.get("User-Agent", "").startswith(vscode.USER_AGENT):
-        status = 424  # VS Code shows this one's message. A 502 is only "Server error", and a 503 "Rate limit exceeded"
-    response = json_response(api.error(failure), status)
+        # VS Code shows this status's body as it is. A 502 is only "Server error", and a 503 "Rate limit exceeded".
+        response = web.Response(status=424, text=failure.message.encode(errors="replace").decode())
+    else:
+        response = json_response(api.error(failure), status)
     response.headers.extend(failure.headers)
     response.headers.setdefault("X-Request-Id", record.id)
     return response

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from proxy.agents.vscode import user_folder
 from proxy.commands.vscode.jsonc import with_value
-from tests.support import STREAM, chat, think_proxy
+from tests.support import CHAT, STREAM, STREAM, chat, think_proxy
 
 VS_CODE = {"User-Agent": "GitHubCopilotChat/0.79.0"}
 
@@ -196,8 +196,10 @@ def test_setting_a_value_changes_no_other(document, key, value, indent):
     assert json.loads(text) == document | {key: value}
 
 
-@pytest.mark.parametrize(("headers", "status"), [(VS_CODE, 424), ({}, 503)], ids=["VS Code", "any other client"])
-async def test_vs_code_gets_a_servers_failure_under_the_status_whose_message_it_shows(serve, upstream, headers, status):
+async def test_only_vs_code_gets_a_servers_failure_as_plain_words_under_the_status_that_it_shows(serve, upstream):
     upstream.script = lambda body: web.json_response({"error": {"message": "Loading model"}}, status=503)
-    got = await chat(await serve(), headers=headers)
-    assert (got.status, got.error) == (status, "Loading model")
+    client = await serve()
+    response = await client.post(CHAT, json=STREAM, headers=VS_CODE)
+    assert (response.status, response.content_type, await response.text()) == (424, "text/plain", "Loading model")
+    got = await chat(client)
+    assert (got.status, got.error) == (503, "Loading model")
