@@ -110,27 +110,22 @@ class Window:
 
         await _repeat(start)
 
-    async def ask(self, question):
-        async def write():
-            await self._input.click()
-            await self.page.keyboard.press("Control+A")
-            await self.page.keyboard.insert_text(question)
-            await expect(self._typed).to_have_text(question)
+    async def ask(self, question, words):
+        """Waits for an answer with these words to end, and gives its text. A question that got lost is asked again."""
+        answer = self.chat.locator(".chat-most-recent-response").last.filter(has_text=words)
 
-        async def send():
-            await self._input.click()
-            await self.page.keyboard.press("Enter")  # which does nothing once the question is gone
-            await expect(self._typed).not_to_contain_text(question)
+        async def get_the_answer():
+            if not (await self._stop_button.count() or await answer.count()):
+                await self._input.click()
+                await self.page.keyboard.press("Control+A")
+                await self.page.keyboard.insert_text(question)
+                await expect(self._typed).to_have_text(question)
+                await self.page.keyboard.press("Enter")
+            await answer.wait_for(timeout=20_000)
+            await self._stop_button.wait_for(state="detached")
+            return await answer.text_content()
 
-        await _repeat(write)
-        await _repeat(send)
-
-    async def wait_for_answer(self, words):
-        """Waits until the last answer has these words, and has ended. Gives its text, with what is folded away."""
-        answer = self.chat.locator(".chat-most-recent-response").last
-        await answer.filter(has_text=words).wait_for(timeout=PATIENCE * 1000)
-        await expect(self._stop_button).to_have_count(0, timeout=PATIENCE * 1000)
-        return await answer.text_content()
+        return await _repeat(get_the_answer)
 
     async def unfold_first_thought(self, words):
         """Shows the last answer's steps, and the first thought among them, which has these words."""

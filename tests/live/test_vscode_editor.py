@@ -43,6 +43,11 @@ class Chat(NamedTuple):
     share_read: float  # of its prompt, by llama-server's own count
 
 
+class PromptSize(NamedTuple):
+    tools: int
+    system_characters: int
+
+
 class ScriptedModel(Tap):
     """Writes its thoughts and calls as tags in its text, so that the proxy has to take them out."""
 
@@ -50,11 +55,11 @@ class ScriptedModel(Tap):
         super().__init__(llama)
         self._project = project
         self.agent_chats, self.side_chats = [], []
-        self.tools_offered = 0
+        self.greeting_sizes = []
 
     async def _read_and_reply(self, body):
         if body.get("tools") and GREETING in str(body["messages"][-1]):
-            self.tools_offered = len(body["tools"])
+            self.greeting_sizes.append(PromptSize(len(body["tools"]), len(body["messages"][0]["content"])))
             return web.Response(body=b"".join(stream(ANSWERS[GREETING])), content_type="text/event-stream")
         self.reply = [{"content": self._agents_text(body["messages"]) if body.get("tools") else TITLE}]
         response = await super()._read_and_reply(body)
@@ -140,7 +145,7 @@ async def test_from_a_new_profile_to_an_edit(editor, project, llama, command, pa
         with editor:
             await window.open(editor, project)
             await window.manage_models(MODEL)
-            await chat_until_all_tools_are_offered(window, model)
+            await chat_until_the_prompt_is_whole(window, model)
 
             await window.new_chat(MODEL)
             await an_agent_edits_a_file(window, project)
@@ -161,27 +166,25 @@ async def test_from_a_new_profile_to_an_edit(editor, project, llama, command, pa
             assert {chat.body.get("enable_thinking") for chat in model.agent_chats} == {None}
 
             await model_server.aclose()
-            await window.ask(GREETING)
-            assert '{"error"' not in await window.wait_for_answer("Is it running, and at that address?")
+            assert '{"error"' not in await window.ask(GREETING, "Is it running, and at that address?")
 
 
-async def chat_until_all_tools_are_offered(window, model):
-    """Extensions add theirs as they load, which would spoil a figure. To save time, llama-server reads none of this."""
+async def chat_until_the_prompt_is_whole(window, model):
+    """Extensions add tools and instructions as they load, which would spoil a figure. No server reads these chats."""
+    sizes = model.greeting_sizes
     async with asyncio.timeout(PATIENCE):
-        while model.tools_offered < TOOLS:
+        while len(sizes) < 2 or sizes[-1] != sizes[-2] or sizes[-1].tools < TOOLS:
             await window.new_chat(MODEL)
             await small_talk(window, GREETING)
-            print(f"The editor offers {model.tools_offered} tools")
+            print(sizes[-1])
 
 
 async def small_talk(window, question):
-    await window.ask(question)
-    await window.wait_for_answer(ANSWERS[question])
+    await window.ask(question, ANSWERS[question])
 
 
 async def an_agent_edits_a_file(window, project):
-    await window.ask(TASK)
-    await window.wait_for_answer(MENDED)
+    await window.ask(TASK, MENDED)
     await until(lambda: (project / "greet.py").read_text() == SOURCE.replace("Helo", "Hello"), PATIENCE)
     await window.unfold_first_thought(THOUGHT)
     shown = await window.chat.text_content()
