@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from proxy.agents.vscode import user_folder
 from proxy.commands.vscode.jsonc import with_value
-from tests.support import CHAT, STREAM, STREAM, chat, think_proxy
+from tests.support import CHAT, STREAM, chat, think_proxy
 
 VS_CODE = {"User-Agent": "GitHubCopilotChat/0.79.0"}
 
@@ -203,3 +203,9 @@ async def test_only_vs_code_gets_a_servers_failure_as_plain_words_under_the_stat
     assert (response.status, response.content_type, await response.text()) == (424, "text/plain", "Loading model")
     got = await chat(client)
     assert (got.status, got.error) == (503, "Loading model")
+
+
+@pytest.mark.parametrize(("context", "warns"), [(24576, True), (32768, False)])
+async def test_it_warns_of_a_context_in_which_the_editor_would_summarise(write, upstream, context, warns):
+    upstream.pages["/v1/models"] = {"data": [{"id": "m", "context_length": context}]}
+    assert ("too small for Copilot in VS Code" in (await write()).stdout) == warns
