@@ -6,7 +6,7 @@ from itertools import chain, repeat
 from hypothesis import strategies as st
 
 from proxy.apis import registry
-from proxy.config.routing import Router
+from proxy.config.routing import NO_PROFILES, Router
 from proxy.failure import Failure
 from proxy.reply.opening import stated_finding
 from proxy.reply.reply import Reply
@@ -60,7 +60,7 @@ def rewrite(
     job = translated(
         path, ({"model": "m", "input": "Hi"} if path == "/v1/responses" else HI) | {"stream": True} | request
     )
-    plan = make_plan(job.dialect, job.body, job.needs, Router(config).rules(None, None), config.limits)
+    plan = make_plan(job.dialect, job.body, job.needs, Router(config).rules(None, NO_PROFILES), config.limits)
     reply = Reply(plan, writer or job.new_writer(plan.writing), stats or Stats())
     responses = chain([parts], retries, repeat(retries[-1] if retries else parts if again is None else again))
     try:

@@ -8,7 +8,7 @@ from proxy.commands.probe import probe_all
 from proxy.commands.terminal import print_table, printable
 from proxy.config.describe import profile_rows, rule_lines, setting_lines
 from proxy.config.load import Source
-from proxy.config.routing import Router, matches
+from proxy.config.routing import NO_PROFILES, Router, matches
 from proxy.config.schema import ClientRules
 from proxy.upstream.health import Health, health_of_upstreams
 from proxy.upstream.upstreams import Upstreams
@@ -57,9 +57,9 @@ def _routes(router: Router) -> Iterator[list[str]]:
     anywhere = "by model" if len(router.config.upstreams) > 1 else ", ".join(router.config.servers)
     for position, route in enumerate(router.config.routes):
         match = "\n".join(setting_lines(route.match.model_dump(exclude_defaults=True))) or "everything"
-        rules = "\n".join(rule_lines(router.rules(position, None)))
+        rules = "\n".join(rule_lines(router.rules(position, NO_PROFILES)))
         yield [f"routes[{position}]", match, ", ".join(route.upstream) or anywhere, rules]
-    yield ["defaults", "all else", anywhere, "\n".join(rule_lines(router.rules(None, None)))]
+    yield ["defaults", "all else", anywhere, "\n".join(rule_lines(router.rules(None, NO_PROFILES)))]
 
 
 def _config_warnings(router: Router, listed_models: set[str]) -> Iterator[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from proxy.config.routing import Profiles
 from proxy.failure import Failure
 from proxy.jsonio import Json, dumps
 from proxy.request.build import Workarounds
@@ -61,7 +62,8 @@ async def reading_ahead(proxy: Proxy, file: Path, model: str) -> AsyncIterator[N
 
 def _kept_of(request: ClientRequest, sent: Body, needs: ClientNeeds) -> _Kept:
     chat = opening_of(sent)
-    return _Kept(chat, request.path, request.profile, needs.is_translated, needs.thinking_enabled, needs.late_lines)
+    profile = request.profiles.of_client  # a launched proxy takes no profile's key
+    return _Kept(chat, request.path, profile, needs.is_translated, needs.thinking_enabled, needs.late_lines)
 
 
 def _write(file: Path, kept: _Kept) -> None:
@@ -82,7 +84,7 @@ async def _offer(proxy: Proxy, file: Path, model: str) -> None:
 async def _offer_kept(proxy: Proxy, kept: _Kept, model: str) -> None:
     """It is built under today's config and for today's model, as the agent's own request will be."""
     router, upstreams, config = proxy.router, proxy.upstreams, proxy.router.config
-    routing = router.resolve(model, kept.profile, kept.path, CHAT_PATH)
+    routing = router.resolve(model, Profiles(kept.profile), kept.path, CHAT_PATH)
     if not routing.rules.read_ahead:
         return
     needs = ClientNeeds(kept.is_translated, kept.thinking_enabled, late_lines=kept.late_lines)

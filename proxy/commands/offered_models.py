@@ -17,13 +17,13 @@ async def offer_of_upstreams(
 ) -> Offer:
     """The model that will be used is loaded, if only then its context is known."""
     async with contextlib.aclosing(Upstreams()) as upstreams:
-        offer = await upstreams.capabilities.offer(router := Router(config))
+        offer = await upstreams.offer(router := Router(config))
         if not (load and (first := chat_models(offer, chosen, small)[0]).context_awaits_loading):
             return offer
         model = (await upstreams.catalog.models(router, None, OWN_CREDENTIALS))[first.name]
         upstream, name = config.servers[model.upstream], model.name if model.is_stated else model.served_as
         await upstreams.capabilities.after_loading(upstream, name, OWN_CREDENTIALS, config.timeouts.idle)
-        return await upstreams.capabilities.offer(router)
+        return await upstreams.offer(router)
 
 
 def named_model(offer: Offer, name: str | None) -> Capabilities | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from aiohttp import ClientResponse
 
 from proxy.commands.terminal import print_table, printable
-from proxy.config.routing import Router
+from proxy.config.routing import Profiles, Router
 from proxy.config.schema import Config, Think
 from proxy.failure import Failure
 from proxy.request.build import UpstreamRequest
@@ -50,7 +50,7 @@ def _jobs(router: Router, models: dict[str, dict[str, Model]], only: str | None)
     asked += [("", name) for name, profile in router.config.profiles.items() if "model" in profile.request.set]
     jobs = []
     for name, profile in asked:
-        routing = router.resolve(name, profile, CHAT_PATH)
+        routing = router.resolve(name, Profiles(profile), CHAT_PATH)
         plan = make_plan(CHAT, Body({"model": name}), UNTRANSLATED, routing.rules, router.config.limits)
         label = name if name == plan.model else f"{name or f'/p/{profile}/'} -> {plan.model}"
         listers = [upstream for upstream in models if find_model(models[upstream], plan.model)]

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from proxy.config.routing import Router
+from proxy.config.routing import Profiles, Router
 from proxy.config.schema import Rules
 from proxy.jsonio import Json
 
@@ -21,4 +21,4 @@ def profile_rows(router: Router) -> Iterator[tuple[str, list[str], list[str]]]:
     """Each one's name, what chooses it besides its URL, and its rules."""
     for name, profile in router.config.profiles.items():
         ways = [" and ".join(setting_lines(match.headers)) for match in profile.match]
-        yield name, ["its key", *ways] if profile.api_keys else ways, rule_lines(router.rules(None, name))
+        yield name, ["its key", *ways] if profile.api_keys else ways, rule_lines(router.rules(None, Profiles(name)))

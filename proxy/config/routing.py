@@ -1,12 +1,20 @@
-"""Which profile and route a request gets, and the rules that they come to.
+"""Which profiles and which route a request gets, and the rules that they come to.
 
-The profile beats the route, which beats `defaults`, key by key. `request/plan.py` weighs the request against them.
+Rules lie in layers, and a higher one beats a lower, key by key:
+
+    the key's profile       who is asking: `alice`
+    the client's profile    with which program: `copilot`
+    the route               for which model
+    `defaults`
+
+`request/plan.py` then weighs the request's own fields against the result.
 """
 
 import fnmatch
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache, reduce
+from typing import NamedTuple
 
 import msgspec
 
@@ -16,43 +24,83 @@ from proxy.failure import Failure
 from proxy.jsonio import merged
 
 
+class Profiles(NamedTuple):
+    """The names of a request's profiles. It may have both, one, or none."""
+
+    of_client: str | None = None  # chosen by the URL, a header or a `match`
+    of_key: str | None = None
+
+    @property
+    def top(self) -> str | None:
+        """The one that routes match, and that the queue, the log and the metrics know the request by."""
+        return self.of_client if self.of_key is None else self.of_key
+
+
+NO_PROFILES = Profiles()
+
+
 class Routing(msgspec.Struct, frozen=True):
+    """What the config makes of one request."""
+
     route: int | None  # its position
     rules: Rules
     model: str  # the one that is finally asked for
 
 
+class Layer(NamedTuple):
+    """A section of the config that has rules."""
+
+    place: str  # such as `routes[0]` or `profiles.alice`
+    rules: ClientRules
+
+
 class Router:
+    """Applies one config. It keeps each merge of rules, so a request pays only for matching."""
+
     def __init__(self, config: Config) -> None:
         self.config = config
-        self._rules: dict[tuple[int | None, str | None], Rules] = {}
-        self._alias_rules: dict[tuple[int | None, str | None, int | None], Rules] = {}
-        profiles = config.profiles.items()
-        self._header_matches = [(name, one.headers) for name, rules in profiles for one in rules.match if one.headers]
+        self._rules: dict[tuple[int | None, Profiles], Rules] = {}
+        self._alias_rules: dict[tuple[int | None, Profiles, int | None], Rules] = {}
+        self._header_matches = [
+            (name, match.headers)
+            for name, profile in config.profiles.items()
+            for match in profile.match
+            if match.headers
+        ]
 
-    def profile(self, named: str | None, keyed: Sequence[str], headers: Mapping[str, str]) -> str | None:
-        """`named` comes from the URL or a header; `keyed` are the profiles that the client's key belongs to."""
-        profiles = self.config.profiles
-        if named is not None:
-            if named not in profiles:
-                raise Failure(400, f"There is no profile `{named[:100]}`; {suggestion(named, profiles)}")
-            if keyed and named not in keyed:
-                raise Failure(403, f"This key belongs to the profile `{keyed[0]}`, and cannot pick `{named}`")
-            return named
-        if keyed:
-            return keyed[0]
+    def profiles(self, named: str | None, of_key: Sequence[str] | None, headers: Mapping[str, str]) -> Profiles:
+        """Chooses a request's profiles. Raises Failure for one that does not exist, or that is another key's.
+
+        `named` comes from the URL or a header. `of_key` are the profiles that have the client's key; it is None if the
+        client sent none of the proxy's keys.
+        """
+        known = self.config.profiles
+
+        def is_another_keys(name: str) -> bool:
+            return of_key is not None and bool(known[name].api_keys) and name not in of_key
+
+        if named is not None and named not in known:
+            raise Failure(400, f"There is no profile `{named[:100]}`; {suggestion(named, known)}")
+        if named is not None and is_another_keys(named):
+            raise Failure(403, f"The profile `{named}` has keys of its own, and this key is not one of them")
+        keys_profile = None
+        if of_key:
+            keys_profile = named if named in of_key else of_key[0]
+        if named is not None and named != keys_profile:
+            return Profiles(named, keys_profile)
         for name, wanted in self._header_matches:
-            for key, globs in wanted.items():
-                if key not in headers or not matches(globs, headers[key]):
-                    break
-            else:
-                return name
-        return None
+            if name != keys_profile and _has_headers(headers, wanted) and not is_another_keys(name):
+                return Profiles(name, keys_profile)
+        return Profiles(None, keys_profile)
+
+    def allowed_models(self, profiles: Profiles) -> list[str] | None:
+        """The globs to which the key's profile limits it. None if it may use any model."""
+        return None if profiles.of_key is None else self.config.profiles[profiles.of_key].models
 
     def route(self, model: str, profile: str | None, *paths: str) -> int | None:
         """The position of the first route that matches."""
         for position, route in enumerate(self.config.routes):
-            has_model = not route.match.model or _names(route.match.model, model)
+            has_model = not route.match.model or matches_model(route.match.model, model)
             has_path = not route.match.path or any(matches(route.match.path, path) for path in paths)
             if has_model and has_path and _is_for(route, profile):
                 return position
@@ -71,58 +119,92 @@ class Router:
             if "model" in route.request.set and not re.search(r"[*?\[]", name) and _is_for(route, profile)
         }
 
-    def resolve_without_rules(self, model: str, profile: str | None, *paths: str) -> Routing:
-        """For requests that rules do not edit. A model that is set for all requests is meant for chat alone."""
-        route = self.route(model, profile, *paths)
-        if route is not None and (globs := self.config.routes[route].match.model) and "*" not in globs:
-            model = self.config.routes[route].request.set.get("model") or model
-        return Routing(route, self.config.defaults, model)
-
     @cached_property
     def renames_models(self) -> bool:
+        """Whether an alias, or an upstream's own name for a model, may take the place of a client's name."""
         has_aliases = any(route.match.model and "model" in route.request.set for route in self.config.routes)
-        return has_aliases or any(one.name for u in self.config.upstreams.values() for one in u.models.values())
+        stated_models = [model for upstream in self.config.upstreams.values() for model in upstream.models.values()]
+        return has_aliases or any(model.name for model in stated_models)
 
-    def resolve(self, model: str, profile: str | None, *paths: str) -> Routing:
-        """The facts about a model follow the one that is finally asked for."""
-        route = self.route(model, profile, *paths)
-        rules = self.rules(route, profile)
-        final = rules.request.set.get("model") or model or rules.request.default.get("model") or ""
+    def resolve(self, model: str, profiles: Profiles, *paths: str) -> Routing:
+        """Routes a generation. The facts about a model follow the one that is finally asked for."""
+        route = self.route(model, profiles.top, *paths)
+        rules = self.rules(route, profiles)
+        final = _final_model(model, rules)
         if final == model:
             return Routing(route, rules, model)
-        profile_chose = profile is not None and "model" in self.config.profiles[profile].request.set
-        alias_route = None if profile_chose else route
-        key = (route, profile, self.route(final, profile, *paths))
+        key = (route, profiles, self.route(final, profiles.top, *paths))
         if key not in self._alias_rules:
-            facts = _layered([self.config.defaults, *self._routes(key[2], alias_route)])
+            facts = _merged_rules(self.layers_of_facts(route, profiles, final, *paths))
             self._alias_rules[key] = rules.model_copy(update={name: getattr(facts, name) for name in MODEL_FACTS})
         return Routing(route, self._alias_rules[key], final)
 
-    def rules(self, route: int | None, profile: str | None) -> Rules:
-        if (route, profile) not in self._rules:
-            profiles = [] if profile is None else [self.config.profiles[profile]]
-            self._rules[route, profile] = _layered([self.config.defaults, *self._routes(route), *profiles])
-        return self._rules[route, profile]
+    def resolve_without_rules(self, model: str, profiles: Profiles, *paths: str) -> Routing:
+        """Routes a request that rules do not edit. A model that is set for all requests is meant for chat alone."""
+        route = self.route(model, profiles.top, *paths)
+        if model and route is not None:
+            globs = self.config.routes[route].match.model
+            if globs and "*" not in globs:
+                model = self.config.routes[route].request.set.get("model") or model
+        return Routing(route, self.config.defaults, model)
 
-    def _routes(self, *positions: int | None) -> list[Route]:
-        return [self.config.routes[position] for position in positions if position is not None]
+    def rules(self, route: int | None, profiles: Profiles) -> Rules:
+        if (route, profiles) not in self._rules:
+            self._rules[route, profiles] = _merged_rules(self.layers(route, profiles))
+        return self._rules[route, profiles]
+
+    def layers(self, route: int | None, profiles: Profiles) -> list[Layer]:
+        """The sections whose rules a request gets, from the lowest up."""
+        return [Layer("defaults", self.config.defaults), *self._route_layers(route), *self._profile_layers(profiles)]
+
+    def layers_of_facts(self, route: int | None, profiles: Profiles, final_model: str, *paths: str) -> list[Layer]:
+        """The sections that state the facts about a model which has replaced the client's, from the lowest up.
+
+        An alias's own route beats the model's. But it says nothing about a model that a profile has set.
+        """
+        is_set_by_a_profile = any("model" in layer.rules.request.set for layer in self._profile_layers(profiles))
+        models_route = self.route(final_model, profiles.top, *paths)
+        alias_route = None if is_set_by_a_profile else route
+        return [Layer("defaults", self.config.defaults), *self._route_layers(models_route, alias_route)]
+
+    def _route_layers(self, *positions: int | None) -> list[Layer]:
+        routes = self.config.routes
+        return [Layer(f"routes[{position}]", routes[position]) for position in positions if position is not None]
+
+    def _profile_layers(self, profiles: Profiles) -> list[Layer]:
+        names = [profiles.of_client, profiles.of_key]
+        return [Layer(f"profiles.{name}", self.config.profiles[name]) for name in names if name is not None]
 
 
-def _names(globs: list[str], model: str) -> bool:
-    """A name that is spelled out counts with or without `:latest`."""
-    return matches(globs, model, re.IGNORECASE) or spellings(model)[1] in globs
+def _final_model(asked: str, rules: Rules) -> str:
+    """The model that a request names once the `request` edits have run."""
+    edits = rules.request
+    default: str = edits.default.get("model") or ""
+    if default and "model" in edits.remove:
+        asked = ""
+    return edits.set.get("model") or asked or default
+
+
+def _has_headers(headers: Mapping[str, str], wanted: Mapping[str, list[str]]) -> bool:
+    return all(name in headers and matches(globs, headers[name]) for name, globs in wanted.items())
 
 
 def _is_for(route: Route, profile: str | None) -> bool:
     return not route.match.profile or (profile is not None and matches(route.match.profile, profile))
 
 
-def _layered(layers: list[ClientRules]) -> Rules:
-    stated = [layer.model_dump(include=set(Rules.model_fields), exclude_unset=True) for layer in layers]
+def _merged_rules(layers: list[Layer]) -> Rules:
+    stated = [layer.rules.model_dump(include=set(Rules.model_fields), exclude_unset=True) for layer in layers]
     return Rules.model_validate(reduce(merged, stated))
 
 
+def matches_model(globs: list[str], model: str) -> bool:
+    """Case does not count, and a name that is spelled out counts with or without `:latest`."""
+    return matches(globs, model, re.IGNORECASE) or spellings(model)[1] in globs
+
+
 def matches(globs: list[str], text: str, flags: int = 0) -> bool:
+    """A glob also matches its own text, so a name with brackets needs no escaping."""
     return text in globs or any(_compiled(glob, flags)(text) for glob in globs)
 
 

@@ -213,6 +213,7 @@ class ProfileMatch(Section):
 class Profile(ClientRules):
     match: Annotated[list[ProfileMatch], _OneOrMore] = []
     api_keys: Keys = []
+    models: Names | None = None  # globs of those that its keys may use; None for all
 
 
 class StatedModel(Section):

@@ -1,4 +1,4 @@
-"""Prometheus metrics. Every label's values come from the config or from a fixed list, never from a request."""
+"""Prometheus metrics. A label's values come from the config, an upstream or a fixed list, never from a request."""
 
 from collections.abc import Callable
 from functools import cache
@@ -38,7 +38,8 @@ class Metrics:
         self._mends = counter("mends", "Requests that were asked again with this mend", "mend")
         self._repairs = counter("repairs", "Replies in which a tool call got this repair", "repair")
         self._asked_again = counter("asked_again", "Retries after a reply that the client could not use", "reason")
-        self._tokens = cache(counter("tokens", "Tokens, as the upstream reported them", "upstream", "kind").labels)
+        tokens = counter("tokens", "Tokens, as the upstream reported them", "upstream", "kind", "profile", "model")
+        self._tokens = cache(tokens.labels)
         self._first_token = histogram("time_to_first_token_seconds", "From the request to the upstream's first token")
         self._first_answer = histogram("time_to_first_answer_seconds", "From the request to its answer or tool call")
         self.probes = counter("probes", "Requests that asked how a model's replies begin", "upstream", "finding")
@@ -59,8 +60,10 @@ class Metrics:
         return generate_latest(self._registry)
 
     def count(self, record: Record) -> None:
-        upstream, stats = record.upstream or "", record.stats
-        self._requests(record.api, record.profile or "", upstream, record.status).inc()
+        upstream = record.upstream or ""
+        profile = record.profiles.top or ""
+        stats = record.stats
+        self._requests(record.api, profile, upstream, record.status).inc()
         if record.error and record.status == 200:
             self._broken.labels(upstream).inc()
         for by_name, names in (
@@ -73,7 +76,7 @@ class Metrics:
                 by_name.labels(name).inc()
         for token_kind, count in stats.tokens._asdict().items():
             if count:
-                self._tokens(upstream, token_kind).inc(count)
+                self._tokens(upstream, token_kind, profile, record.served_model or "").inc(count)
         if not stats.has_token:
             return
         for kind, characters in stats.characters.items():

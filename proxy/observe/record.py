@@ -8,6 +8,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from proxy.config.routing import NO_PROFILES, Profiles
 from proxy.failure import Failure
 from proxy.jsonio import Json
 from proxy.reply.stats import Stats
@@ -40,8 +41,9 @@ class Record(Struct, eq=False):
     began: float = field(default_factory=time.monotonic)
     api: str = "refused"  # until it is admitted
     client_api: str = ""  # the name of its folder in apis/
-    model: str = ""
-    profile: str | None = None
+    model: str = ""  # as the client names it
+    served_model: str | None = None  # the one that runs, as its upstream lists it. None if that is not known
+    profiles: Profiles = NO_PROFILES
     route: int | None = None
     upstream: str | None = None
     status: int | None = None
@@ -89,8 +91,10 @@ class Record(Struct, eq=False):
             "path": self.path[:200],
             "api": self.api,
             "model": self.model[:200] or None,
+            "served_model": self.served_model,
             "session": self.session,
-            "profile": self.profile,
+            "profile": self.profiles.top,
+            "client_profile": self.profiles.of_client,
             "route": self.route,
             "upstream": self.upstream,
             "status": self.status,

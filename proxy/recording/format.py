@@ -23,6 +23,7 @@ class Request(Struct):
     body: str
     model: str  # this and the next are what the translation came to; for Ollama's API, that took the model lists
     upstream_path: str
+    key_profile: str | None = None  # it lay on top of `profile`
 
 
 class Exchange(Struct):

@@ -61,7 +61,16 @@ class WatchedWriter:
 def recorded_request(record: Record, path: str, headers: Mapping[str, str], body: bytes, job: GenerationJob) -> Request:
     kept = {"User-Agent": headers.get("User-Agent", "")}
     kept |= {name: "" for name in ("X-Codex-Turn-Metadata", "X-Initiator") if name in headers}
-    return Request(path, record.path, record.profile, kept, as_text(body), job.body.model, job.target.partition("?")[0])
+    return Request(
+        path=path,
+        client_path=record.path,
+        profile=record.profiles.of_client,
+        key_profile=record.profiles.of_key,
+        headers=kept,
+        body=as_text(body),
+        model=job.body.model,
+        upstream_path=job.target.partition("?")[0],
+    )
 
 
 class RecordedReply(Reply):

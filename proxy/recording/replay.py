@@ -8,7 +8,7 @@ import msgspec
 from proxy.agents.habits import with_habits
 from proxy.apis import registry
 from proxy.apis.base import GenerationJob, Services
-from proxy.config.routing import Router
+from proxy.config.routing import Profiles, Router
 from proxy.config.schema import Config
 from proxy.failure import Failure
 from proxy.jsonio import json_object
@@ -78,11 +78,9 @@ class _Player:
     async def play(self) -> ClientOutput:
         """Raises what the client would get as an HTTP error."""
         request, job = self._recording.request, await self._job()
-        profile = request.profile if request.profile in self._config.profiles else None
-        if profile != request.profile:
-            self.caveats.append(f"The request had the profile `{request.profile}`, which this config lacks.")
+        profiles = Profiles(self._if_in_config(request.profile), self._if_in_config(request.key_profile))
         paths = request.client_path, request.path, request.upstream_path, job.dialect.path or request.path
-        rules = Router(self._config).resolve(job.body.model, profile, *paths).rules
+        rules = Router(self._config).resolve(job.body.model, profiles, *paths).rules
         plan = make_plan(job.dialect, job.body, with_habits(job.needs, request.headers), rules, self._config.limits)
         reply = Reply(plan, writer := WatchedWriter(job.new_writer(plan.writing)), self.stats)
         try:
@@ -96,6 +94,12 @@ class _Player:
                 reply.fail(remaining)
                 return writer.got(remaining.message)
         return writer.got(None)
+
+    def _if_in_config(self, profile: str | None) -> str | None:
+        if profile is None or profile in self._config.profiles:
+            return profile
+        self.caveats.append(f"The request had the profile `{profile}`, which this config lacks.")
+        return None
 
     async def _job(self) -> GenerationJob:
         request = self._recording.request

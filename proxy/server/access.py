@@ -4,6 +4,7 @@ import hmac
 import ipaddress
 import re
 from functools import lru_cache
+from typing import NamedTuple
 
 from aiohttp import web
 
@@ -16,8 +17,13 @@ _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?)\.?)(?::\d*)?")
 _LOCAL_SUFFIXES = (".localhost", ".local", ".internal", ".home.arpa")
 
 
-def admit(http: web.BaseRequest, config: Config, *, needs_key: bool) -> tuple[Credentials, list[str]]:
-    """Raises 401 or 403. Also gives the profiles that the client's key belongs to."""
+class Admission(NamedTuple):
+    credentials: Credentials
+    profiles_of_key: list[str] | None  # those that have the client's key; None if it sent none of the proxy's keys
+
+
+def admit(http: web.BaseRequest, config: Config, *, needs_key: bool) -> Admission:
+    """Checks a request's key, or else its Host. Raises 401 or 403."""
     headers = http.headers
     profiles: list[str] = []
     with_proxy_key = set()
@@ -35,7 +41,8 @@ def admit(http: web.BaseRequest, config: Config, *, needs_key: bool) -> tuple[Cr
         require_known_host(http, config)
     other_keys = {name: headers[name] for name in KEY_HEADERS if name in headers and name not in with_proxy_key}
     keyless = keyless_credentials(http, config)
-    return Credentials(other_keys, bool(with_proxy_key) or keyless.may_use_upstream_key, keyless.origin), profiles
+    credentials = Credentials(other_keys, bool(with_proxy_key) or keyless.may_use_upstream_key, keyless.origin)
+    return Admission(credentials, profiles if with_proxy_key else None)
 
 
 def key_in_header(value: str) -> str:

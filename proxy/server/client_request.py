@@ -7,7 +7,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from proxy.agents import session_id
-from proxy.config.routing import Router, Routing
+from proxy.config.routing import NO_PROFILES, Router, Routing
 from proxy.config.schema import Config, Upstream
 from proxy.observe.record import Record
 from proxy.recording.format import Request
@@ -46,7 +46,7 @@ class ClientRequest(Caller):
         target = http.raw_path if http.raw_path.startswith("/") else http.rel_url.raw_path_qs
         self.target = resolve(target, self.config.upstream_bases)
         self.path = self.target.path
-        self.profile: str | None = None
+        self.profiles = NO_PROFILES
         self.credentials = _NOT_ADMITTED
         self.body = RequestBody(http, self.config.limits.request_bytes, self.config.timeouts.idle)
         self.stream = ClientStream(http, self.config.timeouts.idle)
@@ -59,15 +59,15 @@ class ClientRequest(Caller):
         return self.http.headers.get("Origin")
 
     def admit(self, *, needs_key: bool) -> None:
-        """Raises 401 or 403, or sets the credentials and the profile."""
+        """Raises 401 or 403, or sets the credentials and the profiles."""
         self.credentials, profiles_of_key = access.admit(self.http, self.config, needs_key=needs_key)
         named = self.target.profile or self.http.headers.get("X-Proxy-Profile") or None
-        self.profile = self.record.profile = self.router.profile(named, profiles_of_key, self.http.headers)
+        self.profiles = self.record.profiles = self.router.profiles(named, profiles_of_key, self.http.headers)
 
     def routing(self, model: str, *upstream_paths: str, with_rules: bool = True) -> Routing:
         """A route's `match.path` sees the client's path, and the upstream's."""
         resolve_route = self.router.resolve if with_rules else self.router.resolve_without_rules
-        routing = resolve_route(model, self.profile, self.target.client_path, self.path, *upstream_paths)
+        routing = resolve_route(model, self.profiles, self.target.client_path, self.path, *upstream_paths)
         self.record.model, self.record.route = model, routing.route
         return routing
 

@@ -53,7 +53,7 @@ class Dispatch:
             return await Relay(request).run()
         if not isinstance(answer, GenerationJob):
             return json_response(answer)
-        if request.profile == NO_THINKING_PROFILE and answer.body.model.endswith(NO_THINKING_SUFFIX):
+        if NO_THINKING_PROFILE in request.profiles and answer.body.model.endswith(NO_THINKING_SUFFIX):
             answer.body.replace("model", answer.body.model.removesuffix(NO_THINKING_SUFFIX))
         upstream_paths = answer.target.partition("?")[0], answer.dialect.path or request.path
         routing = request.routing(answer.body.model, *upstream_paths)

@@ -34,22 +34,25 @@ class RequestServices:
     @property
     def merges_models(self) -> bool:
         upstreams = self._request.config.upstreams.values()
-        adds_names = self._request.router.aliases(self._request.profile) or any(one.models for one in upstreams)
+        adds_names = self._request.router.aliases(self._request.profiles.top) or any(one.models for one in upstreams)
         return len(upstreams) > 1 or bool(adds_names) or any(upstream.max_concurrent for upstream in upstreams)
 
     def body(self, limit: int | None = None) -> Awaitable[Body]:
         return self._request.body.json(limit)
 
     async def models(self) -> dict[str, Model]:
-        return await self._catalog.models(self._request.router, self._request.profile, self._request.credentials)
+        request = self._request
+        return await request.upstreams.models(request.router, request.profiles, request.credentials)
 
     async def capabilities(self, models: list[Model]) -> list[Capabilities]:
         request = self._request
-        return await self._cache.for_clients(request.router, request.profile, models, request.credentials)
+        return await self._cache.for_clients(request.router, request.profiles, models, request.credentials)
 
     async def known_name(self, spellings: list[str], upstream_path: str) -> str | None:
         request, paths = self._request, [self.path, upstream_path]
-        return await self._catalog.known_name(request.router, request.profile, spellings, paths, request.credentials)
+        return await self._catalog.known_name(
+            request.router, request.profiles.top, spellings, paths, request.credentials
+        )
 
     async def has_infill(self, model: str) -> bool:
         return any(capabilities.server.has_infill for _, capabilities in await self._servers_of(model))

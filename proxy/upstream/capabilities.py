@@ -11,16 +11,16 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from proxy.config.routing import Router
+from proxy.config.routing import Profiles, Router
 from proxy.config.schema import StatedModel, Upstream
 from proxy.failure import Failure
 from proxy.jsonio import Json, dig, listed
 from proxy.upstream.catalog import Catalog, offered
-from proxy.upstream.headers import OWN_CREDENTIALS, Credentials
+from proxy.upstream.headers import Credentials
 from proxy.upstream.recent import Recent
 from proxy.wire import model_reports as reports
 from proxy.wire.dialects import CHAT_PATH, OllamaSettings
-from proxy.wire.models import Capabilities, Model, Offer, capabilities_of, find_model
+from proxy.wire.models import Capabilities, Model, capabilities_of, find_model
 from proxy.wire.ollama_request import OLLAMA_CHAT_PATH, loading_fields
 from proxy.wire.servers import SERVERS
 
@@ -133,7 +133,7 @@ class CapabilityCache:
         return await self._list_and_ask(upstream, model, credentials)
 
     async def for_clients(
-        self, router: Router, profile: str | None, models: list[Model], credentials: Credentials
+        self, router: Router, profiles: Profiles, models: list[Model], credentials: Credentials
     ) -> list[Capabilities]:
         """Under the names that clients know. The upstreams are asked anew."""
 
@@ -142,15 +142,11 @@ class CapabilityCache:
             capabilities, failure = await self._ask(upstream, model, key, credentials)
             if failure and failure.status == 503:  # it is still loading
                 raise failure
-            rules = router.resolve(model.name, profile, CHAT_PATH).rules
+            rules = router.resolve(model.name, profiles, CHAT_PATH).rules
             has_tools_as_text = rules.allows_tools_as_text and model.stated.tools is not False
             return replace(capabilities, name=model.name, tools=capabilities.tools or has_tools_as_text)
 
         return await asyncio.gather(*(ask(router.config.servers[model.upstream], model) for model in models))
-
-    async def offer(self, router: Router, credentials: Credentials = OWN_CREDENTIALS) -> Offer:
-        models = list((await self._catalog.models(router, None, credentials)).values())
-        return Offer(await self.for_clients(router, None, models, credentials), bool(router.config.auth.api_keys))
 
     def _model(self, upstream: Upstream, model: str) -> Model:
         """It need not be listed: a lone llama-server takes any name."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from proxy.agents import TERMINAL_AGENTS
 from proxy.agents.warnings import about_the_context, about_tools
-from proxy.config.routing import Router
+from proxy.config.routing import NO_PROFILES, Router
 from proxy.config.schema import Config
 from proxy.failure import Failure
 from proxy.upstream.catalog import Catalog, offered
@@ -44,7 +44,7 @@ async def health_of_upstreams(
     async def warnings(model: Model) -> list[str]:
         with contextlib.suppress(Failure, TimeoutError):  # then its upstream's health says why
             async with asyncio.timeout(patience):
-                (described,) = await upstreams.capabilities.for_clients(router, None, [model], credentials)
+                (described,) = await upstreams.capabilities.for_clients(router, NO_PROFILES, [model], credentials)
                 overflow = upstreams.overflows.of(config.servers[model.upstream], model.served_as, described)
                 return _warnings(described, overflow)
         return []

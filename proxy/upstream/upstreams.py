@@ -3,19 +3,20 @@
 import asyncio
 import time
 
-from proxy.config.routing import Router, Routing
+from proxy.config.routing import NO_PROFILES, Profiles, Router, Routing
 from proxy.config.schema import Config, Upstream
 from proxy.observe.log import log
 from proxy.observe.metrics import Metrics
 from proxy.upstream.capabilities import CapabilityCache
 from proxy.upstream.catalog import Catalog
 from proxy.upstream.findings import Findings
-from proxy.upstream.headers import Credentials
+from proxy.upstream.headers import OWN_CREDENTIALS, Credentials
 from proxy.upstream.overflows import Overflows
 from proxy.upstream.pool import Pool
 from proxy.upstream.read_prompts import ReadPrompts
 from proxy.upstream.shared_context import Share, SharedContexts
 from proxy.upstream.transport import Transport
+from proxy.wire.models import Model, Offer
 
 _FRESH_SECONDS = 5.0  # for which a list is good enough to route by
 MOST_UNLISTED_NAMES = 1000  # that are warned of, so that a client cannot flood the log
@@ -58,6 +59,18 @@ class Upstreams:
         self.pool.stop_reading_ahead()
         self.catalog.close()
         await self.transport.aclose()
+
+    async def models(self, router: Router, profiles: Profiles, credentials: Credentials) -> dict[str, Model]:
+        """The models and aliases that a request with these profiles is shown, by name."""
+        return await self.catalog.models(router, profiles.top, credentials)
+
+    async def offer(
+        self, router: Router, profiles: Profiles = NO_PROFILES, credentials: Credentials = OWN_CREDENTIALS
+    ) -> Offer:
+        """Those models with their capabilities, for setting a client up."""
+        models = await self.models(router, profiles, credentials)
+        capabilities = await self.capabilities.for_clients(router, profiles, list(models.values()), credentials)
+        return Offer(capabilities, needs_key=bool(router.config.auth.api_keys))
 
     async def names_for(self, router: Router, routing: Routing, credentials: Credentials) -> list[str]:
         """The route's; else those that list the model; else the first."""

@@ -2,27 +2,69 @@ import pytest
 from multidict import CIMultiDict
 
 from proxy.config.load import ConfigError, Source
-from proxy.config.routing import Router
+from proxy.config.routing import Profiles, Router
 from proxy.failure import Failure
 from tests.support import config_of
 
+PROFILES = {
+    "copilot": {"match": {"headers": {"X-Mine": "1"}}},
+    "curl": {"match": {"headers": {"User-Agent": "curl/*"}}},
+    "alice": {"api_keys": "A"},
+    "bob": {"api_keys": "B", "match": {"headers": {"X-Bob": "*"}}},
+}
+OWNERS_KEY = []  # it is in no profile
 
-def test_how_a_profile_is_chosen():
-    profiles = {
-        "copilot": {"match": {"headers": {"X-Mine": "1"}}},
-        "curl": {"match": {"headers": {"User-Agent": "curl/*"}}},
+
+def chosen(named, of_key, headers):
+    return Router(config_of({"profiles": PROFILES})).profiles(named, of_key, CIMultiDict(headers))
+
+
+@pytest.mark.parametrize(
+    ("named", "of_key", "headers", "expected"),
+    [
+        pytest.param(None, None, {"User-Agent": "OpenAI/JS"}, (None, None), id="nothing matches"),
+        pytest.param(None, None, {"user-agent": "curl/8"}, ("curl", None), id="a header"),
+        pytest.param(None, None, {"X-Initiator": ""}, ("copilot", None), id="a built-in match"),
+        pytest.param(None, None, {"X-Mine": "1"}, ("copilot", None), id="a match that extends a built-in one"),
+        pytest.param("answer-only", None, {"X-Mine": "1"}, ("answer-only", None), id="the URL beats a header"),
+        pytest.param(None, ["alice"], {"X-Mine": "1"}, ("copilot", "alice"), id="a key, on top of a header"),
+        pytest.param("copilot", ["alice"], {}, ("copilot", "alice"), id="a key, on top of the URL"),
+        pytest.param("alice", ["alice"], {"X-Mine": "1"}, ("copilot", "alice"), id="a key, at its own URL"),
+        pytest.param("bob", ["alice", "bob"], {}, (None, "bob"), id="a key in two profiles picks one"),
+        pytest.param(None, ["alice"], {"X-Bob": "1"}, (None, "alice"), id="no header gets another key's profile"),
+        pytest.param(None, OWNERS_KEY, {"X-Bob": "1"}, (None, None), id="not even with the owner's key"),
+        pytest.param("bob", None, {}, ("bob", None), id="profiles' keys alone lock nothing"),
+    ],
+)
+def test_how_profiles_are_chosen(named, of_key, headers, expected):
+    assert chosen(named, of_key, headers) == expected
+
+
+@pytest.mark.parametrize(
+    ("named", "of_key", "status", "words"),
+    [
+        pytest.param("copilt", None, 400, "did you mean `copilot`", id="a typo"),
+        pytest.param("bob", ["alice"], 403, "keys of its own", id="another profile's key"),
+        pytest.param("bob", OWNERS_KEY, 403, "keys of its own", id="the owner's key"),
+    ],
+)
+def test_a_profile_that_cannot_be_named(named, of_key, status, words):
+    with pytest.raises(Failure, match=words) as raised:
+        chosen(named, of_key, {})
+    assert raised.value.status == status
+
+
+def test_each_layer_beats_those_below_and_routes_see_the_keys_profile():
+    config = {
+        "defaults": {"stop": "default", "system_prompt": "default", "start_strings": "default", "ask_again": 0},
+        "routes": [
+            {"match": {"profile": "editor"}, "ask_again": 5},
+            {"match": {"profile": "alice"}, "stop": "route", "system_prompt": "route", "start_strings": "route"},
+        ],
+        "profiles": {"editor": {"stop": "client", "system_prompt": "client"}, "alice": {"stop": "key"}},
     }
-    router = Router(config_of({"profiles": profiles}))
-
-    def chosen(named=None, keyed=(), **headers):
-        return router.profile(named, keyed, CIMultiDict({k.replace("_", "-"): v for k, v in headers.items()}))
-
-    assert chosen(user_agent="curl/8") == "curl"
-    assert chosen(user_agent="GitHubCopilotChat/1") == chosen(x_initiator="") == chosen(x_mine="1") == "copilot"
-    assert chosen(keyed=["answer-only"], user_agent="curl/8") == chosen("answer-only", x_mine="1") == "answer-only"
-    assert chosen(user_agent="OpenAI/JS") is None
-    with pytest.raises(Failure, match="did you mean `copilot`"):
-        chosen("copilt")
+    rules = Router(config_of(config)).resolve("m", Profiles("editor", "alice"), "/").rules
+    assert (rules.stop, rules.system_prompt, rules.start_strings, rules.ask_again) == (["key"], "client", ["route"], 0)
 
 
 @pytest.mark.parametrize(
@@ -36,7 +78,9 @@ def test_the_facts_follow_the_model_that_is_finally_asked_for(model, profile, op
         {"match": {"model": "own"}, "think": {"opened": "always"}, **to_real},
         {"match": {"model": "real"}, "think": {"opened": True}, "recover_tool_calls": False, "stop": "not inherited"},
     ]
-    rules = Router(config_of({"routes": routes, "profiles": {"p": to_real}})).resolve(model, profile, "/").rules
+    rules = (
+        Router(config_of({"routes": routes, "profiles": {"p": to_real}})).resolve(model, Profiles(profile), "/").rules
+    )
     assert (rules.think.opened, rules.recover_tool_calls, rules.stop) == (opened, recovers, [])
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from proxy.config.routing import Router
+from proxy.config.routing import Profiles, Router
 from proxy.config.schema import Upstream
 from proxy.failure import Failure
 from proxy.reply.opening import opening_of, stated_finding
@@ -21,7 +21,7 @@ def plan(request=None, profile=None, **settings):
         CHAT,
         body,
         UNTRANSLATED,
-        router.resolve(body.model, profile, "/v1/chat/completions").rules,
+        router.resolve(body.model, Profiles(profile), "/v1/chat/completions").rules,
         router.config.limits,
     )
 

@@ -18,7 +18,7 @@ from proxy.commands.offered_models import chat_models, offer_of_upstreams
 from proxy.commands.own_proxy import own_proxy
 from proxy.commands.terminal import printable, say
 from proxy.config.load import Source
-from proxy.config.routing import Router
+from proxy.config.routing import NO_PROFILES, Router
 from proxy.config.schema import DEFAULT_TAGS, Auth, Config
 from proxy.failure import Failure
 from proxy.observe.log import as_json, log
@@ -49,7 +49,7 @@ async def _run_tasks(config: Config, chosen: str | None, findings: Findings) -> 
     if model.may_be_uninstalled and not chosen:
         raise Failure(400, "The upstream downloads a model that it is asked for. Name one with --model")
     findings.model = model
-    think = Router(config).resolve(model.name, None, CHAT_PATH).rules.think
+    think = Router(config).resolve(model.name, NO_PROFILES, CHAT_PATH).rules.think
     fields = {"model": model.name, "max_tokens": min(_MOST_OUTPUT_TOKENS, model.context_or_assumed // 4)}
     print(f"Running {len(TASKS)} tasks with {printable(model.name)}. Ctrl-C ends it early.", file=sys.stderr)
     log.redirect(Path(os.devnull), as_json)

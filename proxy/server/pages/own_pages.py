@@ -6,6 +6,7 @@ from collections.abc import Collection
 from aiohttp import ClientResponse, web
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from proxy.config.routing import NO_PROFILES
 from proxy.failure import Failure
 from proxy.observe.record import Record
 from proxy.server.access import admit, keyless_credentials
@@ -37,7 +38,7 @@ class OwnPages:
             return self.inspector.answer(request.http, request.path, request.config)
         if request.path == MODELS_PAGE:  # for `setup`; it says nothing that the keyless discovery calls do not
             credentials, _ = admit(request.http, request.config, needs_key=False)
-            return json_response(await request.upstreams.capabilities.offer(request.router, credentials))
+            return json_response(await request.upstreams.offer(request.router, NO_PROFILES, credentials))
         admit(request.http, request.config, needs_key=True)
         if request.path != "/_proxy/metrics":
             raise Failure(
