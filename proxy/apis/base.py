@@ -22,6 +22,13 @@ class Services(Protocol):
     headers: Mapping[str, str]
 
     @property
+    def has_limited_key(self) -> bool:
+        """Whether the client's key is only for some models."""
+
+    def refuse_if_limited(self, model: str) -> None:
+        """For a name that is not among `models`. Such a key gets 403, where any other is told that there is none."""
+
+    @property
     def merges_models(self) -> bool:
         """Whether the proxy must list the models itself, because relaying one upstream's list would not do."""
 

@@ -47,6 +47,7 @@ class Source:
         try:
             config = Config.model_validate(data)
             found += _loops(config)
+            found += _limits_that_lock_nothing(config)
         except ValidationError as error:
             found += [(details["loc"], _explain(details)) for details in error.errors()]
         unread = [place for place, _, _ in document.problems if place]
@@ -105,6 +106,15 @@ def _loops(config: Config) -> Iterator[tuple[Place, str]]:
     for name, upstream in config.upstreams.items():
         if upstream.origin in {f"http://{host}:{port}" for host in own}:
             yield ("upstreams", name, "url"), "is the proxy's own address; change this port or the proxy's"
+
+
+def _limits_that_lock_nothing(config: Config) -> Iterator[tuple[Place, str]]:
+    for name, profile in config.profiles.items():
+        place = ("profiles", name, "models")
+        if profile.models is not None and not profile.api_keys:
+            yield place, "limits a key, so this profile needs `api_keys`"
+        elif profile.models is not None and not config.auth.api_keys:
+            yield place, "needs `auth.api_keys`, since without those a request with no key may use any model"
 
 
 def _explain(error: ErrorDetails) -> str:

@@ -101,8 +101,10 @@ class YamlReader:
             return data
         if place in (("profiles",), ("upstreams",)) or place[-1:] == ("models",):
             return {key: {} if value is None else value for key, value in data.items()}  # a bare name
-        # A key with no value is as if left out. An empty secret must not pass so quietly.
-        return {k: "" if v is None else v for k, v in data.items() if v is not None or k in ("api_key", "api_keys")}
+        # A key with no value is as if left out. An empty secret, or an empty limit on a key, must not pass so quietly.
+        locks = ("api_key", "api_keys", "models") if place[:1] == ("profiles",) else ("api_key", "api_keys")
+        kept = {key: value for key, value in data.items() if value is not None or key in locks}
+        return {key: "" if value is None else value for key, value in kept.items()}
 
     def _variable(self, found: re.Match[str], place: Place) -> str:
         escaped, name, default = found.groups()

@@ -15,7 +15,7 @@ from proxy.recording.recorder import RecordedReply
 from proxy.reply.reply import Reply
 from proxy.reply.transcripts import Transcripts
 from proxy.request.plan import Plan
-from proxy.server import access
+from proxy.server import access, limited_keys
 from proxy.server.caller import Caller
 from proxy.server.client_stream import ClientStream
 from proxy.server.paths import resolve
@@ -63,6 +63,14 @@ class ClientRequest(Caller):
         self.credentials, profiles_of_key = access.admit(self.http, self.config, needs_key=needs_key)
         named = self.target.profile or self.http.headers.get("X-Proxy-Profile") or None
         self.profiles = self.record.profiles = self.router.profiles(named, profiles_of_key, self.http.headers)
+        if self.has_limited_key:
+            self.target = limited_keys.checked_target(self.http.method, self.target)
+            self.body.must_name_one_model = True
+
+    @property
+    def has_limited_key(self) -> bool:
+        """Whether the key's profile has `models`."""
+        return self.router.allowed_models(self.profiles) is not None
 
     def routing(self, model: str, *upstream_paths: str, with_rules: bool = True) -> Routing:
         """A route's `match.path` sees the client's path, and the upstream's."""
@@ -86,10 +94,26 @@ class ClientRequest(Caller):
         of_upstreams = [upstream.api_key for upstream in config.servers.values()]
         return set(filter(None, [*sent, *config.auth.api_keys, *of_profiles, *of_upstreams]))
 
+    async def upstream_names(self, routing: Routing) -> list[str]:
+        """The upstreams that may serve it, in order. Raises 403 if the key is not for this model."""
+        return await self.upstreams.allowed_names_for(self.router, routing, self.profiles, self.credentials)
+
     async def serve(self, routing: Routing, work: Callable[[Attempt], Awaitable[T]]) -> T:
-        """Calls `work` for one upstream after another, until one serves."""
-        names = await self.upstreams.names_for(self.router, routing, self.credentials)
-        return await self.upstreams.pool.serve(self.config, names, self.record, work)
+        """Calls `work` for one upstream after another, until one serves. It notes which model that one runs."""
+
+        def note_served_model(upstream: Upstream) -> None:
+            self.record.served_model = self.upstreams.catalog.known(upstream).model_that_runs(routing.model, upstream)
+
+        async def noted_work(attempt: Attempt) -> T:
+            note_served_model(attempt.upstream)
+            try:
+                return await work(attempt)
+            finally:
+                self.record.served_model = None
+                if attempt.has_slot:
+                    note_served_model(attempt.upstream)  # its list may have come meanwhile
+
+        return await self.upstreams.pool.serve(self.config, await self.upstream_names(routing), self.record, noted_work)
 
     def headers_for(self, upstream: Upstream, without: frozenset[str] = frozenset()) -> CIMultiDict[str]:
         """The proxy's own Origin is left out, since servers differ in which they allow. A foreign one stays."""

@@ -107,6 +107,4 @@ class Dispatch:
             raise Failure(503, f"The request cannot be relayed to `{attempt.name}`, since its stream has begun")
         if self._generation:
             self._generation.stop_pinging()
-        relay = Relay(self._request)
-        await relay.find_route()
-        return await relay.attempt(attempt)
+        return await Relay(self._request).take_over(attempt)

@@ -55,6 +55,7 @@ class Generation:
             self._pinging = asyncio.create_task(keep_alive(self._stream, ping, timeouts.headers, timeouts.keepalive))
         await attempt.begin(takes_slot=True, outline=self._prompt_cache.outline)
         capabilities = self._cache.with_observed(upstream, await self._capabilities(upstream))
+        request.upstreams.catalog.refresh_if_old(upstream, request.credentials)  # for the log's `served_model`
         prober = Prober(request, plan, self._target, attempt, capabilities)
         if plan.has_fixed_temperature:
             capabilities = replace(capabilities, thinks_now=await prober.model_thinks())

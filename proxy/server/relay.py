@@ -13,10 +13,12 @@ from proxy.config.routing import Routing
 from proxy.config.schema import Upstream
 from proxy.failure import Failure
 from proxy.reply.transcripts import ERROR_CHARACTERS
+from proxy.server import limited_keys
 from proxy.server.access import is_preflight
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import NO_BUFFERING
 from proxy.server.request_body import RequestBody
+from proxy.upstream.allowed_models import not_allowed
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.headers import ABOUT_THE_BODY
 from proxy.upstream.masking import key_mask, mask_of_request
@@ -52,18 +54,28 @@ class Relay:
         self._routing: Routing
 
     async def run(self) -> web.StreamResponse:
-        await self.find_route()
-        return await self._request.serve(self._routing, self.attempt)
+        await self._find_route()
+        return await self._request.serve(self._routing, self._attempt)
 
-    async def find_route(self) -> None:
+    async def _find_route(self) -> None:
         self._record.api = "relay"
         self._mention = await self._find_model()
         self._routing = self._request.routing(self._mention.name, with_rules=False)
+
+    async def take_over(self, attempt: Attempt) -> web.StreamResponse:
+        """Relays in an attempt that was routed as a generation. Rules may have set another model for that."""
+        request = self._request
+        await self._find_route()
+        if request.has_limited_key and attempt.name not in await request.upstream_names(self._routing):
+            raise not_allowed(self._routing.model)
+        return await self._attempt(attempt)
 
     async def _find_model(self) -> ModelMention:
         """Of a large body, no more is read than it takes to find the model, and only if the model matters."""
         request, http, config = self._request, self._http, self._request.config
         mention = partial(ModelMention, request.target.relayed, content_type=http.content_type)
+        if request.has_limited_key:
+            return await self._only_model_named()
         if not http.body_exists or request.body.as_sent is not None:
             return mention(request.body.as_sent)
         is_small = (http.content_length or _ALWAYS_READ_BYTES) < _ALWAYS_READ_BYTES
@@ -83,16 +95,32 @@ class Relay:
         self._has_unread_body = True
         return mention(None)
 
-    async def attempt(self, attempt: Attempt) -> web.StreamResponse:
+    async def _only_model_named(self) -> ModelMention:
+        """For a key that is limited to some models. The whole body is read, so that it can name no second one."""
+        request = self._request
+        target = request.target.relayed
+        if self._http.method != "POST":
+            return ModelMention(target, None, "")
+        if self._http.content_type == FORM and limited_keys.takes_a_form(request.path):
+            data = await request.body.read()
+            mention = ModelMention(target, data, FORM)
+            limited_keys.check_form(data, mention.name)
+            return mention
+        return ModelMention(target, (await request.body.json()).encode(), "application/json")
+
+    async def _attempt(self, attempt: Attempt) -> web.StreamResponse:
         request, http, upstream, mention = self._request, self._http, attempt.upstream, self._mention
         await attempt.begin(takes_slot=http.method == "POST" and not _RUNS_NO_MODEL.search(request.path))
         target, data = mention.renamed(upstream.name_for(self._routing.model) if mention.name else "")
         if http.method == "GET" and http.headers.get("Upgrade", "").lower() == "websocket":
             return await _relay_websocket(request, upstream, target, partial(self._begin, attempt))
         body = _upload(data or b"", request.body, attempt) if self._has_unread_body else data
-        headers = request.headers_for(upstream, frozenset() if data is mention.data else ABOUT_THE_BODY)
-        if data and mention.data and http.content_length:
+        is_as_sent = data is mention.data and not request.has_limited_key
+        headers = request.headers_for(upstream, frozenset() if is_as_sent else ABOUT_THE_BODY)
+        if self._has_unread_body and data and mention.data and http.content_length:
             headers["Content-Length"] = str(http.content_length + len(data) - len(mention.data))
+        if request.has_limited_key and not mention.is_in_a_form:
+            headers["Content-Type"] = "application/json"  # or a server might read the JSON as a form
         if upstream.api_key:
             headers["Accept-Encoding"] = coding_to_ask_for(http.headers)
         async with await request.upstreams.transport.send(

@@ -7,6 +7,7 @@ import aiohttp
 from aiohttp import web
 
 from proxy.failure import Failure
+from proxy.server.limited_keys import naming_one_model
 from proxy.wire.body import Body
 
 _PACKED_STEP_BYTES = 2**13  # which unpack to 8 MiB at the most
@@ -20,6 +21,7 @@ class RequestBody:
         self._bytes_read = 0
         self.as_sent: bytes | None = None  # this and the next are kept once they are read
         self._json: Body | None = None
+        self.must_name_one_model = False  # set for a key that is limited to some models
 
     def check_length(self) -> None:
         if (self._http.content_length or 0) > self._limit:
@@ -62,7 +64,8 @@ class RequestBody:
             if encoding not in ("identity", "gzip", "deflate"):
                 raise Failure(415, "The request's Content-Encoding must be gzip, deflate or none")
             data = await self.read(limit)
-            self._json = Body(data if encoding == "identity" else await _unpacked(data, encoding, limit or self._limit))
+            body = Body(data if encoding == "identity" else await _unpacked(data, encoding, limit or self._limit))
+            self._json = naming_one_model(body) if self.must_name_one_model else body
         return self._json
 
 

@@ -16,7 +16,9 @@ from proxy.jsonio import Json, dig, loads
 from proxy.request.plan import make_plan
 from proxy.request.refusals import Mender
 from proxy.server.client_request import ClientRequest
+from proxy.server.limited_keys import manages_the_server
 from proxy.server.probe_exchange import rendered_prompt
+from proxy.upstream.allowed_models import not_allowed
 from proxy.upstream.attempt import Attempt
 from proxy.wire.body import Body
 from proxy.wire.dialects import CHAT_PATH, OllamaSettings
@@ -32,7 +34,17 @@ class RequestServices:
         self.headers: Mapping[str, str] = request.http.headers
 
     @property
+    def has_limited_key(self) -> bool:
+        return self._request.has_limited_key
+
+    def refuse_if_limited(self, model: str) -> None:
+        if self.has_limited_key:
+            raise not_allowed(model)
+
+    @property
     def merges_models(self) -> bool:
+        if self.has_limited_key:
+            return True
         upstreams = self._request.config.upstreams.values()
         adds_names = self._request.router.aliases(self._request.profiles.top) or any(one.models for one in upstreams)
         return len(upstreams) > 1 or bool(adds_names) or any(upstream.max_concurrent for upstream in upstreams)
@@ -59,6 +71,8 @@ class RequestServices:
 
     async def load_model(self, model: str, settings: OllamaSettings) -> str:
         request = self._request
+        if self.has_limited_key and "keep_alive" in settings.fields:  # which unloads the model, or pins it
+            raise manages_the_server()
         upstream, capabilities = (await self._servers_of(model))[0]
         if not capabilities.server.loads_as_asked:
             return "load"
@@ -70,7 +84,7 @@ class RequestServices:
         """The upstreams that a chat with this model may go to."""
         request = self._request
         routing = request.routing(model, CHAT_PATH)
-        names = await request.upstreams.names_for(request.router, routing, request.credentials)
+        names = await request.upstream_names(routing)
         upstreams = [request.config.servers[name] for name in names]
         return [
             (upstream, await self._cache.of_server(upstream, routing.model, request.credentials))
@@ -85,7 +99,7 @@ class RequestServices:
         request = self._request
         routing = request.routing(job.body.model, CHAT_PATH)
         plan = make_plan(job.dialect, job.body, job.needs, routing.rules, request.config.limits)
-        name, *_ = await request.upstreams.names_for(request.router, routing, request.credentials)
+        name, *_ = await request.upstream_names(routing)
         upstream = request.config.servers[name]
         capabilities = await self._cache.for_request(upstream, plan.model, request.credentials, anew=True)
         capabilities = self._cache.with_observed(upstream, capabilities)

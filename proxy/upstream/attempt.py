@@ -9,7 +9,8 @@ from proxy.config.schema import Config
 from proxy.failure import Failure
 from proxy.observe.record import Record
 from proxy.upstream.read_ahead import OutlineOfRequest, ReadAhead, Reading
-from proxy.upstream.slots import Slots
+from proxy.upstream.slots import QueueFull, Slots
+from proxy.upstream.turns import Ticket
 
 T = TypeVar("T")
 
@@ -31,10 +32,16 @@ class Attempt:
         self._idle_seconds = config.timeouts.idle
         self._slots = slots
         self._record = record
-        self._has_slot = self._is_paused = False
+        self._ticket: Ticket | None = None  # set while it has a slot
+        self._is_paused = False
         self._idle_timer: asyncio.TimerHandle | None = None  # one for the attempt, not one for each token
         self._scope = asyncio.timeout(None)
         self._failure: Failure | None = None
+
+    @property
+    def has_slot(self) -> bool:
+        """Whether it has come as far as running a model."""
+        return self._ticket is not None
 
     async def run(self, work: Callable[["Attempt"], Awaitable[T]]) -> T:
         try:
@@ -46,8 +53,8 @@ class Attempt:
             raise
         finally:
             self.lift_idle_limit()
-            if self._has_slot:
-                self._slots.give_back()
+            if self._ticket:
+                self._slots.give_back(self._ticket)
             if self._outline:
                 self._read_ahead.leave(self._outline, self.follow_up)
                 self._outline = self.follow_up = None
@@ -55,15 +62,16 @@ class Attempt:
     async def begin(self, *, takes_slot: bool, outline: OutlineOfRequest = lambda: None) -> None:
         """Comes before the upstream is asked. It waits for a slot, and then starts the limit on silence."""
         self._record.upstream = self.name
-        if takes_slot and not self._has_slot:
+        if takes_slot and not self._ticket:
             self._outline = outline
             self._read_ahead.arrive(outline)
             if self._read_ahead.is_at_work:
                 with self._record.waiting("read_ahead", self.name):
                     await self._read_ahead.make_way()
-            if not self._slots.take_if_free():
-                await self._queue()
-            self._has_slot = True
+            ticket = Ticket(self._record.profiles.top, self._record.served_model or self._record.model)
+            if not self._slots.take_if_free(ticket):
+                await self._queue(ticket)
+            self._ticket = ticket
         self.last_activity = self.now()
         if not self.has_begun:
             self.has_begun = True
@@ -88,12 +96,13 @@ class Attempt:
         finally:
             self._is_paused, self.last_activity = False, self.now()
 
-    async def _queue(self) -> None:
-        if len(self._slots.queue) >= self.upstream.max_queue:
+    async def _queue(self, ticket: Ticket) -> None:
+        try:
+            with self._record.waiting("queue", self.name):
+                await self._slots.wait_for_one(ticket, self.upstream.max_queue)
+        except QueueFull:
             message = f"The upstream `{self.name}` is busy, and its queue of {self.upstream.max_queue} is full"
-            raise Failure(503, f"{message}. Try again shortly", headers=[("Retry-After", "5")])
-        with self._record.waiting("queue", self.name):
-            await self._slots.wait_for_one()
+            raise Failure(503, f"{message}. Try again shortly", headers=[("Retry-After", "5")]) from None
 
     def _check_idle(self) -> None:
         seconds = self._idle_seconds

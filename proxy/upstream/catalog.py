@@ -21,6 +21,7 @@ from proxy.wire.servers import ServerName
 
 T = TypeVar("T")
 _LIST = "/v1/models"
+_OLD_SECONDS = 30.0
 PATIENCE = 2.0  # seconds to wait for an upstream's answer
 
 
@@ -44,6 +45,26 @@ class Listing:
     def problem(self, upstream: Upstream) -> Failure | None:
         """That it has no list is none, if the config states its models."""
         return None if self.failure and self.failure.status == 404 and upstream.models else self.failure
+
+    def is_older_than(self, seconds: float) -> bool:
+        return time.monotonic() - self.asked > seconds
+
+    def own_name_of(self, model: str, upstream: Upstream) -> str | None:
+        """The name under which the upstream lists a model, behind the config's name for it and the server's aliases.
+
+        None if it does not list it. Where a server has no list, the models that the config states stand in for one.
+        """
+        sent_name = upstream.name_for(model)
+        if entry := self.by_any_name.get(sent_name):
+            return str(entry["id"])
+        is_stated = any(name in upstream.models for name in spellings(model))
+        has_no_list = not self.entries and (self.failure is None or self.failure.status == 404)
+        return sent_name if is_stated and has_no_list else None
+
+    def model_that_runs(self, model: str, upstream: Upstream) -> str | None:
+        """Like `own_name_of`, but a server that lists one model runs that under any name."""
+        only_model = next(iter(self.entries)) if len(self.entries) == 1 else None
+        return self.own_name_of(model, upstream) or only_model
 
     @cached_property
     def by_any_name(self) -> dict[str, Json]:
@@ -74,6 +95,11 @@ class Catalog:
         for task in self._running_requests.values():
             task.cancel()
 
+    def forget(self, upstream: Upstream) -> None:
+        """For an upstream that was seen down. Its last list stays to route by, but counts as old."""
+        self.server_names.pop(upstream.url, None)
+        self.known(upstream).asked = float("-inf")
+
     def shared(self, key: Hashable, ask: Callable[[], Coroutine[Any, Any, T]]) -> "asyncio.Future[T]":
         """Those who ask at the same time share one request, which goes on if they leave."""
         if key not in self._running_requests:
@@ -84,6 +110,12 @@ class Catalog:
     def refresh(self, upstream: Upstream, credentials: Credentials = OWN_CREDENTIALS) -> "asyncio.Future[Listing]":
         headers = credentials.headers_for(upstream)
         return self.shared((upstream.url, *headers.values()), partial(self._list, upstream, headers))
+
+    def refresh_if_old(self, upstream: Upstream, credentials: Credentials) -> None:
+        """Renews a list in the background, since a server may have been restarted unseen, with another model."""
+        listing = self.known(upstream)
+        if listing.entries and listing.is_older_than(_OLD_SECONDS):
+            self.refresh(upstream, credentials)
 
     async def listings(self, config: Config, credentials: Credentials = OWN_CREDENTIALS) -> dict[str, Listing]:
         listings = await asyncio.gather(*(self.refresh(upstream, credentials) for upstream in config.servers.values()))

@@ -53,7 +53,7 @@ class Pool:
         return config is self._config_in_force
 
     def queued(self, upstream: Upstream) -> int:
-        return len(self._slots[upstream.url].queue)
+        return self._slots[upstream.url].queued
 
     async def serve(
         self, config: Config, names: list[str], record: Record, work: Callable[[Attempt], Awaitable[T]]

@@ -1,45 +1,72 @@
 """A limit on the requests that an upstream works on at once, with a queue before it."""
 
 import asyncio
-from collections import deque
+
+from proxy.upstream.turns import Ticket, Turns
+
+
+class QueueFull(Exception):
+    """The request found no place in the queue, or lost its place to another profile's."""
 
 
 class Slots:
-    """First come, first served. Unlike a semaphore's, its size can change at a reload."""
+    """One upstream's slots, which each `Attempt` takes and gives back. `turns.py` decides the order.
+
+    Unlike a semaphore's, its size can change at a reload.
+    """
 
     def __init__(self) -> None:
-        self._size: int | None = None
-        self._taken = 0
-        self.queue: deque[asyncio.Future[None]] = deque()
+        self._size: int | None = None  # None for no limit
+        self._turns = Turns()
+        self._outcomes: dict[Ticket, asyncio.Future[bool]] = {}  # of those that wait: whether they have got a slot
+
+    @property
+    def queued(self) -> int:
+        return len(self._outcomes)
 
     def resize(self, size: int | None) -> None:
         self._size = size
-        while self.queue and self._has_room():
-            turn = self.queue.popleft()
-            if not turn.cancelled():
-                self._taken += 1
-                turn.set_result(None)
+        self._fill_free_slots()
 
-    def take_if_free(self) -> bool:
+    def take_if_free(self, ticket: Ticket) -> bool:
         is_free = self._has_room()
-        self._taken += is_free
+        if is_free:
+            self._turns.start(ticket)
         return is_free
 
-    async def wait_for_one(self) -> None:
-        turn = asyncio.get_running_loop().create_future()
-        self.queue.append(turn)
+    async def wait_for_one(self, ticket: Ticket, max_queue: int) -> None:
+        """Returns with a slot taken, or raises QueueFull."""
+        if self.queued >= max_queue:
+            refused = self._turns.choose_to_refuse(ticket)
+            if refused is ticket:
+                raise QueueFull
+            self._end_wait(refused, gets_slot=False)
+        outcome = self._outcomes[ticket] = asyncio.get_running_loop().create_future()
+        self._turns.add(ticket)
         try:
-            await turn
+            has_slot = await asyncio.shield(outcome)
         except asyncio.CancelledError:
-            if not turn.cancelled():
-                self.give_back()  # the client left just as its turn came
-            elif turn in self.queue:
-                self.queue.remove(turn)
+            if not outcome.done():
+                self._end_wait(ticket, gets_slot=False)
+            elif outcome.result():  # the client left just as its turn came
+                self.give_back(ticket)
             raise
+        if not has_slot:
+            raise QueueFull
 
-    def give_back(self) -> None:
-        self._taken -= 1
-        self.resize(self._size)
+    def give_back(self, ticket: Ticket) -> None:
+        self._turns.end(ticket)
+        self._fill_free_slots()
+
+    def _fill_free_slots(self) -> None:
+        while self._outcomes and self._has_room():
+            ticket = self._turns.choose_next()
+            self._turns.start(ticket)
+            self._end_wait(ticket, gets_slot=True)
+
+    def _end_wait(self, ticket: Ticket, *, gets_slot: bool) -> None:
+        self._turns.remove(ticket)
+        self._outcomes.pop(ticket).set_result(gets_slot)
 
     def _has_room(self) -> bool:
-        return self._size is None or self._taken < self._size
+        return self._size is None or self._turns.running < self._size

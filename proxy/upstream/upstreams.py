@@ -1,21 +1,22 @@
 """All that the proxy keeps about its upstreams between requests, and which of them a request may go to."""
 
 import asyncio
-import time
 
 from proxy.config.routing import NO_PROFILES, Profiles, Router, Routing
 from proxy.config.schema import Config, Upstream
 from proxy.observe.log import log
 from proxy.observe.metrics import Metrics
+from proxy.upstream.allowed_models import is_allowed, not_allowed
 from proxy.upstream.capabilities import CapabilityCache
-from proxy.upstream.catalog import Catalog
+from proxy.upstream.catalog import Catalog, Listing
 from proxy.upstream.findings import Findings
 from proxy.upstream.headers import OWN_CREDENTIALS, Credentials
 from proxy.upstream.overflows import Overflows
-from proxy.upstream.pool import Pool
+from proxy.upstream.pool import Pool, combined
 from proxy.upstream.read_prompts import ReadPrompts
 from proxy.upstream.shared_context import Share, SharedContexts
 from proxy.upstream.transport import Transport
+from proxy.wire.dialects import CHAT_PATH
 from proxy.wire.models import Model, Offer
 
 _FRESH_SECONDS = 5.0  # for which a list is good enough to route by
@@ -42,7 +43,7 @@ class Upstreams:
         self.read_prompts.forget_rivalry(upstream.url)
         self.pool.read_ahead(upstream).drop()
         self.capabilities.forget(upstream.url)
-        self.catalog.server_names.pop(upstream.url, None)
+        self.catalog.forget(upstream)
 
     def configure(self, config: Config) -> None:
         self.pool.configure(config)
@@ -62,7 +63,17 @@ class Upstreams:
 
     async def models(self, router: Router, profiles: Profiles, credentials: Credentials) -> dict[str, Model]:
         """The models and aliases that a request with these profiles is shown, by name."""
-        return await self.catalog.models(router, profiles.top, credentials)
+        models = await self.catalog.models(router, profiles.top, credentials)
+        globs = router.allowed_models(profiles)
+        if globs is None:
+            return models
+
+        def is_listed(model: Model) -> bool:
+            upstream = router.config.servers[model.upstream]
+            real_model = router.resolve_without_rules(model.name, profiles, CHAT_PATH).model
+            return is_allowed(globs, real_model, upstream, self.catalog.known(upstream))
+
+        return {name: model for name, model in models.items() if is_listed(model)}
 
     async def offer(
         self, router: Router, profiles: Profiles = NO_PROFILES, credentials: Credentials = OWN_CREDENTIALS
@@ -72,6 +83,38 @@ class Upstreams:
         capabilities = await self.capabilities.for_clients(router, profiles, list(models.values()), credentials)
         return Offer(capabilities, needs_key=bool(router.config.auth.api_keys))
 
+    async def allowed_names_for(
+        self, router: Router, routing: Routing, profiles: Profiles, credentials: Credentials
+    ) -> list[str]:
+        """Those of `names_for` at which the client's key may use the model. Raises Failure if there is none.
+
+        A client's request reaches an upstream in no other way, so this is where a profile's `models` is enforced.
+        """
+        names = await self.names_for(router, routing, credentials)
+        globs = router.allowed_models(profiles)
+        if globs is None:
+            return names
+        upstreams = [router.config.servers[name] for name in names]
+        listings = await asyncio.gather(*(self._fresh_listing(upstream, credentials) for upstream in upstreams))
+        allowed = [
+            name
+            for name, upstream, listing in zip(names, upstreams, listings, strict=True)
+            if is_allowed(globs, routing.model, upstream, listing)
+        ]
+        if allowed:
+            return allowed
+        if all(listing.failure and not listing.up for listing in listings):  # so a client tries again later
+            raise combined([listing.failure for listing in listings if listing.failure])
+        raise not_allowed(routing.model)
+
+    async def _fresh_listing(self, upstream: Upstream, credentials: Credentials) -> Listing:
+        """After a failure it asks again, since the server may have come back with another model."""
+        listing = self.catalog.known(upstream)
+        was_down = listing.failure is not None and not listing.up
+        if was_down or listing.is_older_than(_FRESH_SECONDS):
+            return await self.catalog.refresh(upstream, credentials)
+        return listing
+
     async def names_for(self, router: Router, routing: Routing, credentials: Credentials) -> list[str]:
         """The route's; else those that list the model; else the first."""
         servers, model = router.config.servers, routing.model
@@ -80,7 +123,7 @@ class Upstreams:
         if len(servers) == 1:
             return list(servers)
         if model or router.config.uses_default_ports:
-            stale = [u for u in servers.values() if time.monotonic() - self.catalog.known(u).asked > _FRESH_SECONDS]
+            stale = [server for server in servers.values() if self.catalog.known(server).is_older_than(_FRESH_SECONDS)]
             asking = [self.catalog.refresh(upstream, credentials) for upstream in stale]
             if not self.catalog.listers(servers, model):
                 await asyncio.gather(*asking)

@@ -28,6 +28,10 @@ class ModelMention:
                 in_body, self._json = body.model, body if body.model else None
         self.name = in_body or (unquote_plus(self._in_query[0]) if self._in_query else "")
 
+    @property
+    def is_in_a_form(self) -> bool:
+        return self._in_form is not None
+
     def renamed(self, name: str) -> tuple[str, bytes | None]:
         """The target and the body. Under the same name, both keep their bytes."""
         target, data = self._target, self.data

@@ -31,7 +31,7 @@ async def test_each_try_has_its_own_tokens_and_the_request_has_their_sum(serve, 
         counts = [(step["prompt_tokens"], step["cached_tokens"], step["fault"]) for step in tries]
         assert counts == [(20_000, 0, "invalid_call"), (20_040, 20_000, None)]
     assert (row["prompt_tokens"], row["cached_tokens"], row["output_tokens"]) == (40_040, 20_000, 18)
-    assert await metric(client, 'tokens_total{kind="prompt",upstream="main"}') == 40_040
+    assert await metric(client, 'tokens_total{kind="prompt",model="m",profile="",upstream="main"}') == 40_040
 
 
 @pytest.mark.parametrize("slow_step", ["Try 1", "Try 2", 'Probe of "b"', 'Failover from "a"'])

@@ -95,7 +95,7 @@ async def test_tokens_are_reported_where_the_upstream_does(serve, upstream, repo
     await chat(client, STREAM, headers={"X-Codex-Turn-Metadata": json.dumps({"session_id": "s1"})})
     (row,) = (await (await client.get("/_proxy/inspect/requests")).json())["requests"]
     assert [row[f"{kind}_tokens"] for kind in ("prompt", "cached", "output")] == expected and row["session"] == "s1"
-    assert await metric(client, 'tokens_total{kind="prompt",upstream="main"}') == 9
+    assert await metric(client, 'tokens_total{kind="prompt",model="m",profile="",upstream="main"}') == 9
 
 
 @pytest.mark.parametrize(("kind", "model"), [("thread_title", "a b"), ("compaction", "m")])

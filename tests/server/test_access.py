@@ -12,16 +12,16 @@ def bearer(key):
 @pytest.mark.parametrize(
     ("headers", "status"),
     [
-        ({}, 401),
-        (bearer(""), 401),
-        (bearer("MAIN2"), 401),
-        (bearer("é"), 401),
-        (bearer("MAIN"), 200),
-        ({"Authorization": "bearer  MAIN"}, 200),
-        ({"X-Api-Key": "QUIET"}, 200),
-        (bearer("MAIN") | {"X-Proxy-Profile": "quiet"}, 200),
-        (bearer("QUIET") | {"X-Proxy-Profile": "copilot"}, 403),
-        (bearer("MAIN") | {"X-Proxy-Profile": "nobody"}, 400),
+        pytest.param({}, 401, id="no key"),
+        pytest.param(bearer(""), 401, id="an empty key"),
+        pytest.param(bearer("MAIN2"), 401, id="a key that only begins right"),
+        pytest.param(bearer("é"), 401, id="a key that is not ASCII"),
+        pytest.param(bearer("MAIN"), 200, id="the owner's key"),
+        pytest.param({"Authorization": "bearer  MAIN"}, 200, id="in lower case, with two spaces"),
+        pytest.param({"X-Api-Key": "QUIET"}, 200, id="a profile's key, in Anthropic's header"),
+        pytest.param(bearer("MAIN") | {"X-Proxy-Profile": "quiet"}, 403, id="a profile that has keys of its own"),
+        pytest.param(bearer("QUIET") | {"X-Proxy-Profile": "copilot"}, 200, id="a profile that has none"),
+        pytest.param(bearer("MAIN") | {"X-Proxy-Profile": "nobody"}, 400, id="an unknown profile"),
     ],
 )
 async def test_keys(serve, upstream, headers, status):
@@ -30,11 +30,16 @@ async def test_keys(serve, upstream, headers, status):
     assert not any({"Authorization", "X-Api-Key"} & {*sent.headers} for sent in upstream.requests)
 
 
-async def test_a_profiles_key_picks_it_and_no_other(serve, upstream):
+@pytest.mark.parametrize(
+    ("path", "headers"), [(CHAT, {"X-Initiator": "user"}), (f"/p/copilot{CHAT}", {})], ids=["by header", "by URL"]
+)
+async def test_a_keys_profile_lies_on_top_of_the_clients(serve, upstream, path, headers):
     upstream.script = stream("<think>a</think>b")
-    client = await serve(**KEYS)
-    assert (await chat(client, headers=bearer("QUIET") | {"X-Initiator": "user"})).reasoning == ""
-    assert (await chat(client, path=f"/p/copilot{CHAT}", headers=bearer("QUIET"))).status == 403
+    earlier = {"role": "assistant", "content": "c", "cot_id": "1", "cot_summary": "an earlier thought"}
+    body = {"model": "m", "stream": True, "messages": [*HI["messages"], earlier, *HI["messages"]]}
+    got = await chat(await serve(**KEYS), body, path, headers=bearer("QUIET") | headers)
+    assert (got.reasoning, got.content) == ("", "b")
+    assert upstream.bodies[0]["messages"][1]["reasoning_content"] == "an earlier thought"
 
 
 @pytest.mark.parametrize(("own", "sent"), [({}, "Bearer THEIRS"), ({"api_key": "UP"}, "Bearer UP")])

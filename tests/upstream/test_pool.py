@@ -1,4 +1,5 @@
 import asyncio
+from collections import Counter
 
 import pytest
 from aiohttp import web
@@ -6,6 +7,7 @@ from aiohttp import web
 from proxy.upstream import pool
 from proxy.upstream import upstreams as upstreams_module
 from proxy.upstream.slots import Slots
+from proxy.upstream.turns import Ticket
 from tests.support import CHAT, DONE, HI, STREAM, chat, chunk, config_of, event, free_port, metric, stream, until
 
 
@@ -50,13 +52,36 @@ async def test_slots_outlive_a_reload(serve, upstream):
 async def test_a_turn_that_comes_as_the_client_leaves_is_passed_on():
     slots = Slots()
     slots.resize(1)
-    assert slots.take_if_free()
-    leaving, staying = (asyncio.create_task(slots.wait_for_one()) for _ in range(2))
+    first, second, third, fourth = (Ticket(None, "m") for _ in range(4))
+    assert slots.take_if_free(first)
+    leaving, staying = (asyncio.create_task(slots.wait_for_one(ticket, max_queue=2)) for ticket in (second, third))
     await asyncio.sleep(0)
-    slots.give_back()
+    slots.give_back(first)
     leaving.cancel()
     await asyncio.wait_for(staying, 20)
-    assert not slots.take_if_free()
+    assert not slots.take_if_free(fourth)
+
+
+async def test_behind_a_scripts_80_jobs_another_profile_waits_for_one_and_is_not_refused(serve, upstream):
+    free = asyncio.Event()
+    upstream.script = [free, *stream("a")]
+    client = await serve(
+        upstreams={"u": {"url": upstream.url, "max_concurrent": 1}},
+        profiles={"script": {"api_keys": "S"}, "alice": {"api_keys": "A"}},
+    )
+
+    def send(key):
+        return asyncio.create_task(chat(client, STREAM | {"user": key}, headers={"X-Api-Key": key}))
+
+    jobs = [send("S") for _ in range(80)]
+    await until(lambda: sum(job.done() for job in jobs) == 15)
+    alice = send("A")
+    await until(lambda: sum(job.done() for job in jobs) == 16)
+    assert (await send("S")).status == 503
+    free.set()
+    assert (await alice).content == "a"
+    assert Counter(got.status for got in await asyncio.gather(*jobs)) == {200: 64, 503: 16}
+    assert [body["user"] for body in upstream.bodies][:3] == ["S", "A", "S"]
 
 
 @pytest.fixture

@@ -30,7 +30,7 @@ def required_model(name: Any) -> str:
 
 async def known_name(services: Services, name: str, upstream_path: str) -> str:
     """Raises Ollama's 404 where it is certain that no such model exists."""
-    return await services.known_name(_spellings(name), upstream_path) or _find(await services.models(), name).name
+    return await services.known_name(_spellings(name), upstream_path) or (await _find(services, name)).name
 
 
 async def version(services: Services) -> Answer:
@@ -44,7 +44,7 @@ async def tags(services: Services) -> Answer:
 async def show(services: Services) -> Answer:
     body = await services.body(_KEYLESS_BODY_BYTES)
     name = required_model(body.model or body.get("name"))
-    (model,) = await services.capabilities([_find(await services.models(), name)])
+    (model,) = await services.capabilities([await _find(services, name)])
     able = {"completion": True, "tools": model.tools, "vision": model.vision, "thinking": model.thinking}
     if model.purpose != "chat":
         able = {"embedding": model.purpose == "embedding"}
@@ -73,9 +73,11 @@ def _spellings(name: str) -> list[str]:
     return [name, name.removesuffix(":latest")]
 
 
-def _find(models: dict[str, Model], name: str) -> Model:
+async def _find(services: Services, name: str) -> Model:
+    models = await services.models()
     if model := next(filter(None, (find_model(models, one) for one in _spellings(name))), None):
         return model
+    services.refuse_if_limited(name)
     known = ", ".join(list(models)[:20]) or "none"
     raise Failure(404, f"model '{name[:200]}' not found. Use one of those that /api/tags lists: {known}")
 

@@ -36,8 +36,16 @@ async def _model_list(services: Services) -> Answer:
 async def _one_model(services: Services) -> Answer:
     if not services.merges_models:
         return None
-    model = find_model(await services.models(), services.path[len("/v1/models/") :])
-    return _entry(model) if model else None
+    name = services.path[len("/v1/models/") :]
+    if model := find_model(await services.models(), name):
+        return _entry(model)
+    services.refuse_if_limited(name)
+    return None
+
+
+async def _list_without_a_version(services: Services) -> Answer:
+    """llama-server's own list. A router's has more than ours, so it is relayed where it need not be filtered."""
+    return await _model_list(services) if services.has_limited_key else None
 
 
 def _entry(model: Model) -> Json:
@@ -54,6 +62,7 @@ API = ClientApi(
         "*/chat/completions": _CHAT,
         "*/v[0-9]/completions": _COMPLETIONS,
         "/v1/models": Endpoint(_model_list, "GET", label="discovery"),
+        "/models": Endpoint(_list_without_a_version, "GET"),
         "/v1/models/*": Endpoint(_one_model, "GET", label="discovery"),
     },
     error=error_body,

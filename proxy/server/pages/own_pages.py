@@ -6,10 +6,9 @@ from collections.abc import Collection
 from aiohttp import ClientResponse, web
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from proxy.config.routing import NO_PROFILES
 from proxy.failure import Failure
 from proxy.observe.record import Record
-from proxy.server.access import admit, keyless_credentials
+from proxy.server.access import keyless_credentials
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import json_response
 from proxy.server.pages import inspector, status
@@ -37,9 +36,9 @@ class OwnPages:
         if request.path in (inspector.PAGE, inspector.DATA):
             return self.inspector.answer(request.http, request.path, request.config)
         if request.path == MODELS_PAGE:  # for `setup`; it says nothing that the keyless discovery calls do not
-            credentials, _ = admit(request.http, request.config, needs_key=False)
-            return json_response(await request.upstreams.offer(request.router, NO_PROFILES, credentials))
-        admit(request.http, request.config, needs_key=True)
+            request.admit(needs_key=False)
+            return json_response(await request.upstreams.offer(request.router, request.profiles, request.credentials))
+        request.admit(needs_key=True)
         if request.path != "/_proxy/metrics":
             raise Failure(
                 404, f"The proxy's own pages are {PREFIX}, and under it health, ready, models, metrics and inspect"

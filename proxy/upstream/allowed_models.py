@@ -1,0 +1,23 @@
+"""Whether a key that its profile limits to some `models` may use a model at an upstream.
+
+The globs are matched against the upstream's own name for the model, since any other name may stand for anything:
+a lone llama-server runs its one model under whatever name it is sent.
+"""
+
+from proxy.config.routing import matches_model
+from proxy.config.schema import Upstream
+from proxy.failure import Failure
+from proxy.upstream.catalog import Listing
+
+
+def is_allowed(globs: list[str], model: str, upstream: Upstream, listing: Listing) -> bool:
+    """A request that names no model may get any, so it is allowed only where all are."""
+    if not model:
+        return bool(listing.entries) and all(matches_model(globs, name) for name in listing.entries)
+    own_name = listing.own_name_of(model, upstream)
+    return own_name is not None and matches_model(globs, own_name)
+
+
+def not_allowed(model: str) -> Failure:
+    what = f"the model `{model[:200]}`" if model else "a request that names no model"
+    return Failure(403, f"This key is limited to some models, and is not for {what}. /v1/models lists its models")
