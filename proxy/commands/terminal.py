@@ -2,14 +2,11 @@
 
 import sys
 
+from proxy.config.describe import printable as printable
+
 
 def say(text: str) -> None:
     print(f"think-proxy: {printable(text)}", file=sys.stderr)
-
-
-def printable(text: str) -> str:
-    """An upstream's words must not steer the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def print_table(heads: list[str], rows: list[list[str]]) -> None:
