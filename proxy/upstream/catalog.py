@@ -117,13 +117,25 @@ class Catalog:
         if listing.entries and listing.is_older_than(_OLD_SECONDS):
             self.refresh(upstream, credentials)
 
-    async def listings(self, config: Config, credentials: Credentials = OWN_CREDENTIALS) -> dict[str, Listing]:
-        listings = await asyncio.gather(*(self.refresh(upstream, credentials) for upstream in config.servers.values()))
+    async def listings(
+        self, config: Config, credentials: Credentials = OWN_CREDENTIALS, patience: float | None = None
+    ) -> dict[str, Listing]:
+        """Asks every upstream for its list. One that takes more than `patience` seconds counts as busy."""
+
+        async def in_time(upstream: Upstream) -> Listing:
+            try:
+                return await asyncio.wait_for(self.refresh(upstream, credentials), patience)
+            except TimeoutError:
+                return Listing(self.known(upstream).entries, Failure(504, "An upstream is too busy to list its models"))
+
+        listings = await asyncio.gather(*map(in_time, config.servers.values()))
         return dict(zip(config.servers, listings, strict=True))
 
-    async def models(self, router: Router, profile: str | None, credentials: Credentials) -> dict[str, Model]:
+    async def models(
+        self, router: Router, profile: str | None, credentials: Credentials, patience: float | None = None
+    ) -> dict[str, Model]:
         """Those of every upstream that is up, and the aliases. Raises if there are none because of a failure."""
-        listings = await self.listings(router.config, credentials)
+        listings = await self.listings(router.config, credentials, patience)
         offers = {
             name: offered(name, router.config.servers[name], listing) if listing.up or listing.busy else {}
             for name, listing in listings.items()

@@ -61,9 +61,11 @@ class Upstreams:
         self.catalog.close()
         await self.transport.aclose()
 
-    async def models(self, router: Router, profiles: Profiles, credentials: Credentials) -> dict[str, Model]:
+    async def models(
+        self, router: Router, profiles: Profiles, credentials: Credentials, patience: float | None = None
+    ) -> dict[str, Model]:
         """The models and aliases that a request with these profiles is shown, by name."""
-        models = await self.catalog.models(router, profiles.top, credentials)
+        models = await self.catalog.models(router, profiles.top, credentials, patience)
         globs = router.allowed_models(profiles)
         if globs is None:
             return models
