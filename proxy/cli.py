@@ -61,6 +61,13 @@ def _parser() -> argparse.ArgumentParser:
     trial.add_argument("--probe", action="store_true", help="find out how each model's reasoning arrives")
     trial.add_argument("--agent", action="store_true", help="find out whether a model is fit for agent work")
     checking.add_argument("--model", metavar="NAME", help="default: each for --probe, the first chat model for --agent")
+    checking.add_argument(
+        "--profile",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="print the rules that it gets for --model; give it twice for a client's and a key's, or '' for none",
+    )
     checking.add_argument("--json", action="store_true", help="with --agent: print JSON, with each task's transcript")
     launching = commands.add_parser("launch", help="run a coding agent on the local model", **options)
     launching.epilog = "What follows -- goes to the agent."
@@ -113,6 +120,8 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         parser.error("--demo brings its own upstream; leave out one of the two")
     if options.command == "check" and options.json and not options.agent:
         parser.error("--json goes with --agent")
+    if options.command == "check" and options.profile and options.agent:
+        parser.error("--profile does not go with --agent")
     return options
 
 
@@ -142,7 +151,8 @@ def main(arguments: list[str] | None = None) -> int:
 
             return run_loop(check_agent(source, options.model, prints_json=options.json))
         if options.command == "check":
-            return run_loop(check(source, probing=options.probe or bool(options.model), model=options.model))
+            probing = options.probe or bool(options.model and not options.profile)
+            return run_loop(check(source, probing=probing, model=options.model, profile_names=options.profile))
         if options.command == "setup":
             agent = BY_NAME[options.client]
             folder = _vs_codes_folder(options.user_data_dir) if options.write else None

@@ -1,12 +1,35 @@
 """What to tell a user whose model falls short of what a coding agent needs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from proxy.agents import CLIENTS
 from proxy.agents.base import Agent, context_in_words
 from proxy.wire.models import Capabilities
 
 _ENOUGH_FOR_ALL = max(agent.context for agent in CLIENTS)
+
+
+class Caution(NamedTuple):
+    """One warning, as `upstream/health.py` hands it to `check` and the status page."""
+
+    text: str
+    models: tuple[str, ...] = ()  # those that it is about, if there are several; else the text has the name
+
+
+def cautions(models: Iterable[Capabilities], about: Callable[[Capabilities], list[str]]) -> Iterator[Caution]:
+    """Yields what `about` says of the models, once for all those of which it says the same."""
+    alike: dict[tuple[str, ...], dict[str, Capabilities]] = {}
+    for model in models:
+        if sentences := tuple(about(replace(model, name="each of these models"))):
+            alike.setdefault(sentences, {})[model.name] = model
+    for sentences, by_name in alike.items():
+        if len(by_name) == 1:
+            yield Caution(" ".join(about(*by_name.values())))
+        else:
+            yield Caution(" ".join(sentence[0].upper() + sentence[1:] for sentence in sentences), tuple(by_name))
 
 
 def how_to_raise_context(model: Capabilities) -> str:

@@ -5,7 +5,7 @@ import contextlib
 from typing import NamedTuple
 
 from proxy.agents import TERMINAL_AGENTS
-from proxy.agents.warnings import about_the_context, about_tools
+from proxy.agents.warnings import Caution, about_the_context, about_tools, cautions
 from proxy.config.routing import NO_PROFILES, Router
 from proxy.config.schema import Config
 from proxy.failure import Failure
@@ -29,7 +29,7 @@ class Health(NamedTuple):
 
 async def health_of_upstreams(
     upstreams: Upstreams, router: Router, credentials: Credentials = OWN_CREDENTIALS, patience: float | None = None
-) -> tuple[dict[str, Health], list[str]]:
+) -> tuple[dict[str, Health], list[Caution]]:
     """Each one's health, and warnings about the chat models that they describe in time."""
     config, catalog = router.config, upstreams.catalog
 
@@ -41,24 +41,32 @@ async def health_of_upstreams(
             models = offered(name, config.servers[name], catalog.known(config.servers[name]))
             return Health(models, answers=False, problem=f"It has not answered in {patience} s; it may just be busy")
 
-    async def warnings(model: Model) -> list[str]:
+    async def described_in_time(model: Model) -> Capabilities | None:
         with contextlib.suppress(Failure, TimeoutError):  # then its upstream's health says why
             async with asyncio.timeout(patience):
                 (described,) = await upstreams.capabilities.for_clients(router, NO_PROFILES, [model], credentials)
-                overflow = upstreams.overflows.of(config.servers[model.upstream], model.served_as, described)
-                return _warnings(described, overflow)
-        return []
+                return described
+        return None
 
     health = dict(zip(config.servers, await asyncio.gather(*map(in_time, config.servers)), strict=True))
-    any_works = any(one.takes_requests for one in health.values())
+    any_works = any(state.takes_requests for state in health.values())
     if any_works and config.uses_default_ports:
-        health = {name: one._replace(is_unused=not one.takes_requests) for name, one in health.items()}
-    if any_works and not any(one.models for one in health.values()):
-        return health, [NO_MODELS]
-    listed = [model for one in health.values() if one.answers for model in one.models.values()]
-    lists = await asyncio.gather(*(warnings(model) for model in listed if not model.may_be_uninstalled))
-    lists.append([upstreams.read_prompts.rivalry(upstream.url) or "" for upstream in config.servers.values()])
-    return health, list(dict.fromkeys(warning for one in lists for warning in one if warning))
+        health = {name: state._replace(is_unused=not state.takes_requests) for name, state in health.items()}
+    if any_works and not any(state.models for state in health.values()):
+        return health, [Caution(NO_MODELS)]
+    listed = [model for state in health.values() if state.answers for model in state.models.values()]
+    installed = [model for model in listed if not model.may_be_uninstalled]
+    descriptions = await asyncio.gather(*map(described_in_time, installed))
+    chat_models: list[Capabilities] = []
+    from_traffic: list[str | None] = []
+    for model, described in zip(installed, descriptions, strict=True):
+        if described and described.purpose == "chat":
+            chat_models.append(described)
+            if overflow := upstreams.overflows.of(config.servers[model.upstream], model.served_as, described):
+                from_traffic.append(_about_overflow(described, overflow))
+    from_traffic += [upstreams.read_prompts.rivalry(upstream.url) for upstream in config.servers.values()]
+    warnings = [*cautions(chat_models, _about_context), *cautions(chat_models, about_tools)]
+    return health, warnings + [Caution(text) for text in dict.fromkeys(from_traffic) if text]
 
 
 async def _health(catalog: Catalog, config: Config, name: str, credentials: Credentials) -> Health:
@@ -73,18 +81,17 @@ async def _health(catalog: Catalog, config: Config, name: str, credentials: Cred
             failure = refusal if refusal.status == 401 else None
     if failure:
         return Health(models, listing.up, failure.message)
-    missing = [one for one in upstream.models if listing.entries and upstream.name_for(one) not in listing.by_any_name]
+    missing = [
+        model for model in upstream.models if listing.entries and upstream.name_for(model) not in listing.by_any_name
+    ]
     return Health(models, answers=True, problem=f"it does not list {missing}" if missing else None, takes_requests=True)
 
 
-def _warnings(model: Capabilities, overflow: Overflow | None) -> list[str]:
-    """That a model is not loaded is no fault, though its context is then not known."""
-    if model.purpose != "chat":
-        return []
-    warnings = [] if model.context_awaits_loading else about_the_context(model, TERMINAL_AGENTS)
-    warnings += about_tools(model)
-    if not overflow:
-        return [" ".join(warnings)]
+def _about_context(model: Capabilities) -> list[str]:
+    """Words what is wrong with it. That a model is not loaded is no fault, though its context is then not known."""
+    return [] if model.context_awaits_loading else about_the_context(model, TERMINAL_AGENTS)
+
+
+def _about_overflow(model: Capabilities, overflow: Overflow) -> str:
     size = f" of {overflow.context:,} tokens" if overflow.context else ""
-    too_long = f"Conversations that were too long for {model.name}'s context{size}: {overflow.times}. {overflow.advice}"
-    return [" ".join(warnings), too_long]
+    return f"Conversations that were too long for {model.name}'s context{size}: {overflow.times}. {overflow.advice}"
