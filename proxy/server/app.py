@@ -16,6 +16,7 @@ from proxy.recording.folder import RecordingWriter
 from proxy.server.access import hide_upstreams_from_a_stranger, is_preflight
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import json_response
+from proxy.server.config_state import ConfigState
 from proxy.server.dispatch import Dispatch, OnGeneration
 from proxy.server.pages import own_pages
 from proxy.server.relay import Relay
@@ -32,7 +33,8 @@ class Proxy:
         self.closing = False
         self.on_generation: OnGeneration | None = None  # for a command that runs this proxy
         self.upstreams = Upstreams()
-        self._pages = own_pages.OwnPages(self.open_requests)
+        self.config_state = ConfigState()
+        self._pages = own_pages.OwnPages(self.open_requests, self.config_state)
         self._recordings = RecordingWriter()
         self.configure(config)
 
@@ -113,7 +115,7 @@ class Proxy:
         if is_own_page:
             return await self._pages.answer(request)
         if request.path in ("/", "/v1") and http.method == "GET" and "text/html" in http.headers.get("Accept", ""):
-            return await own_pages.front_door(request)
+            return await own_pages.front_door(request, self._pages)
         asks_permission = is_preflight(http)
         request.admit(needs_key=not (asks_permission or (endpoint and endpoint.keyless)))
         request.body.check_length()

@@ -88,6 +88,7 @@ async def serve(source: Source, on_start: Callable[[str], None] | None = None) -
     ends_with_terminal = _has_terminal() and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN  # as it is under nohup
     stop, reload = _on_signals("SIGINT", "SIGTERM", "SIGBREAK"), _on_signals("SIGHUP")
     proxy = Proxy(config)
+    proxy.config_state.source = source
     async with contextlib.aclosing(proxy), listening(proxy.handle, config.listen) as (site, port):
         address = client_address(config.listen, port)
         upstreams = [upstream.url for upstream in config.servers.values()]
@@ -188,8 +189,10 @@ def _reload(source: Source, content: bytes | None, proxy: Proxy, listen: Listen)
         config = source.load(content)
     except ConfigError as error:
         log.error("the config was not reloaded; the old rules stay", problems=error.problems)
+        proxy.config_state.note_refusal(error.problems)
         return
     proxy.configure(config)
+    proxy.config_state.note_reload(awaits_restart=config.listen != listen)
     log.info("config reloaded")
     _warn_of_risks(config, listen)
     if config.listen != listen:

@@ -106,7 +106,7 @@ async def test_the_log_says_when_no_upstream_answers(command, upstream):
     [
         (4096, 32768, {}, "--ctx-size 32768, which is all that it was trained for."),
         (32768, 32768, {}, "all that the model was trained for, so choose one with a longer context."),
-        (131072, 131072, {"context": 8192}, "set this model&#x27;s `context` to 65536."),
+        (131072, 131072, {"context": 8192}, "set this model&#39;s `context` to 65536."),
     ],
 )
 async def test_the_advice_names_the_setting_that_holds(serve, upstream, context, trained, stated, advice):

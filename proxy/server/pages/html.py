@@ -1,10 +1,8 @@
-"""Makes a page's HTML. Foreign text goes through `escape`."""
+"""Wraps a page's HTML in a document, with the policy that guards it."""
 
 import base64
 import hashlib
-from collections.abc import Iterable
 from functools import cache
-from html import escape
 from importlib.resources import files
 
 from aiohttp import web
@@ -43,18 +41,3 @@ def page(title: str, html: str, *, script: str = "", status: int = 200) -> web.R
 
 def _hash(source: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
-
-
-def code(text: str) -> str:
-    return f"<code>{escape(text)}</code>"
-
-
-def lines(texts: list[str]) -> str:
-    return "<br>".join(map(escape, texts))
-
-
-def table(heads: list[str], rows: Iterable[list[str]]) -> str:
-    """The cells are HTML already."""
-    head = "".join([f"<th>{head}</th>" for head in heads])
-    body = "".join(["<tr>" + "".join([f"<td>{cell}</td>" for cell in row]) + "</tr>" for row in rows])
-    return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"

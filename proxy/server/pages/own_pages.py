@@ -11,6 +11,7 @@ from proxy.observe.record import Record
 from proxy.server.access import keyless_credentials
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import json_response
+from proxy.server.config_state import ConfigState
 from proxy.server.pages import inspector, status
 from proxy.server.relay import Declined, Relay
 
@@ -20,13 +21,17 @@ _WAIT_FOR_A_PAGE_SECONDS = 0.75
 
 
 class OwnPages:
-    def __init__(self, open_requests: Collection[Record]) -> None:
+    def __init__(self, open_requests: Collection[Record], config_state: ConfigState) -> None:
+        self._config_state = config_state
         self._open_requests = open_requests
         self.inspector = inspector.Inspector()
 
+    async def status_page(self, request: ClientRequest) -> web.Response:
+        return await status.answer(request, self._open_requests, self._config_state)
+
     async def answer(self, request: ClientRequest) -> web.Response:
         if f"{request.path}/" == PREFIX:
-            return await status.answer(request)
+            return await self.status_page(request)
         if request.path == "/_proxy/health":
             return json_response({"status": "ok"})
         if request.path == "/_proxy/ready":
@@ -48,7 +53,7 @@ class OwnPages:
         return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
 
-async def front_door(request: ClientRequest) -> web.StreamResponse:
+async def front_door(request: ClientRequest, pages: OwnPages) -> web.StreamResponse:
     """A browser at / or /v1 gets the status page, unless the upstream promptly serves a page there."""
 
     def has_no_page(answer: ClientResponse) -> bool:
@@ -70,4 +75,4 @@ async def front_door(request: ClientRequest) -> web.StreamResponse:
         if failure.status == 401:  # the owner's cookie is sent only there
             return web.Response(status=303, headers={"Location": "/_proxy/"})
     request.record.api = "discovery"
-    return await status.answer(request)
+    return await pages.status_page(request)
