@@ -45,6 +45,7 @@ class Routing(msgspec.Struct, frozen=True):
     route: int | None  # its position
     rules: Rules
     model: str  # the one that is finally asked for
+    is_name_removed: bool = False  # by `request.remove`, so the name only chooses the upstream
 
 
 class Layer(NamedTuple):
@@ -132,7 +133,7 @@ class Router:
         rules = self.rules(route, profiles)
         final = _final_model(model, rules)
         if final == model:
-            return Routing(route, rules, model)
+            return Routing(route, rules, model, _removes_the_name(rules))
         key = (route, profiles, self.route(final, profiles.top, *paths))
         if key not in self._alias_rules:
             facts = _merged_rules(self.layers_of_facts(route, profiles, final, *paths))
@@ -183,6 +184,11 @@ def _final_model(asked: str, rules: Rules) -> str:
     if default and "model" in edits.remove:
         asked = ""
     return edits.set.get("model") or asked or default
+
+
+def _removes_the_name(rules: Rules) -> bool:
+    edits = rules.request
+    return "model" in edits.remove and "model" not in edits.set and "model" not in edits.default
 
 
 def _has_headers(headers: Mapping[str, str], wanted: Mapping[str, list[str]]) -> bool:

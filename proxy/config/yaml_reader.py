@@ -19,6 +19,7 @@ _MAX_VALUES = 100_000  # aliases can multiply them
 _HINTS = {
     "'\\t'": "a tab stands here; YAML is indented with spaces",
     "'`'": "a backtick stands here; leave out the ``` lines around a pasted example",
+    "undefined alias": "text that starts with * needs quotes, or an anchor before it",  # YAML's words would quote a key
     "scanning an alias": 'text that starts with * needs quotes, as in "*qwen*"',
     "mapping values are not allowed": "a colon cannot stand here: check the indent, or put the text in quotes",
     "but got '{'": 'inside [] or {}, a variable needs quotes: "${NAME}"',
@@ -84,6 +85,8 @@ class YamlReader:
             key, line = key_node.value, key_node.start_mark.line + 1
             if not isinstance(key, str):
                 self._problems.append((place, line, "a key must be text; put it in quotes"))
+            elif (lock := key.partition(":")[0]) != key and lock in _locks_at(place):
+                self._problems.append(((*place, lock), line, "needs a space after its colon"))
             elif key in seen:
                 self._problems.append(((*place, key), line, f"duplicate key, first given on line {seen[key]}"))
             elif key == "<<":
@@ -102,8 +105,7 @@ class YamlReader:
         if place in (("profiles",), ("upstreams",)) or place[-1:] == ("models",):
             return {key: {} if value is None else value for key, value in data.items()}  # a bare name
         # A key with no value is as if left out. An empty secret, or an empty limit on a key, must not pass so quietly.
-        locks = ("api_key", "api_keys", "models") if place[:1] == ("profiles",) else ("api_key", "api_keys")
-        kept = {key: value for key, value in data.items() if value is not None or key in locks}
+        kept = {key: value for key, value in data.items() if value is not None or key in _locks_at(place)}
         return {key: "" if value is None else value for key, value in kept.items()}
 
     def _variable(self, found: re.Match[str], place: Place) -> str:
@@ -114,6 +116,11 @@ class YamlReader:
         if value is None and default is None:
             self._problems.append((place, self._document.line(place), f"the environment variable {name} is not set"))
         return value or default or ""
+
+
+def _locks_at(place: Place) -> tuple[str, ...]:
+    """The keys that lock something there. A slip in one must be an error, or it would leave the proxy open."""
+    return ("api_key", "api_keys", "models") if place[:1] == ("profiles",) else ("api_key", "api_keys")
 
 
 def _is_request_value(place: Place) -> bool:

@@ -1,6 +1,7 @@
 """One client request, and the way from it to the upstreams."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeVar
 
 from aiohttp import web
@@ -20,6 +21,7 @@ from proxy.server.caller import Caller
 from proxy.server.client_stream import ClientStream
 from proxy.server.paths import resolve
 from proxy.server.request_body import RequestBody
+from proxy.upstream.allowed_models import not_allowed
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.headers import ABOUT_THE_BODY, KEY_HEADERS, Credentials, end_to_end
 from proxy.upstream.upstreams import Upstreams
@@ -64,7 +66,7 @@ class ClientRequest(Caller):
         named = self.target.profile or self.http.headers.get("X-Proxy-Profile") or None
         self.profiles = self.record.profiles = self.router.profiles(named, profiles_of_key, self.http.headers)
         if self.has_limited_key:
-            self.target = limited_keys.checked_target(self.http.method, self.target)
+            self.target = limited_keys.checked_target(self.http, self.target)
             self.body.must_name_one_model = True
 
     @property
@@ -96,7 +98,14 @@ class ClientRequest(Caller):
 
     async def upstream_names(self, routing: Routing) -> list[str]:
         """The upstreams that may serve it, in order. Raises 403 if the key is not for this model."""
+        if self.path in limited_keys.ABOUT_NO_MODEL:
+            return await self.upstreams.names_for(self.router, routing, self.credentials)
         return await self.upstreams.allowed_names_for(self.router, routing, self.profiles, self.credentials)
+
+    async def require_allowed_model(self, routing: Routing, upstream_name: str) -> None:
+        """Raises 403 if the key is limited, and is not for this model at this upstream."""
+        if self.has_limited_key and upstream_name not in await self.upstream_names(routing):
+            raise not_allowed(routing.model)
 
     async def serve(self, routing: Routing, work: Callable[[Attempt], Awaitable[T]]) -> T:
         """Calls `work` for one upstream after another, until one serves. It notes which model that one runs."""
@@ -106,6 +115,8 @@ class ClientRequest(Caller):
 
         async def noted_work(attempt: Attempt) -> T:
             note_served_model(attempt.upstream)
+            if self.has_limited_key:  # the server may get another model while the request waits
+                attempt.after_queue = partial(self.require_allowed_model, routing, attempt.name)
             try:
                 return await work(attempt)
             finally:

@@ -8,11 +8,14 @@ differ there: llama-swap takes a model from the path, Go's JSON reader takes `Mo
 import re
 from urllib.parse import parse_qs, quote, urlencode
 
+from aiohttp import web
+
 from proxy.failure import Failure
 from proxy.server.paths import Target
 from proxy.wire.body import Body
 
-_READS = re.compile(r"/health|/props|(/v1)?/models|/v1/models/.+|/api/(tags|ps|version)|/_proxy/models")
+ABOUT_NO_MODEL = ("/health", "/v1/health")
+_READS = re.compile(r"(/v1)?/health|/props|(/v1)?/models|/v1/models/.+|/api/(tags|ps|version)|/_proxy/models")
 _RUNS_OR_COUNTS = re.compile(
     r"""(/v1)? /( chat/completions(/input_tokens)? | completions? | infill | responses(/input_tokens)?
                 | messages(/count_tokens)? | embeddings? | rerank(ing)? | (de)?tokenize | apply-template
@@ -21,54 +24,85 @@ _RUNS_OR_COUNTS = re.compile(
     re.VERBOSE,
 )
 _TAKES_A_FORM = re.compile(r"(/v1)?/(audio/(transcriptions|translations)|images/edits)")
-_PART_HEADER = re.compile(rb"content-disposition", re.IGNORECASE)
-_PLAIN_PART_HEADER = re.compile(
-    rb'\r\nContent-Disposition: form-data; name="([\w\[\]]+)"(?:; filename="[^"\\\r\n]*")?\r\n(?![ \t])', re.IGNORECASE
+_FORM_TYPE = re.compile(r"""multipart/form-data; ?boundary=("?)([\w'()+,./:=?-]+)\1""", re.ASCII)
+_PLAIN_FIELD = re.compile(
+    rb"""\r\n (?: Content-Type: [^\r\n]* \r\n )?
+        Content-Disposition:\ form-data;\ name=("?) (?P<name> [\w\[\]]+ ) \1
+            (?: ;\ filename\*?= (?: "[^"\\\r\n]*" | [\w.%'-]+ ) )* \r\n
+        (?: Content-(?:Type|Length): [^\r\n]* \r\n )* \r\n""",
+    re.VERBOSE | re.IGNORECASE,
 )
+_NO_TIME = re.compile(r"[0.]+[a-z]*")  # as Ollama's `keep_alive`: 0, "0s"
 
 
-def manages_the_server() -> Failure:
+def _manages_the_server() -> Failure:
     return Failure(403, "This key is limited to some models. It can use them, count tokens and list them, and no more")
 
 
-def checked_target(method: str, target: Target) -> Target:
-    """Gives the target in its plain spelling, with no query but a GET's `model`. Raises 403 for any other route."""
+def checked_target(http: web.BaseRequest, target: Target) -> Target:
+    """Gives the target in its plain spelling, with no query but that of /props. Raises 403 for any other route."""
+    method = http.method
+    if http.headers.get("Upgrade", "").lower() == "websocket":
+        raise _manages_the_server()
     is_a_read = method in ("GET", "HEAD") and _READS.fullmatch(target.path)
     is_a_use = method == "POST" and _RUNS_OR_COUNTS.fullmatch(target.path)
     looks_for_ollama = method == "HEAD" and target.path == "/"
     if not (is_a_read or is_a_use or looks_for_ollama):
-        raise manages_the_server()
+        raise _manages_the_server()
     plain = quote(target.path, safe="/:@")
     query = parse_qs(target.plain.partition("?")[2])
     kept = {name: values[0] for name, values in query.items() if name in ("model", "autoload")}
-    if is_a_read and kept:
+    if target.path == "/props" and kept:
         plain += "?" + urlencode(kept, quote_via=quote)
     return target._replace(plain=plain, relayed=plain)
 
 
 def naming_one_model(body: Body) -> Body:
-    """Gives the body written anew, so that a repeated `model` goes once. Raises 403 for another field about a model."""
-    fields = body.without() if body.model else body.without("model")  # an empty one would hide the config's default
+    """Gives the body written anew, so that a repeated `model` goes once. Raises 403 for another field about a model.
+
+    Ollama's `keep_alive` is left out, since it unloads a model or pins it. A request for only that gets 403.
+    """
+    if _asks_only_to_unload(body):
+        raise _manages_the_server()
+    fields = body.without("keep_alive")
+    if not body.model:
+        fields.pop("model", None)  # an empty one would hide the config's default
     for name in fields:
         if name != "model" and "model" in name.lower():
             raise Failure(403, f"This key is limited to some models, so it cannot send the field `{name[:100]}`")
     return Body(fields)
 
 
+def _asks_only_to_unload(body: Body) -> bool:
+    if not _NO_TIME.fullmatch(str(body.get("keep_alive"))):
+        return False
+    return not (body.has_items("messages") or body.get("prompt") or body.get("input"))
+
+
 def takes_a_form(path: str) -> bool:
     return _TAKES_A_FORM.fullmatch(path) is not None
 
 
-def check_form(data: bytes, model: str) -> None:
-    """Raises 403 unless the form's fields have plain headers, and the only one about a model has this value."""
-    headers = list(_PLAIN_PART_HEADER.finditer(data))
-    is_plain = data.startswith(b"--") and len(headers) == len(_PART_HEADER.findall(data))
-    about_a_model = [header for header in headers if b"model" in header[1].lower()]
-    if not (is_plain and len(about_a_model) == 1 and _value_after(about_a_model[0], data) == model.encode()):
+def check_form(data: bytes, content_type: str, model: str) -> None:
+    """Raises 403 unless the form is so plain that any server finds this model in it, and no other."""
+    fields = _plain_fields(data, content_type)
+    about_a_model = [(name, value) for name, value in fields if b"model" in name.lower()]
+    mentions = data.count(b'name="model"') + data.count(b"name=model")  # one inside a file would be renamed instead
+    if about_a_model != [(b"model", model.encode())] or mentions != 1:
         raise Failure(403, "This key is limited to some models, so its form must have one plain field `model`")
 
 
-def _value_after(header: re.Match[bytes], data: bytes) -> bytes | None:
-    """The value of a field that is named exactly `model`, and has one line."""
-    value = re.compile(rb"(?:[^\r\n]+\r\n){0,4}\r\n([^\r\n]+)\r\n--").match(data, header.end())
-    return value[1] if value and header[1] == b"model" else None
+def _plain_fields(data: bytes, content_type: str) -> list[tuple[bytes, bytes]]:
+    """Gives each field's name and value, or none at all if any header is of an unusual form."""
+    if not (form_type := _FORM_TYPE.fullmatch(content_type)):
+        return []
+    preamble, *parts = data.split(b"--" + form_type[2].encode())
+    if preamble or not parts or parts.pop().rstrip() != b"--":
+        return []
+    fields = []
+    for part in parts:
+        header = _PLAIN_FIELD.match(part)
+        if not (header and part.endswith(b"\r\n")):
+            return []
+        fields.append((header["name"], part[header.end() : -2]))
+    return fields

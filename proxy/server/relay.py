@@ -18,7 +18,6 @@ from proxy.server.access import is_preflight
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import NO_BUFFERING
 from proxy.server.request_body import RequestBody
-from proxy.upstream.allowed_models import not_allowed
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.headers import ABOUT_THE_BODY
 from proxy.upstream.masking import key_mask, mask_of_request
@@ -64,10 +63,8 @@ class Relay:
 
     async def take_over(self, attempt: Attempt) -> web.StreamResponse:
         """Relays in an attempt that was routed as a generation. Rules may have set another model for that."""
-        request = self._request
         await self._find_route()
-        if request.has_limited_key and attempt.name not in await request.upstream_names(self._routing):
-            raise not_allowed(self._routing.model)
+        await self._request.require_allowed_model(self._routing, attempt.name)
         return await self._attempt(attempt)
 
     async def _find_model(self) -> ModelMention:
@@ -104,7 +101,7 @@ class Relay:
         if self._http.content_type == FORM and limited_keys.takes_a_form(request.path):
             data = await request.body.read()
             mention = ModelMention(target, data, FORM)
-            limited_keys.check_form(data, mention.name)
+            limited_keys.check_form(data, self._http.headers["Content-Type"], mention.name)
             return mention
         return ModelMention(target, (await request.body.json()).encode(), "application/json")
 

@@ -16,7 +16,6 @@ from proxy.jsonio import Json, dig, loads
 from proxy.request.plan import make_plan
 from proxy.request.refusals import Mender
 from proxy.server.client_request import ClientRequest
-from proxy.server.limited_keys import manages_the_server
 from proxy.server.probe_exchange import rendered_prompt
 from proxy.upstream.allowed_models import not_allowed
 from proxy.upstream.attempt import Attempt
@@ -71,8 +70,6 @@ class RequestServices:
 
     async def load_model(self, model: str, settings: OllamaSettings) -> str:
         request = self._request
-        if self.has_limited_key and "keep_alive" in settings.fields:  # which unloads the model, or pins it
-            raise manages_the_server()
         upstream, capabilities = (await self._servers_of(model))[0]
         if not capabilities.server.loads_as_asked:
             return "load"

@@ -4,17 +4,17 @@ The globs are matched against the upstream's own name for the model, since any o
 a lone llama-server runs its one model under whatever name it is sent.
 """
 
-from proxy.config.routing import matches_model
+from proxy.config.routing import Routing, matches_model
 from proxy.config.schema import Upstream
 from proxy.failure import Failure
 from proxy.upstream.catalog import Listing
 
 
-def is_allowed(globs: list[str], model: str, upstream: Upstream, listing: Listing) -> bool:
+def is_allowed(globs: list[str], routing: Routing, upstream: Upstream, listing: Listing) -> bool:
     """A request that names no model may get any, so it is allowed only where all are."""
-    if not model:
+    if not routing.model or routing.is_name_removed:
         return bool(listing.entries) and all(matches_model(globs, name) for name in listing.entries)
-    own_name = listing.own_name_of(model, upstream)
+    own_name = listing.own_name_of(routing.model, upstream)
     return own_name is not None and matches_model(globs, own_name)
 
 

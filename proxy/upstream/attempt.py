@@ -27,6 +27,7 @@ class Attempt:
         self.now = asyncio.get_running_loop().time
         self.last_activity = 0.0  # by `now`; whoever moves data sets it
         self.follow_up: Reading | None = None  # what the upstream may read ahead after this attempt
+        self.after_queue: Callable[[], Awaitable[None]] | None = None  # a check that is due again after a wait
         self._read_ahead = read_ahead
         self._outline: OutlineOfRequest | None = None  # None unless it has come to run a model
         self._idle_seconds = config.timeouts.idle
@@ -69,9 +70,10 @@ class Attempt:
                 with self._record.waiting("read_ahead", self.name):
                     await self._read_ahead.make_way()
             ticket = Ticket(self._record.profiles.top, self._record.served_model or self._record.model)
-            if not self._slots.take_if_free(ticket):
+            if self._slots.take_if_free(ticket):
+                self._ticket = ticket
+            else:
                 await self._queue(ticket)
-            self._ticket = ticket
         self.last_activity = self.now()
         if not self.has_begun:
             self.has_begun = True
@@ -103,6 +105,9 @@ class Attempt:
         except QueueFull:
             message = f"The upstream `{self.name}` is busy, and its queue of {self.upstream.max_queue} is full"
             raise Failure(503, f"{message}. Try again shortly", headers=[("Retry-After", "5")]) from None
+        self._ticket = ticket
+        if self.after_queue:
+            await self.after_queue()
 
     def _check_idle(self) -> None:
         seconds = self._idle_seconds

@@ -34,7 +34,7 @@ async def preview(
     if NO_THINKING_PROFILE in profiles:
         model = model.removesuffix(NO_THINKING_SUFFIX)
     routing = router.resolve(model, profiles, CHAT_PATH)
-    names = await upstreams.names_for(router, routing, credentials)
+    names = await upstreams.allowed_names_for(router, routing, profiles, credentials)
     servers = router.config.servers
     return Preview(
         route="none" if routing.route is None else f"routes[{routing.route}]",

@@ -72,8 +72,10 @@ class Upstreams:
 
         def is_listed(model: Model) -> bool:
             upstream = router.config.servers[model.upstream]
-            real_model = router.resolve_without_rules(model.name, profiles, CHAT_PATH).model
-            return is_allowed(globs, real_model, upstream, self.catalog.known(upstream))
+            routings = [router.resolve_without_rules(model.name, profiles, CHAT_PATH)]
+            if model.purpose == "chat":  # for which a rule may set another model
+                routings.append(router.resolve(model.name, profiles, CHAT_PATH))
+            return all(is_allowed(globs, routing, upstream, self.catalog.known(upstream)) for routing in routings)
 
         return {name: model for name, model in models.items() if is_listed(model)}
 
@@ -101,13 +103,13 @@ class Upstreams:
         allowed = [
             name
             for name, upstream, listing in zip(names, upstreams, listings, strict=True)
-            if is_allowed(globs, routing.model, upstream, listing)
+            if is_allowed(globs, routing, upstream, listing)
         ]
         if allowed:
             return allowed
         if all(listing.failure and not listing.up for listing in listings):  # so a client tries again later
             raise combined([listing.failure for listing in listings if listing.failure])
-        raise not_allowed(routing.model)
+        raise not_allowed("" if routing.is_name_removed else routing.model)
 
     async def _fresh_listing(self, upstream: Upstream, credentials: Credentials) -> Listing:
         """After a failure it asks again, since the server may have come back with another model."""

@@ -158,3 +158,10 @@ def test_overrides():
     upstreams = load(text, overrides={UPSTREAM: ("--upstream", "c")}).upstreams
     assert [(u.url, u.api_key) for u in upstreams.values()] == [("http://c", "k"), ("http://b", None)]
     assert problems(text, overrides={("listen", "port"): ("--port", "x")})[0].startswith("--port: ")
+
+
+@pytest.mark.parametrize("text", ["auth: {api_keys:SECRET}", "auth: {api_keys: *SECRET}"], ids=["no space", "a star"])
+def test_a_slip_in_a_key_is_an_error_that_does_not_quote_it(text):
+    with pytest.raises(ConfigError) as raised:
+        Source().load(text.encode())
+    assert "SECRET" not in str(raised.value)

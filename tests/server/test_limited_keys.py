@@ -1,5 +1,6 @@
 """A key whose profile has `models`. The upstream lists `small` and `big`, and the key is for `small*`."""
 
+import asyncio
 import gzip
 import json
 
@@ -9,7 +10,7 @@ from aiohttp import web
 from yarl import URL
 
 from proxy.config.load import ConfigError, Source
-from tests.support import CHAT, HI, chat, config_of, stream
+from tests.support import CHAT, HI, chat, config_of, stream, think_proxy, until
 
 KEY = {"Authorization": "Bearer SCRIPT"}
 KEYS = {"auth": {"api_keys": "OWNER"}, "profiles": {"script": {"api_keys": "SCRIPT", "models": "small*"}}}
@@ -98,9 +99,45 @@ async def test_nothing_else_is_open(client, upstream, method, path):
     assert {request.target for request in upstream.requests} <= {"/v1/models"}
 
 
-async def test_ollamas_clients_can_load_the_model_but_not_unload_it(client):
-    assert await status_of(client, "POST", "/api/generate", json={"model": "small"}) == 200
-    assert await status_of(client, "POST", "/api/generate", json={"model": "small", "keep_alive": 0}) == 403
+async def test_ollamas_clients_can_load_the_model_but_neither_unload_nor_pin_it(client, upstream):
+    assert await status_of(client, "POST", "/api/generate", json={"model": "small", "keep_alive": "10m"}) == 200
+    assert await status_of(client, "POST", "/api/generate", json={"model": "small", "keep_alive": "0s"}) == 403
+    assert await status_of(client, "POST", CHAT, json=HI | {"model": "small", "keep_alive": -1}) == 200
+    assert "keep_alive" not in upstream.bodies[-1]
+
+
+async def test_it_can_see_that_the_server_is_up_but_opens_no_websocket(client, upstream):
+    upstream.pages["/health"] = {"status": "ok"}
+    assert await status_of(client, "GET", "/health") == 200
+    assert await status_of(client, "GET", "/health", headers={"Upgrade": "websocket"}) == 403
+
+
+@pytest.mark.parametrize("edits", [{"remove": "model"}, {"set": {"model": "big"}}], ids=["removed", "replaced"])
+async def test_a_name_that_a_rule_takes_away_is_neither_served_nor_listed(serve, client, upstream, edits):
+    client = await serve(**KEYS, defaults={"request": edits})
+    assert (await chat(client, HI | {"model": "small"}, headers=KEY)).status == 403
+    assert (await (await client.get("/v1/models", headers=KEY)).json())["data"] == []
+
+
+async def test_the_model_is_judged_again_after_the_queue(start, upstream):
+    client = await start(max_concurrent=1)
+    free = asyncio.Event()
+    upstream.script = [free, *stream("Hi")]
+    owners = asyncio.create_task(chat(client, headers={"X-Api-Key": "OWNER"}))
+    await until(lambda: upstream.open)
+    waiting = asyncio.create_task(chat(client, HI | {"model": "small"}, headers=KEY))
+    await until(lambda: any(record.waits_for == "queue" for record in client.proxy.open_requests))
+    upstream.pages["/v1/models"] = {"data": [{"id": "big"}]}
+    await client.get("/api/tags")
+    free.set()
+    assert [(await owners).status, (await waiting).status] == [200, 403]
+    assert (await chat(client, headers={"X-Api-Key": "OWNER"})).status == 200  # so its slot came back
+
+
+async def test_check_says_that_the_key_is_not_for_a_model(client, upstream, tmp_path):
+    (file := tmp_path / "config.yaml").write_text(json.dumps(KEYS | {"upstreams": {"main": upstream.url}}))
+    result = await think_proxy("check", "--config", file, "--profile", "script", "--model", "big")
+    assert result.returncode == 1 and "is not for the model `big`" in result.stdout
 
 
 @pytest.mark.parametrize("path", [CHAT, "/v1/embeddings"], ids=["rewritten", "relayed"])
@@ -128,7 +165,7 @@ async def test_no_second_name_reaches_the_upstream(client, upstream, path, query
         assert request.headers["Content-Type"] == "application/json"
 
 
-FAKE_FIELD = b'form-data; name="model"\r\n\r\nsmall\r\n--'
+FAKE_FIELD = b'\r\nContent-Disposition: form-data; name="model"\r\n\r\nsmall\r\n--'
 
 
 @pytest.mark.parametrize(
@@ -138,6 +175,7 @@ FAKE_FIELD = b'form-data; name="model"\r\n\r\nsmall\r\n--'
         pytest.param([("file", b"sound"), ("model", "big")], 403, id="another"),
         pytest.param([("file", b"sound"), ("model", "small"), ("model", "big")], 403, id="both"),
         pytest.param([("file", FAKE_FIELD), ("model", "big")], 403, id="its own, inside the file"),
+        pytest.param([("file", FAKE_FIELD)], 403, id="none but that"),
     ],
 )
 async def test_a_form(client, upstream, fields, status):
@@ -217,6 +255,7 @@ async def test_a_server_with_no_list_has_the_models_that_the_config_states(serve
         pytest.param("profiles: {p: {api_keys: K, models: a}}", "needs `auth.api_keys`", id="an open proxy"),
         pytest.param("auth: {api_keys: O}\nprofiles: {p: {models: a}}", "needs `api_keys`", id="a profile with no key"),
         pytest.param("auth: {api_keys: O}\nprofiles: {p: {api_keys: K, models: }}", "not be empty", id="no value"),
+        pytest.param("auth: {api_keys: O}\nprofiles: {p: {api_keys: K, models:a}}", "a space", id="no space"),
     ],
 )
 def test_a_limit_that_would_lock_nothing_is_a_mistake(text, problem):

@@ -33,7 +33,7 @@ def rows(page, table):
         pytest.param("auth: {S3CRET: alice}", "auth.…: unknown key", id="key as a name"),
         pytest.param("auth: {api_keys S3CRET: x}", "auth.…: unknown key", id="colon misplaced"),
         pytest.param("auth: {api_keys: a, S3CRET, S3CRET}", "duplicate key", id="no brackets"),
-        pytest.param("auth: {api_keys: *S3CRET}", "undefined alias", id="read as an alias"),
+        pytest.param("auth: {api_keys: *S3CRET}", "needs quotes", id="read as an alias"),
         pytest.param("auth: {api_keys: !S3CRET!x y}", "tag handle", id="read as a tag"),
         pytest.param("profiles: {a: {S3CRET: x}}", "profiles.a.…: unknown key", id="in a profile"),
         pytest.param("IN-FORCE: x", "…: unknown key", id="key in force"),
@@ -63,10 +63,11 @@ async def test_the_page_check_and_a_request_agree_on_what_a_client_gets(serve, u
             {"match": {"model": "fast"}, "upstream": "b", "request": {"set": {"model": "big", "top_k": 1}}},
             {"match": {"model": "hers", "profile": "alice"}, "request": {"set": {"model": "m"}}},
         ],
-        "profiles": {"alice": {"api_keys": "SECRET", "models": ["fast", "big"], "request": {"set": {"top_k": 2}}}},
+        "profiles": {"alice": {"api_keys": "SECRET", "models": ["m", "tiny*"], "request": {"set": {"top_k": 2}}}},
+        "auth": {"api_keys": "OWNERS"},
     }
     client = await serve(**config)
-    page = await page_of(client, "?profile=answer-only&profile=alice&model=fast")
+    page = await page_of(client, "?profile=answer-only&profile=alice&model=fast", headers={"X-Api-Key": "OWNERS"})
     assert rows(page, "destinations") == ["b m routes[0]"]
     assert set(rows(page, "rules")) == {
         'reasoning_format "drop" profiles.answer-only (built in)',
@@ -74,10 +75,10 @@ async def test_the_page_check_and_a_request_agree_on_what_a_client_gets(serve, u
         "request.set.top_k 2 profiles.alice",
     }
     assert rows(page, "aliases") == ["fast big any", "hers m alice"] and len(rows(page, "routes")) == 3
-    assert "its key fast big" in rows(page, "profiles")[0] and "SECRET" not in page
+    assert "its key m tiny*" in rows(page, "profiles")[0] and "SECRET" not in page
     flags = "--profile", "alice", "--profile", "answer-only", "--model", "fast"
     checked = await check(tmp_path, config, *flags)
-    assert {*rows(page, "rules"), *rows(page, "destinations"), 'its key models: ["fast", "big"]'} <= {*checked.rows}
+    assert {*rows(page, "rules"), *rows(page, "destinations"), 'its key models: ["m", "tiny*"]'} <= {*checked.rows}
     assert not upstream.probes
     await check(tmp_path, config, *flags, "--probe")
     assert upstream.probes
