@@ -1,5 +1,6 @@
 """What describes an agent, and the pieces that several agents' settings share."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -64,6 +65,11 @@ class Agent(NamedTuple):
     setup: Callable[[Served], Setup]
     program: Program | None = None  # None for an editor
     setup_lists_all_models: bool = False
+
+
+def without_profile(address: str) -> str:
+    """Gives a proxy's address without the /p/PROFILE at its end."""
+    return re.sub(r"(?<!/)/p/[^/]+$", "", address)
 
 
 def context_in_words(model: Capabilities) -> str:

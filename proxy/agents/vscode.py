@@ -5,7 +5,7 @@ import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from proxy.agents.base import Agent, Served, Setup, input_limit, output_limit
+from proxy.agents.base import Agent, Served, Setup, input_limit, output_limit, without_profile
 from proxy.config.schema import NO_THINKING_PROFILE
 from proxy.jsonio import Json
 from proxy.wire.models import Capabilities
@@ -34,7 +34,7 @@ def _entry_for_titles(served: Served, model: Capabilities) -> Json:
     return _entry(served, model) | {
         "id": model.name + NO_THINKING_SUFFIX,
         "name": f"{model.name} (no thinking)",
-        "url": f"{served.url.removesuffix('/v1')}/p/{NO_THINKING_PROFILE}/v1/chat/completions",
+        "url": f"{without_profile(served.url.removesuffix('/v1'))}/p/{NO_THINKING_PROFILE}/v1/chat/completions",
         "thinking": False,
     }
 

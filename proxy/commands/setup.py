@@ -7,59 +7,46 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-import aiohttp
-import msgspec
-
 from proxy.agents.base import KEY_VARIABLE, Agent, Served
 from proxy.agents.codex import catalog
 from proxy.agents.warnings import warning_about
 from proxy.commands.offered_models import chat_models, named_model, offer_of_upstreams
+from proxy.commands.running_proxy import NoProxy, RunningProxy
 from proxy.commands.terminal import printable, say
 from proxy.commands.vscode.write import write_settings
 from proxy.config.load import UPSTREAM, Source
-from proxy.config.schema import Config
 from proxy.failure import Failure
-from proxy.jsonio import loads
-from proxy.server.pages.own_pages import MODELS_PAGE
 from proxy.server.run import client_address
-from proxy.wire.dialects import CHAT_PATH
 from proxy.wire.models import Offer
 
 
-async def _from_running_proxy(address: str) -> Offer | None:
-    """None if no proxy runs there."""
-    timeout = aiohttp.ClientTimeout(total=10)
-    try:
-        async with aiohttp.request("GET", address + MODELS_PAGE, timeout=timeout) as response:
-            if response.status >= 500:
-                raise Failure.reported(await response.read(), response.status)
-            return msgspec.convert(loads(await response.read()), Offer)
-    except (aiohttp.ClientError, TimeoutError, ValueError):
-        return None
+async def _offer_of_named_proxy(proxy: RunningProxy, chosen: str | None, small: str | None) -> Offer:
+    """Asks the proxy of --proxy. It can do without a key, which VS Code's users type into the editor."""
+    await proxy.identify()
+    if proxy.key:
+        await proxy.check_key()
+    offer = await proxy.loaded_offer(chosen, small)
+    if offer.needs_key and not proxy.key:
+        print(f"# {KEY_VARIABLE} is not set, so these may not be the models that your key allows.", file=sys.stderr)
+    return Offer(offer.models, needs_key=offer.needs_key or bool(proxy.key))  # a key may only select a profile
 
 
-async def _after_loading(address: str, model: str) -> Offer | None:
-    """A chat of one token makes the running proxy's upstream load the model."""
-    chat = {"model": model, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
-    headers = {"Authorization": f"Bearer {os.environ[KEY_VARIABLE]}"} if os.environ.get(KEY_VARIABLE) else {}
-    with contextlib.suppress(aiohttp.ClientError, TimeoutError, ValueError):
-        async with aiohttp.request("POST", address + CHAT_PATH, json=chat, headers=headers) as response:
-            await response.read()
-    return await _from_running_proxy(address)
-
-
-async def _offer(source: Source, config: Config, chosen: str | None, small: str | None) -> Offer:
+async def _address_and_offer(source: Source | RunningProxy, chosen: str | None, small: str | None) -> tuple[str, Offer]:
+    if isinstance(source, RunningProxy):
+        return source.address, await _offer_of_named_proxy(source, chosen, small)
+    config = source.load()
     address = client_address(config.listen)
     if not (source.file or UPSTREAM in source.overrides):
-        if offer := await _from_running_proxy(address):
-            first = chat_models(offer, chosen, small)[0]
-            return (first.context_awaits_loading and await _after_loading(address, first.name)) or offer
+        proxy = RunningProxy(address)
+        with contextlib.suppress(NoProxy):
+            await proxy.identify()
+            return address, await proxy.loaded_offer(chosen, small)
         print(f"# No proxy answers at {address} (see --port), so the default ports are asked.", file=sys.stderr)
-    return await offer_of_upstreams(config, chosen, small)
+    return address, await offer_of_upstreams(config, chosen, small)
 
 
 async def setup(
-    source: Source,
+    source: Source | RunningProxy,
     agent: Agent,
     chosen: str | None,
     chosen_small: str | None,
@@ -68,9 +55,8 @@ async def setup(
     write_into: Path | None,
 ) -> int:
     """With `write_into`, which is VS Code's folder, the settings go into its files."""
-    config = source.load()
     try:
-        offer = await _offer(source, config, chosen, chosen_small)
+        address, offer = await _address_and_offer(source, chosen, chosen_small)
         small = named_model(offer, chosen_small)
         models = chat_models(offer, chosen, chosen_small)
     except Failure as failure:
@@ -79,7 +65,7 @@ async def setup(
     if as_catalog:
         print(catalog(models))
         return 0
-    served = Served(f"{client_address(config.listen)}/v1", models, small, offer.needs_key, os.environ)
+    served = Served(f"{address}/v1", models, small, offer.needs_key, os.environ)
     if write_into:
         for warning in _warnings(agent, served, ""):
             print(printable(f"Warning: {warning}"))
