@@ -12,6 +12,7 @@ from proxy.agents import BY_NAME
 from proxy.agents.vscode import SETTINGS_FILE, user_folder
 from proxy.commands.check import check
 from proxy.commands.demo import demo
+from proxy.commands.running_proxy import RunningProxy, proxy_address
 from proxy.commands.setup import setup
 from proxy.config.document import Place
 from proxy.config.load import UPSTREAM, ConfigError, Source
@@ -74,6 +75,11 @@ def _parser() -> argparse.ArgumentParser:
     setting_up = commands.add_parser("setup", help="print a client's settings for a running proxy", **options)
     for command, default in ((launching, "the only one, or you are asked"), (setting_up, "the first chat model")):
         command.add_argument("client", choices=BY_NAME)
+        command.add_argument(
+            "--proxy",
+            metavar="URL",
+            help="use a proxy that is running, such as a team's, with the key in THINK_PROXY_KEY",
+        )
         command.add_argument("--model", metavar="NAME", help=f"default: {default}")
         command.add_argument(
             "--small-model",
@@ -100,6 +106,18 @@ def _source(given: dict[str, Any]) -> Source:
     return Source(Path(file) if file else None, overrides)
 
 
+def _running_proxy(parser: argparse.ArgumentParser, options: argparse.Namespace) -> RunningProxy:
+    """Gives the proxy that --proxy names. The flags that set one up are refused, since they would do nothing."""
+    own_flags = ["--config", *(flag for flag, _, _ in _SETTINGS), "--log-level", "--demo"]
+    given = [flag for flag in own_flags if vars(options).get(flag[2:].replace("-", "_"), False) is not False]
+    if given:
+        parser.error(f"--proxy uses a proxy that is running, with its own settings; leave out {', '.join(given)}")
+    try:
+        return RunningProxy(proxy_address(options.proxy))
+    except ValueError as error:
+        parser.error(f"--proxy {error}")
+
+
 def _parse(arguments: list[str]) -> argparse.Namespace:
     parser = _parser()
     end = arguments.index("--") if "--" in arguments and "launch" in arguments else len(arguments)
@@ -108,6 +126,8 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     if unknown:
         hint = "; the agent's own go after --" if options.command == "launch" else ""
         parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
+    if vars(options).get("proxy") is not None:
+        options.proxy = _running_proxy(parser, options)
     if options.command == "launch":  # the config's address is that of a proxy which may be running
         options.host, options.port = "127.0.0.1", vars(options).get("port", 0)
     if options.command == "setup" and options.catalog and options.client != "codex":
@@ -145,7 +165,8 @@ def main(arguments: list[str] | None = None) -> int:
             from proxy.commands.launch import launch
 
             agent = BY_NAME[options.client]
-            return launch(source.load(), agent, options.model, options.small_model, options.agent_arguments)
+            through = options.proxy or source.load()
+            return launch(through, agent, options.model, options.small_model, options.agent_arguments)
         if options.command == "check" and options.agent:
             from proxy.commands.agent.command import check_agent  # a proxy that only serves need not keep it in memory
 
@@ -157,7 +178,8 @@ def main(arguments: list[str] | None = None) -> int:
             agent = BY_NAME[options.client]
             folder = _vs_codes_folder(options.user_data_dir) if options.write else None
             models = options.model, options.small_model
-            return run_loop(setup(source, agent, *models, as_catalog=options.catalog, write_into=folder))
+            asked = options.proxy or source
+            return run_loop(setup(asked, agent, *models, as_catalog=options.catalog, write_into=folder))
         if options.command == "replay":
             from proxy.commands.replay import replay_file
 

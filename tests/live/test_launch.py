@@ -110,6 +110,22 @@ async def test_a_tool_loop(agent, user, upstream, decoy, home, users_files):
     await until(lambda: not processes_of(home))
 
 
+@pytest.mark.parametrize("agent", BINARIES)
+async def test_a_tool_loop_through_a_teams_proxy(agent, user, command, upstream, decoy, home, users_files):
+    upstream.script = reading_the_note(home)
+    (home / ".claude.json").write_text(json.dumps({"primaryApiKey": SECRET}))  # as `/login` leaves it
+    config = {"auth": {"api_keys": ["OWNERS-KEY"]}, "profiles": {"ann": {"api_keys": ["ANNS-KEY"]}}}
+    team = command("--upstream", upstream.url, config=config)
+    user["env"]["THINK_PROXY_KEY"] = "ANNS-KEY"
+    result = await run(*LAUNCH, agent, "--proxy", team.url, "--", *ARGUMENTS[agent], **user)
+    assert (result.returncode, result.stdout.strip()) == (0, "Done."), result.stderr
+    assert any("FILE-TEXT" in str(body) for body in upstream.bodies)
+    assert_nothing_went_astray(upstream, decoy)
+    assert "ANNS-KEY" not in str([upstream.requests, decoy.requests, result.stderr, team.output.read_text()])
+    assert {name: (home / name).read_text() for name in users_files} == users_files
+    await until(lambda: not processes_of(home))
+
+
 async def test_codex_applies_a_patch(user, upstream, home):
     patch = "*** Begin Patch\n*** Update File: note.txt\n@@\n-FILE-TEXT\n+NEW\n*** End Patch\n"
     replies = [stream(call("apply_patch", json.dumps({"input": patch}))), stream("Done.")]
