@@ -131,7 +131,7 @@ async def test_the_user_picks_a_model(terminal, upstream):
     with terminal("print('using', os.environ['COPILOT_MODEL'])") as user:
         await user.shows("1 first 2 second Which model?")
         user.type("9\n2\n")
-        await user.shows("using second")
+        await user.shows("using think-proxy/second")
 
 
 async def test_ctrl_c_reaches_the_agent_and_spares_the_proxy(terminal):
