@@ -15,7 +15,7 @@ from proxy.commands.demo import demo
 from proxy.commands.running_proxy import RunningProxy, proxy_address
 from proxy.commands.setup import setup
 from proxy.config.document import Place
-from proxy.config.load import UPSTREAM, ConfigError, Source
+from proxy.config.load import OWNER_KEY, UPSTREAM, ConfigError, Source
 from proxy.observe.log import LEVELS, log
 from proxy.server.run import run_loop, serve
 
@@ -30,6 +30,8 @@ _SETTINGS: list[tuple[str, Place, str | None]] = [
     ("--inspector", ("inspector",), None),
     ("--record", ("record",), None),
 ]
+# Variables with no flag, each with the place that it sets.
+_VARIABLES = {"THINK_PROXY_OWNER_KEY": OWNER_KEY, "THINK_PROXY_PUBLISHED_ON": ("listen", "published_on")}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -96,7 +98,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _source(given: dict[str, Any]) -> Source:
-    overrides = {}
+    overrides = {place: (name, os.environ[name]) for name, place in _VARIABLES.items() if os.environ.get(name)}
     for flag, place, variable in _SETTINGS:
         if (name := flag[2:].replace("-", "_")) in given:
             overrides[place] = (flag, given[name])

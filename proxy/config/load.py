@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
@@ -13,6 +14,7 @@ from proxy.config.schema import Config, Profile, Route, RouteMatch, Rules, Secti
 from proxy.jsonio import dig
 
 UPSTREAM: Place = ("upstreams", "", "url")  # "" stands for the first upstream's name
+OWNER_KEY: Place = ("auth", "api_keys")  # an override here joins the file's keys
 
 
 class ConfigError(Exception):
@@ -48,6 +50,7 @@ class Source:
             config = Config.model_validate(data)
             found += _loops(config)
             found += _limits_that_lock_nothing(config)
+            found += _published_without_a_key(config)
         except ValidationError as error:
             found += [(details["loc"], _explain(details)) for details in error.errors()]
         unread = [place for place, _, _ in document.problems if place]
@@ -86,6 +89,10 @@ def _override(data: Any, place: Place, value: Any) -> Place:
         data = data.setdefault(key, {}) if isinstance(data, dict) else None
     if not isinstance(data, dict):
         return ()
+    if place == OWNER_KEY:
+        keys = data.get("api_keys", [])
+        data["api_keys"] = [*keys, value] if isinstance(keys, list) else [keys, value]
+        return (*place, len(data["api_keys"]) - 1)
     data[place[-1]] = value
     return place
 
@@ -115,6 +122,14 @@ def _limits_that_lock_nothing(config: Config) -> Iterator[tuple[Place, str]]:
             yield place, "limits a key, so this profile needs `api_keys`"
         elif profile.models is not None and not config.auth.api_keys:
             yield place, "needs `auth.api_keys`, since without those a request with no key may use any model"
+
+
+def _published_without_a_key(config: Config) -> Iterator[tuple[Place, str]]:
+    address = config.listen.published_on
+    if address and not ip_address(address).is_loopback and not config.auth.api_keys:
+        problem = f"{address} is beyond loopback, and with no key in auth.api_keys whoever can reach it could use it"
+        advice = "Under Compose, set PROXY_KEY in .env, or remove PUBLISH_ON there; then run `docker compose up -d`"
+        yield ("listen", "published_on"), f"{problem}. {advice}"
 
 
 def _explain(error: ErrorDetails) -> str:

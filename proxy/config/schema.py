@@ -2,6 +2,7 @@
 
 import re
 from functools import cached_property
+from ipaddress import ip_address
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
@@ -80,6 +81,13 @@ def _url(text: str) -> str:
     if "@" in parts.netloc:
         raise ValueError("must not hold a user or password; use `api_key`")
     return text
+
+
+def _ip_address(text: str) -> str:
+    try:
+        return str(ip_address(text))
+    except ValueError:
+        raise ValueError("must be an IP address, such as 127.0.0.1 or 0.0.0.0") from None
 
 
 def _no_switch(value: Any) -> Any:
@@ -268,6 +276,7 @@ class Upstream(Section):
 class Listen(Section):
     host: Name = "127.0.0.1"
     port: Port = 8081
+    published_on: Annotated[str, AfterValidator(_ip_address)] | None = None  # where a container's host offers the port
 
 
 class Auth(Section):

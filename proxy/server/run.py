@@ -147,7 +147,7 @@ def _allow_many_sockets() -> None:
 
 
 def _warn_of_risks(config: Config, listen: Listen) -> None:
-    if not is_loopback(listen.host) and not config.auth.api_keys:
+    if not is_loopback(listen.published_on or listen.host) and not config.auth.api_keys:
         log.warning("listening beyond loopback with no keys: whoever can reach it can use it; set auth.api_keys")
     if config.record:
         event = "recording is on: prompts and replies are written to files"
