@@ -1,4 +1,5 @@
 # llama-server with think-proxy beside it, at http://127.0.0.1:8081. docs/deployment.md has the GPU and NPU variants.
+# Keys and the address go in .env, which is optional; .env.example shows how.
 services:
   llama:
     image: ghcr.io/ggml-org/llama.cpp:server
@@ -17,9 +18,14 @@ services:
 
   proxy:
     build: .
-    ports: ["127.0.0.1:8081:8081"]
+    # Change the address with PUBLISH_ON and not here, so that the proxy knows who can reach it.
+    ports: [{host_ip: "${PUBLISH_ON:-127.0.0.1}", published: "8081", target: 8081}]
+    env_file: [{path: .env, required: false}]   # for every variable that the config names
     environment:
-      THINK_PROXY_CONFIG: /config/config.yaml
+      PROXY_KEY:   # also when the shell sets it
+      THINK_PROXY_OWNER_KEY: ${PROXY_KEY:-}
+      THINK_PROXY_PUBLISHED_ON: ${PUBLISH_ON:-127.0.0.1}
+      THINK_PROXY_CONFIG: /config/${PROXY_CONFIG:-config.yaml}
       THINK_PROXY_UPSTREAM: http://llama:8080
       SPLITS_REASONING: "true"
     volumes: [./deploy/config:/config:ro]   # the folder, since a mounted file misses an editor's rename

@@ -20,6 +20,7 @@ def test_the_file_is_made_from_the_configs_types():
 
 def test_it_takes_every_config_of_the_project():
     texts = [(ROOT / name).read_text() for name in ("config.example.yaml", "deploy/config/config.yaml")]
+    texts.append((ROOT / "deploy/config/team.yaml").read_text())
     for page in (ROOT / "docs").glob("*.md"):
         texts += re.findall(r"```yaml\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
     assert "$schema=config.schema.json" in texts[0]
