@@ -23,22 +23,58 @@ async def test_the_contracts_hold():
 @pytest.mark.parametrize(
     ("file", "line", "contract"),
     [
-        ("wire/__init__.py", "import aiohttp", "The rules do no I/O"),
-        ("text/think.py", "from ..config import schema", "Imports point down"),
-        ("reply/reply.py", "import proxy.apis.base", "Imports point down"),
-        ("request/refusals.py", "import proxy.reply.reply", "Imports point down"),
-        ("reply/reply.py", "import proxy.observe.log", "The rules do no I/O"),
-        ("new_module.py", "", "Imports point down"),
-        ("upstream/pool.py", "import proxy.apis.base", "Only the server and recordings know the client APIs"),
-        ("upstream/pool.py", "import proxy.request.plan", "Upstreams know no rule and no text"),
-        ("apis/base.py", "import proxy.config.schema", "A client API knows no config and no rule"),
-        ("server/app.py", "from proxy.apis.ollama import writer", "The server names no client API"),
+        pytest.param("wire/__init__.py", "import aiohttp", "The rules do no I/O", id="the network in wire"),
+        pytest.param(
+            "observe/log.py",
+            "import aiohttp",
+            "Only commands, the server and upstreams touch the network",
+            id="the network in the log",
+        ),
+        pytest.param(
+            "agents/base.py",
+            "import socket",
+            "Only commands, the server and upstreams touch the network",
+            id="a socket in agents",
+        ),
+        pytest.param(
+            "recording/folder.py", "import http.client", "reach no network by another way", id="HTTP in recordings"
+        ),
+        pytest.param("text/think.py", "from ..config import schema", "Imports point down", id="config in text"),
+        pytest.param("reply/reply.py", "import proxy.apis.base", "Imports point down", id="an API in reply"),
+        pytest.param("request/refusals.py", "import proxy.reply.reply", "Imports point down", id="reply in request"),
+        pytest.param("reply/reply.py", "import proxy.observe.log", "The rules do no I/O", id="the log in reply"),
+        pytest.param("new_module.py", "", "Imports point down", id="a module in no layer"),
+        pytest.param(
+            "upstream/pool.py",
+            "import proxy.apis.base",
+            "Only the server and recordings know the client APIs",
+            id="an API in upstream",
+        ),
+        pytest.param(
+            "upstream/pool.py",
+            "import proxy.request.plan",
+            "Upstreams know no rule and no text",
+            id="a rule in upstream",
+        ),
+        pytest.param(
+            "apis/base.py",
+            "import proxy.config.schema",
+            "A client API knows no config and no rule",
+            id="config in an API",
+        ),
+        pytest.param(
+            "server/app.py",
+            "from proxy.apis.ollama import writer",
+            "The server names no client API",
+            id="one API in the server",
+        ),
     ],
 )
+@pytest.mark.slow
 async def test_a_planted_import_is_caught(tmp_path, file, line, contract):
     shutil.copytree(ROOT / "proxy", tmp_path / "proxy")
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
     with (tmp_path / "proxy" / file).open("a") as source:
         print(line, file=source)
     result = await lint(tmp_path)
-    assert result.returncode == 1 and f"{contract} BROKEN" in result.stdout
+    assert result.returncode == 1 and f"{contract} BROKEN" in " ".join(result.stdout.split())

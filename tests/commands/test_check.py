@@ -42,12 +42,12 @@ async def test_an_upstream_that_is_down_or_lacks_a_stated_model_is_a_problem(tmp
 @pytest.mark.parametrize(
     ("script", "status", "finding"),
     [
-        (stream({"reasoning": "a"}), 0, "split:"),
-        (stream("\n<th", "ink>"), 0, "inline:"),
-        (stream("a</th", "ink>b"), 0, "opened by the template"),
-        (stream("5"), 0, "no reasoning"),
-        (stream("a", finish="length"), 0, "unclear:"),
-        (web.Response(status=500, text="out of memory"), 1, "FAILED: out of memory"),
+        pytest.param(stream({"reasoning": "a"}), 0, "split:", id="a field of its own"),
+        pytest.param(stream("\n<th", "ink>"), 0, "inline:", id="an opening tag"),
+        pytest.param(stream("a</th", "ink>b"), 0, "opened by the template", id="only a closing tag"),
+        pytest.param(stream("5"), 0, "no reasoning", id="no thought"),
+        pytest.param(stream("a", finish="length"), 0, "unclear:", id="cut before any tag"),
+        pytest.param(web.Response(status=500, text="out of memory"), 1, "FAILED: out of memory", id="an error"),
     ],
 )
 async def test_the_probe(tmp_path, upstream, script, status, finding):
@@ -66,10 +66,10 @@ async def test_it_is_the_probe_that_the_proxy_sends(tmp_path, upstream, serve):
 @pytest.mark.parametrize(
     ("splits", "think", "status", "advice"),
     [
-        (True, {"opened": True}, 1, "PROBLEM: remove `splits_reasoning`"),
-        (False, {"opened": False}, 1, "PROBLEM: remove `opened: false`"),
-        (False, False, 1, "PROBLEM: remove `think: false`"),
-        (False, {"opened": True}, 0, "The proxy handles"),
+        pytest.param(True, {"opened": True}, 1, "PROBLEM: remove `splits_reasoning`", id="said to split"),
+        pytest.param(False, {"opened": False}, 1, "PROBLEM: remove `opened: false`", id="said not to be opened"),
+        pytest.param(False, False, 1, "PROBLEM: remove `think: false`", id="no think blocks"),
+        pytest.param(False, {"opened": True}, 0, "The proxy handles", id="a true setting"),
     ],
 )
 async def test_a_setting_that_would_leak_the_thought_is_a_problem(tmp_path, upstream, splits, think, status, advice):

@@ -95,7 +95,13 @@ async def test_an_unfit_model(check_agent, upstream, script, fault, reason):
     assert {task["fault"] for task in json.loads((await check_agent("--json")).stdout)["tasks"][:-1]} == {fault}
 
 
-@pytest.mark.parametrize(("rules", "done"), [({}, 12), ({"reasoning_format": "none"}, 0)])
+@pytest.mark.parametrize(
+    ("rules", "done"),
+    [
+        pytest.param({}, 12, id="the defaults"),
+        pytest.param({"reasoning_format": "none"}, 0, id="the thought stays in the answer"),
+    ],
+)
 async def test_the_configured_rules_apply_and_a_thought_in_the_answer_fails(check_agent, upstream, rules, done):
     upstream.script = lambda body: [chunk("<think>Hm.</think>"), *able_model(body)]
     report = json.loads((await check_agent("--json", defaults=rules)).stdout)
@@ -116,7 +122,13 @@ async def test_a_server_that_is_down(check_agent):
     assert json.loads(result.stdout)["fit"] is None
 
 
-@pytest.mark.parametrize("failing", [[chunk("Let"), "cut"], web.Response(status=503, text="out of memory")])
+@pytest.mark.parametrize(
+    "failing",
+    [
+        pytest.param([chunk("Let"), "cut"], id="a cut stream"),
+        pytest.param(web.Response(status=503, text="out of memory"), id="a 503"),
+    ],
+)
 async def test_a_server_that_fails_in_the_middle_is_not_held_against_the_model(check_agent, upstream, failing):
     upstream.script = lambda body: failing if task_of(body) == "write a file" else able_model(body)
     result = await check_agent()

@@ -45,14 +45,22 @@ async def test_the_default_upstreams(command, new_upstream, port, flags):
 @pytest.mark.parametrize(
     ("flags", "named"),
     [
-        (["--config", "missing.yaml"], "missing.yaml: cannot be read"),
-        (["--config", "bad.yaml"], "bad.yaml:2: defaults.stopp: unknown key; did you mean `stop`?"),
-        (["check", "--config", "bad.yaml"], "bad.yaml:2:"),
-        (["--config", "bad.yaml", "setup", "vscode"], "bad.yaml:2:"),
-        (["--reasoning-format", "dorp"], "--reasoning-format: unknown value; did you mean `drop`?"),
-        (["--port", "TAKEN"], "Choose another with --host or --port"),
-        (["--demo", "--port", "TAKEN"], "cannot listen on 127.0.0.1"),
-        (["setup", "emacs"], "invalid choice"),
+        pytest.param(["--config", "missing.yaml"], "missing.yaml: cannot be read", id="a missing file"),
+        pytest.param(
+            ["--config", "bad.yaml"],
+            "bad.yaml:2: defaults.stopp: unknown key; did you mean `stop`?",
+            id="a typo in a key",
+        ),
+        pytest.param(["check", "--config", "bad.yaml"], "bad.yaml:2:", id="the same under check"),
+        pytest.param(["--config", "bad.yaml", "setup", "vscode"], "bad.yaml:2:", id="the same under setup"),
+        pytest.param(
+            ["--reasoning-format", "dorp"],
+            "--reasoning-format: unknown value; did you mean `drop`?",
+            id="a typo in a flag's value",
+        ),
+        pytest.param(["--port", "TAKEN"], "Choose another with --host or --port", id="a port in use"),
+        pytest.param(["--demo", "--port", "TAKEN"], "cannot listen on 127.0.0.1", id="the same under demo"),
+        pytest.param(["setup", "emacs"], "invalid choice", id="an unknown client"),
     ],
 )
 async def test_a_mistake_is_exit_2_with_no_traceback(tmp_path, flags, named):
@@ -96,7 +104,12 @@ async def test_beside_llama_server_ollama_gets_the_models_that_it_lists(command,
 
 
 @pytest.mark.parametrize(
-    ("level", "logged"), [("info", {"info", "warning"}), ("WARNING", {"warning"}), ("error", set())]
+    ("level", "logged"),
+    [
+        pytest.param("info", {"info", "warning"}, id="info"),
+        pytest.param("WARNING", {"warning"}, id="warning, in capitals"),
+        pytest.param("error", set(), id="error"),
+    ],
 )
 @posix
 async def test_the_log_level(command, level, logged):

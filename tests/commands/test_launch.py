@@ -88,7 +88,14 @@ async def test_stale_variables_go_and_the_users_no_proxy_stays(launch):
     assert variables["NO_PROXY"] == variables["no_proxy"] == "a,b,127.0.0.1"
 
 
-@pytest.mark.parametrize("form", [["--settings", "mine.json"], ["--settings=mine.json"], ["--settings", None]])
+@pytest.mark.parametrize(
+    "form",
+    [
+        pytest.param(["--settings", "mine.json"], id="a file"),
+        pytest.param(["--settings=mine.json"], id="a file, with an equals sign"),
+        pytest.param(["--settings", None], id="JSON in the argument"),
+    ],
+)
 async def test_the_users_own_settings_for_claude_code_are_merged_under_ours(launch, home, form):
     mine = json.dumps({"env": {"A": "1", "ANTHROPIC_MODEL": "x"}, "permissions": {"deny": ["Bash"]}, "theme": "dark"})
     (home / "mine.json").write_text(mine, "utf-8-sig")

@@ -13,7 +13,14 @@ async def status(proxy, key):
         return (await client.post(CHAT, json=HI)).status
 
 
-@pytest.mark.parametrize(("auth", "files_key"), [({}, 401), ({"api_keys": "file"}, 200), ({"api_keys": ["file"]}, 200)])
+@pytest.mark.parametrize(
+    ("auth", "files_key"),
+    [
+        pytest.param({}, 401, id="the file has none"),
+        pytest.param({"api_keys": "file"}, 200, id="it has one"),
+        pytest.param({"api_keys": ["file"]}, 200, id="it has a list"),
+    ],
+)
 async def test_the_owners_key_joins_those_of_the_file(command, upstream, auth, files_key):
     env = EVERYWHERE | {"THINK_PROXY_OWNER_KEY": "owner"}
     proxy = command("--upstream", upstream.url, config={"auth": auth}, env=env)
@@ -23,10 +30,22 @@ async def test_the_owners_key_joins_those_of_the_file(command, upstream, auth, f
 @pytest.mark.parametrize(
     ("env", "config", "message"),
     [
-        (EVERYWHERE | {"THINK_PROXY_OWNER_KEY": ""}, "", "set PROXY_KEY in .env"),
-        ({"THINK_PROXY_PUBLISHED_ON": "::"}, "profiles: {a: {api_keys: k}}", "set PROXY_KEY in .env"),
-        ({"THINK_PROXY_PUBLISHED_ON": "box"}, "", "THINK_PROXY_PUBLISHED_ON: must be an IP address"),
-        ({"THINK_PROXY_OWNER_KEY": " "}, "", "THINK_PROXY_OWNER_KEY: must not be empty"),
+        pytest.param(EVERYWHERE | {"THINK_PROXY_OWNER_KEY": ""}, "", "set PROXY_KEY in .env", id="an empty key"),
+        pytest.param(
+            {"THINK_PROXY_PUBLISHED_ON": "::"},
+            "profiles: {a: {api_keys: k}}",
+            "set PROXY_KEY in .env",
+            id="only a profile's key",
+        ),
+        pytest.param(
+            {"THINK_PROXY_PUBLISHED_ON": "box"},
+            "",
+            "THINK_PROXY_PUBLISHED_ON: must be an IP address",
+            id="a name for an address",
+        ),
+        pytest.param(
+            {"THINK_PROXY_OWNER_KEY": " "}, "", "THINK_PROXY_OWNER_KEY: must not be empty", id="a key of one space"
+        ),
     ],
 )
 async def test_it_refuses_to_start(tmp_path, env, config, message):

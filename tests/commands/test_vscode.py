@@ -166,11 +166,11 @@ async def test_a_link_is_followed(write, folder, tmp_path):
 @pytest.mark.parametrize(
     ("platform", "variables", "expected"),
     [
-        ("linux", {}, Path.home() / ".config/Code/User"),
-        ("linux", {"XDG_CONFIG_HOME": "/c"}, Path("/c/Code/User")),
-        ("darwin", {}, Path.home() / "Library/Application Support/Code/User"),
-        ("win32", {"APPDATA": "/a"}, Path("/a/Code/User")),
-        ("win32", {"VSCODE_PORTABLE": "/p"}, Path("/p/user-data/User")),
+        pytest.param("linux", {}, Path.home() / ".config/Code/User", id="Linux"),
+        pytest.param("linux", {"XDG_CONFIG_HOME": "/c"}, Path("/c/Code/User"), id="Linux, moved by XDG"),
+        pytest.param("darwin", {}, Path.home() / "Library/Application Support/Code/User", id="macOS"),
+        pytest.param("win32", {"APPDATA": "/a"}, Path("/a/Code/User"), id="Windows"),
+        pytest.param("win32", {"VSCODE_PORTABLE": "/p"}, Path("/p/user-data/User"), id="a portable install"),
     ],
 )
 def test_where_the_editor_keeps_its_files(platform, variables, expected, monkeypatch):

@@ -47,7 +47,7 @@ async def test_vscodes_library_begins_each_conversation_alike(command, upstream)
     assert upstream.bodies[0] == upstream.bodies[1]
 
 
-@pytest.mark.parametrize(("agent", "reading", "shown"), AGENTS)
+@pytest.mark.parametrize(("agent", "reading", "shown"), AGENTS, ids=[row[0].__name__ for row in AGENTS])
 async def test_the_profile_of_core_tools(command, upstream, home, agent, reading, shown):
     blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/prompts.md").read_text(), re.DOTALL)
     reading = json.loads(json.dumps(reading).replace("HOME", str(home)))

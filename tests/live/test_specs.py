@@ -24,13 +24,14 @@ def reply_to(body):
 @pytest.mark.parametrize(
     ("api", "model", "unmet"),
     [
-        ("openai-chat", "gpt-5", ["chat-error-handling"]),
-        (
+        pytest.param("openai-chat", "gpt-5", ["chat-error-handling"], id="chat"),
+        pytest.param(
             "open-responses",
             "gpt-5",
             ["streaming-response", "streaming-usage", "compact-missing-model", "error-handling"],
+            id="Responses",
         ),
-        ("anthropic", "claude-sonnet-4", []),
+        pytest.param("anthropic", "claude-sonnet-4", [], id="Messages"),
     ],
 )
 async def test_llm_comply(command, upstream, api, model, unmet):
@@ -54,7 +55,13 @@ async def test_the_first_block_is_the_text_and_a_prefill_is_not_in_it(command, s
         assert await streamed.get_final_text() == "xx"
 
 
-@pytest.mark.parametrize(("fields", "rules"), [({"reasoning_format": "none"}, {}), ({}, {"think": {"opened": True}})])
+@pytest.mark.parametrize(
+    ("fields", "rules"),
+    [
+        pytest.param({"reasoning_format": "none"}, {}, id="the request keeps the tags"),
+        pytest.param({}, {"think": {"opened": True}}, id="the config says opened"),
+    ],
+)
 async def test_a_schema_works_under_a_template_that_opens_the_block(command, models, fields, rules):
     schema = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"enum": [1]}}}
     with Llama(models, "--reasoning-format", "none", opened=True) as server:

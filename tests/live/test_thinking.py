@@ -30,7 +30,13 @@ async def test_the_first_reply_equals_the_servers_own_split(command, models, ope
     assert await ask(proxy, THOUGHT, True) == expected
 
 
-@pytest.mark.parametrize(("thought", "finding"), [("plan\n", "opened"), ("long " * 50, "unclear")])
+@pytest.mark.parametrize(
+    ("thought", "finding"),
+    [
+        pytest.param("plan\n", "opened", id="a short thought"),
+        pytest.param("long " * 50, "unclear", id="one longer than the probe"),
+    ],
+)
 async def test_a_server_that_is_not_asked_to_split_is_probed(command, opened, thought, finding):
     config = always(f"{thought}</think>\n\nParis")
     config["defaults"]["request"]["remove"] = ["reasoning_format"]
