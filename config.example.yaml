@@ -14,9 +14,9 @@ routes:                      # the first match wins
     request: {set: {model: qwen3}}
 
 profiles:                    # a client picks one by its URL: http://127.0.0.1:8081/p/NAME/v1
-  copilot:                   # built in, and chosen by itself for Copilot; this extends it
-    request: {remove: [temperature]}   # Copilot sends 0 or 0.1, on which reasoning models loop
-  no-thinking:               # for a client that should show no thinking at all
+  copilot:                   # built in, and chosen automatically for Copilot; this extends it
+    request: {remove: [temperature]}   # for every model; by default only for those that think
+  no-thinking:               # built in, with `reasoning: off`; this also hides what a model thinks anyway
     reasoning_format: drop
     promote_reasoning: true
     request: {remove: [temperature]}
