@@ -50,12 +50,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--log-level", type=str.lower, choices=LEVELS, help="the least that is logged (default: info)")
     parser = argparse.ArgumentParser(
         prog="think-proxy",
-        description="Puts coding agents on a local model, and mends its replies as they stream.",
+        description="Puts coding agents on a local model, and repairs its replies as they stream.",
         epilog="THINK_PROXY_CONFIG, _UPSTREAM, _HOST and _PORT stand in for the flags. Both beat the file.",
         parents=[shared],
         allow_abbrev=False,
     )
-    parser.add_argument("--demo", action="store_true", help="try it on a scripted backend, with no model")
+    parser.add_argument("--demo", action="store_true", help="try it on a scripted server, with no model")
     parser.add_argument("--version", action="version", version=f"think-proxy {__version__}")
     commands = parser.add_subparsers(dest="command", title="commands (with none, it serves)")
     options: dict[str, Any] = {"parents": [shared], "allow_abbrev": False}

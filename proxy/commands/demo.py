@@ -1,4 +1,4 @@
-"""`--demo`: a scripted backend behind the real proxy, for trying it without a model."""
+"""`--demo`: a scripted server behind the real proxy, for trying it without a model."""
 
 import asyncio
 import contextlib
@@ -39,7 +39,7 @@ async def _backend(request: web.BaseRequest) -> web.StreamResponse:
         return web.json_response({"object": "list", "data": [entry]})
     if (request.method, request.path) == ("POST", "/v1/chat/completions"):
         return await _chat(request)
-    return web.json_response({"error": {"message": "The demo's backend has only chat and a model list"}}, status=404)
+    return web.json_response({"error": {"message": "The demo's server has only chat and a model list"}}, status=404)
 
 
 def _print_tour(address: str) -> None:
@@ -52,8 +52,8 @@ def _print_tour(address: str) -> None:
 
     which_shell = " These commands are for PowerShell." if is_powershell() else ""
     print(
-        f"\nDemo: the backend is a script, not a model. The proxy in front of it is the real one.{which_shell}",
-        f"Raw, as the backend sends it:\n  {curl({'reasoning_format': 'none'})}",
+        f"\nDemo: the server is a script, not a model. The proxy in front of it is the real one.{which_shell}",
+        f"Raw, as the server sends it:\n  {curl({'reasoning_format': 'none'})}",
         f"Split into reasoning_content and content:\n  {curl({})}",
         f"Cut by a start string, and streamed:\n  {curl({'start_strings': ['Answer: '], 'stream': True})}",
         f"See what happened to each: {address}/_proxy/inspect\n",
