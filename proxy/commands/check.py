@@ -81,7 +81,7 @@ def _models_and_state(health: Health) -> list[str]:
 def _about_prompt_caches(upstreams: Upstreams, router: Router) -> Iterator[str]:
     """A server does not say how it shares its cache, so only a running proxy can tell whether this is needed."""
     for upstream in router.config.servers.values():
-        server = SERVERS[upstreams.catalog.server_names.get(upstream.url, "other")]
+        server = SERVERS[upstreams.inquirer.server_names.get(upstream.url, "other")]
         if server.keeps_prompt_cache:
             rivalry = "conversations that run at once may take each other's cache, which the status page then shows"
             yield f"Note: {rivalry}. To keep them apart, {server.how_to_keep_caches_apart}."

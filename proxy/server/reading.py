@@ -112,7 +112,7 @@ class PromptReading:
         upstream, model = self._destination.upstream, quote(self._capabilities.name, safe="", errors="replace")
         target, headers = f"/slots?model={model}&autoload=false", credentials.headers_for(upstream)
         try:
-            slots = await self._upstreams.catalog.get(upstream, target, headers, patience=config.timeouts.idle)
+            slots = await self._upstreams.inquirer.get(upstream, target, headers, patience=config.timeouts.idle)
         except Failure:
             return None
         return slots if isinstance(slots, list) else None

@@ -16,6 +16,13 @@ T = TypeVar("T")
 
 
 class Attempt:
+    """One request's stay at one upstream. `Pool.serve` makes it, and runs the server's work inside it.
+
+    The work calls `begin` before it asks the upstream, and sets `last_activity` whenever data moves. A single timer
+    looks at that, and interrupts the work after `timeouts.idle` of silence. However the work ends, `run` gives the slot
+    back.
+    """
+
     def __init__(
         self, name: str, config: Config, slots: Slots, read_ahead: ReadAhead, record: Record, *, is_last: bool
     ) -> None:
@@ -45,6 +52,7 @@ class Attempt:
         return self._ticket is not None
 
     async def run(self, work: Callable[["Attempt"], Awaitable[T]]) -> T:
+        """Runs the work, and then frees all that the attempt holds. Raises the failure of an `interrupt`."""
         try:
             async with self._scope:
                 return await work(self)
@@ -61,7 +69,10 @@ class Attempt:
                 self._outline = self.follow_up = None
 
     async def begin(self, *, takes_slot: bool, outline: OutlineOfRequest = lambda: None) -> None:
-        """Comes before the upstream is asked. It waits for a slot, and then starts the limit on silence."""
+        """Waits for a slot if `takes_slot`, and then starts the limit on silence.
+
+        Call it before asking the upstream. A later call takes no second slot. It raises Failure if the queue is full.
+        """
         self._record.upstream = self.name
         if takes_slot and not self._ticket:
             self._outline = outline
@@ -80,25 +91,31 @@ class Attempt:
             self._check_idle()
 
     def interrupt(self, failure: Failure) -> None:
-        """Ends `run` with that failure."""
+        """Cancels the work, so that `run` raises this failure. Only the first call counts."""
         if not self._failure:
             self._failure = failure
             self._scope.reschedule(self.now())
 
     def lift_idle_limit(self) -> None:
+        """Ends the limit on silence for the rest of this attempt."""
         if self._idle_timer:
             self._idle_timer.cancel()
 
     @contextlib.contextmanager
     def pausing_idle_limit(self) -> Iterator[None]:
-        """For a wait that is not the upstream's silence, such as one for the client. It needs a limit of its own."""
+        """Stops counting silence during a wait that is not the upstream's, such as one for the client.
+
+        Such a wait needs a limit of its own.
+        """
         self._is_paused = True
         try:
             yield
         finally:
-            self._is_paused, self.last_activity = False, self.now()
+            self._is_paused = False
+            self.last_activity = self.now()
 
     async def _queue(self, ticket: Ticket) -> None:
+        """Waits in the queue until it has a slot. Raises a 503 if there is no place for it."""
         try:
             with self._record.waiting("queue", self.name):
                 await self._slots.wait_for_one(ticket, self.upstream.max_queue)
@@ -110,6 +127,7 @@ class Attempt:
             await self.after_queue()
 
     def _check_idle(self) -> None:
+        """Interrupts the attempt if the upstream was silent for too long, or else sets the timer for when it may be."""
         seconds = self._idle_seconds
         left = seconds if self._is_paused else self.last_activity + seconds - self.now()
         if left > 0:

@@ -1,115 +1,46 @@
-"""Which upstream has which model. It never queues, and never waits long for an upstream that is busy."""
+"""Keeps each upstream's list of models, and so knows which upstream has which model.
+
+Asking for a list never queues, and never waits long for an upstream that is busy. If it fails, the last list stays,
+with the failure beside it, so requests for a model keep going to the upstream that had it.
+"""
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Hashable, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 
 from proxy.config.routing import Router
-from proxy.config.schema import Config, StatedModel, Upstream, spellings
+from proxy.config.schema import Config, Upstream
 from proxy.failure import Failure
-from proxy.jsonio import Json, dig, dumps, loads
+from proxy.jsonio import dig
 from proxy.upstream.headers import OWN_CREDENTIALS, Credentials
-from proxy.upstream.masking import mask_of_request
+from proxy.upstream.inquirer import LIST_PATH, Inquirer
+from proxy.upstream.listing import Listing, offered
 from proxy.upstream.pool import combined
-from proxy.upstream.transport import Transport, read_up_to, refusal, server_name_of
 from proxy.wire.dialects import CHAT_PATH
-from proxy.wire.models import Model, aliases_of, is_from_a_catalogue, with_aliases
+from proxy.wire.models import Model, is_from_a_catalogue, with_aliases
 from proxy.wire.servers import ServerName
 
-T = TypeVar("T")
-_LIST = "/v1/models"
-_OLD_SECONDS = 30.0
-PATIENCE = 2.0  # seconds to wait for an upstream's answer
-
-
-@dataclass
-class Listing:
-    """The last list that an upstream gave, and how the last attempt to get one went."""
-
-    entries: dict[str, Json]
-    failure: Failure | None = None
-    asked: float = float("-inf")
-
-    @property
-    def busy(self) -> bool:
-        return self.failure is not None and self.failure.status == 504
-
-    @property
-    def up(self) -> bool:
-        """It answered, with or without a list; or it did before, and is now too busy to."""
-        return self.failure is None or self.failure.status < 500 or (self.busy and bool(self.entries))
-
-    def problem(self, upstream: Upstream) -> Failure | None:
-        """That it has no list is none, if the config states its models."""
-        return None if self.failure and self.failure.status == 404 and upstream.models else self.failure
-
-    def is_older_than(self, seconds: float) -> bool:
-        return time.monotonic() - self.asked > seconds
-
-    def own_name_of(self, model: str, upstream: Upstream) -> str | None:
-        """The name under which the upstream lists a model, behind the config's name for it and the server's aliases.
-
-        None if it does not list it. Where a server has no list, the models that the config states stand in for one.
-        """
-        sent_name = upstream.name_for(model)
-        if entry := self.by_any_name.get(sent_name):
-            return str(entry["id"])
-        is_stated = any(name in upstream.models for name in spellings(model))
-        has_no_list = not self.entries and (self.failure is None or self.failure.status == 404)
-        return sent_name if is_stated and has_no_list else None
-
-    def model_that_runs(self, model: str, upstream: Upstream) -> str | None:
-        """Like `own_name_of`, but a server that lists one model runs that under any name."""
-        only_model = next(iter(self.entries)) if len(self.entries) == 1 else None
-        return self.own_name_of(model, upstream) or only_model
-
-    @cached_property
-    def by_any_name(self) -> dict[str, Json]:
-        return {alias: entry for entry in self.entries.values() for alias in aliases_of(entry)} | self.entries
-
-
-def offered(name: str, upstream: Upstream, listing: Listing) -> dict[str, Model]:
-    """The models that the config states for an upstream, then the others that it lists, unless that is a catalogue."""
-    stated = {
-        known: Model(known, name, one.name or known, listing.by_any_name.get(one.name or known, {}), one, True)
-        for known, one in upstream.models.items()
-    }
-    taken = {*stated, *(spelling for model in stated.values() for spelling in spellings(model.served_as))}
-    listed = [Model(n, name, n, entry, StatedModel()) for n, entry in listing.entries.items() if n not in taken]
-    if any("chat" in (model.labels or ()) for model in [*stated.values(), *listed]):
-        listed = [replace(model, list_labels_chat=True) for model in listed]
-    return stated | {model.name: model for model in listed if not (stated and model.may_be_uninstalled)}
+_OLD_SECONDS = 30.0  # after which `refresh_if_old` renews a list
 
 
 class Catalog:
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
-        self._listings: dict[str, Listing] = {}
-        self.server_names: dict[str, ServerName] = {}  # by URL, as the header of its list names it
-        self._running_requests: dict[Hashable, asyncio.Task[Any]] = {}
+    """The last `Listing` of every upstream. `Upstreams` routes by it, and the clients' lists of models come from it."""
 
-    def close(self) -> None:
-        for task in self._running_requests.values():
-            task.cancel()
+    def __init__(self, inquirer: Inquirer) -> None:
+        self._inquirer = inquirer
+        self._listings: dict[str, Listing] = {}  # by URL
 
     def forget(self, upstream: Upstream) -> None:
-        """For an upstream that was seen down. Its last list stays to route by, but counts as old."""
-        self.server_names.pop(upstream.url, None)
+        """Marks the list of an upstream that was seen down as old. It stays, to route by."""
+        self._inquirer.server_names.pop(upstream.url, None)
         self.known(upstream).asked = float("-inf")
 
-    def shared(self, key: Hashable, ask: Callable[[], Coroutine[Any, Any, T]]) -> "asyncio.Future[T]":
-        """Those who ask at the same time share one request, which goes on if they leave."""
-        if key not in self._running_requests:
-            self._running_requests[key] = asyncio.create_task(ask())
-            self._running_requests[key].add_done_callback(lambda _: self._running_requests.pop(key))
-        return asyncio.shield(self._running_requests[key])
-
     def refresh(self, upstream: Upstream, credentials: Credentials = OWN_CREDENTIALS) -> "asyncio.Future[Listing]":
+        """Starts to fetch an upstream's list, whether or not the result is awaited. A failure is part of the result."""
         headers = credentials.headers_for(upstream)
-        return self.shared((upstream.url, *headers.values()), partial(self._list, upstream, headers))
+        return self._inquirer.shared((upstream.url, *headers.values()), partial(self._list, upstream, headers))
 
     def refresh_if_old(self, upstream: Upstream, credentials: Credentials) -> None:
         """Renews a list in the background, since a server may have been restarted unseen, with another model."""
@@ -134,7 +65,11 @@ class Catalog:
     async def models(
         self, router: Router, profile: str | None, credentials: Credentials, patience: float | None = None
     ) -> dict[str, Model]:
-        """Those of every upstream that is up, and the aliases. Raises if there are none because of a failure."""
+        """Gives the models of every upstream that is up or busy, and the routes' aliases, by name.
+
+        Where several upstreams have a model, the route's comes first. It raises Failure if there are no models because
+        of a failure.
+        """
         listings = await self.listings(router.config, credentials, patience)
         offers = {
             name: offered(name, router.config.servers[name], listing) if listing.up or listing.busy else {}
@@ -145,19 +80,25 @@ class Catalog:
         found = {}
         for name, real in names.items():
             routed = router.upstreams(router.route(name, profile, CHAT_PATH))
-            candidates = [by_any_name[one][real] for one in [*routed, *offers] if real in by_any_name[one]]
+            candidates = [
+                by_any_name[upstream][real] for upstream in [*routed, *offers] if real in by_any_name[upstream]
+            ]
             for upstream in routed or list(offers)[:1]:
                 if len(offers[upstream]) == 1:  # llama-server takes any name for its one model
                     candidates += [model for model in offers[upstream].values() if not model.router_status]
             if candidates:
                 found[name] = replace(candidates[0], name=name)
         failures = [listing.failure for listing in listings.values() if listing.failure]
-        if failures and not found and (len(failures) == len(listings) or not router.config.uses_default_ports):
+        # It is normal for some of the default ports to be closed.
+        failures_matter = len(failures) == len(listings) or not router.config.uses_default_ports
+        if failures and failures_matter and not found:
             raise combined(failures)
         return found
 
     async def any_up(self, config: Config, credentials: Credentials) -> bool:
-        for listing in asyncio.as_completed([self.refresh(one, credentials) for one in config.servers.values()]):
+        """Tells whether some upstream is up, as soon as the first one is found to be."""
+        asking = [self.refresh(upstream, credentials) for upstream in config.servers.values()]
+        for listing in asyncio.as_completed(asking):
             if (await listing).up:
                 return True
         return False
@@ -165,8 +106,13 @@ class Catalog:
     async def known_name(
         self, router: Router, profile: str | None, spellings: list[str], paths: list[str], credentials: Credentials
     ) -> str | None:
-        """None only if every upstream gave its list, and neither they nor a route knows one of the spellings."""
-        name, config = spellings[0], router.config
+        """Chooses the spelling of a model's name that an upstream or a route knows.
+
+        In doubt, as when an upstream gave no list, it gives the first spelling. So None means that the model is surely
+        unknown.
+        """
+        name = spellings[0]
+        config = router.config
         route = router.route(name, profile, *paths)
         if self.listers(config.servers, name) or (route is not None and config.routes[route].match.model):
             return name
@@ -176,27 +122,39 @@ class Catalog:
             return name
         failed = [self.known(upstream).failure for upstream in config.servers.values()]
         is_unsure = all(failed) if config.uses_default_ports else any(failed)  # of the default ports, one is unused
-        return next((one for one in spellings if one in models), name if is_unsure else None)
+        return next((spelling for spelling in spellings if spelling in models), name if is_unsure else None)
 
     async def server_name(self, upstream: Upstream, credentials: Credentials) -> ServerName:
-        if upstream.url not in self.server_names:
+        """Tells which server an upstream is, and fetches its list if no header has told that yet."""
+        if upstream.url not in self._inquirer.server_names:
             await self.refresh(upstream, credentials)
-        return self.server_names.get(upstream.url, "other")
+        return self._inquirer.server_names.get(upstream.url, "other")
 
     def listers(self, servers: dict[str, Upstream], model: str) -> list[str]:
-        """One that is down still counts: an error from it is better than another model's answer."""
-        listers = [name for name, u in servers.items() if model in u.models or model in self.known(u).by_any_name]
+        """Names the upstreams that list a model, or for which the config states it.
+
+        Those that may lack it come last. One that is down still counts: an error from it is better than another model's
+        answer.
+        """
+        listers = [
+            name
+            for name, upstream in servers.items()
+            if model in upstream.models or model in self.known(upstream).by_any_name
+        ]
         return sorted(listers, key=lambda name: self._may_lack(servers[name], model))
 
     def _may_lack(self, upstream: Upstream, model: str) -> bool:
+        """Tells whether an upstream lists the model only in a catalogue, so that it may not be installed."""
         return model not in upstream.models and is_from_a_catalogue(self.known(upstream).by_any_name[model])
 
     def known(self, upstream: Upstream) -> Listing:
+        """Gives an upstream's last listing without asking it. It is empty and old if there is none."""
         return self._listings.get(upstream.url) or Listing({})
 
     async def _list(self, upstream: Upstream, headers: Mapping[str, str]) -> Listing:
+        """Fetches an upstream's list and keeps it. After a failure, the listing has the earlier entries."""
         try:
-            page = await self.get(upstream, _LIST, headers)
+            page = await self._inquirer.get(upstream, LIST_PATH, headers)
             data = (page["data"] or []) if isinstance(page, dict) and "data" in page else None  # Ollama's may be null
             if not isinstance(data, list):
                 raise Failure(404, f"The upstream at {upstream.url} lists no models; check its URL, or state them")
@@ -208,35 +166,3 @@ class Catalog:
         listing.asked = time.monotonic()
         self._listings[upstream.url] = listing
         return listing
-
-    async def get(
-        self, upstream: Upstream, target: str, headers: Mapping[str, str], body: Any = None, patience: float = 0
-    ) -> Any:
-        """With a body, it is a POST."""
-        method, data = ("GET", None) if body is None else ("POST", dumps(body))
-        try:
-            async with (
-                asyncio.timeout(patience or PATIENCE),
-                await self._transport.send(upstream, method, target, headers, data, PATIENCE * 0.9) as response,
-            ):
-                if target == _LIST or (target == "/props" and server_name_of(response) != "other"):
-                    self.server_names[upstream.url] = server_name_of(response)
-                if response.status != 200:
-                    failure = await refusal(response)
-                    advice = _ADVICE.get(response.status, "Check its URL, or state its models in the config")
-                    problem = f"{upstream.address(target)} answered {response.status}: {failure.message[:200]}"
-                    status = response.status if response.status >= 400 else 502
-                    raise Failure(status, f"{problem}. {advice}", cause=failure.cause)
-                return loads(mask_of_request(response).in_body(await read_up_to(response, 2**24)))
-        except TimeoutError:
-            message = f"The upstream at {upstream.url} is too busy to list its models. Try again, or state them"
-            raise Failure(504, f"{message} in the config") from None
-        except ValueError:
-            return None
-
-
-_ADVICE = {
-    401: "Set or check its `api_key`",
-    403: "Check its `api_key`",
-    503: "If it is still loading, try again in a moment",
-}

@@ -1,4 +1,8 @@
-"""What probes have found, and when one is made.
+"""Keeps what probes have found, and decides when one is made.
+
+A *probe* is a request of the proxy's own that shows how a model's replies begin. Where the chat template opens the
+block, as Qwen3.5's does, a reply reads `Let me see.</think>Paris`, and until the tag comes nothing in it tells a
+thought from an answer.
 
     When                                         The probe
     -------------------------------------------  ------------------------------------------------
@@ -37,13 +41,17 @@ class Subject(NamedTuple):
 
 @dataclass
 class _Entry:
+    """A finding, and whether replies have cast doubt on it since."""
+
     finding: Finding
     is_contradicted: bool = False
     is_settled_until: float = 0  # a contradiction before then is ignored
 
 
 class Findings:
-    """Those who ask at once share a probe, and if its client leaves, the next takes over.
+    """The findings for all upstreams. `server/probing.py` asks for them, and brings the probe to run if need be.
+
+    Those who ask at once share a probe, and if its client leaves, the next takes over.
 
     `asker` is the key and the Origin that a probe is sent with. A refusal may be due to them, so it pauses no other's.
     """
@@ -54,16 +62,17 @@ class Findings:
         self._running: dict[Subject, asyncio.Event] = {}
 
     def known(self, subject: Subject) -> Finding | None:
-        """A finding or a guess, unless a reply has contradicted it."""
+        """Gives the finding or guess about a subject. None if there is none, or if a reply has contradicted it."""
         entry = self._entries.get(subject)
         return entry.finding if entry and not entry.is_contradicted else None
 
     async def before_request(self, subject: Subject, asker: Hashable, probe: Probe) -> Finding:
-        """What is known, or else what a probe finds now."""
+        """Gives what is known, or else what a probe finds now. For a time after one has failed, gives `failed`."""
         await self._wait_for_running_probe(subject)
         if found := self.known(subject):
             return found
-        if self._is_paused(pause := (subject, asker)):
+        pause = (subject, asker)
+        if self._is_paused(pause):
             return "failed"
         try:
             return await self._run(subject, probe, is_long=self._entries.get(subject) is not None)
@@ -76,7 +85,8 @@ class Findings:
         await self._wait_for_running_probe(subject)
         if (found := self.known(subject)) and found not in NOT_KNOWN:
             return found
-        if self._is_paused(pause := (subject.url, subject.model, asker)):
+        pause = (subject.url, subject.model, asker)
+        if self._is_paused(pause):
             return "failed"
         try:
             found = await self._run(subject, probe, is_long=True)
@@ -89,8 +99,11 @@ class Findings:
     def compare(self, subject: Subject, *, began_in_thought: bool) -> None:
         """Takes how a client's reply began. If that contradicts what is known, the next request brings a probe."""
         entry = self._entries.get(subject)
-        if entry and began_in_thought == (entry.finding in UNTAGGED_IS_ANSWER):
-            entry.is_contradicted |= time.monotonic() >= entry.is_settled_until
+        if not entry:
+            return
+        expected_a_thought = entry.finding not in UNTAGGED_IS_ANSWER
+        if began_in_thought != expected_a_thought and time.monotonic() >= entry.is_settled_until:
+            entry.is_contradicted = True
 
     def forget(self, url: str) -> None:
         """Drops all findings about an upstream, which may come back with another model."""
@@ -101,6 +114,7 @@ class Findings:
             await running.wait()
 
     async def _run(self, subject: Subject, probe: Probe, *, is_long: bool) -> Finding:
+        """Runs a probe and keeps its finding. If it shows nothing new, the earlier one is settled for a time."""
         self._running[subject] = asyncio.Event()
         try:
             found = await probe(is_long)

@@ -1,4 +1,4 @@
-"""The headers that a proxy may pass on, in either direction."""
+"""Decides which headers a proxy may pass on, in either direction, and which key an upstream is sent."""
 
 from collections.abc import Mapping
 
@@ -16,8 +16,9 @@ ABOUT_THE_BODY = frozenset({"content-length", "content-encoding", "content-md5",
 
 
 def end_to_end(headers: CIMultiDictProxy[str], *without: frozenset[str]) -> CIMultiDict[str]:
-    """The names in `without` are in lower case."""
-    kept, present = headers.copy(), set(map(str.lower, headers))
+    """Copies the headers, less those that are about one connection and those in `without`, given in lower case."""
+    kept = headers.copy()
+    present = set(map(str.lower, headers))
     named = ",".join(headers.getall("Connection")).lower().replace(" ", "").split(",") if "Connection" in kept else ()
     for unwanted in (_HOP_BY_HOP, named, *without):
         for name in present.intersection(unwanted):
@@ -33,6 +34,7 @@ class Credentials(msgspec.Struct, frozen=True):
     origin: str | None = None  # that page's, so that the upstream's own check decides on all that is sent for it
 
     def headers_for(self, upstream: Upstream) -> Mapping[str, str]:
+        """Gives the headers with the key: the upstream's own if it has one that may be used, else the client's."""
         uses_own = upstream.api_key and self.may_use_upstream_key
         keys = {"Authorization": f"Bearer {upstream.api_key}"} if uses_own else self.client_keys
         return {**keys, "Origin": self.origin} if self.origin else keys

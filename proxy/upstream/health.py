@@ -9,8 +9,8 @@ from proxy.agents.warnings import Caution, about_the_context, about_tools, cauti
 from proxy.config.routing import NO_PROFILES, Router
 from proxy.config.schema import Config
 from proxy.failure import Failure
-from proxy.upstream.catalog import Catalog, offered
 from proxy.upstream.headers import OWN_CREDENTIALS, Credentials
+from proxy.upstream.listing import offered
 from proxy.upstream.overflows import Overflow
 from proxy.upstream.upstreams import Upstreams
 from proxy.wire.models import Capabilities, Model
@@ -20,6 +20,8 @@ NO_MODELS = "The upstream lists no chat models. Get one, as with `ollama pull NA
 
 
 class Health(NamedTuple):
+    """How one upstream is doing, as `check` and the status page show it."""
+
     models: dict[str, Model]
     answers: bool
     problem: str | None = None
@@ -30,15 +32,15 @@ class Health(NamedTuple):
 async def health_of_upstreams(
     upstreams: Upstreams, router: Router, credentials: Credentials = OWN_CREDENTIALS, patience: float | None = None
 ) -> tuple[dict[str, Health], list[Caution]]:
-    """Each one's health, and warnings about the chat models that they describe in time."""
-    config, catalog = router.config, upstreams.catalog
+    """Gives each upstream's health by its name, and warnings about the chat models that are described in time."""
+    config = router.config
 
     async def in_time(name: str) -> Health:
         try:
             async with asyncio.timeout(patience):
-                return await _health(catalog, config, name, credentials)
+                return await _health(upstreams, config, name, credentials)
         except TimeoutError:
-            models = offered(name, config.servers[name], catalog.known(config.servers[name]))
+            models = offered(name, config.servers[name], upstreams.catalog.known(config.servers[name]))
             return Health(models, answers=False, problem=f"It has not answered in {patience} s; it may just be busy")
 
     async def described_in_time(model: Model) -> Capabilities | None:
@@ -69,14 +71,18 @@ async def health_of_upstreams(
     return health, warnings + [Caution(text) for text in dict.fromkeys(from_traffic) if text]
 
 
-async def _health(catalog: Catalog, config: Config, name: str, credentials: Credentials) -> Health:
+async def _health(upstreams: Upstreams, config: Config, name: str, credentials: Credentials) -> Health:
+    """Asks one upstream for its list, tries its key, and looks for the models that the config states."""
     upstream = config.servers[name]
-    listing = await catalog.refresh(upstream, credentials)
-    models, failure = offered(name, upstream, listing), listing.problem(upstream)
-    may_need_a_key = upstream.api_key or SERVERS[catalog.server_names.get(upstream.url, "other")].lists_for_anyone
+    listing = await upstreams.catalog.refresh(upstream, credentials)
+    models = offered(name, upstream, listing)
+    failure = listing.problem(upstream)
+    # A server may give its list to anyone, and still refuse a chat for its key. Its /props shows that.
+    server = SERVERS[upstreams.inquirer.server_names.get(upstream.url, "other")]
+    may_need_a_key = upstream.api_key or server.lists_for_anyone
     if may_need_a_key and credentials.may_use_upstream_key and not failure:
         try:
-            await catalog.get(upstream, "/props", credentials.headers_for(upstream))
+            await upstreams.inquirer.get(upstream, "/props", credentials.headers_for(upstream))
         except Failure as refusal:
             failure = refusal if refusal.status == 401 else None
     if failure:
@@ -88,7 +94,7 @@ async def _health(catalog: Catalog, config: Config, name: str, credentials: Cred
 
 
 def _about_context(model: Capabilities) -> list[str]:
-    """Words what is wrong with it. That a model is not loaded is no fault, though its context is then not known."""
+    """Words what is wrong with a model's context. That it is unknown until the model is loaded is no fault."""
     return [] if model.context_awaits_loading else about_the_context(model, TERMINAL_AGENTS)
 
 

@@ -11,24 +11,29 @@ _SHOWN_SECONDS = 24 * 3600
 
 
 class Overflow(NamedTuple):
+    """How often one model's context was full at its present size, and what the user can do about it."""
+
     times: int
     context: int | None
     advice: str
-    latest: float
+    latest: float  # when, by time.monotonic
 
 
 class Overflows:
+    """The latest `Overflow` of each model. The server notes them, and `health.py` makes warnings of them."""
+
     def __init__(self) -> None:
         self._by_model = Recent[Overflow]()
 
     def note(self, upstream: Upstream, name: str, context: int | None, advice: str) -> None:
-        """`name` is the upstream's for the model."""
-        earlier = self._by_model.get(key := _key(upstream, name))
+        """Counts one full context, from 1 again if its size has changed. `name` is the upstream's for the model."""
+        key = _key(upstream, name)
+        earlier = self._by_model.get(key)
         times = earlier.times + 1 if earlier and earlier.context == context else 1
         self._by_model.put(key, Overflow(times, context, advice, time.monotonic()))
 
     def of(self, upstream: Upstream, name: str, now: Capabilities) -> Overflow | None:
-        """None once the model has a larger context, or after a day. That it is unloaded changes nothing."""
+        """Gives a model's overflow, until it has a larger context or a day has passed. Unloading changes nothing."""
         overflow = self._by_model.get(_key(upstream, name))
         if overflow is None or time.monotonic() > overflow.latest + _SHOWN_SECONDS:
             return None

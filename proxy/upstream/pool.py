@@ -1,4 +1,12 @@
-"""Takes a request to the first upstream that can serve it: this is the only failover loop."""
+"""Takes a request to the first upstream that can serve it: this is the only failover loop.
+
+An attempt ends with                          Then
+--------------------------------------------  ----------------------------------------------------
+502, 503 or 504 after it has begun            The next is tried, and this one goes last for a while
+A full queue                                  The next is tried
+Another status, or a full context             The failure is raised
+Any failure once `may_fail_over` is False     The failure is raised
+"""
 
 import time
 from collections import defaultdict
@@ -20,7 +28,10 @@ COOLDOWN_SECONDS = 5  # for which an upstream that failed is tried after the oth
 
 
 class Pool:
-    """Its state goes by URL, so that it outlives a reload."""
+    """Each upstream's slots, reading ahead and cooldown, and the attempts that are running.
+
+    Its state goes by URL, so that it outlives a reload.
+    """
 
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
@@ -31,6 +42,7 @@ class Pool:
         self._config_in_force: Config | None = None  # None at shutdown
 
     def configure(self, config: Config) -> None:
+        """Takes on a config, at the start or at a reload. Upstreams that share a URL get the least of their limits."""
         self.stop_reading_ahead()  # those readings have the old config's rules and keys
         self._config_in_force = config
         sizes: dict[str, int | None] = {}
@@ -58,6 +70,7 @@ class Pool:
     async def serve(
         self, config: Config, names: list[str], record: Record, work: Callable[[Attempt], Awaitable[T]]
     ) -> T:
+        """Runs `work` at one named upstream after another, and gives the first result. Raises Failure if none comes."""
         if len(names) > 1:
             now = time.monotonic()
             names = sorted(names, key=lambda name: self._cooldown_ends[config.servers[name].url] > now)
@@ -72,7 +85,8 @@ class Pool:
                 return await attempt.run(work)
             except Failure as failure:
                 # A full context is the request's fault, whatever status it came with.
-                if not attempt.may_fail_over or failure.status not in FAILOVER_STATUSES or failure.is_full_context:
+                is_upstreams_fault = failure.status in FAILOVER_STATUSES and not failure.is_full_context
+                if not (attempt.may_fail_over and is_upstreams_fault):
                     raise
                 failures.append(failure.with_traceback(None))
                 if attempt.has_begun:
@@ -86,15 +100,17 @@ class Pool:
         raise combined(failures)
 
     def end_all(self, message: str) -> None:
+        """Ends every running attempt with a 503 that has this message, and lets none fail over."""
         for attempt in self._attempts:
             attempt.may_fail_over = False
             attempt.interrupt(Failure(503, message))
 
 
 def combined(failures: list[Failure]) -> Failure:
-    """Every upstream's message, under the status of one that did answer, if any did."""
+    """Joins the upstreams' failures into one, under the status of an upstream that did answer, if any did."""
     if len(failures) == 1:
         return failures[0]
     chief = next((failure for failure in reversed(failures) if failure.status != 502), failures[-1])
-    message, cause = (" | ".join(texts) for texts in zip(*((f.message, f.cause) for f in failures), strict=True))
+    message = " | ".join(failure.message for failure in failures)
+    cause = " | ".join(failure.cause for failure in failures)
     return Failure(chief.status, message, cause=cause, fields=chief.fields, headers=chief.headers)

@@ -47,6 +47,7 @@ async def preview(
 
 
 def _why(name: str, upstreams: Upstreams, router: Router, routing: Routing) -> str:
+    """Words why a request may go to this upstream. Its cases follow those of `Upstreams.names_for`."""
     servers = router.config.servers
     if router.upstreams(routing.route):
         return f"routes[{routing.route}]"

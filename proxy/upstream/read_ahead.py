@@ -1,5 +1,8 @@
 """Decides when an upstream reads ahead: only while it has nothing else to do.
 
+Some chat templates, such as Qwen3.5's, drop a tool loop's thoughts at the user's next message, so the server must read
+the whole loop again. Reading ahead sends that prompt early, so that it is in the cache when the user's comes.
+
 An upstream has at most one *reading*, which waits or runs. It starts after a second with no request.
 
     A request comes that         A reading that waits    One that runs
@@ -24,6 +27,8 @@ OutlineOfRequest = Callable[[], Outline | None]  # None for what is no chat. It 
 
 
 class Reading(Protocol):
+    """A prompt that an upstream may read ahead. `server/reading.py` has the one that sends it."""
+
     outline: Outline  # of what is certain to come again
 
     async def run(self) -> None:
@@ -34,7 +39,7 @@ class Reading(Protocol):
 
 
 class ReadAhead:
-    """One upstream's. Each `Attempt` that runs a model calls `arrive`, `make_way` and `leave`."""
+    """Starts and stops one upstream's reading. Each `Attempt` that runs a model calls `arrive`, `make_way`, `leave`."""
 
     def __init__(self) -> None:
         self._reading: Reading | None = None
@@ -50,9 +55,11 @@ class ReadAhead:
         return bool(self._running or self._stopping)
 
     def arrive(self, outline_of_request: OutlineOfRequest) -> None:
+        """Counts a request in, and hangs up on a running reading unless the request continues it."""
         self._requests += 1
         self._cancel_timer()
-        if not (self._running and (reading := self._reading)):
+        reading = self._reading
+        if not (self._running and reading):
             return
         outline = outline_of_request()
         if not (outline and outline.begins_with(reading.outline)):
@@ -66,7 +73,7 @@ class ReadAhead:
             await asyncio.wait([task])
 
     def leave(self, outline_of_request: OutlineOfRequest, follow_up: Reading | None) -> None:
-        """`follow_up` is a reading that takes the place of any that waits."""
+        """Counts a request out. Its `follow_up`, if it has one, takes the place of any reading that waits."""
         self._requests -= 1
         self._quiet_since = time.monotonic()
         if self._running:  # the request left while it waited
@@ -90,6 +97,7 @@ class ReadAhead:
             self._timer = None
 
     def _start_when_quiet(self) -> None:
+        """Sets the timer for the reading that waits, if no request is queued or running."""
         self._cancel_timer()
         if self._reading and not self._requests:
             delay = max(0, self._quiet_since + QUIET_SECONDS - time.monotonic())
@@ -107,6 +115,7 @@ class ReadAhead:
                 self._running = self._reading = None
 
     async def _await_stop(self, running: asyncio.Task[None], reading: Reading) -> None:
+        """Waits until a cancelled reading has hung up, and the server has noticed."""
         try:
             await asyncio.wait([running])
             await reading.wait_until_stopped()

@@ -13,6 +13,12 @@ _SHOWN_SECONDS = 24 * 3600  # for which the status page tells of a rivalry
 
 
 class ReadPrompts:
+    """The latest prompt of each conversation, and the latest with each set of tools.
+
+    `server/prompt_cache.py` notes prompts here, and `wire/cache_miss.py` compares two of them. A *rivalry* is when
+    conversations take each other's place in the server's cache.
+    """
+
     def __init__(self) -> None:
         self._by_conversation = Recent[ReadPrompt](_MOST_PROMPTS)
         self._by_tools = Recent[ReadPrompt](_MOST_PROMPTS)
@@ -24,7 +30,8 @@ class ReadPrompts:
         self, url: str, server: Server, body: Body, outline: Outline, tokens: int, cached: int
     ) -> CacheMiss | None:
         """Remembers a prompt, and says why so little of it was cached, if that is so."""
-        conversation_key, tools_key = (url, outline.model, outline.conversation), (url, outline.model, outline.tools)
+        conversation_key = (url, outline.model, outline.conversation)
+        tools_key = (url, outline.model, outline.tools)
         earlier = self._by_conversation.get(conversation_key)
         is_same_turn = earlier is not None and earlier.outline.last_question == outline.last_question
         tokens_at_question = earlier.tokens_at_question if earlier and is_same_turn else tokens
@@ -43,20 +50,25 @@ class ReadPrompts:
         return miss
 
     def rivalry(self, url: str) -> str | None:
-        """What helps, if conversations have taken each other's cache lately."""
+        """Gives advice if conversations at this upstream have taken each other's cache lately."""
         latest, advice = self._rivalries.get(url, (float("-inf"), None))
         return advice if time.monotonic() < latest + _SHOWN_SECONDS else None
 
     def forget_rivalry(self, url: str) -> None:
-        """For a server that was seen down, and may come back with other flags."""
+        """Drops the advice for a server that was seen down, since it may come back with other flags."""
         self._rivalries.pop(url, None)
 
     def _opening(self, body: Body, outline: Outline) -> OpeningHashes:
-        if not (opening := self._openings.get(key := (outline.tools, outline.instructions))):
-            self._openings.put(key, opening := opening_hashes_of(body))
+        """Gives the hashes of a prompt's tools and instructions, which are worked out once for all that share them."""
+        key = (outline.tools, outline.instructions)
+        opening = self._openings.get(key)
+        if not opening:
+            opening = opening_hashes_of(body)
+            self._openings.put(key, opening)
         return opening
 
     def _if_lost(self, url: str, server: Server, outline: Outline) -> CacheMiss:
+        """Gives the explanation to use if the prompt has not changed, and yet the server has read it again."""
         if self._latest_conversation.get(url, outline.conversation) != outline.conversation:
             advice = f"Conversations take each other's cache. To keep them apart, {server.how_to_keep_caches_apart}."
             return CacheMiss("lost_by_server", advice, is_rivalry=True)

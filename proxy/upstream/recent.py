@@ -9,7 +9,7 @@ MOST_ENTRIES = 1024
 
 
 class Recent(Generic[T]):
-    """The entry that was used least recently makes room."""
+    """A mapping of limited size, in which the entry that was used least recently makes room for a new one."""
 
     def __init__(self, size: int | None = None) -> None:
         self._size = size

@@ -25,17 +25,19 @@ class Slots:
         return len(self._outcomes)
 
     def resize(self, size: int | None) -> None:
+        """Sets the number of slots. Requests that already run go on, even if they are now too many."""
         self._size = size
         self._fill_free_slots()
 
     def take_if_free(self, ticket: Ticket) -> bool:
+        """Takes a slot if one is free now, and tells whether it did."""
         is_free = self._has_room()
         if is_free:
             self._turns.start(ticket)
         return is_free
 
     async def wait_for_one(self, ticket: Ticket, max_queue: int) -> None:
-        """Returns with a slot taken, or raises QueueFull."""
+        """Queues, and returns with a slot taken, or raises QueueFull. In a full queue it may push another out."""
         if self.queued >= max_queue:
             refused = self._turns.choose_to_refuse(ticket)
             if refused is ticket:
@@ -55,6 +57,7 @@ class Slots:
             raise QueueFull
 
     def give_back(self, ticket: Ticket) -> None:
+        """Frees a slot, and passes it to the request whose turn it is."""
         self._turns.end(ticket)
         self._fill_free_slots()
 

@@ -46,7 +46,7 @@ _REASONS = {  # the first that fits counts
 
 
 async def read_up_to(response: aiohttp.ClientResponse, limit: int = LONGEST_ERROR_BYTES) -> bytes:
-    """As much of an upstream's body as came, up to about the limit."""
+    """Reads an upstream's body until it ends, breaks off, or has reached about the limit, and gives what came."""
     data = bytearray()
 
     def take(more: bytes) -> bool:
@@ -62,7 +62,7 @@ def server_name_of(response: aiohttp.ClientResponse) -> ServerName:
 
 
 async def refusal(response: aiohttp.ClientResponse) -> Failure:
-    """An upstream's error response, with its status and headers."""
+    """Reads an upstream's error response into a Failure with its status and headers, and with the key masked."""
     mask = mask_of_request(response)
     failure = Failure.reported(mask.in_error(await read_up_to(response)), response.status)
     failure.headers = list(mask.headers_of(response, ABOUT_THE_BODY | {"content-type"}).items())
@@ -70,7 +70,7 @@ async def refusal(response: aiohttp.ClientResponse) -> Failure:
 
 
 async def _only_upgrades(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-    """`ws_connect` would follow a redirect, and lose an error's body."""
+    """Raises Failure for any answer but an upgrade: `ws_connect` would follow a redirect, and lose an error's body."""
     response = await send(request)
     if response.status != 101:
         async with response:
@@ -107,7 +107,10 @@ def _session(*, reuse: bool, **more: Any) -> aiohttp.ClientSession:
 
 
 class Transport:
-    """`on_down` is called for an upstream that cannot be reached, or that says that it is not ready."""
+    """The HTTP sessions through which every request to an upstream goes. `Upstreams` has the only one.
+
+    `on_down` is called for an upstream that cannot be reached, or that says that it is not ready.
+    """
 
     def __init__(self, on_down: Callable[[Upstream], None]) -> None:
         self._on_down = on_down
@@ -130,6 +133,12 @@ class Transport:
         *,
         unpack: bool = True,
     ) -> aiohttp.ClientResponse:
+        """Sends a request, and gives the response once its headers are in. Raises Failure if none comes.
+
+        An upstream may have closed a kept connection unseen. So a request that fails at once on a reused connection is
+        sent once more, on a new one. A streamed body cannot be sent twice, so it always gets a new one.
+        """
+
         def through(session: aiohttp.ClientSession) -> Awaitable[aiohttp.ClientResponse]:
             return session.request(
                 method,
@@ -142,7 +151,8 @@ class Transport:
                 timeout=_timeout(total=None, connect=connect_seconds),
             )
 
-        can_be_sent_twice, began = body is None or isinstance(body, bytes), time.monotonic()
+        can_be_sent_twice = body is None or isinstance(body, bytes)
+        began = time.monotonic()
         try:
             try:
                 response = await through(self._reusing if can_be_sent_twice else self._one_off)
@@ -151,7 +161,8 @@ class Transport:
                     raise  # the upstream may have run the request
                 response = await through(self._one_off)
         except (aiohttp.ClientError, OSError) as error:
-            if (failure := _unreachable(upstream, error)).status == 502:
+            failure = _unreachable(upstream, error)
+            if failure.status == 502:
                 self._on_down(upstream)
             raise failure from None
         if response.status in _NOT_READY:
@@ -161,7 +172,9 @@ class Transport:
     async def open_socket(
         self, upstream: Upstream, target: str, headers: Mapping[str, str], protocols: list[str], config: Config
     ) -> aiohttp.ClientWebSocketResponse:
-        url, limit = URL(upstream.address(target), encoded=True), config.limits.request_bytes
+        """Opens a WebSocket to an upstream. Raises Failure if that refuses, or cannot be reached."""
+        url = URL(upstream.address(target), encoded=True)
+        limit = config.limits.request_bytes
         try:
             async with asyncio.timeout(config.timeouts.connect):
                 return await self._websockets.ws_connect(url, headers=headers, protocols=protocols, max_msg_size=limit)
@@ -170,6 +183,7 @@ class Transport:
 
 
 def _error_number(error: Exception) -> int:
+    """Gives the errno behind a failed connection, or 0."""
     if isinstance(error, aiohttp.ClientConnectorDNSError):  # a lookup that lacked a socket calls the name unknown
         try:
             socket.socket().close()
@@ -179,6 +193,7 @@ def _error_number(error: Exception) -> int:
 
 
 def _unreachable(upstream: Upstream, error: Exception) -> Failure:
+    """Words why no response came: a 503 if the proxy itself has run out of something, and otherwise a 502."""
     if isinstance(error.__cause__, Failure):  # from reading the client's body
         return error.__cause__
     number = _error_number(error)

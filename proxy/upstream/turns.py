@@ -28,7 +28,7 @@ class Ticket:
 
 
 class Turns:
-    """The requests that run and wait at one upstream."""
+    """The requests that run and wait at one upstream. `Slots` tells it of each change, and asks it to choose."""
 
     def __init__(self) -> None:
         self._waiting: dict[Profile, deque[Ticket]] = {}  # no queue in it is empty
@@ -50,12 +50,14 @@ class Turns:
             del self._waiting[ticket.profile]
 
     def start(self, ticket: Ticket) -> None:
+        """Counts a request as running, and as its profile's latest turn."""
         self._running[ticket.profile] += 1
         self._turn_number += 1
         self._last_turns[ticket.profile] = self._turn_number
         self._last_model = ticket.model
 
     def end(self, ticket: Ticket) -> None:
+        """Counts a request as ended. Once the upstream is idle, all profiles are equal again."""
         self._running[ticket.profile] -= 1
         if not self._waiting and not self.running:
             self._last_turns.clear()

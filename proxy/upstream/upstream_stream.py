@@ -15,6 +15,8 @@ import aiohttp
 
 
 class UpstreamStream(asyncio.Protocol):
+    """Reads one response's body. Call `deliver` until it gives False, and then ask how the body ended."""
+
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._content = response.content
         # A body that ends by the connection's closing cannot be told from one that broke off.
@@ -34,31 +36,34 @@ class UpstreamStream(asyncio.Protocol):
 
     @property
     def broke_off(self) -> bool:
-        """After the end: whether the connection failed before it."""
+        """Whether the connection failed before the body's end. Ask only once `deliver` has given False."""
         return not self._content.is_eof() or self._content.exception() is not None
 
     @property
     def lost_connection(self) -> bool:
-        """At any time: whether the upstream has gone in the middle of this body, as one that crashes does."""
+        """Whether the upstream has gone in the middle of this body, as one that crashes does. Ask at any time."""
         return self._has_ended and self.broke_off
 
     @property
     def body_complete(self) -> bool:
-        """After the end: whether HTTP itself marked it."""
+        """Whether HTTP itself marked the body's end. Ask only once `deliver` has given False."""
         return self._is_framed and not self.broke_off
 
     def deliver(self, take: Callable[[bytes], bool]) -> Awaitable[bool]:
         """Calls `take` with each read, for as long as it returns True. Gives False once the body has ended."""
         waiter: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        self._waiter, self._take = waiter, take
+        self._waiter = waiter
+        self._take = take
         self._hand_over(waiter)
         return waiter
 
     def data_received(self, data: bytes) -> None:
+        r"""Takes a read from the event loop. A whole chunk, as `5\r\nHello\r\n` is, may go straight to `take`."""
         data = bytes(data)  # Windows' event loop may give a bytearray
         size, _, rest = data.partition(b"\r\n")
         chunk = rest[:-2] if rest[-2:] == b"\r\n" and size == b"%x" % (len(rest) - 2) else None
         waiter = self._waiter
+        # The fast path: one whole chunk, where aiohttp expects a chunk, while `deliver` is waiting for data.
         if chunk and self._is_between_chunks and waiter and not waiter.done():
             try:
                 if not self._take(chunk):
@@ -73,6 +78,7 @@ class UpstreamStream(asyncio.Protocol):
         self._is_between_chunks = self._latest_read == chunk  # aiohttp, too, took it for one whole chunk
 
     def connection_lost(self, error: Exception | None) -> None:
+        """Passes the loss on to aiohttp, and still delivers all that came before it."""
         if not self._content.exception():  # aiohttp is about to discard what nobody has read yet
             self._unread_at_close = self._read()
         self._aiohttp.connection_lost(error)
@@ -87,7 +93,7 @@ class UpstreamStream(asyncio.Protocol):
         self._aiohttp.resume_writing()
 
     def _restore_protocol(self) -> None:
-        """The connection may now serve another request."""
+        """Gives the socket back to aiohttp at the body's end, so that it may serve another request."""
         self._has_ended = True
         if self._socket and not self._socket.is_closing():
             self._socket.set_protocol(self._aiohttp)
@@ -98,10 +104,12 @@ class UpstreamStream(asyncio.Protocol):
         return data
 
     def _hand_over(self, waiter: asyncio.Future[bool]) -> None:
+        """Gives `take` what aiohttp has buffered. Ends the wait if it wants no more, or if the body has ended."""
         content = self._content
         try:
             while self._unread_at_close or (content.total_bytes > self._taken_bytes and not content.exception()):
-                data, self._unread_at_close = self._unread_at_close or self._read(), b""
+                data = self._unread_at_close or self._read()
+                self._unread_at_close = b""
                 if not self._take(data):
                     return waiter.set_result(True)
             if self._has_ended or content.exception():

@@ -8,9 +8,11 @@ from proxy.observe.log import log
 from proxy.observe.metrics import Metrics
 from proxy.upstream.allowed_models import is_allowed, not_allowed
 from proxy.upstream.capabilities import CapabilityCache
-from proxy.upstream.catalog import Catalog, Listing
+from proxy.upstream.catalog import Catalog
 from proxy.upstream.findings import Findings
 from proxy.upstream.headers import OWN_CREDENTIALS, Credentials
+from proxy.upstream.inquirer import Inquirer
+from proxy.upstream.listing import Listing
 from proxy.upstream.overflows import Overflows
 from proxy.upstream.pool import Pool, combined
 from proxy.upstream.read_prompts import ReadPrompts
@@ -24,10 +26,16 @@ MOST_UNLISTED_NAMES = 1000  # that are warned of, so that a client cannot flood 
 
 
 class Upstreams:
+    """The way into this folder for the server and the commands. It makes the parts, and joins them up.
+
+    It holds no config, so that it outlives a reload: a method that needs one takes the request's `Router`.
+    """
+
     def __init__(self) -> None:
         self.transport = Transport(self.forget_models)
-        self.catalog = Catalog(self.transport)
-        self.capabilities = CapabilityCache(self.catalog)
+        self.inquirer = Inquirer(self.transport)
+        self.catalog = Catalog(self.inquirer)
+        self.capabilities = CapabilityCache(self.catalog, self.inquirer)
         self.findings = Findings()
         self.metrics = Metrics()
         self.pool = Pool(self.metrics)
@@ -46,25 +54,26 @@ class Upstreams:
         self.catalog.forget(upstream)
 
     def configure(self, config: Config) -> None:
+        """Takes on a config, at the start or at a reload."""
         self.pool.configure(config)
         for upstream in config.upstreams.values():
             if upstream.max_concurrent:  # later it may be too busy to list its models
                 self.catalog.refresh(upstream)
 
     def share_of_context(self, upstream: Upstream, model: str) -> Share:
-        """A server that lists one model runs it under any name."""
+        """Gives a request its share in a model's context. A server that lists one model runs it under any name."""
         has_several = len(self.catalog.known(upstream).entries) > 1
         return self._shared_contexts.new_share(upstream.url, model if has_several else "")
 
     async def aclose(self) -> None:
         self.pool.stop_reading_ahead()
-        self.catalog.close()
+        self.inquirer.close()
         await self.transport.aclose()
 
     async def models(
         self, router: Router, profiles: Profiles, credentials: Credentials, patience: float | None = None
     ) -> dict[str, Model]:
-        """The models and aliases that a request with these profiles is shown, by name."""
+        """Gives the models and aliases that a request with these profiles is shown, by name."""
         models = await self.catalog.models(router, profiles.top, credentials, patience)
         globs = router.allowed_models(profiles)
         if globs is None:
@@ -82,7 +91,7 @@ class Upstreams:
     async def offer(
         self, router: Router, profiles: Profiles = NO_PROFILES, credentials: Credentials = OWN_CREDENTIALS
     ) -> Offer:
-        """Those models with their capabilities, for setting a client up."""
+        """Gives the same models as `models`, with their capabilities, for setting a client up."""
         models = await self.models(router, profiles, credentials)
         capabilities = await self.capabilities.for_clients(router, profiles, list(models.values()), credentials)
         return Offer(capabilities, needs_key=bool(router.config.auth.api_keys))
@@ -90,7 +99,7 @@ class Upstreams:
     async def allowed_names_for(
         self, router: Router, routing: Routing, profiles: Profiles, credentials: Credentials
     ) -> list[str]:
-        """Those of `names_for` at which the client's key may use the model. Raises Failure if there is none.
+        """Gives those of `names_for` at which the client's key may use the model. Raises Failure if there is none.
 
         A client's request reaches an upstream in no other way, so this is where a profile's `models` is enforced.
         """
@@ -112,7 +121,7 @@ class Upstreams:
         raise not_allowed("" if routing.is_name_removed else routing.model)
 
     async def _fresh_listing(self, upstream: Upstream, credentials: Credentials) -> Listing:
-        """After a failure it asks again, since the server may have come back with another model."""
+        """Gives a list that is at most seconds old. A server that was down may be back with another model."""
         listing = self.catalog.known(upstream)
         was_down = listing.failure is not None and not listing.up
         if was_down or listing.is_older_than(_FRESH_SECONDS):
@@ -120,8 +129,12 @@ class Upstreams:
         return listing
 
     async def names_for(self, router: Router, routing: Routing, credentials: Credentials) -> list[str]:
-        """The route's; else those that list the model; else the first."""
-        servers, model = router.config.servers, routing.model
+        """Names the upstreams to try, in order: the route's; else those that list the model; else the first.
+
+        Stale lists are renewed on the way, but it waits for them only if no known list has the model.
+        """
+        servers = router.config.servers
+        model = routing.model
         if routed := router.upstreams(routing.route):
             return routed
         if len(servers) == 1:
@@ -135,14 +148,18 @@ class Upstreams:
             return listers
         if router.config.uses_default_ports:
             return self._in_use_first(servers)
-        first, shown = next(iter(servers)), model[:200]
+        first = next(iter(servers))
+        shown = model[:200]
         if model and shown not in self._unlisted_names and len(self._unlisted_names) < MOST_UNLISTED_NAMES:
             self._unlisted_names.add(shown)
             log.warning("no upstream lists this model; the first may answer as another", model=shown, upstream=first)
         return [first]
 
     def _in_use_first(self, default_ports: dict[str, Upstream]) -> list[str]:
-        """Only the first model server, since another has other models. Then the ports where one may have started."""
+        """Orders the default ports: the first that has a model server, and then those where one may have started.
+
+        A second model server is left out, since it has other models.
+        """
         failures = {name: self.catalog.known(upstream).failure for name, upstream in default_ports.items()}
         in_use = [name for name, failure in failures.items() if not failure or failure.status in (401, 403, 503, 504)]
         return in_use[:1] + [name for name in failures if name not in in_use]

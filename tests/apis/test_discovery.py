@@ -4,7 +4,7 @@ import json
 import pytest
 from aiohttp import web
 
-from proxy.upstream import catalog
+from proxy.upstream import inquirer
 from tests.support import free_port, think_proxy
 
 PROPS = {
@@ -56,7 +56,7 @@ async def test_a_busy_upstream_is_answered_for_from_memory(serve, upstream, monk
     async def busy(request):
         await asyncio.Event().wait()
 
-    monkeypatch.setattr(catalog, "PATIENCE", 0.3)
+    monkeypatch.setattr(inquirer, "PATIENCE", 0.3)
     upstream.pages["/props"] = PROPS
     client = await serve()
     before = await show(client, "m")
