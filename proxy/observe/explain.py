@@ -31,10 +31,12 @@ _ENDINGS: dict[Ending | None, str] = {
 
 
 def remaining_fault(stats: Stats) -> str:
+    """Words the fault that the client's reply still has. It is empty if there is none."""
     return f"The reply still has a fault: {FAULTS[stats.fault]}" if stats.fault else ""
 
 
 def explain(stats: Stats) -> list[str]:
+    """Tells what was done to a request and its reply, and why. Where nothing was, the list is empty."""
     sentences = []
     if miss := stats.cache_miss:
         sentences.append(f"The server read much of the prompt again ({miss.cause}). {miss.detail}")
@@ -57,7 +59,7 @@ def explain(stats: Stats) -> list[str]:
 
 
 def _story(stats: Stats) -> list[str]:
-    """What became of each try, and what the client got of them."""
+    """Tells what became of each try, and what the client got of them."""
     tries = stats.tries
     if len(tries) < 2:
         return [_ENDINGS[this_try.end] for this_try in tries if this_try.end in _ENDINGS]

@@ -25,7 +25,10 @@ _STANDARD_ERROR = 2  # not sys.stderr, whose lock a blocked thread would still h
 
 
 class LogQueue:
-    """Renders and writes log lines from a thread, so that a reader who has stopped cannot stop the proxy."""
+    """Renders and writes log lines from a thread, so that a reader who has stopped cannot stop the proxy.
+
+    All code logs through the one instance, `log`. While too many lines wait, new ones are dropped and counted.
+    """
 
     def __init__(self, render: Callable[[Entry], str]) -> None:
         self._render = render
@@ -39,8 +42,9 @@ class LogQueue:
         self._levels = LEVELS[LEVELS.index(least) :]
 
     def redirect(self, file: Path, render: Callable[[Entry], str]) -> None:
-        """For a command that runs a proxy, and needs the terminal for something else."""
-        self._descriptor, self._render = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), render
+        """Sends the log to a file, for a command that runs a proxy and needs the terminal for something else."""
+        self._descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self._render = render
 
     def info(self, event: str, **fields: object) -> None:
         self.put("info", event, fields)
@@ -52,6 +56,7 @@ class LogQueue:
         self.put("error", event, fields)
 
     def put(self, level: str, event: str, fields: Json) -> None:
+        """Queues a line without ever blocking. The first one starts the thread."""
         if level not in self._levels:
             return
         if self._thread is None:
@@ -64,10 +69,14 @@ class LogQueue:
             self.dropped += 1
 
     def _write_entries(self) -> None:
-        noted, is_closed, encoding = 0, False, getattr(sys.stderr, "encoding", "utf-8")
+        """Runs in the thread: writes all lines that wait at once, pauses, and begins again."""
+        noted = 0  # dropped lines that the log has told of
+        is_closed = False
+        encoding = getattr(sys.stderr, "encoding", "utf-8")
         while not is_closed:
             entries = [self._entries.get()] + [self._entries.get() for _ in range(self._entries.qsize())]
-            is_closed, dropped = None in entries, self.dropped
+            is_closed = None in entries
+            dropped = self.dropped
             if dropped > noted:
                 entries.append((time.time(), "warning", _DROPPED, {"count": dropped - noted}))
                 noted = dropped
@@ -85,12 +94,13 @@ class LogQueue:
                 return  # a closed log must not fail requests
 
     def _close(self, thread: threading.Thread) -> None:
+        """Gives the thread a moment to write the last lines when Python exits."""
         self._entries.put(None)
         thread.join(_EXIT_SECONDS)
 
 
 def as_json(entry: Entry) -> str:
-    """Only ASCII, which is valid in whatever encoding the reader expects."""
+    """Renders an entry as one line of JSON, all in ASCII, which is valid in whatever encoding the reader expects."""
     seconds, level, event, fields = entry
     timestamp = datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
     line = fields | {"event": event, "level": level, "timestamp": timestamp}
@@ -99,6 +109,7 @@ def as_json(entry: Entry) -> str:
 
 
 def _for_a_terminal() -> Callable[[Entry], str]:
+    """Makes the renderer for a person: local time, and no field whose value is None."""
     from structlog.dev import ConsoleRenderer  # imported here, since it takes megabytes
 
     # repr_native_str: a control character from a client must not reach the terminal.
@@ -117,13 +128,13 @@ log = LogQueue(_for_a_terminal() if sys.stderr and sys.stderr.isatty() else as_j
 
 
 def type_and_place(error: BaseException) -> str:
-    """An exception's text is left out, since it may quote a request."""
+    """Names an exception's type and its last three frames. Its text is left out, since it may quote a request."""
     frames = traceback.extract_tb(error.__traceback__)[-3:]
     return " < ".join([type(error).__name__, *(f"{frame.name}:{frame.lineno}" for frame in reversed(frames))])
 
 
 class LibraryHandler(logging.Handler):
-    """For aiohttp's and asyncio's own records, whose details may quote a request."""
+    """Takes aiohttp's and asyncio's own records into the log, less their details, which may quote a request."""
 
     def emit(self, record: logging.LogRecord) -> None:
         error = record.exc_info[1] if record.exc_info else None

@@ -12,6 +12,11 @@ _BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)  # secon
 
 
 class Metrics:
+    """All counters, gauges and histograms. The server calls `count` after each request, and `as_text` for a scrape.
+
+    The public counters are for what a request's record does not tell, and are increased where that happens.
+    """
+
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -51,7 +56,9 @@ class Metrics:
         self._queue_depth = gauge("queue_depth", "Requests that wait for a slot", "upstream")
 
     def as_text(self, open_requests: int, queued: dict[str, int]) -> bytes:
-        self._dropped_lines.inc((dropped := log.dropped) - self._dropped_lines_counted)
+        """Sets the gauges, and gives all metrics in Prometheus's text format. `queued` is by upstream."""
+        dropped = log.dropped
+        self._dropped_lines.inc(dropped - self._dropped_lines_counted)
         self._dropped_lines_counted = dropped
         self._open_streams.set(open_requests)
         self._queue_depth.clear()
@@ -60,6 +67,7 @@ class Metrics:
         return generate_latest(self._registry)
 
     def count(self, record: Record) -> None:
+        """Adds a finished request to the metrics."""
         upstream = record.upstream or ""
         profile = record.profiles.top or ""
         stats = record.stats

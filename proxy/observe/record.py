@@ -32,7 +32,7 @@ class Wait(Struct, gc=False):
 
 
 class Record(Struct, eq=False):
-    """It holds no prompt."""
+    """What is known of one request so far. Whoever learns something writes it here. It holds no prompt."""
 
     method: str
     path: str
@@ -60,7 +60,9 @@ class Record(Struct, eq=False):
 
     @contextlib.contextmanager
     def waiting(self, kind: WaitKind, upstream: str | None) -> Iterator[Wait]:
-        self.waits.append(wait := Wait(kind, upstream))
+        """Notes the time inside the `with` block as a wait of this kind."""
+        wait = Wait(kind, upstream)
+        self.waits.append(wait)
         try:
             yield wait
         finally:
@@ -68,23 +70,26 @@ class Record(Struct, eq=False):
 
     @property
     def waits_for(self) -> WaitKind | None:
-        """Right now."""
+        """What the request is waiting for right now, if anything."""
         return self.waits[-1].kind if self.waits and self.waits[-1].ended is None else None
 
     def note_failure(self, failure: Failure) -> None:
-        """The one that the client gets."""
+        """Notes the failure that the client gets, as opposed to one that a later try made good."""
         self.error = failure.cause
         self.stats.note_client_error(failure.message)
 
     def note_progress(self) -> None:
+        """Notes the times of the first token and of the first answer, once the stats show them."""
         if self.first_token is None and self.stats.has_token:
             self.first_token = self.elapsed()
         if self.first_answer is None and self.stats.has_answer:
             self.first_answer = self.elapsed()
 
     def summary(self) -> dict[str, object]:
-        """The fields of its line in the log."""
-        tokens, tries, miss = self.stats.tokens, self.stats.tries, self.stats.cache_miss
+        """Gives the fields of the request's line in the log."""
+        tokens = self.stats.tokens
+        tries = self.stats.tries
+        miss = self.stats.cache_miss
         return {
             "id": self.id,
             "method": self.method,
@@ -124,7 +129,7 @@ class Record(Struct, eq=False):
         }
 
     def about_try(self, this_try: Try) -> Json:
-        """Its own times and tokens. One that has not ended has taken as long as the request so far."""
+        """Gives one try's own times and tokens. One that has not ended counts until the request's end, or now."""
         return {
             "reason": this_try.reason,
             "ttft_ms": milliseconds(this_try.first_token and this_try.first_token - this_try.began),
@@ -139,7 +144,7 @@ class Record(Struct, eq=False):
         return time.monotonic() if self.duration is None else self.began + self.duration
 
     def _waited(self, kind: WaitKind) -> float | None:
-        """In milliseconds; None if it did not wait for that."""
+        """Sums the waits of one kind, in milliseconds. None if there was none."""
         if not self.waits:
             return None
         seconds = [(wait.ended or self.end_or_now()) - wait.began for wait in self.waits if wait.kind == kind]
@@ -147,4 +152,5 @@ class Record(Struct, eq=False):
 
 
 def milliseconds(seconds: float | None) -> float | None:
+    """Converts seconds to milliseconds, cut to one decimal."""
     return None if seconds is None else int(seconds * 10_000) / 10

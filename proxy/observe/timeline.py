@@ -21,7 +21,7 @@ _ENDINGS = {
 
 
 def timeline(record: Record) -> list[Json]:
-    """One row for each step, with its `name`, `began_ms`, `duration_ms` and `result`. A try has its tokens too."""
+    """Gives a row for each step, with its `name`, `began_ms`, `duration_ms` and `result`. A try has its tokens too."""
     steps = [_wait_step(record, wait) for wait in record.waits]
     failed_over_at = max((wait.ended or 0 for wait in record.waits if wait.kind == "failover"), default=0)
     for number, this_try in enumerate(record.stats.tries, 1):
@@ -41,6 +41,7 @@ def _wait_step(record: Record, wait: Wait) -> Json:
 
 
 def _result(record: Record, this_try: Try) -> str:
+    """Words how a try ended, in a few words for its row."""
     if this_try.end is None:
         return "running" if record.duration is None else "not finished"
     parts = [this_try.error, _ENDINGS.get(this_try.end), FAULTS.get(this_try.fault or "")]

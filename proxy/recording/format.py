@@ -14,7 +14,7 @@ VERSION = 1
 
 
 class Request(Struct):
-    """The client's. Of its headers it has only those that a rule reads, and it has no query, which may hold a key."""
+    """The client's request. It has only the headers that a rule reads, and no query, which may hold a key."""
 
     path: str  # as it was resolved
     client_path: str
@@ -27,7 +27,7 @@ class Request(Struct):
 
 
 class Exchange(Struct):
-    """One request to an upstream."""
+    """One request to an upstream, and what came back."""
 
     request: str
     status: int | None = None  # None if no response came
@@ -48,6 +48,8 @@ class Knowledge(Struct):
 
 
 class Attempt(Struct):
+    """All that went on at one upstream. After a failover, a recording has several."""
+
     upstream: str  # its name in the config
     capabilities: Json = msgspec.field(name="traits")  # what it had reported of the model
     knowledge: Knowledge
@@ -55,6 +57,8 @@ class Attempt(Struct):
 
 
 class Choice(Struct):
+    """One of the reply's choices, joined into whole texts."""
+
     reasoning: str
     answer: str
     calls: list[tuple[str, str]]  # the name, and the arguments
@@ -69,6 +73,8 @@ class ClientOutput(Struct):
 
 
 class Recording(Struct, kw_only=True):
+    """One file: the client's request, every exchange with an upstream, and what the client got."""
+
     version: int = VERSION
     written_by: str
     time: str
@@ -81,11 +87,11 @@ class Recording(Struct, kw_only=True):
 
 
 class Unreadable(Exception):
-    """Its text says why, as the end of a sentence."""
+    """A file cannot be replayed. The exception's text says why, as the end of a sentence."""
 
 
 def as_text(data: bytes | bytearray) -> str:
-    """A byte that is not UTF-8 is kept, as a lone surrogate."""
+    """Decodes bytes so that `as_bytes` can restore them: one that is not UTF-8 is kept as a lone surrogate."""
     return data.decode(errors="surrogateescape")
 
 
@@ -94,9 +100,11 @@ def as_bytes(text: str) -> bytes:
 
 
 def decode(data: bytes) -> Recording:
+    """Reads a file of this or any earlier release. Raises Unreadable."""
     try:
         document = json.loads(data)
-        if type(version := dig(document, "version")) is not int:
+        version = dig(document, "version")
+        if type(version) is not int:
             raise Unreadable("it is no recording, since it has no `version`")
         if version > VERSION:
             raise Unreadable(f"its format is version {version}, which takes a later think-proxy")
@@ -106,9 +114,13 @@ def decode(data: bytes) -> Recording:
 
 
 def _with_findings(recording: Recording) -> Recording:
-    """The first files of version 1 have no findings, but the `belief` under which the first reply was read."""
+    """Fills in the findings. The first files of version 1 have only the `belief` of the first reply."""
     belief = recording.record.get("belief")
-    finding: Finding = "opened" if belief == "opened" else "none" if belief == "plain" else "failed"
+    finding: Finding = "failed"
+    if belief == "opened":
+        finding = "opened"
+    elif belief == "plain":
+        finding = "none"
     for attempt in recording.attempts:
         for exchange in attempt.exchanges:
             exchange.finding = exchange.finding or finding
@@ -116,7 +128,10 @@ def _with_findings(recording: Recording) -> Recording:
 
 
 def _with_server_names(recording: Recording, document: Json) -> Recording:
-    """Earlier files of version 1 have a flag for llama-server. Ollama was then asked as any other server is."""
+    """Fills in the servers' names, where earlier files of version 1 have a flag for llama-server.
+
+    Ollama was then asked as any other server is, so it needs no name.
+    """
     for attempt, stored in zip(recording.attempts, document["attempts"], strict=True):
         if attempt.capabilities.get("is_llama_server"):
             attempt.capabilities["server_name"] = "llama-server"

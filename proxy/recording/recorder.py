@@ -47,18 +47,21 @@ class WatchedWriter:
         return self._writer.ping()
 
     def forget(self) -> None:
+        """Drops the reply that it has joined so far, and joins no more."""
         self._joined = None
 
     def got(self, error: str | None) -> ClientOutput:
+        """Gives what the client has got so far, with the error that it was told, if any."""
         joined = sorted(self._joined.choices.items()) if self._joined else []
         choices = []
-        for number, one in joined:
-            calls = [(call.name, call.arguments) for call in one.calls]
-            choices.append(Choice(one.reasoning.text(), one.answer.text(), calls, self._finishes.get(number)))
+        for number, choice in joined:
+            calls = [(call.name, call.arguments) for call in choice.calls]
+            choices.append(Choice(choice.reasoning.text(), choice.answer.text(), calls, self._finishes.get(number)))
         return ClientOutput(choices, error)
 
 
 def recorded_request(record: Record, path: str, headers: Mapping[str, str], body: bytes, job: GenerationJob) -> Request:
+    """Takes from a client's request what a replay needs. Of two headers, only their presence is kept."""
     kept = {"User-Agent": headers.get("User-Agent", "")}
     kept |= {name: "" for name in ("X-Codex-Turn-Metadata", "X-Initiator") if name in headers}
     return Request(
@@ -74,7 +77,10 @@ def recorded_request(record: Record, path: str, headers: Mapping[str, str], body
 
 
 class RecordedReply(Reply):
-    """A reply that keeps all that goes in and out of it."""
+    """A `Reply` that keeps all that goes in and out of it. The server uses it where recording is on.
+
+    Each override notes its step, and leaves the work to `Reply`. `replay.py` later takes the same steps.
+    """
 
     def __init__(self, plan: Plan, writer: Writer, record: Record, request: Request) -> None:
         self._watched = WatchedWriter(writer)
@@ -125,16 +131,23 @@ class RecordedReply(Reply):
         super().end_try(failure)
 
     def take_output(self) -> bytes:
-        self._sent_bytes += self._if_there_is_room(output := super().take_output())
+        output = super().take_output()
+        self._sent_bytes += self._if_there_is_room(output)
         return output
 
     def recording(self, error_body: bytes | None) -> Recording:
-        """Once the request has ended. `error_body` is that of an HTTP error which took the reply's place."""
+        """Makes the recording once the request has ended.
+
+        `error_body` is that of an HTTP error which took the reply's place.
+        """
         for exchange, reply in self._exchanges:
             exchange.reply = as_text(reply)
         if error_body is not None:
             self._watched.forget()
         transcripts = self._record.stats.transcripts
+        why = explain(self._record.stats)
+        if self._record.status == CLIENT_LEFT:
+            why.append(CLIENT_HAS_LEFT)
         return Recording(
             written_by=f"think-proxy {__version__}",
             time=self._time,
@@ -142,11 +155,12 @@ class RecordedReply(Reply):
             attempts=self._attempts,
             response=as_text(error_body or self._sent_bytes),
             got=self._watched.got(transcripts.client_error if transcripts else None),
-            why=explain(self._record.stats) + [CLIENT_HAS_LEFT] * (self._record.status == CLIENT_LEFT),
+            why=why,
             record=self._record.summary(),
         )
 
     def _if_there_is_room(self, data: bytes) -> bytes:
+        """Counts the data, and gives it back to be kept, or gives nothing once the recording is too large."""
         self.size += len(data)
         if self.size <= MOST_BYTES:
             return data

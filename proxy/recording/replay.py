@@ -1,4 +1,14 @@
-"""Runs a recording through a config's rules. Its replies stand in for the upstream, so there is no I/O."""
+"""Runs a recording through a config's rules. Its replies stand in for the upstream, so there is no I/O.
+
+The client's request is translated and planned anew, and a `Reply` is driven as the server would drive it. Other rules
+may ask the upstream other things, which the recording cannot answer for certain:
+
+    The rules now make                      It is answered by           With a caveat
+    --------------------------------------  --------------------------  -------------
+    A request that was recorded             That exchange               No
+    Another request                         The next unused exchange    Yes
+    A request when no exchange is left      A failure                   Yes
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple, cast
@@ -28,11 +38,11 @@ from proxy.wire.models import Capabilities, Finding
 
 
 class _ClientLeft(Exception):
-    pass
+    """The recording ends here because its client left, which is no failure."""
 
 
 class _RecordedServices:
-    """As much of `Services` as a generation uses."""
+    """Answers an endpoint from the recording, with as much of `Services` as a generation uses."""
 
     def __init__(self, request: Request) -> None:
         self._request = request
@@ -50,12 +60,15 @@ class _RecordedServices:
 
 
 class Replayed(NamedTuple):
+    """What a client would get under the given config, and why."""
+
     got: ClientOutput
     why: list[str]
     caveats: list[str]  # where the recording cannot show what an upstream would do now
 
 
 async def replay(recording: Recording, config: Config) -> Replayed:
+    """Replays a recording under a config. Raises Unreadable if it is damaged, or is no generation."""
     player = _Player(recording, config)
     try:
         got = await player.play()
@@ -63,10 +76,15 @@ async def replay(recording: Recording, config: Config) -> Replayed:
         got = ClientOutput([], failure.message)
     except (UnicodeError, msgspec.ValidationError, RecursionError) as error:
         raise Unreadable(f"it is damaged: {error}") from None
-    return Replayed(got, explain(player.stats) + [CLIENT_HAS_LEFT] * player.client_left, player.caveats)
+    why = explain(player.stats)
+    if player.client_left:
+        why.append(CLIENT_HAS_LEFT)
+    return Replayed(got, why, player.caveats)
 
 
 class _Player:
+    """Plays one recording once, and gathers the stats and the caveats on the way."""
+
     def __init__(self, recording: Recording, config: Config) -> None:
         self._recording = recording
         self._config = config
@@ -76,13 +94,15 @@ class _Player:
         self._requests_made = 0
 
     async def play(self) -> ClientOutput:
-        """Raises what the client would get as an HTTP error."""
-        request, job = self._recording.request, await self._job()
+        """Gives what the client would get. Raises Failure for what it would get as an HTTP error."""
+        request = self._recording.request
+        job = await self._job()
         profiles = Profiles(self._if_in_config(request.profile), self._if_in_config(request.key_profile))
         paths = request.client_path, request.path, request.upstream_path, job.dialect.path or request.path
         rules = Router(self._config).resolve(job.body.model, profiles, *paths).rules
         plan = make_plan(job.dialect, job.body, with_habits(job.needs, request.headers), rules, self._config.limits)
-        reply = Reply(plan, writer := WatchedWriter(job.new_writer(plan.writing)), self.stats)
+        writer = WatchedWriter(job.new_writer(plan.writing))
+        reply = Reply(plan, writer, self.stats)
         try:
             self._play_attempts(reply, plan)
         except _ClientLeft:
@@ -102,6 +122,7 @@ class _Player:
         return None
 
     async def _job(self) -> GenerationJob:
+        """Has the request's endpoint translate it again."""
         request = self._recording.request
         _, endpoint = registry.find("POST", request.path)
         try:
@@ -113,7 +134,7 @@ class _Player:
         return job
 
     def _play_attempts(self, reply: Reply, plan: Plan) -> None:
-        """Until one gives a reply. Raises the failure of the last."""
+        """Plays the attempts until one gives a reply or the reply has started. Raises the failure of the last."""
         last_failure: Failure | _ClientLeft = self._end_of_recording()
         for attempt in self._recording.attempts:
             try:
@@ -125,8 +146,10 @@ class _Player:
         raise last_failure
 
     def _play_attempt(self, attempt: Attempt, reply: Reply, plan: Plan) -> None:
+        """Plays the tries at one upstream. If this config lacks that upstream, its first stands in."""
         upstream = self._config.servers.get(attempt.upstream) or next(iter(self._config.servers.values()))
-        capabilities, unused = msgspec.convert(attempt.capabilities, Capabilities), list(attempt.exchanges)
+        capabilities = msgspec.convert(attempt.capabilities, Capabilities)
+        unused = list(attempt.exchanges)
         known = msgspec.structs.asdict(attempt.knowledge)
         capabilities = msgspec.structs.replace(capabilities, name=upstream.name_for(plan.model), **known)
         reply.begin_at(capabilities)
@@ -134,7 +157,8 @@ class _Player:
             exchange = self._exchange_for(request, unused)
             finding = _finding(stated_finding(plan, request, upstream), exchange)
             try:
-                self._play_exchange(exchange, response := reply.begin_try(request, finding), reply)
+                response = reply.begin_try(request, finding)
+                self._play_exchange(exchange, response, reply)
                 if response.needs_late_probe:
                     response.settle(exchange.late_finding or "failed")
             except Failure as failure:
@@ -144,14 +168,14 @@ class _Player:
         reply.complete()
 
     def _exchange_for(self, request: UpstreamRequest, unused: list[Exchange]) -> Exchange:
-        """The one with the same request, or else the next. It is taken from `unused`, with all before it."""
+        """Takes the exchange with the same request from `unused`, or else the next, and drops all before it."""
         self._requests_made += 1
         about = f"Request {self._requests_made} to the upstream"
         if not unused:
             self.caveats.append(f"{about} was not made then, so its reply is not known.")
             return Exchange("", error="The recording has no reply to this request")
         body = json_object(as_text(request.take_body())) or {}
-        recorded = [json_object(one.request) or {} for one in unused]
+        recorded = [json_object(exchange.request) or {} for exchange in unused]
         place = recorded.index(body) if body in recorded else 0
         if changed := sorted(key for key in body | recorded[place] if body.get(key) != recorded[place].get(key)):
             self.caveats.append(f"{about} would differ in {', '.join(changed)}, so a model might reply otherwise.")
@@ -160,6 +184,7 @@ class _Player:
         return exchange
 
     def _play_exchange(self, exchange: Exchange, response: UpstreamResponse, reply: Reply) -> None:
+        """Feeds the recorded response to the reply, or raises the failure that it was."""
         if exchange.status is None:
             raise Failure(502, exchange.error) if exchange.error else self._end_of_recording()
         if exchange.status != 200:
@@ -174,11 +199,15 @@ class _Player:
         reply.end_body(response, body_complete=exchange.end == "complete")
 
     def _end_of_recording(self) -> Failure | _ClientLeft:
+        """Gives the exception for the point at which the recording has no more."""
         error = self._recording.got.error or "The recording ends here"
         return _ClientLeft() if self.client_left else Failure(502, error)
 
 
 def _finding(stated: Finding | None, exchange: Exchange) -> Finding:
-    """The config's word can be tried on a recording. But `opened` gives way to a server that was known to split."""
+    """Chooses how a reply is expected to begin. What the config states beats what was recorded, so it can be tried.
+
+    But `opened` gives way to a server that was known to split.
+    """
     recorded = "failed" if exchange.finding == "likely" else exchange.finding or "none"
     return recorded if stated is None or (stated, recorded) == ("opened", "split") else stated
