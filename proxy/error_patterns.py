@@ -1,17 +1,30 @@
-"""What servers' errors mean, by their words. To understand one more server, add its patterns."""
+"""What servers' errors mean, by their words. To understand one more server, add its patterns.
+
+Servers share no error codes, so only the words tell a full context from a refused field:
+
+    The server says                                                        Meaning
+    ---------------------------------------------------------------------  ------------
+    request (120 tokens) exceeds the available context size (100 tokens)   FULL_CONTEXT
+    the input length exceeds the context length                            FULL_CONTEXT
+    "m" does not support thinking                                          NO_THINKING
+"""
 
 import re
 
 
 class Meaning:
-    """In a pattern, PROMPT and CONTEXT stand for those counts of tokens. The first pattern that matches counts."""
+    """One thing that an error may mean, with the patterns by which it is known. They ignore case.
+
+    In a pattern, PROMPT and CONTEXT stand for those counts of tokens. The first pattern that matches counts.
+    """
 
     def __init__(self, *patterns: str) -> None:
-        prompt, context = r"(?P<prompt>\d{1,12})", r"(?P<context>\d{1,12})"
-        self._patterns = [one.replace("PROMPT", prompt).replace("CONTEXT", context) for one in patterns]
+        prompt = r"(?P<prompt>\d{1,12})"
+        context = r"(?P<context>\d{1,12})"
+        self._patterns = [pattern.replace("PROMPT", prompt).replace("CONTEXT", context) for pattern in patterns]
 
     def counts_in(self, words: str) -> dict[str, int] | None:
-        """None if the words do not mean this."""
+        """Gives the counts that the words name, under `prompt` and `context`. None if they do not mean this."""
         for pattern in self._patterns:
             if found := re.search(pattern, words, re.IGNORECASE | re.DOTALL):
                 return {name: int(count) for name, count in found.groupdict().items() if count}
@@ -32,6 +45,7 @@ PROMPT_AND_OUTPUT_TOO_LONG = Meaning(
     rf"{_MOST} tokens.{{0,30}}requested [1-9]\d* output tokens and your prompt contains",
     r"tokens=\d+ cannot be greater than max_model_len=(?:max_total_tokens=)?CONTEXT",
 )
+# The context is too small for the conversation, so the client must shorten that.
 FULL_CONTEXT = Meaning(
     r"request \(PROMPT tokens\) exceeds the available context size \(CONTEXT",  # llama-server
     "Context size has been exceeded|exceeds the available context size",
@@ -57,10 +71,12 @@ NO_TOOLS = Meaning(  # these match all of a message, so that one which quotes a 
     r"\A[^\n{]{0,60} requires --(?:enable-auto-tool-choice|tool-call-parser)[^\n{]{0,60}\Z",  # vLLM
     r"\A[^\n{]{0,200}`tools` could not be honoured[^\n{]{0,300}\Z",  # 1bit, on its NPU route
 )
+# The server could not parse what the model wrote.
 UNPARSED_OUTPUT = Meaning(
     "Failed to parse input|The model produced output that",  # llama-server
     "XML syntax error on line|error parsing tool call",  # Ollama, for Qwen and for gpt-oss
 )
+# Each of these refuses one part of a request.
 NO_GRAMMAR_FOR_SCHEMAS = Meaning("failed to parse grammar")  # llama-server
 NO_THINKING = Meaning("does not support thinking")  # Ollama
 NO_EFFORT = Meaning("invalid reasoning value|think value", "(?:reasoning|thinking)[_ .]effort")  # Ollama; many
@@ -79,5 +95,5 @@ NO_IMAGES = Meaning(
 TEXT_AND_THOUGHT = Meaning("both content and (?:thinking|reasoning)")  # gpt-oss's template, beside a call
 BAD_CALL_ID = Meaning("length (?:of )?9")  # Mistral's templates
 BLANK_TURN = Meaning("message must have")  # Mistral's templates
-# A model or a route.
+# The server has no such model, or no such route.
 NOT_FOUND = Meaning(r"not.?found|not? (?:such|exist)|could not find|unknown model|cannot post|status 404")

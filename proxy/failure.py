@@ -6,11 +6,17 @@ from typing import Any, Self
 from proxy.error_patterns import FULL_CONTEXT, PROMPT_AND_OUTPUT_TOO_LONG, UNPARSED_OUTPUT
 from proxy.jsonio import Json, dig, dumps, loads
 
-_FULL_TYPE, _FULL_CODE = "exceed_context_size_error", "context_length_exceeded"
+# An error's `type` or `code` may tell of a full context, whatever its words.
+_FULL_TYPE = "exceed_context_size_error"
+_FULL_CODE = "context_length_exceeded"
 
 
 class Failure(Exception):
-    """`message` is for the client. `cause` is for the log, and never holds a prompt, a reply or a key."""
+    """An error with an HTTP status. Any layer raises it, and the client's API writes it in its own shape.
+
+    `message` is for the client. `cause` is for the log, and never holds a prompt, a reply or a key. `fields` are the
+    members of the error's JSON object, and `headers` are for the error's response.
+    """
 
     def __init__(
         self,
@@ -35,11 +41,11 @@ class Failure(Exception):
 
     @property
     def is_about_output(self) -> bool:
-        """The server could not parse what the model wrote."""
+        """Whether the server could not parse what the model wrote, as with Ollama's `error parsing tool call`."""
         return UNPARSED_OUTPUT.is_in(self.message)
 
     def as_crowded_out(self) -> "Failure":
-        """The same failure, in words at which clients try again and do not compact."""
+        """Rewords a full context that other requests shared, so that clients try again and do not compact."""
         message = "The upstream is overloaded: too many long requests ran at once. Try again"
         failure = Failure(503, message, headers=[("Retry-After", "1")])
         failure.is_crowded_out = True
@@ -49,10 +55,12 @@ class Failure(Exception):
 
     @classmethod
     def bad_field(cls, name: str, problem: str) -> Self:
+        """Makes the 400 for a field of the client's request. `problem` ends a sentence that begins with its name."""
         return cls(400, f"`{name}` {problem}", fields={"param": name})
 
     @classmethod
     def unreadable(cls, problem: str, data: bytes | None = None) -> Self:
+        """Makes the 502 for a response that makes no sense. The start of `data` is kept for the inspector."""
         failure = cls(502, f"The upstream sent something that cannot be read: {problem}")
         failure.upstream_words = None if data is None else data[: 2**16].decode(errors="replace")
         return failure
@@ -67,40 +75,70 @@ class Failure(Exception):
 
     @classmethod
     def reported(cls, report: Any, status: int | None = None) -> Self:
-        """An upstream's own error, in any shape. Without an HTTP `status`, the one that it names counts."""
-        raw_report = report if isinstance(report, bytes) else None
+        """Reads an upstream's own error, as bytes or as JSON. Without an HTTP `status`, the one that it names counts.
+
+        These all give the message `busy`:
+
+            {"error": {"message": "busy"}}      {"error": "busy"}      {"detail": "busy"}
+            data: {"error": "busy"}             busy
+
+        The message of a full context gets a beginning that clients know, before the upstream's own words.
+        """
+        raw_report = None
         if isinstance(report, bytes):
-            try:
-                report = loads(report[5:].partition(b"\n")[0] if report.startswith(b"data:") else report)
-            except ValueError:
-                report = report.decode(errors="replace").strip()[:2000]
+            raw_report = report
+            report = _decoded(report)
         error = dig(report, "error") or report
         fields = error if isinstance(error, dict) else {}
         has_status = status is not None
         if status is None:
-            named = (str(dig(place, key)) for place in (error, report) for key in ("status_code", "code"))
-            status = next((int(n) for n in named if len(n) == 3 and n.isdecimal() and n[0] in "45"), 502)
+            status = _named_status(error, report)
         message = fields.get("message") or fields.get("detail") or error
         if message and not isinstance(message, str):
             message = dumps(message).decode()
         cause = f"The upstream reported an error with status {status}"
         failure = cls(status, message or cause, cause=cause, fields=fields)
-        failure.upstream_words, failure.raw_report = failure.message, raw_report
-        too_much_output = PROMPT_AND_OUTPUT_TOO_LONG.counts_in(failure.message)
-        if too_much_output and too_much_output.get("prompt", 0) < too_much_output["context"]:
-            failure.output_room, counts = too_much_output, None
-        else:
-            counts = too_much_output or _full_context(fields, failure.message)
-        if counts is not None:
-            failure.is_full_context, failure.cause = True, "The model's context is full"
-            failure.message = f"{_too_long(counts)} {failure.message}"
-        if (failure.output_room or failure.is_full_context) and status == 502 and not has_status:
+        failure.upstream_words = failure.message
+        failure.raw_report = raw_report
+        failure._note_lack_of_room()
+        is_too_long = failure.output_room or failure.is_full_context
+        if is_too_long and status == 502 and not has_status:
             failure.status = 400  # it came under 200
         return failure
 
+    def _note_lack_of_room(self) -> None:
+        """Sets `output_room` if the error says that only the output limit is too large, or marks a full context."""
+        too_much_output = PROMPT_AND_OUTPUT_TOO_LONG.counts_in(self.message)
+        if too_much_output and too_much_output.get("prompt", 0) < too_much_output["context"]:
+            self.output_room = too_much_output
+            return
+        counts = too_much_output or _full_context(self.fields, self.message)
+        if counts is not None:
+            self.is_full_context = True
+            self.cause = "The model's context is full"
+            self.message = f"{_too_long(counts)} {self.message}"
+
+
+def _decoded(body: bytes) -> Any:
+    """Reads an error's body as JSON, which may be in a first `data:` line, or else as text."""
+    try:
+        return loads(body[5:].partition(b"\n")[0] if body.startswith(b"data:") else body)
+    except ValueError:
+        return body.decode(errors="replace").strip()[:2000]
+
+
+def _named_status(error: Any, report: Any) -> int:
+    """Finds the 4xx or 5xx that an error names, as Lemonade's does in `error.status_code`. Without one it is 502."""
+    for place in (error, report):
+        for key in ("status_code", "code"):
+            code = str(dig(place, key))
+            if len(code) == 3 and code.isdecimal() and code[0] in "45":
+                return int(code)
+    return 502
+
 
 def _full_context(fields: Json, message: str) -> dict[str, int] | None:
-    """None if the error is another; else the counts that it names."""
+    """Gives the counts of tokens that a full context's error names, perhaps none. None for any other error."""
     counts = FULL_CONTEXT.counts_in(message)
     if counts is None and fields.get("type") != _FULL_TYPE and fields.get("code") != _FULL_CODE:
         return None
@@ -109,8 +147,12 @@ def _full_context(fields: Json, message: str) -> dict[str, int] | None:
 
 
 def _too_long(counts: dict[str, int]) -> str:
-    """The wordings by which Claude Code, Copilot and others know that they must compact."""
-    tokens, most = counts.get("prompt", 0), counts.get("context")
+    """Words a full context so that Claude Code, Copilot and others know that they must compact.
+
+    For example: `prompt is too long: 120 tokens > 100 maximum. This model's maximum context length is 100 tokens.`
+    """
+    tokens = counts.get("prompt", 0)
+    most = counts.get("context")
     both = f": {tokens} tokens > {most} maximum" if most and tokens >= most else ""
     limit = f"is {most} tokens" if most else "is exceeded"
     return f"prompt is too long{both}. This model's maximum context length {limit}."

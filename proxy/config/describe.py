@@ -45,6 +45,7 @@ def as_json(value: Any) -> str:
 
 
 def route_rows(router: Router) -> Iterator[RouteRow]:
+    """Yields a row for each route, and a last one for `defaults`."""
     anywhere = ["by model"] if len(router.config.upstreams) > 1 else list(router.config.servers)
     for position, route in enumerate(router.config.routes):
         match = _setting_lines(route.match.model_dump(exclude_defaults=True)) or ["everything"]
@@ -79,4 +80,7 @@ def _setting_lines(settings: Json) -> list[str]:
 
 def _rule_lines(rules: Rules) -> list[str]:
     """Words the rules that are stated."""
-    return _setting_lines(rules.model_dump(exclude_unset=True) | ({} if rules.think else {"think": False})) or ["-"]
+    stated = rules.model_dump(exclude_unset=True)
+    if not rules.think:
+        stated["think"] = False  # as the config spells it
+    return _setting_lines(stated) or ["-"]

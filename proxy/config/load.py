@@ -1,16 +1,16 @@
-"""Flags, environment and file, as one checked Config."""
+"""Makes one checked Config of flags, environment and file. `mistakes.py` words what the schema finds wrong."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any
 
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails
 
 from proxy.config.document import Document, Place
-from proxy.config.schema import Config, Profile, Route, RouteMatch, Rules, Section
+from proxy.config.mistakes import in_plain_words, suggestion
+from proxy.config.schema import Config
 from proxy.jsonio import dig
 
 UPSTREAM: Place = ("upstreams", "", "url")  # "" stands for the first upstream's name
@@ -18,6 +18,8 @@ OWNER_KEY: Place = ("auth", "api_keys")  # an override here joins the file's key
 
 
 class ConfigError(Exception):
+    """A config cannot be used. `problems` has one line for each thing that is wrong with it."""
+
     def __init__(self, problems: list[str]) -> None:
         super().__init__("\n".join(problems))
         self.problems = problems
@@ -31,14 +33,20 @@ class Source:
     overrides: Mapping[Place, tuple[str, Any]] = field(default_factory=dict)
 
     def read(self) -> bytes:
+        """Gives the file's bytes, which are empty if there is no file. Raises ConfigError."""
         try:
             return self.file.read_bytes() if self.file else b""
         except OSError as error:
             raise ConfigError([f"{self.file}: cannot be read: {error.strerror}"]) from None
 
     def load(self, content: bytes | None = None) -> Config:
-        """Raises ConfigError with every problem, each as `file:line: key: what is wrong`."""
-        document, content = Document(), self.read() if content is None else content
+        """Gives the config, from `content` if the caller has already read the file.
+
+        Raises ConfigError with every problem, each as `file:line: key: what is wrong`.
+        """
+        if content is None:
+            content = self.read()
+        document = Document()
         if content:
             from proxy.config.yaml_reader import YamlReader  # imported here, since PyYAML takes a megabyte
 
@@ -52,7 +60,8 @@ class Source:
             found += _limits_that_lock_nothing(config)
             found += _published_without_a_key(config)
         except ValidationError as error:
-            found += [(details["loc"], _explain(details)) for details in error.errors()]
+            found += [(details["loc"], in_plain_words(details)) for details in error.errors()]
+        # Where a value could not be read, what the schema says of it would only mislead.
         unread = [place for place, _, _ in document.problems if place]
         problems = document.problems + [
             (place, document.line(place), message)
@@ -61,25 +70,20 @@ class Source:
         ]
         if not problems:
             return config
-        lines = []
-        for place, line, message in sorted(problems, key=lambda problem: problem[1]):
-            flag = next((name for start, name in flags.items() if start and place[: len(start)] == start), None)
-            key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
-            lines.append(": ".join(filter(None, [flag] if flag else [f"{self.file}:{line}", key])) + f": {message}")
-        raise ConfigError(lines)
+        problems.sort(key=lambda problem: problem[1])
+        raise ConfigError([f"{self._where(place, line, flags)}: {message}" for place, line, message in problems])
 
-
-def suggestion(word: object, choices: Iterable[str]) -> str:
-
-    import difflib  # imported here, since a valid config never needs it
-
-    choices = list(choices)
-    close = difflib.get_close_matches(str(word)[:100].lower(), choices, n=1)
-    return f"did you mean `{close[0]}`?" if close else f"known: {', '.join(choices) or 'none'}"
+    def _where(self, place: Place, line: int, flags: Mapping[Place, str]) -> str:
+        """Names the flag or variable that gave a value, or else its place, as `my.yaml:3: routes[0].think`."""
+        flag = next((name for start, name in flags.items() if start and place[: len(start)] == start), None)
+        if flag:
+            return flag
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
+        return f"{self.file}:{line}: {key}" if key else f"{self.file}:{line}"
 
 
 def _override(data: Any, place: Place, value: Any) -> Place:
-    """Put the value in, and return its real place. A malformed section is left for the schema to report."""
+    """Puts a flag's value into the data, and gives its real place. A malformed section is left to the schema."""
     if place == UPSTREAM and isinstance(data, dict) and isinstance(upstreams := data.get("upstreams", {}), dict):
         name = next(iter(upstreams), "default")
         place = ("upstreams", name, "url")
@@ -98,24 +102,31 @@ def _override(data: Any, place: Place, value: Any) -> Place:
 
 
 def _unknown_upstreams(data: Any) -> Iterator[tuple[Place, str]]:
-    routes, upstreams = dig(data, "routes"), dig(data, "upstreams") or {}
+    """Finds the upstreams that routes name and the config lacks. It takes plain data, which may be malformed."""
+    routes = dig(data, "routes")
+    upstreams = dig(data, "upstreams") or {}
     if isinstance(routes, list) and isinstance(upstreams, dict):
         for position, route in enumerate(routes):
             names = dig(route, "upstream")
-            for name in names if isinstance(names, list) else [names]:
+            if not isinstance(names, list):
+                names = [names]
+            for name in names:
                 if isinstance(name, str) and name not in upstreams:
                     yield ("routes", position, "upstream"), f"no upstream `{name}`; {suggestion(name, upstreams)}"
 
 
 def _loops(config: Config) -> Iterator[tuple[Place, str]]:
-    host, port = config.listen.host, config.listen.port
+    """Finds the upstreams whose address is the proxy's own."""
+    host = config.listen.host
+    port = config.listen.port
     own = {host, "127.0.0.1", "localhost"} if host in ("0.0.0.0", "127.0.0.1", "localhost") else {host}
     for name, upstream in config.upstreams.items():
-        if upstream.origin in {f"http://{host}:{port}" for host in own}:
+        if upstream.origin in {f"http://{own_host}:{port}" for own_host in own}:
             yield ("upstreams", name, "url"), "is the proxy's own address; change this port or the proxy's"
 
 
 def _limits_that_lock_nothing(config: Config) -> Iterator[tuple[Place, str]]:
+    """Finds the profiles whose `models` would keep nobody from any model."""
     for name, profile in config.profiles.items():
         place = ("profiles", name, "models")
         if profile.models is not None and not profile.api_keys:
@@ -125,58 +136,9 @@ def _limits_that_lock_nothing(config: Config) -> Iterator[tuple[Place, str]]:
 
 
 def _published_without_a_key(config: Config) -> Iterator[tuple[Place, str]]:
+    """Finds a port that a container's host offers beyond loopback, while no key guards it."""
     address = config.listen.published_on
     if address and not ip_address(address).is_loopback and not config.auth.api_keys:
         problem = f"{address} is beyond loopback, and with no key in auth.api_keys whoever can reach it could use it"
         advice = "Under Compose, set PROXY_KEY in .env, or remove PUBLISH_ON there; then run `docker compose up -d`"
         yield ("listen", "published_on"), f"{problem}. {advice}"
-
-
-def _explain(error: ErrorDetails) -> str:
-    """Never quotes a free-form value, which may be a key."""
-    place, value = error["loc"], error["input"]
-    match error["type"]:
-        case "extra_forbidden":
-            section = _section_at(place[:-1])
-            if section is Profile and place[-1] in Rules.model_fields:
-                return "is a fact about a model, so it belongs in a route or in `defaults`"
-            if section is Config and place[-1] in Rules.model_fields:
-                return "is a rule, so it belongs under `defaults`, a route or a profile"
-            if section is Route and place[-1] in RouteMatch.model_fields:
-                return f"belongs under `match`, as in `match: {{{place[-1]}: ...}}`"
-            return f"unknown key; {suggestion(place[-1], section.model_fields)}"
-        case "literal_error":
-            choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").lower().split(", ")
-            return f"unknown value; {suggestion(value, choices)}"
-        case "string_type" if isinstance(value, dict):
-            return 'must be text, but YAML read a mapping here; put text with a colon in quotes, as in ["User:"]'
-        case "string_type":
-            return "must be text; put it in quotes"
-        case "model_type":
-            return f"must be a mapping of `key: value` lines; known keys: {', '.join(_section_at(place).model_fields)}"
-        case "dict_type":
-            example = ", as in `main: http://127.0.0.1:8080`" if place == ("upstreams",) else ""
-            return f"must be a mapping of `name: value` lines{example}"
-        case "int_parsing" | "float_parsing":
-            unit = {"timeouts": " of seconds", "limits": " of bytes"}.get(str(place[0]), "")
-            return f"must be a plain {'whole ' * (error['type'] == 'int_parsing')}number{unit}"
-        case "list_type" | "tuple_type":
-            return "must be a list"
-        case "missing":
-            return "is missing"
-    return error["msg"].removeprefix("Value error, ").replace("Input should", "must")
-
-
-def _section_at(place: Place) -> type[Section]:
-    section: type[Section] = Config
-    parts = iter(place)
-    for part in parts:
-        if isinstance(part, str):
-            annotation: Any = section.model_fields[part].annotation
-            if get_origin(annotation) is dict:
-                next(parts)  # the entry's name
-                annotation = get_args(annotation)[1]
-            while get_args(annotation):
-                annotation = get_args(annotation)[0]
-            section = annotation
-    return section

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from proxy.config.describe import as_json
-from proxy.config.load import suggestion
+from proxy.config.mistakes import suggestion
 from proxy.config.routing import Layer, Profiles, Router
 from proxy.config.schema import BUILT_IN_PROFILES, MODEL_FACTS, ClientRules, Rules
 from proxy.failure import Failure
@@ -32,7 +32,10 @@ def profiles_named(router: Router, names: Iterable[str]) -> Profiles:
     for name in dict.fromkeys(filter(None, names)):
         if name not in known:
             raise Failure(400, f"There is no profile `{name[:100]}`; {suggestion(name, known)}")
-        (of_keys if known[name].api_keys else of_clients).append(name)
+        if known[name].api_keys:
+            of_keys.append(name)
+        else:
+            of_clients.append(name)
     if len(of_clients) > 1 or len(of_keys) > 1:
         raise Failure(400, "A request has at most one profile with `api_keys`, and one without")
     return Profiles(of_client=next(iter(of_clients), None), of_key=next(iter(of_keys), None))
@@ -58,7 +61,7 @@ def _stated(rules: ClientRules) -> Json:
 
 
 def _leaves(mapping: Json, above: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
-    """Yields what merges as a whole: all but a mapping that has keys."""
+    """Yields each value that merges as a whole, with its path. That is anything but a mapping that has keys."""
     for key, value in mapping.items():
         if isinstance(value, dict) and value:
             yield from _leaves(value, (*above, key))

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from proxy.config.load import suggestion
+from proxy.config.mistakes import suggestion
 from proxy.config.schema import MODEL_FACTS, ClientRules, Config, Route, Rules, spellings
 from proxy.failure import Failure
 from proxy.jsonio import merged
@@ -95,11 +95,11 @@ class Router:
         return Profiles(None, keys_profile)
 
     def allowed_models(self, profiles: Profiles) -> list[str] | None:
-        """The globs to which the key's profile limits it. None if it may use any model."""
+        """Gives the globs to which the key's profile limits a request. None if it may use any model."""
         return None if profiles.of_key is None else self.config.profiles[profiles.of_key].models
 
     def route(self, model: str, profile: str | None, *paths: str) -> int | None:
-        """The position of the first route that matches."""
+        """Gives the position of the first route that matches, if any does. One of the `paths` is enough."""
         for position, route in enumerate(self.config.routes):
             has_model = not route.match.model or matches_model(route.match.model, model)
             has_path = not route.match.path or any(matches(route.match.path, path) for path in paths)
@@ -108,11 +108,11 @@ class Router:
         return None
 
     def upstreams(self, route: int | None) -> list[str]:
-        """Those that the route names, if any."""
+        """Gives the upstreams that a route names. The list is empty if it names none, or if there is no route."""
         return [] if route is None else self.config.routes[route].upstream
 
     def aliases(self, profile: str | None) -> dict[str, str]:
-        """The names that routes spell out and replace with another model's."""
+        """Maps each name that a route spells out and replaces to the model that it sets. The first route wins."""
         return {
             name: route.request.set["model"]
             for route in reversed(self.config.routes)
@@ -150,16 +150,17 @@ class Router:
         return Routing(route, self.config.defaults, model)
 
     def rules(self, route: int | None, profiles: Profiles) -> Rules:
+        """Gives the rules that a route and profiles come to. They are merged once, and then kept."""
         if (route, profiles) not in self._rules:
             self._rules[route, profiles] = _merged_rules(self.layers(route, profiles))
         return self._rules[route, profiles]
 
     def layers(self, route: int | None, profiles: Profiles) -> list[Layer]:
-        """The sections whose rules a request gets, from the lowest up."""
+        """Lists the sections whose rules a request gets, from the lowest up."""
         return [Layer("defaults", self.config.defaults), *self._route_layers(route), *self._profile_layers(profiles)]
 
     def layers_of_facts(self, route: int | None, profiles: Profiles, final_model: str, *paths: str) -> list[Layer]:
-        """The sections that state the facts about a model which has replaced the client's, from the lowest up.
+        """Lists the sections that state the facts about a model which has replaced the client's, lowest first.
 
         An alias's own route beats the model's. But it says nothing about a model that a profile has set.
         """
@@ -178,7 +179,7 @@ class Router:
 
 
 def _final_model(asked: str, rules: Rules) -> str:
-    """The model that a request names once the `request` edits have run."""
+    """Gives the model that a request names once the `request` edits have run."""
     edits = rules.request
     default: str = edits.default.get("model") or ""
     if default and "model" in edits.remove:
@@ -187,6 +188,7 @@ def _final_model(asked: str, rules: Rules) -> str:
 
 
 def _removes_the_name(rules: Rules) -> bool:
+    """Tells whether the `request` edits leave a request with no `model` at all."""
     edits = rules.request
     return "model" in edits.remove and "model" not in edits.set and "model" not in edits.default
 
@@ -200,17 +202,18 @@ def _is_for(route: Route, profile: str | None) -> bool:
 
 
 def _merged_rules(layers: list[Layer]) -> Rules:
+    """Merges the layers from the lowest up. Only what a layer states counts, and not its defaults."""
     stated = [layer.rules.model_dump(include=set(Rules.model_fields), exclude_unset=True) for layer in layers]
     return Rules.model_validate(reduce(merged, stated))
 
 
 def matches_model(globs: list[str], model: str) -> bool:
-    """Case does not count, and a name that is spelled out counts with or without `:latest`."""
+    """Tells whether a glob matches a model's name, in any case. A spelled-out name may lack or add `:latest`."""
     return matches(globs, model, re.IGNORECASE) or spellings(model)[1] in globs
 
 
 def matches(globs: list[str], text: str, flags: int = 0) -> bool:
-    """A glob also matches its own text, so a name with brackets needs no escaping."""
+    """Tells whether a glob matches the text. Each also matches its own text, so brackets need no escaping."""
     return text in globs or any(_compiled(glob, flags)(text) for glob in globs)
 
 

@@ -1,4 +1,8 @@
-"""Every config key, with its type and default. docs/configuration.md describes them."""
+"""Every config key, with its type and default. docs/configuration.md describes them.
+
+The docstring of a section goes into config.schema.json, where an editor shows it to the config's author. After a change
+here, run `python -m tests.config.json_schema > config.schema.json`.
+"""
 
 import re
 from functools import cached_property
@@ -42,7 +46,7 @@ ReasoningFormat = Literal["auto", "deepseek", "deepseek-legacy", "none", "drop"]
 
 
 def checked_strings(strings: list[str]) -> list[str]:
-    """Start or stop strings, without the empty ones."""
+    """Gives start or stop strings without the empty ones. Raises ValueError if they are too many or too long."""
     strings = [string for string in strings if string]
     if len(strings) > MAX_STRINGS:
         raise ValueError(f"has more than {MAX_STRINGS} strings")
@@ -52,7 +56,7 @@ def checked_strings(strings: list[str]) -> list[str]:
 
 
 def spellings(model: str) -> tuple[str, str]:
-    """To Ollama, a name without a tag means `:latest`."""
+    """Gives a model's name, and the same with `:latest` added or taken off. To Ollama, both mean one model."""
     return model, model.removesuffix(":latest") if model.endswith(":latest") else f"{model}:latest"
 
 
@@ -63,12 +67,14 @@ def _filled(text: str) -> str:
 
 
 def _key(text: str) -> str:
-    if not (key := _filled(text)).isprintable():
+    key = _filled(text)
+    if not key.isprintable():
         raise ValueError("must not hold a line break or another control character")
     return key
 
 
 def _url(text: str) -> str:
+    """Checks an upstream's address, and completes it: `box:8080/` becomes `http://box:8080`."""
     text = text.strip()
     text = (text if "://" in text else f"http://{text}").rstrip("/")
     try:
@@ -91,15 +97,20 @@ def _ip_address(text: str) -> str:
 
 
 def _no_switch(value: Any) -> Any:
+    """Refuses `true` and `false` where a number belongs."""
     if isinstance(value, bool):  # pydantic would read it as 0 or 1
         raise ValueError("must be a number")
     return value
 
 
 def _switch_for(on: Any, off: Any) -> BeforeValidator:
-    """For a key that also takes yes or no, in any spelling."""
+    """Makes a validator that reads yes as `on` and no as `off`, in any spelling, and leaves other values."""
     words = dict.fromkeys(["true", "yes", "on"], on) | dict.fromkeys(["false", "no", "off"], off)
-    return BeforeValidator(lambda one: words.get(str(one).lower(), one) if isinstance(one, str | bool) else one)
+
+    def translate(value: Any) -> Any:
+        return words.get(str(value).lower(), value) if isinstance(value, str | bool) else value
+
+    return BeforeValidator(translate)
 
 
 def _model_is_text(fields: Json) -> Json:
@@ -109,16 +120,20 @@ def _model_is_text(fields: Json) -> Json:
 
 
 def _not_taken(names: list[str]) -> list[str]:
+    """Refuses a name for the reasoning's field that a message already uses for something else."""
     if taken := {"content", "role", "tool_calls"}.intersection(names):
         raise ValueError(f"`{min(taken)}` has another use; `reasoning_format: none` puts reasoning in the content")
     return names
 
 
 def _one_pair(value: Any) -> Any:
-    return [value] if isinstance(value, list) and value and all(isinstance(one, str) for one in value) else value
+    """Reads `tags: [a, b]` as short for `tags: [[a, b]]`."""
+    is_flat_list = isinstance(value, list) and value and all(isinstance(item, str) for item in value)
+    return [value] if is_flat_list else value
 
 
 def _short_for(key: str) -> BeforeValidator:
+    """Makes a validator that reads a bare string as a section with only this key."""
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
 
 
@@ -137,21 +152,29 @@ Seconds = Annotated[float, Field(gt=0, le=1e9), BeforeValidator(_no_switch)]
 
 
 class Section(BaseModel):
+    """A part of the config. It cannot be changed, and an unknown key in it is an error."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
 class RequestEdits(Section):
+    """Changes to a request's JSON: fields to fill in where they are missing, to set, and to remove."""
+
     default: Annotated[Json, AfterValidator(_model_is_text)] = {}
     set: Annotated[Json, AfterValidator(_model_is_text)] = {}
     remove: Names = []
 
 
 class Think(Section):
+    """How a model marks its thoughts: with which tags, and whether its chat template opens the block."""
+
     opened: Annotated[Literal["auto", False, True, "always"], _switch_for(True, False)] = "auto"
     tags: Annotated[tuple[tuple[Name, Name], ...], BeforeValidator(_one_pair)] = DEFAULT_TAGS
 
 
 class ClientRules(Section):
+    """The rules that may depend on who asks, so that a profile may state them too."""
+
     start_strings: Strings = []
     stop: Strings = []
     stop_scope: Literal["all", "answer"] = "all"
@@ -177,6 +200,8 @@ class ClientRules(Section):
     @model_validator(mode="before")
     @classmethod
     def _only_empty_strings_inherit(cls, data: Any) -> Any:
+        """Treats `start_strings` or `stop` as left out if it has only empty strings. `[]` still clears it."""
+
         def blank(value: Any) -> bool:
             return value == "" or (isinstance(value, list) and bool(value) and all(item == "" for item in value))
 
@@ -186,7 +211,7 @@ class ClientRules(Section):
 
 
 class Rules(ClientRules):
-    """Adds the facts about a model, which no profile has."""
+    """All rules: those that a profile may state too, and the facts about a model, which no profile has."""
 
     think: Annotated[Think | None, _switch_for({}, None)] = Think()  # None is `think: false`
     recover_tool_calls: bool = True
@@ -196,7 +221,7 @@ class Rules(ClientRules):
 
     @property
     def allows_tools_as_text(self) -> bool:
-        """Calls then come as text, so they must be recovered."""
+        """Whether tools may go to the model as text. Its calls then come as text, so `auto` needs their recovery."""
         return self.tools_as_text == "always" or (self.tools_as_text == "auto" and self.recover_tool_calls)
 
 
@@ -204,21 +229,29 @@ MODEL_FACTS = Rules.model_fields.keys() - ClientRules.model_fields.keys()
 
 
 class RouteMatch(Section):
+    """Which requests a route is for. Each key that is given must match, by one of its globs."""
+
     model: Names = []
     path: Names = []
     profile: Names = []
 
 
 class Route(Rules):
+    """The rules and upstreams for some requests. A request gets the first route that matches it."""
+
     match: RouteMatch = RouteMatch()
     upstream: Names = []
 
 
 class ProfileMatch(Section):
+    """The headers that choose a profile. Each must be there, and match one of its globs."""
+
     headers: dict[str, Names] = {}
 
 
 class Profile(ClientRules):
+    """The rules for one client program, or for whoever has one of its keys. They beat the route's."""
+
     match: Annotated[list[ProfileMatch], _OneOrMore] = []
     api_keys: Keys = []
     models: Names | None = None  # globs of those that its keys may use; None for all
@@ -237,6 +270,8 @@ _NOTHING_STATED = StatedModel.model_construct()
 
 
 class Upstream(Section):
+    """A model server: its address and key, how many requests it gets at once, and what is stated of its models."""
+
     url: Annotated[str, AfterValidator(_url)]
     api_key: Key | None = None
     splits_reasoning: bool = False
@@ -247,10 +282,15 @@ class Upstream(Section):
 
     @cached_property
     def origin(self) -> str:
+        """The URL's scheme, host and port."""
         return "/".join(self.url.split("/")[:3])
 
     def address(self, target: str) -> str:
-        """Where a client's path and query go: /v1 to the URL's own /vN, all else to the URL without that."""
+        """Gives the URL for a client's path and query: /v1 goes to the URL's own /vN, all else to the URL less that.
+
+        With the URL `http://h/api/v3`, `/v1/models` goes to `http://h/api/v3/models`, and `/props` to
+        `http://h/api/props`.
+        """
         root, version = self._base
         if root != self.url and target.partition("?")[0] in ("/chat/completions", "/responses"):
             return self.url + target  # the client takes the proxy's own address for the base
@@ -262,29 +302,38 @@ class Upstream(Section):
         return "".join(self._base).removeprefix(self.origin)
 
     def name_for(self, model: str) -> str:
+        """Gives the upstream's name for a model, which is the client's unless the config states another."""
         return (self.models and self.stated(model).name) or model
 
     def stated(self, model: str) -> StatedModel:
+        """Gives what the config states about a model, with or without `:latest`. That may be nothing."""
         return next((self.models[name] for name in spellings(model) if name in self.models), _NOTHING_STATED)
 
     @cached_property
     def _base(self) -> tuple[str, str]:
+        """The URL without its closing /vN, and that version, which is /v1 if the URL has none."""
         version = re.search(r"/v\d+$", self.url.removeprefix(self.origin))
         return (self.url.removesuffix(version[0]), version[0]) if version else (self.url, "/v1")
 
 
 class Listen(Section):
+    """Where the proxy takes connections."""
+
     host: Name = "127.0.0.1"
     port: Port = 8081
     published_on: Annotated[str, AfterValidator(_ip_address)] | None = None  # where a container's host offers the port
 
 
 class Auth(Section):
+    """Who may use the proxy: the keys, and the public host names under which it may be reached without one."""
+
     api_keys: Keys = []
     allowed_hosts: Names = []
 
 
 class Timeouts(Section):
+    """How long the proxy waits for each thing, in seconds."""
+
     connect: Seconds = 5
     idle: Seconds = 600
     keepalive: Seconds = 10
@@ -293,6 +342,8 @@ class Timeouts(Section):
 
 
 class Limits(Section):
+    """How large a request, a reply, held text and the folder of recordings may be, in bytes."""
+
     request_bytes: Count = 64 * 2**20
     reply_bytes: Count = 64 * 2**20
     held_bytes: Count = 8 * 2**20
@@ -300,6 +351,8 @@ class Limits(Section):
 
 
 class Config(Section):
+    """The whole config. Every key may be left out."""
+
     listen: Listen = Listen()
     upstreams: dict[str, Annotated[Upstream, _short_for("url")]] = {}
     defaults: Rules = Rules()
@@ -314,6 +367,10 @@ class Config(Section):
     @field_validator("profiles", mode="before")
     @classmethod
     def _extend_built_ins(cls, profiles: Any) -> Any:
+        """Adds the built-in profiles, under the config's own keys for them.
+
+        A `match` that is one mapping joins the built-in ones, and a list replaces them.
+        """
         if not isinstance(profiles, dict):
             return profiles
         profiles = dict(profiles)
@@ -337,7 +394,8 @@ class Config(Section):
 
     @cached_property
     def upstream_bases(self) -> tuple[str, ...]:
-        bases = {"/v1", *(one.base_path.lower() for one in self.upstreams.values())}
+        """The paths that stand for /v1 at some upstream, and /v1 itself: in lower case, the longest first."""
+        bases = {"/v1", *(upstream.base_path.lower() for upstream in self.upstreams.values())}
         return tuple(sorted(bases, key=len, reverse=True))
 
     @cached_property

@@ -16,7 +16,7 @@ _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
 _NO_BREAK_SPACE = re.compile(rb"^[ -]*(?:[\w-]+:)?\xc2\xa0", re.MULTILINE)  # in an indent, or after a key
 _MAX_VALUES = 100_000  # aliases can multiply them
-_HINTS = {
+_HINTS = {  # by a part of PyYAML's message
     "'\\t'": "a tab stands here; YAML is indented with spaces",
     "'`'": "a backtick stands here; leave out the ``` lines around a pasted example",
     "undefined alias": "text that starts with * needs quotes, or an anchor before it",  # YAML's words would quote a key
@@ -28,7 +28,7 @@ _HINTS = {
 
 
 class YamlReader:
-    """It fills the document that it is given."""
+    """Fills the document that it is given. It walks PyYAML's nodes itself, to learn the line of every value."""
 
     def __init__(self, document: Document) -> None:
         self._document = document
@@ -36,6 +36,7 @@ class YamlReader:
         self._problems = document.problems
 
     def read(self, source: bytes) -> None:
+        """Reads a file's bytes. What is wrong with them goes into the document's `problems`, and is not raised."""
         if pasted := _NO_BREAK_SPACE.search(source):
             line = source.count(b"\n", 0, pasted.end()) + 1
             self._problems.append(((), line, "a no-break space stands here, as web pages leave; type a plain space"))
@@ -44,7 +45,8 @@ class YamlReader:
             if root := yaml.compose(source, yaml.SafeLoader):
                 self._document.data = self._value(root, ())
         except yaml.MarkedYAMLError as error:
-            problem, mark = error.problem or "", error.problem_mark
+            problem = error.problem or ""
+            mark = error.problem_mark
             if error.context_mark and ("end of stream" in problem or "could not find" in problem):
                 mark = error.context_mark
             plain = ", ".join(filter(None, [error.context, problem]))
@@ -57,6 +59,7 @@ class YamlReader:
             self._problems.append(((), 1, "it is nested too deeply, or its aliases repeat too much"))
 
     def _value(self, node: yaml.Node, place: Place) -> Any:
+        """Turns a node into plain data, and notes its line."""
         self._values += 1
         if self._values > _MAX_VALUES:
             raise RecursionError
@@ -78,11 +81,13 @@ class YamlReader:
         return text
 
     def _mapping(self, node: yaml.MappingNode, place: Place) -> dict[str, Any]:
+        """Turns a mapping into a dict, with those that `<<` names merged in below its own keys."""
         own: dict[str, Any] = {}
         inherited: dict[str, Any] = {}
         seen: dict[str, int] = {}
         for key_node, value_node in node.value:
-            key, line = key_node.value, key_node.start_mark.line + 1
+            key = key_node.value
+            line = key_node.start_mark.line + 1
             if not isinstance(key, str):
                 self._problems.append((place, line, "a key must be text; put it in quotes"))
             elif (lock := key.partition(":")[0]) != key and lock in _locks_at(place):
@@ -91,7 +96,9 @@ class YamlReader:
                 self._problems.append(((*place, key), line, f"duplicate key, first given on line {seen[key]}"))
             elif key == "<<":
                 others = self._value(value_node, place)
-                for other in others if isinstance(others, list) else [others]:
+                if not isinstance(others, list):
+                    others = [others]
+                for other in others:
                     if isinstance(other, dict):
                         inherited = other | inherited
                     else:
@@ -109,6 +116,7 @@ class YamlReader:
         return {key: "" if value is None else value for key, value in kept.items()}
 
     def _variable(self, found: re.Match[str], place: Place) -> str:
+        """Gives the text for `${NAME}` or `${NAME:-default}`. `$${NAME}` stands for `${NAME}` itself."""
         escaped, name, default = found.groups()
         if escaped:
             return found[0][1:]
@@ -119,10 +127,16 @@ class YamlReader:
 
 
 def _locks_at(place: Place) -> tuple[str, ...]:
-    """The keys that lock something there. A slip in one must be an error, or it would leave the proxy open."""
+    """Names the keys that lock something at a place. A slip in one must be an error, or the proxy would be open.
+
+    In `{api_keys:abc}`, YAML reads one key with no value, which would otherwise count as left out.
+    """
     return ("api_key", "api_keys", "models") if place[:1] == ("profiles",) else ("api_key", "api_keys")
 
 
 def _is_request_value(place: Place) -> bool:
-    """Whether this is JSON for the upstream, where null is a value."""
-    return "request" in place and place[place.index("request") + 1 :][:1] in (("set",), ("default",))
+    """Tells whether a place is in JSON for the upstream, where null is a value."""
+    if "request" not in place:
+        return False
+    within_request = place[place.index("request") + 1 :]
+    return within_request[:1] in (("set",), ("default",))
