@@ -13,10 +13,18 @@ PART = {"type": "text", "text": "a"}
 @pytest.mark.parametrize(
     ("first", "expected"),
     [
-        ([], {"role": "system", "content": "P"}),
-        ([{"role": "system", "content": "a"}], {"role": "system", "content": "a\n\nP"}),
-        ([{"role": "system", "content": "\ud83d"}], {"role": "system", "content": "\ud83d\n\nP"}),
-        ([{"role": "developer", "content": [PART]}], {"role": "developer", "content": [PART, PART | {"text": "P"}]}),
+        pytest.param([], {"role": "system", "content": "P"}, id="no system message"),
+        pytest.param([{"role": "system", "content": "a"}], {"role": "system", "content": "a\n\nP"}, id="text"),
+        pytest.param(
+            [{"role": "system", "content": "\ud83d"}],
+            {"role": "system", "content": "\ud83d\n\nP"},
+            id="a lone surrogate",
+        ),
+        pytest.param(
+            [{"role": "developer", "content": [PART]}],
+            {"role": "developer", "content": [PART, PART | {"text": "P"}]},
+            id="a developer's parts",
+        ),
     ],
 )
 async def test_a_system_prompt_ends_the_first_system_message(serve, upstream, first, expected):
@@ -43,10 +51,10 @@ async def test_a_route_may_depend_on_the_profile(serve, upstream):
 @pytest.mark.parametrize(
     ("fields", "left"),
     [
-        ({"a": {"b": {"c": 1, "d": 2}}}, {"a": {"b": {"d": 2}}}),
-        ({"a.b.c": 1, "a": {"b": {"c": 1}}}, {"a": {"b": {"c": 1}}}),
-        ({"a": {"b.c": 1}}, {"a": {}}),
-        ({"a": 5}, {"a": 5}),
+        pytest.param({"a": {"b": {"c": 1, "d": 2}}}, {"a": {"b": {"d": 2}}}, id="nested"),
+        pytest.param({"a.b.c": 1, "a": {"b": {"c": 1}}}, {"a": {"b": {"c": 1}}}, id="the whole name wins"),
+        pytest.param({"a": {"b.c": 1}}, {"a": {}}, id="a dotted name inside"),
+        pytest.param({"a": 5}, {"a": 5}, id="no object on the way"),
     ],
 )
 async def test_a_dotted_name_reaches_a_nested_field_unless_one_has_that_name(serve, upstream, fields, left):
@@ -62,10 +70,10 @@ async def test_a_removed_nested_field_is_never_added(serve, upstream):
 @pytest.mark.parametrize(
     ("routes", "named"),
     [
-        ([{"request": {"set": {"messages": []}}}], "use `system_prompt`"),
-        ([{"match": {"path": "/p/copilot/*"}}], "Use `match.profile`"),
-        ([{"match": {"profile": "copilto"}}], "matches no profile"),
-        ([{"match": {"profile": "copilot"}}, {}], None),
+        pytest.param([{"request": {"set": {"messages": []}}}], "use `system_prompt`", id="messages are set"),
+        pytest.param([{"match": {"path": "/p/copilot/*"}}], "Use `match.profile`", id="a profile as a path"),
+        pytest.param([{"match": {"profile": "copilto"}}], "matches no profile", id="a misspelt profile"),
+        pytest.param([{"match": {"profile": "copilot"}}, {}], None, id="nothing wrong"),
     ],
 )
 async def test_check_warns_and_names_the_right_key(tmp_path, upstream, routes, named):

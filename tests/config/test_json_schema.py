@@ -30,17 +30,19 @@ def test_it_takes_every_config_of_the_project():
 @pytest.mark.parametrize(
     ("text", "valid"),
     [
-        ("upstreams: {a: 'box:1', b: {url: 'box:2', models: {m: other}}}", True),
-        ("defaults: {stop: x, think: false, reasoning: off, reasoning_budget: none}", True),
-        ("defaults: {think: {tags: [a, b], opened: always}}", True),
-        ("listen: {port: '${PORT:-1}'}\nauth:", True),
-        ("defaults: {stopp: x}", False),
-        ("defaults: {ask_again: 6}", False),
-        ("defaults: {reasoning_format: hide}", False),
-        ("profiles: {a: {think: false}}", False),
-        ("listen: {port: many}", False),
-        ("listen: {port: 70000}", False),
-        ("routes: {match: {model: a}}", False),
+        pytest.param("upstreams: {a: 'box:1', b: {url: 'box:2', models: {m: other}}}", True, id="short forms"),
+        pytest.param(
+            "defaults: {stop: x, think: false, reasoning: off, reasoning_budget: none}", True, id="other spellings"
+        ),
+        pytest.param("defaults: {think: {tags: [a, b], opened: always}}", True, id="one pair of tags"),
+        pytest.param("listen: {port: '${PORT:-1}'}\nauth:", True, id="a variable and an empty section"),
+        pytest.param("defaults: {stopp: x}", False, id="an unknown key"),
+        pytest.param("defaults: {ask_again: 6}", False, id="too many retries"),
+        pytest.param("defaults: {reasoning_format: hide}", False, id="an unknown value"),
+        pytest.param("profiles: {a: {think: false}}", False, id="a model's fact in a profile"),
+        pytest.param("listen: {port: many}", False, id="a word as a port"),
+        pytest.param("listen: {port: 70000}", False, id="too high a port"),
+        pytest.param("routes: {match: {model: a}}", False, id="routes not in a list"),
     ],
 )
 def test_it_agrees_with_the_proxy(text, valid):

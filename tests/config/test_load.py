@@ -50,21 +50,30 @@ def test_every_key_is_documented():
 @pytest.mark.parametrize(
     "saved",
     [
-        PLAIN.encode("utf-8-sig"),
-        PLAIN.replace("\n", "\r\n").encode("utf-16"),
-        PLAIN.replace("[é]", "é"),
-        PLAIN.replace("http://", ""),
-        PLAIN.replace("8080", "8080/"),
-        PLAIN.replace("{url: 'http://box:8080'}", "box:8080"),
-        PLAIN + "routes:\nauth:\n",
-        PLAIN.replace("stop: [é]", "<<: {stop: [é]}"),
+        pytest.param(PLAIN.encode("utf-8-sig"), id="a byte order mark"),
+        pytest.param(PLAIN.replace("\n", "\r\n").encode("utf-16"), id="UTF-16 with CRLF"),
+        pytest.param(PLAIN.replace("[é]", "é"), id="one item for a list"),
+        pytest.param(PLAIN.replace("http://", ""), id="no scheme"),
+        pytest.param(PLAIN.replace("8080", "8080/"), id="a closing slash"),
+        pytest.param(PLAIN.replace("{url: 'http://box:8080'}", "box:8080"), id="a bare URL"),
+        pytest.param(PLAIN + "routes:\nauth:\n", id="empty sections"),
+        pytest.param(PLAIN.replace("stop: [é]", "<<: {stop: [é]}"), id="a merge key"),
     ],
 )
 def test_as_people_save_it(saved):
     assert load(saved) == load(PLAIN)
 
 
-@pytest.mark.parametrize("text", ["", "# nothing\n", "---\n", b"\xef\xbb\xbf", b"\xff\xfe"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        pytest.param("", id="no bytes"),
+        pytest.param("# nothing\n", id="a comment"),
+        pytest.param("---\n", id="a document marker"),
+        pytest.param(b"\xef\xbb\xbf", id="a UTF-8 mark"),
+        pytest.param(b"\xff\xfe", id="a UTF-16 mark"),
+    ],
+)
 def test_an_empty_file(text):
     assert load(text) == Config()
 
@@ -72,11 +81,13 @@ def test_an_empty_file(text):
 @pytest.mark.parametrize(
     ("url", "chat", "other"),
     [
-        ("h", "http://h/v1/x", "http://h/props"),
-        ("h/v1/", "http://h/v1/x", "http://h/props"),
-        ("h/api/v3", "http://h/api/v3/x", "http://h/api/props"),
-        ("https://v2/llama", "https://v2/llama/v1/x", "https://v2/llama/props"),
-        ("v2", "http://v2/v1/x", "http://v2/props"),
+        pytest.param("h", "http://h/v1/x", "http://h/props", id="a bare host"),
+        pytest.param("h/v1/", "http://h/v1/x", "http://h/props", id="v1 with a slash"),
+        pytest.param("h/api/v3", "http://h/api/v3/x", "http://h/api/props", id="another version"),
+        pytest.param(
+            "https://v2/llama", "https://v2/llama/v1/x", "https://v2/llama/props", id="a path with no version"
+        ),
+        pytest.param("v2", "http://v2/v1/x", "http://v2/props", id="a host named like a version"),
     ],
 )
 def test_base_paths(url, chat, other):
@@ -106,39 +117,67 @@ def test_variables(monkeypatch):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("defaults:\n\tstop: a", "my.yaml:2: a tab"),
-        ("defaults: {}\n\ndefaults: {}", "my.yaml:3: defaults: duplicate key, first given on line 1"),
-        ("defaults:\n  stop: [User:]", "my.yaml:2: defaults.stop[0]: must be text, but YAML read a mapping"),
-        ("defaults:\n  start_strings: Answer: ", "my.yaml:2: a colon cannot stand here"),
-        ("defaults: {stop: 'a}\n\n\n", "my.yaml:1: not valid YAML"),
-        ("auth: {api_keys: [${A}]}", "a variable needs quotes"),
-        ("routes:\n- think:\n    opend: true", "my.yaml:3: routes[0].think.opend: unknown key; did you mean `opened`?"),
-        ("upstreams: {models: {url: a, models: {m: {contxt: 1}}}}", "did you mean `context`?"),
-        ("profiles: {p: {match: {header: {}}}}", "did you mean `headers`?"),
-        ("defaults: {reasoning_format: dropp}", "did you mean `drop`?"),
-        ("upstreams: {gpu: a}\nroutes: [{upstream: gpx}]", "my.yaml:2: routes[0].upstream: no upstream `gpx`; did you"),
-        ("profiles: {p: {think: false}}", "fact about a model"),
-        ("stop: a", "belongs under `defaults`"),
-        ("auth:\n  api_keys: ${NOT_SET}", "my.yaml:2: auth.api_keys: the environment variable NOT_SET is not set"),
-        ("auth:\n  api_keys:", "must not be empty"),
-        ("upstreams: {u: {url: a, api_key: ''}}", "upstreams.u.api_key: must not be empty"),
-        ("upstreams: {u: 'ftp://a'}", "must be an http or https address"),
-        ("upstreams: {u: 'a:port'}", "must be an http or https address"),
-        ("upstreams: {u: 'localhost:8081'}", "the proxy's own address"),
-        ("upstreams: {u: {}}", "upstreams.u.url: is missing"),
-        ("listen: {port: true}", "listen.port: must be a number"),
-        ("defaults:\n  stop:\u00a0a", "my.yaml:2: a no-break space"),
-        ("```yaml\ndefaults: {}\n```", "my.yaml:1: a backtick"),
-        ("defaults: {reasoning_format: DROP}", "did you mean `drop`?"),
-        ("routes: [{match: {model: *qwen*}}]", "starts with * needs quotes"),
-        ("routes: [{model: q}]", "belongs under `match`"),
-        ("routes: [{match: q}]", "known keys: model, path"),
-        ("upstreams: {a: 8080}", "known keys: url,"),
-        ("upstreams: http://a", "as in `main: http"),
-        ("timeouts: {idle: 10m}", "must be a plain number of seconds"),
-        ("- a", "must be a mapping"),
-        ("a: &a [*a]", "nested too deeply"),
-        ("# café".encode("cp1252"), "save the file as UTF-8"),
+        pytest.param("defaults:\n\tstop: a", "my.yaml:2: a tab", id="a tab"),
+        pytest.param(
+            "defaults: {}\n\ndefaults: {}",
+            "my.yaml:3: defaults: duplicate key, first given on line 1",
+            id="a duplicate key",
+        ),
+        pytest.param(
+            "defaults:\n  stop: [User:]",
+            "my.yaml:2: defaults.stop[0]: must be text, but YAML read a mapping",
+            id="a colon in a list",
+        ),
+        pytest.param(
+            "defaults:\n  start_strings: Answer: ", "my.yaml:2: a colon cannot stand here", id="a colon in a value"
+        ),
+        pytest.param("defaults: {stop: 'a}\n\n\n", "my.yaml:1: not valid YAML", id="an open quote"),
+        pytest.param("auth: {api_keys: [${A}]}", "a variable needs quotes", id="a bare variable in a list"),
+        pytest.param(
+            "routes:\n- think:\n    opend: true",
+            "my.yaml:3: routes[0].think.opend: unknown key; did you mean `opened`?",
+            id="a misspelt key",
+        ),
+        pytest.param(
+            "upstreams: {models: {url: a, models: {m: {contxt: 1}}}}",
+            "did you mean `context`?",
+            id="a misspelt key of a model",
+        ),
+        pytest.param("profiles: {p: {match: {header: {}}}}", "did you mean `headers`?", id="a misspelt key of a match"),
+        pytest.param("defaults: {reasoning_format: dropp}", "did you mean `drop`?", id="a misspelt value"),
+        pytest.param(
+            "upstreams: {gpu: a}\nroutes: [{upstream: gpx}]",
+            "my.yaml:2: routes[0].upstream: no upstream `gpx`; did you",
+            id="an unknown upstream",
+        ),
+        pytest.param("profiles: {p: {think: false}}", "fact about a model", id="a model's fact in a profile"),
+        pytest.param("stop: a", "belongs under `defaults`", id="a rule at the top"),
+        pytest.param(
+            "auth:\n  api_keys: ${NOT_SET}",
+            "my.yaml:2: auth.api_keys: the environment variable NOT_SET is not set",
+            id="an unset variable",
+        ),
+        pytest.param("auth:\n  api_keys:", "must not be empty", id="empty api_keys"),
+        pytest.param(
+            "upstreams: {u: {url: a, api_key: ''}}", "upstreams.u.api_key: must not be empty", id="an empty api_key"
+        ),
+        pytest.param("upstreams: {u: 'ftp://a'}", "must be an http or https address", id="another scheme"),
+        pytest.param("upstreams: {u: 'a:port'}", "must be an http or https address", id="a word as a port"),
+        pytest.param("upstreams: {u: 'localhost:8081'}", "the proxy's own address", id="its own address"),
+        pytest.param("upstreams: {u: {}}", "upstreams.u.url: is missing", id="no URL"),
+        pytest.param("listen: {port: true}", "listen.port: must be a number", id="a switch as a number"),
+        pytest.param("defaults:\n  stop:\u00a0a", "my.yaml:2: a no-break space", id="a no-break space"),
+        pytest.param("```yaml\ndefaults: {}\n```", "my.yaml:1: a backtick", id="a pasted fence"),
+        pytest.param("defaults: {reasoning_format: DROP}", "did you mean `drop`?", id="a value in capitals"),
+        pytest.param("routes: [{match: {model: *qwen*}}]", "starts with * needs quotes", id="a bare glob"),
+        pytest.param("routes: [{model: q}]", "belongs under `match`", id="model outside match"),
+        pytest.param("routes: [{match: q}]", "known keys: model, path", id="text as a match"),
+        pytest.param("upstreams: {a: 8080}", "known keys: url,", id="a number as an upstream"),
+        pytest.param("upstreams: http://a", "as in `main: http", id="a URL as upstreams"),
+        pytest.param("timeouts: {idle: 10m}", "must be a plain number of seconds", id="a unit"),
+        pytest.param("- a", "must be a mapping", id="a list at the top"),
+        pytest.param("a: &a [*a]", "nested too deeply", id="an alias in itself"),
+        pytest.param("# café".encode("cp1252"), "save the file as UTF-8", id="not UTF-8"),
     ],
 )
 def test_a_mistake_names_its_cause(text, expected):

@@ -69,7 +69,12 @@ def test_each_layer_beats_those_below_and_routes_see_the_keys_profile():
 
 @pytest.mark.parametrize(
     ("model", "profile", "opened", "recovers"),
-    [("fast", None, True, False), ("own", None, "always", False), ("own", "p", True, False), ("x", None, "auto", True)],
+    [
+        pytest.param("fast", None, True, False, id="an alias gets the model's facts"),
+        pytest.param("own", None, "always", False, id="its own route beats them"),
+        pytest.param("own", "p", True, False, id="but not where a profile sets the model"),
+        pytest.param("x", None, "auto", True, id="another model"),
+    ],
 )
 def test_the_facts_follow_the_model_that_is_finally_asked_for(model, profile, opened, recovers):
     to_real = {"request": {"set": {"model": "real"}}}

@@ -90,12 +90,12 @@ async def test_the_inspector_is_off_by_default(serve):
 @pytest.mark.parametrize(
     ("headers", "status"),
     [
-        ({"X-Api-Key": "MAIN"}, 200),
-        ({}, 401),
-        ({"X-Api-Key": "OWN"}, 403),
-        ({"X-Api-Key": "MAIN", "Origin": "http://localhost:1"}, 403),
-        ({"X-Api-Key": "MAIN", "Sec-Fetch-Site": "cross-site"}, 403),
-        ({"X-Api-Key": "MAIN", "Host": "rebound.example"}, 403),
+        pytest.param({"X-Api-Key": "MAIN"}, 200, id="the owner's key"),
+        pytest.param({}, 401, id="no key"),
+        pytest.param({"X-Api-Key": "OWN"}, 403, id="a profile's key"),
+        pytest.param({"X-Api-Key": "MAIN", "Origin": "http://localhost:1"}, 403, id="another origin"),
+        pytest.param({"X-Api-Key": "MAIN", "Sec-Fetch-Site": "cross-site"}, 403, id="a cross-site fetch"),
+        pytest.param({"X-Api-Key": "MAIN", "Host": "rebound.example"}, 403, id="a rebound host"),
     ],
 )
 async def test_who_may_inspect(serve, headers, status):

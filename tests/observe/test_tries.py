@@ -56,7 +56,7 @@ async def test_the_time_is_shown_at_the_step_that_took_it(serve, upstream, new_u
     assert logged[slow_step] >= SLOW * 990
 
 
-@pytest.mark.parametrize("ask_again", [2, 0])
+@pytest.mark.parametrize("ask_again", [pytest.param(2, id="after retries"), pytest.param(0, id="with no retry")])
 async def test_a_fault_that_is_left_is_named(serve, upstream, ask_again):
     scripted(upstream, stream(invalid("cp a b"), RM), stream(RM))
     await chat(client := await serve(inspector=True, defaults={"ask_again": ask_again}), WITH_TOOLS)

@@ -73,7 +73,7 @@ async def replayed(file, **config):
     return await replay(decode(file.read_bytes()), config_of(config))
 
 
-@pytest.mark.parametrize("is_streamed", [True, False])
+@pytest.mark.parametrize("is_streamed", [pytest.param(True, id="streamed"), pytest.param(False, id="whole")])
 @pytest.mark.parametrize("path", QUESTIONS)
 @pytest.mark.parametrize("script", SCRIPTS)
 async def test_a_replay_under_the_same_rules_gives_the_same(serve, upstream, folder, script, path, is_streamed):
@@ -199,11 +199,15 @@ async def test_version_1_is_read():
 @pytest.mark.parametrize(
     ("damage", "named"),
     [
-        (lambda text: text[:200], "damaged"),
-        (lambda text: "[]", "no recording"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "a later think-proxy"),
-        (lambda text: text.replace('"status": 200', '"status": "ok"'), "exchanges[1].status"),
-        (lambda text: text.replace(CHAT, "/api/embed"), "no generation"),
+        pytest.param(lambda text: text[:200], "damaged", id="cut off"),
+        pytest.param(lambda text: "[]", "no recording", id="a list"),
+        pytest.param(
+            lambda text: text.replace('"version": 1', '"version": 2'), "a later think-proxy", id="a later version"
+        ),
+        pytest.param(
+            lambda text: text.replace('"status": 200', '"status": "ok"'), "exchanges[1].status", id="a wrong type"
+        ),
+        pytest.param(lambda text: text.replace(CHAT, "/api/embed"), "no generation", id="another endpoint"),
     ],
 )
 async def test_a_damaged_file_gets_a_clear_error(tmp_path, damage, named):
@@ -215,19 +219,41 @@ async def test_a_damaged_file_gets_a_clear_error(tmp_path, damage, named):
 @pytest.mark.parametrize(
     ("script", "fields", "rules", "why"),
     [
-        (stream(CALL), {"tools": []}, {}, "left as text, since the request declares no tools"),
-        (stream(CALL), {}, {"recover_tool_calls": False}, "`recover_tool_calls` is off"),
-        (stream(CALL[:30], finish="length"), {}, {}, "cut before the call was complete"),
-        (stream(f"See {CALL} for one."), {}, {}, "amid prose"),
-        (stream(f"See {CALL} for", finish="length"), {}, {}, "amid prose"),
-        (stream("<function=read><parameter=path>a</parameter>"), {"stop": "Z"}, {}, "a stop string may have cut it"),
-        (stream(f"<think>I will {CALL} soon</think>Done."), {}, {}, "stayed in the thought"),
-        (stream("<think>a</think>"), {"tools": []}, {}, "no answer. `promote_reasoning"),
-        (stream(f"Like so:\n```\n{CALL}\n```"), {}, {}, "stands in code"),
-        (stream(WRONG_CALL), {}, {}, "asked again, since a call was not valid. There is no tool `open`"),
-        (stream(WRONG_CALL), {}, {}, "No further try did better"),
-        (stream(CALL.replace("read", "READ")), {}, {}, "repaired, since its tool's name"),
-        (stream(CALL), {}, {"tools_as_text": "always"}, "went to the model as text"),
+        pytest.param(
+            stream(CALL), {"tools": []}, {}, "left as text, since the request declares no tools", id="no tools"
+        ),
+        pytest.param(stream(CALL), {}, {"recover_tool_calls": False}, "`recover_tool_calls` is off", id="recovery off"),
+        pytest.param(stream(CALL[:30], finish="length"), {}, {}, "cut before the call was complete", id="a cut call"),
+        pytest.param(stream(f"See {CALL} for one."), {}, {}, "amid prose", id="a call amid prose"),
+        pytest.param(stream(f"See {CALL} for", finish="length"), {}, {}, "amid prose", id="a call amid cut prose"),
+        pytest.param(
+            stream("<function=read><parameter=path>a</parameter>"),
+            {"stop": "Z"},
+            {},
+            "a stop string may have cut it",
+            id="a stop string",
+        ),
+        pytest.param(
+            stream(f"<think>I will {CALL} soon</think>Done."),
+            {},
+            {},
+            "stayed in the thought",
+            id="a call in the thought",
+        ),
+        pytest.param(stream("<think>a</think>"), {"tools": []}, {}, "no answer. `promote_reasoning", id="no answer"),
+        pytest.param(stream(f"Like so:\n```\n{CALL}\n```"), {}, {}, "stands in code", id="a call in code"),
+        pytest.param(
+            stream(WRONG_CALL),
+            {},
+            {},
+            "asked again, since a call was not valid. There is no tool `open`",
+            id="asked again",
+        ),
+        pytest.param(stream(WRONG_CALL), {}, {}, "No further try did better", id="no better try"),
+        pytest.param(
+            stream(CALL.replace("read", "READ")), {}, {}, "repaired, since its tool's name", id="a repaired name"
+        ),
+        pytest.param(stream(CALL), {}, {"tools_as_text": "always"}, "went to the model as text", id="tools as text"),
     ],
 )
 async def test_the_inspector_says_why(serve, upstream, script, fields, rules, why):
@@ -248,10 +274,10 @@ async def test_another_sites_refused_request_is_not_recorded(serve, upstream, fo
 @pytest.mark.parametrize(
     "error",
     [
-        'data: {"id": "c", "error": {"message": "bad:\\n%s"}}',
-        'data: {"choices": [{"error": {"message": "bad %s"}}]}',
-        'data: {"object": "error", "message": "bad %s"}',
-        'event: error\ndata: {"message": "bad %s"}',
+        pytest.param('data: {"id": "c", "error": {"message": "bad:\\n%s"}}', id="after an escaped line break"),
+        pytest.param('data: {"choices": [{"error": {"message": "bad %s"}}]}', id="in a choice"),
+        pytest.param('data: {"object": "error", "message": "bad %s"}', id="an error object"),
+        pytest.param('event: error\ndata: {"message": "bad %s"}', id="an error event"),
     ],
 )
 async def test_a_short_key_is_masked_in_any_error_within_a_stream(serve, upstream, folder, key, error):

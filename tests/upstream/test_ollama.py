@@ -155,7 +155,7 @@ async def test_only_a_plain_chat_of_ollamas_own_client_may_be_cut_and_never_its_
     assert [body.get("truncate") for body in chats_of(upstream)] == [truncate, False]
 
 
-@pytest.mark.parametrize("mends", [True, False])
+@pytest.mark.parametrize("mends", [pytest.param(True, id="mending on"), pytest.param(False, id="mending off")])
 async def test_an_image_is_a_note_for_a_model_that_cannot_see(serve, upstream, loaded, mends):
     upstream.pages["/api/show"] = {"capabilities": ["completion"]}
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}

@@ -95,10 +95,13 @@ async def pair(serve, upstream, new_upstream):
 @pytest.mark.parametrize(
     "failing",
     [
-        *(lambda body, status=status: web.Response(status=status) for status in (502, 503, 504)),
-        [event({"error": {"message": "busy", "status_code": 503}})],
-        [b": ping\n\n", "cut"],
-        [asyncio.Event()],
+        *(
+            pytest.param(lambda body, status=status: web.Response(status=status), id=f"status {status}")
+            for status in (502, 503, 504)
+        ),
+        pytest.param([event({"error": {"message": "busy", "status_code": 503}})], id="an error in the stream"),
+        pytest.param([b": ping\n\n", "cut"], id="cut after a ping"),
+        pytest.param([asyncio.Event()], id="silence"),
     ],
 )
 async def test_failover_and_rest(pair, upstream, failing):
@@ -122,7 +125,11 @@ async def test_an_upstream_is_tried_again_after_its_rest(pair, upstream, monkeyp
 
 @pytest.mark.parametrize(
     ("script", "status"),
-    [(web.Response(status=400), 400), (web.Response(status=500), 500), ([chunk("a"), 0.05, "cut"], 200)],
+    [
+        pytest.param(web.Response(status=400), 400, id="status 400"),
+        pytest.param(web.Response(status=500), 500, id="status 500"),
+        pytest.param([chunk("a"), 0.05, "cut"], 200, id="cut after a token"),
+    ],
 )
 async def test_no_failover_for_other_errors_or_after_the_start(pair, upstream, script, status):
     upstream.script = script
@@ -157,7 +164,10 @@ async def test_a_full_context_is_no_reason_to_fail_over(pair, upstream):
     assert (await pair[0].post("/v1/messages", json=HI)).status == 400 and not pair[1].requests
 
 
-@pytest.mark.parametrize("modes", [("never", "always"), ("always", "never")])
+@pytest.mark.parametrize(
+    "modes",
+    [pytest.param(("never", "always"), id="relayed first"), pytest.param(("always", "never"), id="translated first")],
+)
 async def test_failover_and_rest_between_a_relayed_upstream_and_a_translated_one(serve, upstream, new_upstream, modes):
     second = await new_upstream()
     upstream.script, second.script = lambda body: web.Response(status=503), stream("second")

@@ -64,7 +64,10 @@ async def test_mlx_lm_is_sent_no_stop_string(serve, upstream):
     assert (got.content, "stop" in upstream.bodies[0]) == ("The capital of ", False)
 
 
-@pytest.mark.parametrize(("owner", "is_cut"), [("me", True), ("another", False)])
+@pytest.mark.parametrize(
+    ("owner", "is_cut"),
+    [pytest.param("me", True, id="llama-cpp-python"), pytest.param("another", False, id="another server")],
+)
 async def test_llama_cpp_pythons_stream_with_no_finish_was_interrupted(serve, upstream, owner, is_cut):
     upstream.pages["/v1/models"] = {"data": [{"id": "m", "owned_by": owner, "permissions": []}]}
     client = await serve()
@@ -74,14 +77,20 @@ async def test_llama_cpp_pythons_stream_with_no_finish_was_interrupted(serve, up
     assert (got.content, "--interrupt_requests false" in (got.error or "")) == ("The capital", is_cut)
 
 
-@pytest.mark.parametrize("is_refused", [False, True])
+@pytest.mark.parametrize("is_refused", [pytest.param(False, id="accepted"), pytest.param(True, id="refused")])
 async def test_the_newer_name_of_the_output_limit_is_repeated_in_the_older(serve, upstream, is_refused):
     upstream.script = refusing_fields("max_tokens") if is_refused else stream("Hi")
     assert (await chat(await serve(), STREAM | {"max_completion_tokens": 50})).content == "Hi"
     assert [body.get("max_tokens") for body in upstream.bodies] == ([50, None] if is_refused else [50])
 
 
-@pytest.mark.parametrize(("effort", "kwargs"), [("low", {"reasoning_effort": "low"}), ("none", {})])
+@pytest.mark.parametrize(
+    ("effort", "kwargs"),
+    [
+        pytest.param("low", {"reasoning_effort": "low"}, id="low is passed on"),
+        pytest.param("none", {}, id="none is left out"),
+    ],
+)
 async def test_an_effort_reaches_any_servers_template(serve, upstream, effort, kwargs):
     await chat(await serve(), STREAM | {"reasoning_effort": effort})
     sent = upstream.bodies[0]["chat_template_kwargs"]
@@ -123,7 +132,9 @@ async def test_copilots_fixed_temperature(serve, upstream, thinks, fields, rules
     assert upstream.bodies[0].get("temperature") == sent
 
 
-@pytest.mark.parametrize(("template", "sent"), [("<think>", None), ("plain", 0)])
+@pytest.mark.parametrize(
+    ("template", "sent"), [pytest.param("<think>", None, id="a think tag"), pytest.param("plain", 0, id="no think tag")]
+)
 async def test_on_llama_server_the_template_shows_whether_the_model_thinks(serve, upstream, template, sent):
     pages = {"/props": {"chat_template": template}, "/apply-template": {"prompt": "assistant\n"}}
     upstream.pages |= {path: partial(from_llama_server, page) for path, page in pages.items()}

@@ -45,7 +45,9 @@ async def test_any_cutting(seed):
     assert await received([*reads, b"0\r\n\r\n"]) == (b"".join(payloads), True)
 
 
-@pytest.mark.parametrize("ending", [b"", b"not a size\r\n"])
+@pytest.mark.parametrize(
+    "ending", [pytest.param(b"", id="no last chunk"), pytest.param(b"not a size\r\n", id="a malformed chunk")]
+)
 async def test_a_body_that_breaks_off_keeps_all_that_came(ending):
     assert await received([*[framed(b"a")] * 5, framed(b"b"), ending]) == (b"aaaaab", False)
 
