@@ -53,7 +53,7 @@ class Metrics:
         self._dropped_lines = counter("dropped_log_lines", "Log lines that were dropped, since nobody read them")
         self._dropped_lines_counted = 0
         self._open_streams = gauge("open_streams", "Requests that are being served or are queued")
-        self._queue_depth = gauge("queue_depth", "Requests that wait for a slot", "upstream")
+        self._queue_depth = gauge("queue_depth", "Requests that wait in the queue", "upstream")
 
     def as_text(self, open_requests: int, queued: dict[str, int]) -> bytes:
         """Sets the gauges, and gives all metrics in Prometheus's text format. `queued` is by upstream."""
