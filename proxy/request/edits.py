@@ -1,4 +1,4 @@
-"""What the config changes in a request, whichever upstream gets it."""
+"""Makes the changes that the config asks for in a request, whichever upstream gets it. `plan.py` calls it."""
 
 from itertools import takewhile
 from typing import Any
@@ -11,7 +11,12 @@ from proxy.wire.body import Body, is_system, role_of
 
 
 def edited_by_config(sent: Body, rules: Rules, *, is_chat: bool, clients_late_lines: tuple[str, ...] = ()) -> Body:
-    """A known client's late lines are moved beside the config's, unless that says `late_lines: []`."""
+    """Returns a copy of the body with the config's edits.
+
+    They are `request.remove`, `.default` and `.set`, in that order, and for a chat then `history_reasoning`,
+    `system_prompt` and `late_lines`. A known client's late lines are moved beside the config's, unless that says
+    `late_lines: []`.
+    """
     body = sent.copy()
     for name in rules.request.remove:
         body.remove_at((name,) if name in body else tuple(name.split(".")))
@@ -26,18 +31,20 @@ def edited_by_config(sent: Body, rules: Rules, *, is_chat: bool, clients_late_li
         fill_reasoning_content(body)
     else:
         edit_history(body, rules.think.tags if rules.think else (), restore=rules.history_reasoning == "restore")
-    if rules.system_prompt and (messages := body.objects("messages")):  # malformed ones are left to be refused
-        body.replace("messages", _with_system_prompt(messages, rules.system_prompt))
-    if rules.late_lines or (clients_late_lines and "late_lines" not in rules.model_fields_set):
+    if rules.system_prompt and body.objects("messages"):  # malformed ones are left to be refused
+        body.replace("messages", _with_system_prompt(body.objects("messages"), rules.system_prompt))
+    moves_clients_lines = clients_late_lines and "late_lines" not in rules.model_fields_set
+    if rules.late_lines or moves_clients_lines:
         _move_late_lines(body, rules.late_lines, list(clients_late_lines))
     return body
 
 
 def _with_system_prompt(messages: list[Json], prompt: str) -> list[Json]:
-    """It goes at the end of the first system message, or becomes that."""
+    """Returns the messages with the prompt at the end of the first system message, or as a new first message."""
     for place, message in enumerate(messages):
         if is_system(message):
-            if isinstance(content := decoded(message.get("content")), list):
+            content = decoded(message.get("content"))
+            if isinstance(content, list):
                 content = [*content, {"type": "text", "text": prompt}]
             else:
                 content = f"{content}\n\n{prompt}" if content else prompt
@@ -46,25 +53,35 @@ def _with_system_prompt(messages: list[Json], prompt: str) -> list[Json]:
 
 
 def _move_late_lines(body: Body, configs_globs: list[str], clients_globs: list[str]) -> None:
-    """Moves the lines that differ between conversations behind all that does not, for the prompt cache.
+    """Moves the lines that match a glob from the leading system messages to the start of the user's first.
+
+    A prompt cache serves only up to the first difference. So a line that differs between conversations, such as
+    OpenCode's "Working directory: /a/b", belongs behind all that does not.
 
     Where a known client's line ends in a sentence with a colon, that sentence stays with what it introduces.
     """
-    messages, moved = list(body.objects("messages")), list[str]()
+    messages = list(body.objects("messages"))
     first_user = next((place for place, message in enumerate(messages) if role_of(message) == "user"), None)
-    if first_user is None or not isinstance(question := decoded(messages[first_user].get("content")), str | list):
+    if first_user is None:
+        return
+    question = decoded(messages[first_user].get("content"))
+    if not isinstance(question, str | list):
         return
 
+    moved: list[str] = []
     globs = list(dict.fromkeys([*configs_globs, *clients_globs]))
 
     def without_late_lines(content: Any) -> Any:
         if isinstance(content, list):
-            return [one | {"text": without_late_lines(one["text"])} if dig(one, "text") else one for one in content]
+            return [
+                part | {"text": without_late_lines(part["text"])} if dig(part, "text") else part for part in content
+            ]
         if not isinstance(content, str):
             return content
         kept: list[str] = []
         for line in content.split("\n"):
-            if not matches(globs, bare := line.removesuffix("\r")):
+            bare = line.removesuffix("\r")
+            if not matches(globs, bare):
                 kept.append(line)
             elif bare.endswith(":") and ". " in bare and not matches(configs_globs, bare):
                 earlier, _, lead_in = line.rpartition(". ")

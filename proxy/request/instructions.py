@@ -10,11 +10,15 @@ Role = Literal["system", "user"]
 
 
 def no_think_role(body: Body) -> Role | None:
+    """Returns who writes `/no_think` in the instructions, or None."""
     return role_that_writes(body, NO_THINK)
 
 
 def role_that_writes(body: Body, text: str) -> Role | None:
-    """None if neither does. The messages are encoded anew, since any character may be an escape."""
+    """Returns whether `text` is in a system message or else in the user's last, or None if it is in neither.
+
+    The messages are encoded anew for the search, since the client may have written any character as an escape.
+    """
     messages = body.objects("messages")
     last_of_user = [message for message in messages if role_of(message) == "user"][-1:]
     spelled = dumps(text)[1:-1]

@@ -1,4 +1,7 @@
-"""The last step in building a request: for a server that is spoken to in an API of its own, the translation."""
+"""Translates a finished request for a server that is spoken to in an API of its own, which is Ollama.
+
+It is the last step of `build.py`, so no other step needs to know that API.
+"""
 
 from proxy.jsonio import Json
 from proxy.request.plan import Plan
@@ -10,7 +13,7 @@ from proxy.wire.ollama_request import OLLAMA_CHAT_PATH, OLLAMA_GENERATE_PATH, ol
 
 
 def in_own_api(body: Body, plan: Plan, capabilities: Capabilities, *, is_retry: bool) -> tuple[str | None, Json]:
-    """The path and the body in that API. No path if the request goes as it is."""
+    """Returns the path and the body in the server's own API, or (None, {}) if the request goes as it is."""
     if capabilities.server.chat_api != "ollama":
         return None, {}
     settings = plan.client.for_ollama
@@ -23,7 +26,12 @@ def in_own_api(body: Body, plan: Plan, capabilities: Capabilities, *, is_retry: 
 
 
 def _think(body: Body, capabilities: Capabilities) -> Json:
-    """Ollama's one field for the switch and the effort. It refuses that for a model which cannot think."""
+    """Returns Ollama's one field for the switch and the effort: `think` is true, false, or a level such as "low".
+
+    It is left out for a model that cannot think, for which Ollama refuses it with "does not support thinking".
+    """
     is_enabled = read_thinking_enabled(body)
     think = False if is_enabled is False else read_effort(body) or is_enabled
-    return {"think": think} if think is not None and capabilities.thinking else {}
+    if think is None or not capabilities.thinking:
+        return {}
+    return {"think": think}

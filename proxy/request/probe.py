@@ -1,7 +1,8 @@
-"""The probe: one tiny chat in the proxy's own words, whose reply shows how a model's replies begin.
+"""Plans the probe: one tiny chat in the proxy's own words, whose reply shows how a model's replies begin.
 
-A chat template may open the think block only with thinking on, or only after a user's turn. So a probe is made for one
-`Situation`, and its finding holds for every request in that situation.
+A chat template may open the think block only with thinking on, as Qwen3.5's does, or not after a tool's result, as
+DeepSeek V3.1's. So a probe is made for one `Situation`, and its finding holds for every request in that situation.
+`server/probing.py` says when one is sent, and `reply/probe_reader.py` reads its reply.
 """
 
 import re
@@ -43,18 +44,19 @@ _OWN_FIELDS = ("stop", "start_strings", "n", "n_cmpl", "max_completion_tokens", 
 
 
 class Situation(NamedTuple):
-    """All that a probe depends on, besides the upstream and the model."""
+    """All that a probe depends on, besides the upstream and the model. Requests that agree in it share a finding."""
 
     thinking_enabled: bool | None
     after_tool: bool  # the last message is a tool's result
     settings: bytes  # the request's fields that a template may read, as JSON
-    edits: str  # the config's
+    edits: str  # the config's `request` edits, as text
     tags: Tags
     wants_raw_reasoning: bool
     no_think_role: Role | None = None  # who writes `/no_think`; only for a reply that was cut before any tag
 
 
 def situation_of(plan: Plan, request: UpstreamRequest) -> Situation:
+    """Returns the situation in which the reply to this request will begin."""
     edits = plan.rules.request
     return Situation(
         request.thinking_enabled,
@@ -67,14 +69,19 @@ def situation_of(plan: Plan, request: UpstreamRequest) -> Situation:
 
 
 def probe_plan(plan: Plan, situation: Situation, tokens: int = PROBE_TOKENS) -> Plan:
-    """It has the facts about the model from the waiting request's rules, and none of the client's own."""
+    """Makes the plan for a probe in this situation, on behalf of the request that waits with `plan`.
+
+    It takes the facts about the model from that request's rules, and nothing that the user has written.
+    """
     edited = edited_by_config(Body({}), plan.rules, is_chat=False).without(*_OWN_FIELDS, "reasoning_format")
     fields = edited | _settings(plan.body) | (_AFTER_TOOL if situation.after_tool else _AFTER_USER)
     if situation.no_think_role == "system":
         fields["messages"] = [{"role": "system", "content": NO_THINK}, *fields["messages"]]
     elif situation.no_think_role == "user":
         fields["messages"] = [_QUESTION | {"content": f"{_QUESTION['content']} {NO_THINK}"}, *fields["messages"][1:]]
-    fields |= {"stream": True, "max_tokens": tokens} | ({"model": plan.model} if plan.model else {})
+    fields |= {"stream": True, "max_tokens": tokens}
+    if plan.model:
+        fields["model"] = plan.model
     rules = Rules.model_construct(
         **{name: getattr(plan.rules, name) for name in MODEL_FACTS},
         request=RequestEdits(remove=plan.rules.request.remove),
@@ -85,13 +92,14 @@ def probe_plan(plan: Plan, situation: Situation, tokens: int = PROBE_TOKENS) -> 
 
 
 def _same_loading(plan: Plan) -> OllamaSettings:
-    """The request's settings for loading the model, so that Ollama need not load it again after the probe.
+    """Returns the request's settings for loading the model, so that Ollama need not load it again after the probe.
 
-    But no `keep_alive` that would unload it at once.
+    Left out are the stop strings, and a `keep_alive` that would unload the model at once.
     """
     settings = plan.client.for_ollama
     fields = merged({key: plan.body.get(key) for key in ("options", "keep_alive") if key in plan.body}, settings.fields)
-    if isinstance(options := fields.get("options"), dict):
+    options = fields.get("options")
+    if isinstance(options, dict):
         fields["options"] = {key: value for key, value in options.items() if key != "stop"}
     if fields.get("keep_alive") in (0, "0", "0s", "0m"):
         del fields["keep_alive"]
@@ -99,13 +107,21 @@ def _same_loading(plan: Plan) -> OllamaSettings:
 
 
 def _settings(body: Body) -> Json:
+    """Returns the request's effort and its short template arguments, which may change how a reply begins."""
     if not body.has_any(_FIELDS_WITH_SETTINGS):
         return {}
-    kwargs, effort = body.get("chat_template_kwargs"), body.get("reasoning_effort")
-    pairs = [pair for pair in kwargs.items() if all(map(_is_setting, pair))] if isinstance(kwargs, dict) else []
-    fields: Json = {"chat_template_kwargs": dict(sorted(pairs)[:_MOST_SETTINGS])} if pairs else {}
-    return fields | ({"reasoning_effort": effort} if effort and _is_setting(effort) else {})
+    kwargs = body.get("chat_template_kwargs")
+    effort = body.get("reasoning_effort")
+    fields: Json = {}
+    if isinstance(kwargs, dict):
+        pairs = [(key, value) for key, value in kwargs.items() if _is_setting(key) and _is_setting(value)]
+        if pairs:
+            fields["chat_template_kwargs"] = dict(sorted(pairs)[:_MOST_SETTINGS])
+    if effort and _is_setting(effort):
+        fields["reasoning_effort"] = effort
+    return fields
 
 
 def _is_setting(value: Any) -> bool:
+    """Whether a value is a number, a boolean or one short word, and so unlikely to be a user's text."""
     return isinstance(value, int | float | str) and _SETTING.fullmatch(str(value)) is not None

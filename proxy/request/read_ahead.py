@@ -1,7 +1,8 @@
-"""The requests with which a server reads ahead: a conversation's next turn, and an agent's instructions and tools.
+"""Builds the requests with which a server reads ahead: a conversation's next turn, or an agent's opening.
 
-Many templates drop a tool loop's thoughts once the user writes again. From the first of them on, the next turn's prompt
-then differs from the cached one, and the whole loop would be read again while the user waits.
+Many templates, such as Qwen3.5's and Gemma 4's, drop a tool loop's thoughts once the user writes again. From the first
+of them on, the next turn's prompt then differs from the cached one, and the whole loop would be read again while the
+user waits. So the server is sent that prompt early, with "." for the user's words, and asked for one token.
 """
 
 from itertools import takewhile
@@ -31,15 +32,18 @@ def may_end_a_tool_loop(plan: Plan) -> bool:
     earlier_replies = (
         message for message in reversed(plan.body.objects("messages")) if role_of(message) == "assistant"
     )
-    return bool(decoded(next(earlier_replies, {}).get("tool_calls"))) and plan.body.get("cache_prompt") is not False
+    last_reply = next(earlier_replies, {})
+    return bool(decoded(last_reply.get("tool_calls"))) and plan.body.get("cache_prompt") is not False
 
 
 def next_turn(sent: Body, thought: str, answer: str, *, client_drops_thoughts: bool) -> Body:
-    """The request that a client will send next, with a placeholder for the user's words. No rule has edited it yet.
+    """Predicts the client's next request, with a placeholder for the user's words. No rule has edited it yet.
 
     In doubt, the client is taken to return the thought. The server has that cached, so nothing is lost if it does not.
     """
-    reply: Json = {"role": "assistant", "content": answer} | ({"reasoning_content": thought} if thought else {})
+    reply: Json = {"role": "assistant", "content": answer}
+    if thought:
+        reply["reasoning_content"] = thought
     messages = [*sent.objects("messages"), reply]
     if client_drops_thoughts:
         messages = list(map(without_thought, messages))
@@ -49,19 +53,19 @@ def next_turn(sent: Body, thought: str, answer: str, *, client_drops_thoughts: b
 
 
 def opening_of(sent: Body) -> Json:
-    """The instructions and the tools of a chat, and nothing that the user or the model has said."""
+    """Returns a chat's opening: its instructions and tools, and nothing that the user or the model has said."""
     fields = sent.without()
     instructions = list(takewhile(is_system, sent.objects("messages")))
     return {key: fields[key] for key in _TEMPLATE_INPUTS if key in fields} | {"messages": instructions}
 
 
 def first_turn(opening: Json, model: str) -> Body:
-    """A new conversation with that opening, and a placeholder for the user's words."""
+    """Returns a new conversation with that opening, and a placeholder for the user's words."""
     return Body(opening | {"model": model, "messages": [*opening["messages"], _PLACEHOLDER]})
 
 
 def one_token_request(plan: Plan, capabilities: Capabilities, workarounds: Workarounds) -> UpstreamRequest:
-    """Has the plan's prompt read, and next to nothing written.
+    """Builds a request that has the plan's prompt read, and next to nothing written.
 
     It streams its progress where the server can, since a server notices a hang-up when it next writes.
     """

@@ -1,4 +1,4 @@
-"""What a model may only be repeating from its conversation: its own calls, or a tool's result."""
+"""Finds in a conversation what a model may only be repeating: its own earlier calls, or a tool's result."""
 
 import msgspec
 
@@ -6,11 +6,11 @@ from proxy.jsonio import Json, decoded, dig, dumps, has_many_values, json_object
 from proxy.request.mends.messages import IMAGES, parts_of
 from proxy.wire.body import Body, role_of
 
-CallKey = tuple[str, str]
+CallKey = tuple[str, str]  # the name, and the arguments in one layout
 
 
 def call_key(name: str, arguments: str) -> CallKey:
-    """The same for two calls that differ only in how their JSON is laid out."""
+    """Returns a key that is the same for two calls that differ only in how their JSON is laid out."""
     if has_many_values(arguments) or json_object(arguments or "{}") is None:
         return name, arguments
     try:
@@ -20,7 +20,7 @@ def call_key(name: str, arguments: str) -> CallKey:
 
 
 def text_of_results(body: Body) -> str:
-    """The text of all tool results in the conversation."""
+    """Returns the text of all tool results in the conversation, so that a call which is quoted from one is known."""
     texts = []
     for message in body.objects("messages"):
         if role_of(message) == "tool":
@@ -34,16 +34,24 @@ def text_of_results(body: Body) -> str:
 
 
 def latest_calls(body: Body) -> set[CallKey]:
+    """Returns the calls of the last message that has any."""
     turns = (_calls_by_id(message) for message in reversed(body.objects("messages")))
     return {key for _, key in next(filter(None, turns), [])}
 
 
 def calls_in_circles(body: Body, *, once_is_enough: bool = False) -> set[CallKey]:
-    """Those that both of the model's latest two turns since the user's have made, with the same result.
+    """Returns the calls that the model keeps making to no avail, since the user's last message.
 
-    With `once_is_enough`, all of its latest turn, but for those whose result has changed since the turn before.
+    Those are the calls that both of its latest two turns have made, with the same result. With `once_is_enough`, they
+    are all calls of its latest turn, but for those whose result has changed since the turn before.
+
+    turn before  | latest turn  | in circles | with once_is_enough
+    -------------+--------------+------------+--------------------
+    read(a) -> 1 | read(a) -> 1 | read(a)    | read(a)
+    read(b) -> 1 | read(a) -> 1 | none       | read(a)
+    read(a) -> 1 | read(a) -> 2 | none       | none
     """
-    turns: list[set[tuple[CallKey, bytes]]] = []
+    turns: list[set[tuple[CallKey, bytes]]] = []  # each turn's calls with their results, the latest turn first
     results: dict[str, bytes] = {}
     for message in reversed(body.objects("messages")):
         role = role_of(message)
@@ -54,14 +62,19 @@ def calls_in_circles(body: Body, *, once_is_enough: bool = False) -> set[CallKey
         elif role == "assistant":
             turns.append({(key, results[call_id]) for call_id, key in _calls_by_id(message) if call_id in results})
             results = {}
-    latest, before = (*turns, set(), set())[:2]
+    latest = turns[0] if turns else set()
+    before = turns[1] if len(turns) == 2 else set()
     changing = {key for key, _ in before - latest}
     return {key for key, _ in (latest if once_is_enough else latest & before)} - changing
 
 
 def _calls_by_id(message: Json) -> list[tuple[str, CallKey]]:
+    """Returns the id and the key of each call in a message."""
+    calls = decoded(message.get("tool_calls"))
+    if not isinstance(calls, list):
+        return []
     keyed = []
-    for call in calls if isinstance(calls := decoded(message.get("tool_calls")), list) else ():
+    for call in calls:
         arguments = dig(call, "function", "arguments") or ""
         text = arguments if isinstance(arguments, str) else dumps(arguments).decode()
         keyed.append((str(dig(call, "id")), call_key(str(dig(call, "function", "name")), text)))

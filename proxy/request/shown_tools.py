@@ -1,4 +1,4 @@
-"""Which of the declared tools the model is shown, and with what description."""
+"""Decides which of the declared tools the model is shown, and with what description."""
 
 from typing import Any
 
@@ -9,13 +9,24 @@ from proxy.wire.body import Body
 
 
 def with_shown_tools(body: Body, rules: Rules) -> Body:
-    if not ((rules.only_tools or rules.hide_tools or rules.tool_descriptions) and (tools := body.objects("tools"))):
+    """Returns the body under the rules `only_tools`, `hide_tools` and `tool_descriptions`.
+
+    A tool that `tool_choice` names is always shown. If nothing changes, the very same body is returned.
+    """
+    has_tool_rules = rules.only_tools or rules.hide_tools or rules.tool_descriptions
+    if not has_tool_rules:
         return body
-    demanded, shown = body.at(("tool_choice", "function", "name")), []
+    tools = body.objects("tools")
+    if not tools:
+        return body
+    demanded = body.at(("tool_choice", "function", "name"))
+    shown = []
     for tool in tools:
-        name = dig(function := decoded(tool.get("function")), "name")
-        if not isinstance(name, str):  # it is no function
-            shown += [] if rules.only_tools else [tool]
+        function = decoded(tool.get("function"))
+        name = dig(function, "name")
+        if not isinstance(name, str):  # it is no function, so no glob can match it
+            if not rules.only_tools:
+                shown.append(tool)
         elif name == demanded or is_shown(name, rules):
             description = rules.tool_descriptions.get(name)
             shown.append(tool if description is None else tool | {"function": function | {"description": description}})
@@ -29,7 +40,7 @@ def with_shown_tools(body: Body, rules: Rules) -> Body:
 
 
 def allowed_tools(body: Body, tools: list[Any]) -> list[Any]:
-    """All of them, unless `tool_choice` lists some."""
+    """Returns the tools that `tool_choice` lists as `allowed_tools`, or all of them if it has no such list."""
     allowed = body.at(("tool_choice", "allowed_tools", "tools"))
     if not isinstance(allowed, list):
         return tools
@@ -38,4 +49,5 @@ def allowed_tools(body: Body, tools: list[Any]) -> list[Any]:
 
 
 def is_shown(name: str, rules: Rules) -> bool:
+    """Whether `only_tools` and `hide_tools` let the model see the tool of this name."""
     return (not rules.only_tools or matches(rules.only_tools, name)) and not matches(rules.hide_tools, name)

@@ -1,6 +1,15 @@
 """Writes tools, earlier calls and their results into the messages, for a model that would not see them.
 
-The text for a message depends on no later one, so a conversation's request begins with its previous request.
+Some chat templates leave tools out, and some servers refuse them. The request then becomes a plain chat:
+
+what           | goes to                       | as
+---------------+-------------------------------+-----------------------------------------------------------
+the tools      | the end of the system message | <tools>...</tools>, with words on how to call one
+a call         | its assistant message's text  | <tool_call>{"name": "read", "arguments": {...}}</tool_call>
+a tool's reply | a user's message              | <tool_response>...</tool_response>
+
+The text for a message depends on no later one, so a conversation's request begins with its previous request, which the
+server has cached.
 """
 
 import json
@@ -35,6 +44,7 @@ function for that. If not, answer me in plain words."""
 
 
 def with_tools_as_text(body: Body) -> Body:
+    """Returns a body with no `tools`, whose tools, calls and results are all in the text of its messages."""
     messages = body.fully_decoded("messages")
     if not (isinstance(messages, list) and all(type(message) is dict for message in messages)):
         return body  # it is left to be refused
@@ -48,7 +58,7 @@ def with_tools_as_text(body: Body) -> Body:
 
 
 def call_as_text(name: Any, arguments: Any) -> str:
-    """Arguments that are no JSON object stay as the model wrote them."""
+    """Writes one call in <tool_call> tags. Arguments that are no JSON object stay as the model wrote them."""
     value = arguments or {}
     if isinstance(value, str):
         value = None if has_many_values(value) else json_object(value)
@@ -57,6 +67,7 @@ def call_as_text(name: Any, arguments: Any) -> str:
 
 
 def _with_instruction(messages: list[Json], tools: list[Any]) -> list[Json]:
+    """Adds the tools and how to call them to the last leading system message, or to a new one."""
     lines = "\n".join([_json(dig(tool, "function") or tool) for tool in tools])
     instruction = f"{_BEFORE_TOOLS}\n\n<tools>\n{lines}\n</tools>\n\n{_AFTER_TOOLS}"
     leading = list(takewhile(is_system, messages))
@@ -66,9 +77,12 @@ def _with_instruction(messages: list[Json], tools: list[Any]) -> list[Json]:
 
 
 def _with_calls_as_text(messages: list[Json], after_results: str) -> list[Json]:
-    """Results become one user turn, together with what the user says straight after them."""
+    """Rewrites all calls and results as text, with `after_results` behind each run of results.
+
+    Results become one user turn, together with what the user says straight after them.
+    """
     written: list[Json] = []
-    calls: list[Any] = []  # the latest
+    calls: list[Any] = []  # those that the next results answer
     follows_results = False
     for role, group in groupby(messages, lambda message: message.get("role")):
         run = list(group)
@@ -84,28 +98,34 @@ def _with_calls_as_text(messages: list[Json], after_results: str) -> list[Json]:
 
 
 def _with_own_calls_as_text(message: Json) -> Json:
+    """Returns the message with its `tool_calls` written at the end of its content."""
     if "tool_calls" not in message:
         return message
     functions = [dig(call, "function") for call in listed(message, "tool_calls")]
-    calls = "\n".join([call_as_text(dig(one, "name"), dig(one, "arguments")) for one in functions])
+    calls = "\n".join([call_as_text(dig(function, "name"), dig(function, "arguments")) for function in functions])
     others = {key: value for key, value in message.items() if key != "tool_calls"}
     return others | {"content": joined_content([message.get("content"), calls])}
 
 
 def _without_end_tag(part: Any) -> Any:
-    """Text after that tag would pass for the user's."""
+    """Escapes `</tool_response` in a part of a result, since text after that tag would pass for the user's."""
     text = dig(part, "text")
     return part | {"text": _RESULT_END.sub(r"<\\/", text)} if isinstance(text, str) else part
 
 
 def _results(results: list[Json], calls: list[Any]) -> str | list[Any]:
-    """One that is not in its call's place says which call it answers."""
+    """Returns the content for a run of results, each in <tool_response> tags.
+
+    The text has no ids, so a result that is not in its call's place says which call it answers.
+    """
     places = {str(dig(call, "id")): place for place, call in enumerate(calls)}
     parts: list[Any] = []
     for place, result in enumerate(results):
         own_id = str(result.get("tool_call_id"))
         is_in_place = own_id not in places or (place < len(calls) and str(dig(calls[place], "id")) == own_id)
-        opening = "<tool_response>" + ("" if is_in_place else f"\n(The result of call number {places[own_id] + 1})")
+        opening = "<tool_response>"
+        if not is_in_place:
+            opening += f"\n(The result of call number {places[own_id] + 1})"
         content = as_content(list(map(_without_end_tag, parts_of(result.get("content")))))
         if isinstance(content, str):
             parts += parts_of(f"{opening}\n{content}\n</tool_response>")

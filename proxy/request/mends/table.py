@@ -1,4 +1,16 @@
-"""Every mend, under the name that the log and the metrics give it, in the order in which they are made."""
+"""Lists every mend, under the name that the log and the metrics give it, in the order in which they are made.
+
+A template's refusal seldom says what would help, so mends are tried in steps, from mild to drastic:
+
+1. The shapes that strict templates want, such as one system message, at the start.
+2. Notes in place of images.
+3. Turns are joined, or get an empty one between them.
+
+A mend with `named_by` is no guess: it is made only once a refusal's words have asked for it.
+
+To add a mend, write a function from a body to a body, give it a row in `MENDS`, and list it in docs/mends.md. `_of` and
+`_of_each_message` make such a function of a simpler one.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,6 +26,8 @@ _ANY_OBJECT = {"name": "object", "schema": {"type": "object"}}
 
 
 class Mend(NamedTuple):
+    """One change to a refused request, and when it is made. `refusals.py` picks mends, and `build.py` makes them."""
+
     name: str
     change: Callable[[Body], Body]  # it gives the very same body if there is nothing to mend
     step: int = 1  # a later step is more drastic, and includes the earlier ones
@@ -21,21 +35,27 @@ class Mend(NamedTuple):
 
 
 def _of(field: str, change: Callable[[list[Json]], list[Json]]) -> Callable[[Body], Body]:
-    """For a field that is a list of objects. If it is not, it is left to be refused."""
+    """Makes a mend of a change to a field that is a list of objects. If it is not, it is left to be refused."""
 
     def mend(body: Body) -> Body:
         items = body.fully_decoded(field)
-        is_well_formed = isinstance(items, list) and all(type(one) is dict for one in items)
-        return body.with_field(field, changed) if is_well_formed and (changed := change(items)) != items else body
+        is_well_formed = isinstance(items, list) and all(type(item) is dict for item in items)
+        if not is_well_formed:
+            return body
+        changed = change(items)
+        return body if changed == items else body.with_field(field, changed)
 
     return mend
 
 
 def _of_each_message(change: Callable[[Json], Json]) -> Callable[[Body], Body]:
+    """Makes a mend of a change to one message."""
     return _of("messages", lambda all_messages: list(map(change, all_messages)))
 
 
 def _without(*paths: FieldPath) -> Callable[[Body], Body]:
+    """Makes a mend that removes these fields."""
+
     def mend(body: Body) -> Body:
         for path in paths:
             if body.at(path) is not None:
@@ -47,6 +67,7 @@ def _without(*paths: FieldPath) -> Callable[[Body], Body]:
 
 
 def _any_object_as_a_schema(body: Body) -> Body:
+    """Asks for any JSON object by a schema, since LM Studio refuses the format `json_object`."""
     if body.at(("response_format", "type")) != "json_object":
         return body
     return body.with_field("response_format", {"type": "json_schema", "json_schema": _ANY_OBJECT})
@@ -85,14 +106,16 @@ MENDS = (
 
 
 def mends_for_step(step: int, refusals: str) -> list[Mend]:
-    """`refusals`: the words of all of them so far."""
+    """Returns the mends up to this step that need no naming, or are named in `refusals`, the words of all so far."""
     return [mend for mend in MENDS if mend.step <= step and (not mend.named_by or mend.named_by.is_in(refusals))]
 
 
 def mended(body: Body, mends: list[Mend]) -> tuple[Body, list[str]]:
-    """Also gives the names of those that changed something."""
+    """Makes the mends in turn. Returns the body, and the names of those that changed something."""
     made = []
     for mend in mends:
-        before, body = body, mend.change(body)
-        made += [] if body is before else [mend.name]
+        changed = mend.change(body)
+        if changed is not body:
+            made.append(mend.name)
+        body = changed
     return body, made
