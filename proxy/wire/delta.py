@@ -1,4 +1,7 @@
-"""What one event of an upstream says about one choice, in whichever dialect it came."""
+"""Holds what one event of an upstream says about one choice, in whichever dialect it came.
+
+A reader gives `reply/` a `Token` for the common event that only has more text, and a `Delta` for any other.
+"""
 
 import msgspec
 
@@ -14,7 +17,7 @@ class Extras(msgspec.Struct, frozen=True, gc=False):
     message: Json
 
     def followed_by(self, more: "Extras") -> "Extras":
-        """For the data of one token after another's."""
+        """Joins the data of this token, such as its logprobs, with that of the next."""
         return Extras(appended(self.event, more.event), appended(self.choice, more.choice), NOTHING)
 
 

@@ -1,6 +1,13 @@
-"""Where text sits in each API that an upstream is asked in: chat, text completions, and llama-server's own.
+"""Says where text sits in each API that an upstream is asked in, and what a client's own API needs beyond that.
 
-Reading is tolerant, and knows no vendor.
+dialect     | route                               | an event's text
+------------+-------------------------------------+----------------------------------------------
+CHAT        | /v1/chat/completions                | {"choices": [{"delta": {"content": "Hi"}}]}
+COMPLETIONS | /v1/completions                     | {"choices": [{"text": "Hi"}]}
+NATIVE      | llama-server's /completion, /infill | {"content": "Hi", "stop": false}
+
+Reading is tolerant, and never asks which server it is. A dialect takes out the fields that it knows, and what is left
+is passed on to the client as `Extras`.
 """
 
 from typing import Any, NamedTuple
@@ -32,32 +39,41 @@ class OllamaSettings(NamedTuple):
 
 
 class ClientNeeds(NamedTuple):
-    """What a client's own API asks of a generation, beyond what the body says in the upstream's dialect."""
+    """What a client's own API asks of a generation, beyond what the body says in the upstream's dialect.
+
+    An endpoint in `apis/` fills it in, and the plan keeps it as `client`.
+    """
 
     is_translated: bool = True  # from another API
     thinking_enabled: bool | None = None  # thinking on or off, where the API has a field of its own for that
     has_images: bool = False  # a model that cannot see then gets notes in their place
-    reports_stop_string: bool = False
-    hides_reasoning: bool = False  # its API gives none to a request like this
+    reports_stop_string: bool = False  # its API says which stop string matched, as Anthropic's does
+    hides_reasoning: bool = False  # its API gives no reasoning to a request like this
     prefill: str = ""  # the beginning of the answer, which the client wrote and does not want back
-    fills_middle: bool = False  # of a file, by a route that does nothing else
+    fills_middle: bool = False  # it asks for the middle of a file, by a route that does nothing else
     for_ollama: OllamaSettings = OllamaSettings()
     late_lines: tuple[str, ...] = ()  # this and the next are a known client's habits (agents/habits.py)
-    drops_thoughts: bool = False
+    drops_thoughts: bool = False  # it does not send earlier thoughts back
 
 
 UNTRANSLATED = ClientNeeds(is_translated=False)
 
 
 class Dialect:
-    """OpenAI's text completions, and what the other two share with it."""
+    """Reads the events of OpenAI's text completions, and is the base of the other two dialects.
+
+    Each dialect has one instance, with no state, so they are compared with `is`. `Reader` calls `read`.
+    """
 
     name = "completions"
     path = "/v1/completions"  # the usual one
     own_keys = frozenset({"choices", "usage"})  # an event with none of these is not part of a reply
 
     def read(self, event: Json, whole: bool) -> list[Delta]:
-        """Takes its own fields out of `event`; what is left there becomes the deltas' extras."""
+        """Returns a delta for each choice in the event. `whole` says that the event is a reply that was not streamed.
+
+        It takes its own fields out of `event`; what is left there becomes the deltas' extras.
+        """
         choices = _objects(event.pop("choices", None), "choices")
         for key in HEAD_FIELDS:
             event.pop(key, None)
@@ -66,7 +82,8 @@ class Dialect:
         for position, choice in enumerate(choices):
             if choice.get("error"):
                 raise Failure.reported(choice)
-            index, finish = choice.pop("index", position), str(choice.pop("finish_reason", None) or "").lower()
+            index = choice.pop("index", position)
+            finish = str(choice.pop("finish_reason", None) or "").lower()
             per_token = _take_filled(choice, "logprobs", "token_ids")
             token_data = Extras(raw_copy, per_token, NOTHING) if raw_copy or per_token else None
             reason = _FINISH_MEANINGS.get(finish, finish)
@@ -75,18 +92,24 @@ class Dialect:
         return deltas
 
     def _take_text(self, choice: Json, delta: Delta) -> None:
+        """Moves the choice's text into `delta.pieces`."""
         delta.pieces = _content(choice.pop("text", None))
 
 
 class _Chat(Dialect):
+    """Reads OpenAI's chat completions, where a choice has a `delta` or a `message`, with reasoning, text and calls."""
+
     name = "chat"
     path = CHAT_PATH
 
     def _take_text(self, choice: Json, delta: Delta) -> None:
-        streamed, message = choice.pop("delta", None), choice.pop("message", None)
+        streamed = choice.pop("delta", None)
+        message = choice.pop("message", None)
         if delta.whole and message and not streamed:
             delta.finish = delta.finish or "stop"
-        if not (message and (streamed is None or delta.whole)):
+        # Foundry Local sends its text in both. In a stream, the delta counts.
+        message_counts = message and (streamed is None or delta.whole)
+        if not message_counts:
             message = streamed or {}
         if not isinstance(message, dict):
             raise Failure.unreadable("a delta or message is not an object")
@@ -103,7 +126,7 @@ class _Chat(Dialect):
 
 
 class _Native(Dialect):
-    """llama-server's /completion and /infill: an event is one choice, and the last has `stop: true`."""
+    """Reads llama-server's /completion and /infill: an event is one choice, and the last has `stop: true`."""
 
     name = "native"
     path = ""  # it has several, which do different things
@@ -120,26 +143,30 @@ class _Native(Dialect):
         return [Delta(index, pieces, Extras(event, NOTHING, NOTHING), finish, token_data, whole)]
 
 
-CHAT, COMPLETIONS, NATIVE = _Chat(), Dialect(), _Native()
+CHAT = _Chat()
+COMPLETIONS = Dialect()
+NATIVE = _Native()
 
 
 def tool_call(call_id: str, name: str, arguments: str) -> Json:
-    """As a chat message has it."""
+    """Returns a call as a chat message has it in `tool_calls`."""
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
 def _take_filled(fields: Json, *keys: str) -> Json:
+    """Removes and returns those of the keys that have a value. An empty one stays where it is."""
     return {key: fields.pop(key) for key in keys if fields.get(key)}
 
 
 def _objects(value: Any, name: str) -> list[Json]:
+    """Returns a list of objects, or [] for an empty value. Raises Failure for anything else."""
     if value and not (isinstance(value, list) and set(map(type, value)) == {dict}):
         raise Failure.unreadable(f"`{name}` is not a list of objects")
     return value or []
 
 
 def _content(value: Any, kind: Kind = "answer") -> list[Piece]:
-    """A string, or a list of parts. Those of another type than text and thinking hold no text."""
+    """Reads a content, which is a string or a list of parts. Only parts with text or thinking give a piece."""
     if value is None or isinstance(value, str):
         return piece_if_nonempty(kind, value or "")
     if not (isinstance(value, list) and all(isinstance(part, dict) for part in value)):
@@ -152,21 +179,25 @@ def _content(value: Any, kind: Kind = "answer") -> list[Piece]:
 
 
 def _take_reasoning(message: Json, delta: Delta) -> None:
+    """Moves a message's reasoning into the delta. Of several fields with text, only the first is kept."""
     for key in REASONING_FIELDS:
         text = message.pop(key, None) if isinstance(message.get(key), str | None) else None
         if text and not delta.reasoning_field:
-            delta.reasoning_field, delta.pieces = key, [Piece("reasoning", text)]
+            delta.reasoning_field = key
+            delta.pieces = [Piece("reasoning", text)]
 
 
 def _calls(value: Any, *, are_whole: bool) -> list[Piece]:
-    """Whole ones are each a call of their own, whatever their index says."""
+    """Reads `tool_calls` as pieces. Whole ones are each a call of their own, whatever their index says."""
     entries = enumerate(_objects(value, "tool_calls"))
     return [Piece("call", "", _call(entry | {"index": place} if are_whole else entry)) for place, entry in entries]
 
 
 def _call(fields: Json) -> Call:
+    """Reads one entry of `tool_calls`, which may be a fragment. Arguments that came as an object become JSON text."""
     function = fields.pop("function", None) or {}
-    if not isinstance(function, dict) or not isinstance(name := function.pop("name", None) or "", str):
+    name = (function.pop("name", None) or "") if isinstance(function, dict) else None
+    if not isinstance(name, str):
         raise Failure.unreadable("a tool call has no proper `function`")
     arguments = function.pop("arguments", None)
     if not isinstance(arguments, str):

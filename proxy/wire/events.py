@@ -17,9 +17,12 @@ from proxy.text.pieces import Call
 from proxy.wire.delta import Extras
 
 BlockKind = Literal["reasoning", "answer", "call"]
+_TOO_MANY_TOKENS = 2**40  # a count this large is not believed
 
 
 class Start(msgspec.Struct, frozen=True):
+    """The reply begins. It comes once, for all choices together."""
+
     id: str
     created: Any  # seconds since 1970, as the upstream gave them
     model: str  # under the name that the client asked for
@@ -33,12 +36,16 @@ class Aside(msgspec.Struct):
 
 
 class BlockStart(msgspec.Struct):
+    """A stretch of reasoning, of answer, or one call begins."""
+
     choice: int
     kind: BlockKind
     call: Call | None = None  # with its whole name, an id, and an index from 0; its arguments follow as Text
 
 
 class Text(msgspec.Struct, gc=False):
+    """More of the open block: a piece of a thought, of the answer, or of a call's arguments."""
+
     choice: int
     kind: BlockKind
     text: str  # empty only as the first of a call's block
@@ -48,6 +55,8 @@ class Text(msgspec.Struct, gc=False):
 
 
 class BlockEnd(msgspec.Struct):
+    """The choice's open block ends."""
+
     choice: int
     kind: BlockKind
     complete: bool  # False if the reply failed inside the block
@@ -55,6 +64,8 @@ class BlockEnd(msgspec.Struct):
 
 
 class Finish(msgspec.Struct, frozen=True):
+    """One choice has ended, for this reason."""
+
     choice: int
     reason: str  # stop, length, tool_calls, content_filter or error
     stop_string: str | None  # the one at which the proxy ended the choice
@@ -73,16 +84,18 @@ class Usage(msgspec.Struct, frozen=True):
 
 
 def with_reasoning_tokens(tokens: Json, reasoning_share: float) -> Json:
-    """An estimate, where the upstream has not counted them."""
-    output, details = tokens.get("completion_tokens"), tokens.get("completion_tokens_details")
-    if not reasoning_share or type(output) is not int or not 0 < output < 2**40 or dig(details, "reasoning_tokens"):
+    """Returns the usage with an estimate of the reasoning tokens, where the upstream has not counted them."""
+    output = tokens.get("completion_tokens")
+    details = tokens.get("completion_tokens_details")
+    needs_estimate = reasoning_share and not dig(details, "reasoning_tokens")
+    if not needs_estimate or type(output) is not int or not 0 < output < _TOO_MANY_TOKENS:
         return tokens
     estimate = {"reasoning_tokens": math.ceil(output * reasoning_share)}
     return tokens | {"completion_tokens_details": merged(details, estimate)}
 
 
 def usage_from_timings(timings: Any) -> Json | None:
-    """llama-server's own counts, as of its latest token."""
+    """Makes OpenAI's `usage` of llama-server's own counts, as of its latest token. None if they are missing."""
     prompt, cached, predicted = (dig(timings, key) for key in ("prompt_n", "cache_n", "predicted_n"))
     if not (isinstance(prompt, int) and isinstance(predicted, int)):
         return None
@@ -90,7 +103,7 @@ def usage_from_timings(timings: Any) -> Json | None:
 
 
 class ReportedTokens(NamedTuple):
-    """None for what the upstream did not report."""
+    """The counts of tokens that the upstream reported. One that it did not report is None."""
 
     prompt: int | None = None  # with the cached ones
     cached: int | None = None
@@ -98,11 +111,15 @@ class ReportedTokens(NamedTuple):
 
 
 def reported_tokens(usage: Json | None, timings: Any) -> ReportedTokens:
+    """Reads the counts from OpenAI's `usage`, or else from llama-server's timings."""
     usage = usage or usage_from_timings(timings) or {}
     cached = dig(usage, "prompt_tokens_details", "cached_tokens")
-    cached = dig(timings, "cache_n") if cached is None else cached
+    if cached is None:
+        cached = dig(timings, "cache_n")
     counts = usage.get("prompt_tokens"), cached, usage.get("completion_tokens")
-    return ReportedTokens(*[count if type(count) is int and 0 <= count < 2**40 else None for count in counts])
+    return ReportedTokens(
+        *[count if type(count) is int and 0 <= count < _TOO_MANY_TOKENS else None for count in counts]
+    )
 
 
 NO_USAGE = Usage(None, None, {}, False)
@@ -121,15 +138,22 @@ class WriterOptions(msgspec.Struct, frozen=True):
 
 
 class Writer(Protocol):
-    """One for each reply. It sees every event once, and may keep state."""
+    """Turns the events of one reply into the bytes of one client API. Each folder in `apis/` has its own.
+
+    `reply/reply.py` gives it every event once, in order, so it may keep state.
+    """
 
     content_type: str
 
-    def write(self, event: Event) -> bytes: ...
+    def write(self, event: Event) -> bytes:
+        """Returns the bytes to send for this event, which may be none yet."""
 
     def ping(self) -> bytes:
-        """What keeps a quiet stream alive. It may be asked for before Start."""
+        """Returns the bytes that keep a quiet stream alive. It may be called before Start."""
         return b""
 
     def end(self, failure: Failure | None) -> bytes:
-        """Only a stream is ended with a failure; a whole reply that fails becomes an HTTP error."""
+        """Returns the reply's last bytes.
+
+        Only a stream is ended with a failure; a whole reply that fails becomes an HTTP error.
+        """

@@ -1,4 +1,4 @@
-"""Where a relayed request names its model: in a JSON body, in a form's field, or in the query."""
+"""Finds and changes the model's name in a relayed request: in a JSON body, in a form's field, or in the query."""
 
 import contextlib
 import re
@@ -13,7 +13,11 @@ _IN_FORM = re.compile(rb'form-data; name="?model"?\r\n(?:[^\r\n]{1,200}\r\n){0,4
 
 
 class ModelMention:
-    """`data` is as much of the body as has been read."""
+    """The place where one relayed request names its model, so that it can be routed, and renamed for an upstream.
+
+    `name` is that model, or "" if there is none; the body's beats the query's. `data` is as much of the body as has
+    been read.
+    """
 
     def __init__(self, target: str, data: bytes | None, content_type: str) -> None:
         self._target = target
@@ -25,7 +29,9 @@ class ModelMention:
         if data and content_type != FORM:
             with contextlib.suppress(Failure):
                 body = Body(data)
-                in_body, self._json = body.model, body if body.model else None
+                in_body = body.model
+                if in_body:
+                    self._json = body
         self.name = in_body or (unquote_plus(self._in_query[0]) if self._in_query else "")
 
     @property
@@ -33,8 +39,9 @@ class ModelMention:
         return self._in_form is not None
 
     def renamed(self, name: str) -> tuple[str, bytes | None]:
-        """The target and the body. Under the same name, both keep their bytes."""
-        target, data = self._target, self.data
+        """Returns the target and the body with this name for the model. Under the same name, both keep their bytes."""
+        target = self._target
+        data = self.data
         if name == self.name:
             return target, data
         if self._json:

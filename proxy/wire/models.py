@@ -1,4 +1,8 @@
-"""What an upstream says about its models."""
+"""Holds what an upstream says about its models: the entries of its list, and what each model can do.
+
+A `Model` is an entry of /v1/models. Its `Capabilities` come from that entry, the config and llama-server's /props, and
+`model_reports.py` adds what other servers' own APIs say. `upstream/capabilities.py` does the asking.
+"""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -35,67 +39,84 @@ _NO_CHAT = ("image", "transcription", "tts", "reranking")
 
 @dataclass(frozen=True)
 class Model:
+    """One model on one upstream, as that lists it or the config states it. `upstream/catalog.py` keeps them."""
+
     name: str  # as clients know it
     upstream: str
     served_as: str  # as the upstream knows it
     entry: Json  # from the upstream's /v1/models
-    stated: StatedModel
-    is_stated: bool = False  # in the config
+    stated: StatedModel  # what the config says about it
+    is_stated: bool = False  # the config names it
     list_labels_chat: bool = False  # some model in its upstream's list has the label `chat`
 
     @property
     def router_status(self) -> Any:
-        """None unless the upstream is llama-server's router."""
+        """The model's state at llama-server's router, such as "loaded" or "sleeping". Any other upstream gives None."""
         return dig(self.entry, "status", "value")
 
     @property
     def loaded(self) -> bool:
+        """Whether the model is loaded, as far as the list says. Only a router's list ever says that it is not."""
         return self.router_status in (None, "loaded")
 
     @property
     def labels(self) -> list[Any] | None:
-        """Lemonade's."""
-        return labels if isinstance(labels := self.entry.get("labels"), list) else None
+        """Lemonade's labels for the model, such as "vision" and "tool-calling", or None if the entry has none."""
+        labels = self.entry.get("labels")
+        return labels if isinstance(labels, list) else None
 
     @property
     def purpose(self) -> Purpose:
-        labels = self.labels or []
-        can_chat = "chat" in labels if self.list_labels_chat else not any(one in labels for one in _NO_CHAT)
-        return "embedding" if "embeddings" in labels else "chat" if can_chat or self.labels is None else "other"
+        """What the model is for, by its labels. One without labels is taken to chat."""
+        labels = self.labels
+        if labels is None:
+            return "chat"
+        if "embeddings" in labels:
+            return "embedding"
+        can_chat = "chat" in labels if self.list_labels_chat else not any(label in labels for label in _NO_CHAT)
+        return "chat" if can_chat else "other"
 
     @property
     def may_be_uninstalled(self) -> bool:
+        """Whether the model is only in a server's catalogue, so that asking for it might start a download."""
         return is_from_a_catalogue(self.entry) and not self.is_stated
 
 
 def is_from_a_catalogue(entry: Json) -> bool:
-    """FastFlowLM lists its whole catalogue, and downloads what it is asked for."""
+    """Whether the entry is FastFlowLM's, which lists its whole catalogue, and downloads what it is asked for."""
     return entry.get("owned_by") == "FastFlowLM"
 
 
 def aliases_of(entry: Json) -> list[str]:
-    """The further names that llama-server answers to, and Ollama's short one."""
-    name, aliases = str(entry.get("id")), [alias for alias in listed(entry, "aliases") if isinstance(alias, str)]
+    """Returns a model's further names: llama-server's `aliases`, and Ollama's "qwen3" for "qwen3:latest"."""
+    name = str(entry.get("id"))
+    aliases = [alias for alias in listed(entry, "aliases") if isinstance(alias, str)]
     return [name.removesuffix(":latest"), *aliases] if name.endswith(":latest") else aliases
 
 
 def with_aliases(models: dict[str, Model]) -> dict[str, Model]:
-    """Also under their servers' own aliases. Of several with one alias, the first counts."""
+    """Returns the models by name, and under their servers' own aliases too. Of several with one, the first counts."""
     return {alias: model for model in reversed(models.values()) for alias in aliases_of(model.entry)} | models
 
 
 def find_model(models: dict[str, Model], name: str) -> Model | None:
-    """Like Ollama, it takes a name in another case too."""
-    if model := models.get(name) or (models := with_aliases(models)).get(name):
-        return model
+    """Finds a model by its name, or else by an alias, or else, as Ollama does, by either in another case."""
+    if name in models:
+        return models[name]
+    models = with_aliases(models)
+    if name in models:
+        return models[name]
     return next((model for known, model in models.items() if known.lower() == name.lower()), None)
 
 
 class Capabilities(Struct, frozen=True):
-    """What one model on one upstream can do. The defaults are for one of which nothing is known."""
+    """What one model on one upstream can do. The defaults are for one of which nothing is known.
+
+    `upstream/capabilities.py` finds them out and keeps them. The rules read them, and the server's own under `server`.
+    """
 
     name: str
-    context: int | None = None
+    context: int | None = None  # in tokens, as are the other sizes
     context_source: ContextSource = "server"
     trained_context: int | None = None
     is_loaded: bool = True
@@ -116,6 +137,7 @@ class Capabilities(Struct, frozen=True):
 
     @property
     def server(self) -> Server:
+        """What this kind of server can do: its row in `servers.py`."""
         return SERVERS[self.server_name]
 
     @property
@@ -124,29 +146,35 @@ class Capabilities(Struct, frozen=True):
 
     @property
     def context_awaits_loading(self) -> bool:
+        """Whether the context is unknown or a guess, which only loading the model would settle."""
         return not self.is_loaded and (not self.context or self.context_source in ("earlier", "flags"))
 
     @property
     def context_to_ask_for(self) -> int | None:
-        """The config's, if the server loads a model with the context that a request names."""
+        """The config's context, if the server loads a model with the one that a request names; otherwise None."""
         return self.context if self.server.loads_as_asked and self.context_source == "config" else None
 
     @property
     def hides_tools(self) -> bool:
+        """Whether the model would not see its tools or its earlier calls, unless they are written as text."""
         return self.refuses_tools or self.template_keeps_tools is False or self.template_keeps_calls is False
 
 
 @dataclass(frozen=True)
 class Offer:
-    """What a client has to know in order to be set up."""
+    """The models on offer, and whether a key is needed: what a client has to know in order to be set up."""
 
     models: list[Capabilities]
     needs_key: bool
 
 
 def capabilities_of(model: Model, props: Any) -> Capabilities:
-    """The config beats llama-server's /props, which beats the list's entry. Tools are assumed."""
-    entry, stated = model.entry, model.stated
+    """Works out what a model can do. `props` is llama-server's /props, or None.
+
+    The config beats /props, which beats the list's entry. Tools are assumed unless something denies them.
+    """
+    entry = model.entry
+    stated = model.stated
     trained = first_size(dig(entry, "meta", "n_ctx_train"), entry.get("max_context_window"))
     reported = first_size(
         dig(props, "default_generation_settings", "n_ctx"),
@@ -156,25 +184,31 @@ def capabilities_of(model: Model, props: Any) -> Capabilities:
         entry.get("max_model_len"),
     )
     by_flags = None if reported else _context_of_a_slot(list(map(str, listed(entry.get("status"), "args"))))
-    caps = [dig(props, "chat_template_caps", key) for key in ("supports_tools", "supports_tool_calls")]
+    tool_signs = [dig(props, "chat_template_caps", key) for key in ("supports_tools", "supports_tool_calls")]
     inputs = dig(entry, "architecture", "input_modalities")
-    signs = [dig(props, "modalities", "vision"), "image" in inputs if isinstance(inputs, list) else None]
+    vision_signs = [dig(props, "modalities", "vision"), "image" in inputs if isinstance(inputs, list) else None]
+    if model.labels is not None:
+        has_tool_label = "tool-calling" in model.labels
+        tool_signs = [has_tool_label, has_tool_label]
+        vision_signs = ["vision" in model.labels]
+    keeps_tools, keeps_calls = (sign if isinstance(sign, bool) else None for sign in tool_signs)
     template = str(dig(props, "chat_template") or "").lower()
     thinks = not template or "think" in template or "reasoning" in template
-    if (labels := model.labels) is not None:
-        caps, signs = ["tool-calling" in labels] * 2, ["vision" in labels]
-    keeps_tools, keeps_calls = (cap if isinstance(cap, bool) else None for cap in caps)
-    sees = True if True in signs else False if False in signs else None
+    source: ContextSource = "server"
+    if stated.context:
+        source = "config"
+    elif by_flags:
+        source = "flags"
     is_behind_a_router = bool(model.router_status) and dig(props, "default_generation_settings") is not None
     return Capabilities(
         name=model.served_as,
         context=stated.context or reported or by_flags,
-        context_source="config" if stated.context else "flags" if by_flags else "server",
+        context_source=source,
         trained_context=trained,
         is_loaded=model.loaded and dig(props, "is_sleeping") is not True,
         server_name="llama-server" if is_behind_a_router else _server_that_lists(entry),
-        tools=(True in caps or False not in caps) if stated.tools is None else stated.tools,
-        vision=sees if stated.vision is None else stated.vision,
+        tools=_verdict(tool_signs) is not False if stated.tools is None else stated.tools,
+        vision=_verdict(vision_signs) if stated.vision is None else stated.vision,
         thinking=thinks,
         purpose=model.purpose,
         may_be_uninstalled=model.may_be_uninstalled,
@@ -184,17 +218,33 @@ def capabilities_of(model: Model, props: Any) -> Capabilities:
     )
 
 
+def _verdict(signs: list[Any]) -> bool | None:
+    """Returns True if any sign says yes, else False if any says no, and None if none says anything."""
+    if True in signs:
+        return True
+    return False if False in signs else None
+
+
 def _server_that_lists(entry: Json) -> ServerName:
-    """For a kind that only the entries of its list give away."""
-    return "llama-cpp-python" if entry.get("owned_by") == "me" and entry.get("permissions") == [] else "other"
+    """Recognises a kind of server by an entry of its /v1/models, for kinds that no header gives away."""
+    if entry.get("owned_by") == "me" and entry.get("permissions") == []:
+        return "llama-cpp-python"
+    return "other"
 
 
 def first_size(*sizes: Any) -> int | None:
+    """Returns the first value that is a positive integer, or None. A server may report anything in a size's place."""
     return next((size for size in sizes if type(size) is int and size > 0), None)
 
 
 def _context_of_a_slot(words: list[str]) -> int | None:
-    """A router lists the command line of a model that it has not loaded. The slots divide the context, or share it."""
+    """Returns the context that one request will get, from the command line that a router lists for a model.
+
+    The slots divide the context, or share it:
+
+        --ctx-size 8192 --parallel 2               ->  4096
+        --ctx-size 8192 --parallel 2 --kv-unified  ->  8192
+    """
     numbers = {flag: int(value) for flag, value in pairwise(words) if value.isdecimal() and len(value) < 12}
     size = numbers.get("--ctx-size") or numbers.get("-c")
     slots = numbers.get("--parallel") or numbers.get("-np")

@@ -1,4 +1,11 @@
-"""Reads a response in Ollama's own API, as the same deltas that OpenAI's would give."""
+"""Reads a response in Ollama's own API, as the same deltas that OpenAI's would give.
+
+Ollama sends one JSON object on each line. The last has `done`, and the counts:
+
+    {"message": {"role": "assistant", "content": "", "thinking": "Hm"}, "done": false}
+    {"message": {"role": "assistant", "content": "Hi"}, "done": false}
+    {"message": {"content": ""}, "done": true, "done_reason": "stop", "prompt_eval_count": 9, "eval_count": 2}
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -34,15 +41,20 @@ _decode_token_line = msgspec.json.Decoder(_TokenLine).decode
 
 
 class OllamaReader(Reader):
-    """Ollama sends one JSON object on each line. The last has `done`, and the counts."""
+    """A `Reader` for Ollama's lines. It rewrites each as OpenAI's event, and leaves the rest to its base.
 
-    _calls: int = 0  # so far. Each comes whole
+    `UpstreamRequest.new_reader` picks it for a request that was translated into Ollama's API.
+    """
+
+    _calls: int = 0  # how many calls have come so far, which numbers the next. Each comes whole
 
     def feed(self, data: bytes) -> Iterator[Token | Delta]:
+        """Yields what the bytes complete. Once text has begun, a line with one plain token takes the typed decode."""
         framer = self.framer
         for line in framer.lines(data):
             may_be_token = self._choices_with_text and not framer.in_event and len(line) <= framer.limit
-            if may_be_token and (piece := _token_in(line)):
+            piece = _token_in(line) if may_be_token else None
+            if piece:
                 yield Token(0, piece, NO_EXTRAS)
                 continue
             yield from self._deltas(framer.read_line(line))
@@ -50,6 +62,7 @@ class OllamaReader(Reader):
                 return
 
     def _read_event(self, event: Any, whole: bool) -> list[Delta]:
+        """Rewrites one of Ollama's objects as OpenAI's event, and reads that."""
         if not isinstance(event, dict) or "done" not in event:  # an error
             return super()._read_event(event, whole)
         self.done = event["done"] is True
@@ -65,6 +78,7 @@ class OllamaReader(Reader):
         return super()._read_event(as_openai, is_whole)
 
     def _text_fields(self, event: Json, *, is_whole: bool) -> Json:
+        """Returns the fields of OpenAI's choice that hold this object's thought, text and calls."""
         if self.dialect is not CHAT:
             thought = event.get("thinking")  # which a text completion has no field for
             parts = [{"type": "thinking", "text": thought}, {"type": "text", "text": event.get("response")}]
@@ -79,6 +93,7 @@ class OllamaReader(Reader):
 
 
 def _token_in(line: bytes) -> Piece | None:
+    """Returns the piece in a line that has either an answer's token or a thought's, and None for any other line."""
     try:
         event = _decode_token_line(line)
     except (msgspec.MsgspecError, UnicodeError, RecursionError):
@@ -90,10 +105,13 @@ def _token_in(line: bytes) -> Piece | None:
 
 
 def _usage(last_line: Json) -> Json:
-    prompt, output = last_line.get("prompt_eval_count"), last_line.get("eval_count")
+    """Returns the last line's counts as OpenAI's `usage`, or {} if it has none."""
+    prompt = last_line.get("prompt_eval_count")
+    output = last_line.get("eval_count")
     if prompt is None and output is None:
         return {}
     usage: Json = {"prompt_tokens": prompt or 0, "completion_tokens": output or 0}
-    if (cached := last_line.get("prompt_eval_cached_count")) is not None:
+    cached = last_line.get("prompt_eval_cached_count")
+    if cached is not None:
         usage["prompt_tokens_details"] = {"cached_tokens": cached}
     return usage

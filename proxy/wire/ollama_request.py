@@ -19,9 +19,10 @@ _PASSED_ON = ("model", "tools", "logprobs", "top_logprobs", "keep_alive", "optio
 
 
 def loading_fields(settings: OllamaSettings, capabilities: Capabilities) -> Json:
-    """The fields that say how the model is loaded. A request in which they differ would make Ollama load it again.
+    """Returns the fields that say how the model is loaded. If they differ in a request, Ollama loads it again.
 
-    With `shift`, Ollama drops the prompt's beginning when the context is full.
+    `shift` is switched off unless the client expects a cut, since Ollama then drops the prompt's beginning when the
+    context is full.
     """
     fields: Json = {"options": {"num_ctx": capabilities.context_to_ask_for}} if capabilities.context_to_ask_for else {}
     with_the_clients: Json = merged(fields, settings.fields)
@@ -29,24 +30,32 @@ def loading_fields(settings: OllamaSettings, capabilities: Capabilities) -> Json
 
 
 def ollama_chat(body: Body, settings: OllamaSettings, capabilities: Capabilities, *, is_retry: bool) -> Json:
-    """The body for /api/chat, but for `think`. A retry is never cut: its own note could push the question out."""
+    """Returns the body for /api/chat, but for `think`.
+
+    With `truncate: false`, Ollama refuses a chat that is too long, and does not drop its oldest messages. A retry is
+    never cut: its own note could push the question out.
+    """
     request = _common_fields(body, settings, capabilities) | {"messages": _messages(body.objects("messages"))}
     return request if settings.may_be_cut and not is_retry else request | {"truncate": False}
 
 
 def ollama_generate(body: Body, settings: OllamaSettings, capabilities: Capabilities) -> Json:
-    """The body for /api/generate, for a text completion with one prompt."""
+    """Returns the body for /api/generate, but for `think`, for a text completion with one prompt."""
     request = _common_fields(body, settings, capabilities) | {"prompt": body.get("prompt")}
-    request |= {"suffix": suffix} if (suffix := body.get("suffix")) else {}
+    if suffix := body.get("suffix"):
+        request["suffix"] = suffix
     return request if settings.may_be_cut else request | {"truncate": False}
 
 
 def _common_fields(body: Body, settings: OllamaSettings, capabilities: Capabilities) -> Json:
+    """Returns the fields that both routes take. Sampling fields and the output limit move into `options`."""
     undecoded = body.without()
     request = {key: undecoded[key] for key in _PASSED_ON if key in undecoded}
-    if type(logprobs := body.get("logprobs")) is int:  # as text completions ask for them
+    logprobs = body.get("logprobs")
+    if type(logprobs) is int:  # as text completions ask for them
         request |= {"logprobs": logprobs > 0, "top_logprobs": logprobs}
-    options = {key: value for key in OLLAMA_SAMPLING if (value := body.get(key)) is not None}
+    sampling = {key: body.get(key) for key in OLLAMA_SAMPLING}
+    options = {key: value for key, value in sampling.items() if value is not None}
     for key in _OUTPUT_LIMITS:
         if (limit := body.get(key)) is not None:
             options["num_predict"] = limit
@@ -58,12 +67,14 @@ def _common_fields(body: Body, settings: OllamaSettings, capabilities: Capabilit
 
 
 def _format(response_format: Any) -> Json:
+    """Returns Ollama's `format` for a `response_format`: its schema, or "json" if it has none."""
     if dig(response_format, "type") not in ("json_object", "json_schema"):
         return {}
     return {"format": dig(response_format, "json_schema", "schema") or "json"}
 
 
 def _messages(messages: list[Json]) -> list[Json]:
+    """Translates the messages. A thought goes into `thinking`, and a tool's result gets its tool's name."""
     if not messages:  # Ollama would only load the model
         raise Failure.bad_field("messages", "must be a list of at least one message")
     translated = []
@@ -73,7 +84,8 @@ def _messages(messages: list[Json]) -> list[Json]:
         own: Json = {"role": "system" if role == "developer" else role} | _content(message.get("content"))
         if thought := decoded(message.get("reasoning_content")) or decoded(message.get("reasoning")):
             own["thinking"] = thought
-        if isinstance(calls := decoded(message.get("tool_calls")), list):
+        calls = decoded(message.get("tool_calls"))
+        if isinstance(calls, list):
             own["tool_calls"] = list(map(_call, calls))
             tools_by_id |= {str(dig(call, "id")): dig(call, "function", "name") for call in calls}
         if role == "tool":
@@ -84,13 +96,15 @@ def _messages(messages: list[Json]) -> list[Json]:
 
 
 def _content(undecoded: Any) -> Json:
-    """A message's `content` and `images`. Ollama takes audio as an image too."""
+    """Returns a message's `content`, as one string, and its `images`. Ollama takes audio as an image too."""
     content = decoded(undecoded)
     if not isinstance(content, list):
         return {"content": content or ""}
-    texts, images = [], []
+    texts = []
+    images = []
     for part in content:
-        if isinstance(text := dig(part, "text"), str):
+        text = dig(part, "text")
+        if isinstance(text, str):
             texts.append(text)
         elif dig(part, "type") == "image_url":
             images.append(_base64_of(dig(part, "image_url", "url") or dig(part, "image_url")))
@@ -103,6 +117,7 @@ def _content(undecoded: Any) -> Json:
 
 
 def _base64_of(url: Any) -> str:
+    """Returns the data of a URL like "data:image/png;base64,DATA". Raises Failure for any other URL."""
     kind, is_base64, data = str(url).partition(";base64,")
     if not (kind.startswith("data:") and is_base64):
         raise Failure.bad_field("messages", "has an image that is no `data:` URL in base64, and Ollama fetches none")
@@ -110,7 +125,7 @@ def _base64_of(url: Any) -> str:
 
 
 def _call(call: Any) -> Json:
-    """Ollama takes a call's arguments only as an object. Broken ones become `{}`."""
+    """Translates an earlier call. Ollama takes its arguments only as an object, so broken ones become `{}`."""
     arguments = dig(call, "function", "arguments")
     as_object = exact_object(arguments if isinstance(arguments, str) else dumps(arguments).decode())
     return {"id": dig(call, "id"), "function": {"name": dig(call, "function", "name"), "arguments": as_object or {}}}

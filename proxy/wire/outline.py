@@ -1,4 +1,8 @@
-"""A chat as hashes, so that two requests can be compared without keeping the text of either."""
+"""Reduces a chat to hashes, so that two requests can be compared without keeping the text of either.
+
+A chat's opening is its tools and its instructions, which are the leading system messages. `cache_miss.py` compares
+outlines to say why a server read a prompt again.
+"""
 
 from collections.abc import Iterator
 from itertools import takewhile
@@ -14,7 +18,10 @@ _MOST_LINES = 5000  # of the instructions. All that follow count as one
 
 
 class Outline(Struct, frozen=True, gc=False):
-    """Thoughts are left out of the hashes, since clients and templates drop them at will."""
+    """The shape of one chat: a hash of its tools, of its instructions and of each message, and where its turns lie.
+
+    Thoughts are left out of the hashes, since clients and templates drop them at will.
+    """
 
     model: str
     tools: int | None  # None if there are none
@@ -28,7 +35,7 @@ class Outline(Struct, frozen=True, gc=False):
 
     @property
     def conversation(self) -> int:
-        """The same for all requests of one conversation: it stands for what came before the model's first reply."""
+        """A number that is the same for all requests of one conversation: a hash of what precedes the first reply."""
         return hash(self.messages[: self.first_answer])
 
     @property
@@ -51,6 +58,7 @@ class OpeningHashes(Struct, frozen=True, gc=False):
 
 
 def outline_of(body: Body) -> Outline:
+    """Makes the outline of a chat's body."""
     all_messages = body.objects("messages")
     instructions = list(takewhile(is_system, all_messages))
     messages = all_messages[len(instructions) :]
@@ -81,12 +89,14 @@ def outline_of(body: Body) -> Outline:
 
 
 def opening_hashes_of(body: Body) -> OpeningHashes:
+    """Hashes each tool of a chat, and each line of its instructions."""
     text = "\n".join(_texts(list(takewhile(is_system, body.objects("messages")))))
     tools = [xxh3_64_intdigest(dumps(tool)) for tool in body.objects("tools")]
     return OpeningHashes(tuple(tools), tuple(map(hash, text.split("\n", _MOST_LINES))))
 
 
 def _texts(messages: list[Json]) -> Iterator[str]:
+    """Yields the text of each message, or of each of its parts."""
     for message in messages:
         content: Any = decoded(message.get("content"))
         parts = [dig(part, "text") for part in content] if isinstance(content, list) else [content]

@@ -1,4 +1,15 @@
-"""Reads the response to one upstream request: bytes in, deltas out, and a Failure for an error in any shape."""
+"""Reads the response to one upstream request: bytes in, deltas out, and a Failure for an error in any shape.
+
+A line takes one of two ways. A plain token of a choice that already has text is decoded by `tokens.py`, and becomes a
+`Token`. Any other line goes through `sse.py` and `dialects.py`, and becomes `Delta`s.
+
+Servers report errors under status 200 too, and each of these is raised as one:
+
+    {"error": {"message": "no room"}}
+    {"object": "error", "message": "no room"}
+    {"detail": "no room"}
+    {"choices": [{"error": {"message": "no room"}}]}
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -16,7 +27,10 @@ FAILED_FINISHES = ("abort", "cancel", "error")
 
 
 class Reader(msgspec.Struct, gc=False):
-    """What concerns the whole reply, such as its usage, is kept in attributes."""
+    """Reads one response, and keeps in its attributes what concerns the whole reply, such as its usage.
+
+    `UpstreamRequest.new_reader` makes it. The caller gives it each read with `feed`, and then calls `end`.
+    """
 
     dialect: Dialect
     framer: Framer
@@ -29,12 +43,12 @@ class Reader(msgspec.Struct, gc=False):
     done: bool = False  # [DONE] has come
     failed_finish: str | None = None  # not raised at once, since an error with a message may follow
     usage: Json | None = None
-    usage_came_alone: bool = False
+    usage_came_alone: bool = False  # in an event with no choices
     timings: Any = None  # the latest, perhaps undecoded
     closing_extras: Json = {}  # the fields of events without choices
 
     def feed(self, data: bytes) -> Iterator[Token | Delta]:
-        """One by one, so that those before an unreadable event are not lost."""
+        """Yields what these bytes complete, one by one, so that what precedes an unreadable event is not lost."""
         framer, is_chat = self.framer, self.dialect is CHAT
         for line in framer.lines(data):
             if not framer.in_event:
@@ -51,10 +65,14 @@ class Reader(msgspec.Struct, gc=False):
                 return
 
     def end(self, *, body_complete: bool) -> Iterator[Delta]:
-        """`body_complete`: HTTP itself marked the end, so the connection did not just break."""
+        """Yields what is still held when the body ends.
+
+        `body_complete` says that HTTP itself marked the end, so the connection did not just break.
+        """
         return self._deltas(self.framer.end(body_complete=body_complete))
 
     def _deltas(self, frames: Iterable[Frame]) -> Iterator[Delta]:
+        """Yields the deltas of these frames, up to [DONE]. Raises Failure for an error's frame."""
         for kind, value in frames:
             if kind == "done":
                 self.done = True
@@ -69,6 +87,7 @@ class Reader(msgspec.Struct, gc=False):
                 yield from self._read_event(value, whole=kind == "bare")
 
     def _read_event(self, event: Any, whole: bool) -> list[Delta]:
+        """Returns one event's deltas, and notes what it says about the whole reply."""
         if not isinstance(event, dict):
             raise Failure.unreadable("an event is not a JSON object")
         if self._is_error(event, whole):
@@ -76,9 +95,11 @@ class Reader(msgspec.Struct, gc=False):
         event.pop("error", None)  # an empty one; some clients only look for the key
         head = self.head or {key: event.get(key) for key in HEAD_FIELDS}
         deltas = self.dialect.read(event, whole)
-        if isinstance(usage := event.pop("usage", None), dict) and usage:
+        usage = event.pop("usage", None)
+        if isinstance(usage, dict) and usage:
             self.usage = usage
-            self.usage_came_alone |= not deltas
+            if not deltas:
+                self.usage_came_alone = True
         if "timings" in event:
             self._note_timings(event, self.hide_timings and bool(deltas) and not deltas[0].finish)
         if not deltas and "prompt_progress" in event:
@@ -91,24 +112,29 @@ class Reader(msgspec.Struct, gc=False):
                 if not (self.head or delta.pieces):
                     return []  # so that the error that follows keeps its status
             delta.choice = self._checked_choice(delta.choice)
-            self.has_whole_choices |= whole
+            if whole:
+                self.has_whole_choices = True
             if delta.pieces:
                 self._choices_with_text.add(delta.choice)
         self.head = head
         return deltas
 
     def _is_error(self, event: Json, whole: bool) -> bool:
+        """Whether the event is an error, by its own word or because it has nothing that a reply has."""
         if event.get("error") or event.get("object") == "error":
             return True
         is_no_reply = self.dialect.own_keys.isdisjoint(event)  # an error that does not call itself one
-        return is_no_reply and bool((whole and not self.may_lack_text) or event.get("detail") or event.get("message"))
+        should_be_a_reply = whole and not self.may_lack_text
+        return is_no_reply and bool(should_be_a_reply or event.get("detail") or event.get("message"))
 
     def _note_timings(self, event: Json, hide: bool) -> None:
+        """Keeps llama-server's latest timings. With `hide`, they are taken out of what the client gets."""
         self.timings = event.pop("timings") if hide else event["timings"]
 
     def _checked_choice(self, index: Any) -> int:
+        """Returns the number of the choice that an index means. Raises Failure if no such choice was asked for."""
         if self.choices == 1:
-            return 0  # some servers count their tokens in the index
+            return 0  # some versions of Foundry Local count their tokens in the index
         if not (isinstance(index, int) and 0 <= index < self.choices):
             raise Failure.unreadable("it has a choice that was not asked for")
         return index

@@ -1,53 +1,109 @@
-"""What each kind of server can do. The rules ask for an ability, and never for a name, so a new server is a row here.
+"""Says what each kind of server can do. The rules ask for an ability, never for a name, so a new server is a row.
 
-Two places tell which kind an upstream is: `server_named_by`, from a response's header, and `models.py` with
-`model_reports.py`, from what it says about a model.
+A server needs a row only if it differs from the defaults of `Server`. Any that is not recognised is "other".
+
+To add one, say "acme", which sends the header `Server: acme/1.2`, and runs past stop strings:
+
+1. Add "acme" to `ServerName`.
+2. Add its row to `SERVERS`, with only what differs: `"acme": Server(header="acme/", misses_stop_strings=True)`.
+3. Test it in tests/upstream/test_quirks.py. `test_mlx_lm_is_sent_no_stop_string` does just this for mlx-lm.
+4. Tell its users in docs/backends.md. If its errors have words of their own, add them to error_patterns.py.
+
+A row applies only once an upstream is recognised as that kind. With `header`, nothing more is needed. A server that has
+no header of its own needs a line in one of the other two places:
+
+it is known by                            | in                                   | as is
+------------------------------------------+--------------------------------------+----------------------
+the `Server` header of /v1/models or chat | `header` in its row; this beats both | llama-server, mlx-lm
+an entry of /v1/models, by `owned_by`     | `_server_that_lists` in models.py    | llama-cpp-python
+an API of its own about models            | model_reports.py                     | Ollama
+
+To add an ability, give `Server` a field whose default is what the proxy does for any server now, and set it in the row.
+Then read it where the rule is, as `capabilities.server.FIELD`. The rules that change a request's fields are in
+request/adapt.py. To see what a field does, search for its name.
 """
 
 from typing import Literal
 
 from msgspec import Struct
 
+# The keys of SERVERS. Recordings store them, so a name must not change.
 ServerName = Literal["other", "llama-server", "ollama", "ollama-cloud", "mlx-lm", "llama-cpp-python"]
 
 
 class Server(Struct, frozen=True, kw_only=True):
-    """The defaults are for a server of which only this is known: it has OpenAI's chat completions."""
+    """The abilities and faults of one kind of server, whichever model it runs. A model's are its `Capabilities`.
 
-    header: str | None = None  # how its responses' `Server` header begins
-    chat_api: Literal["openai", "ollama"] = "openai"  # in which it is spoken to
-    lists_for_anyone: bool = False  # so only /props shows whether it wants a key
-    how_to_stop_interruptions: str | None = None  # if another request has it end a stream, with [DONE] but no finish
+    The defaults are for a server of which only this is known: it has OpenAI's chat completions. Each `how_to_` field is
+    advice for the user, and ends a sentence, so it begins with a lowercase verb and has no full stop.
+    """
 
-    # Thoughts
-    splits_on_request: bool = False  # `reasoning_format: deepseek` has it send the thought in a field of its own
-    continues_thoughts: bool = False  # it closes a thought that is sent back, and lets the model go on from there
-    ends_a_budget_with_words: bool = False  # those of `reasoning_budget_message`
+    # The start of its responses' `Server` header, by which it is known. The case counts.
+    header: str | None = None
+    # The API in which it is asked. For "ollama", request/own_api.py translates each request.
+    chat_api: Literal["openai", "ollama"] = "openai"
+    # It lists its models without a key, so only /props shows whether it wants one.
+    lists_for_anyone: bool = False
+    # Set this if it ends a stream when another request comes, with [DONE] but no finish. Such a reply then fails with
+    # "The upstream cut this reply short for another request. To stop that, ..."
+    how_to_stop_interruptions: str | None = None
 
-    # Calls and JSON
-    holds_calls_to_a_grammar: bool = False  # so their names and types are right
-    needs_own_format_fields: bool = False  # it ignores a `tool_choice` that names a tool, and a bare `json_object`
+    # -- Thoughts
 
-    # Text
-    needs_stops_hidden_to_name_one: bool = False  # on chat, it does not say which stop string matched
-    misses_stop_strings: bool = False  # so it is sent none, and the proxy hangs up at one
-    reads_max_completion_tokens: bool = False  # any other server is sent `max_tokens` too
+    # With `reasoning_format: deepseek` it sends the thought in a field of its own, so it is asked to.
+    splits_on_request: bool = False
+    # It closes a thought that is sent back, and lets the model go on from there. Others get a note in a new turn.
+    continues_thoughts: bool = False
+    # It ends a thought at its budget with the words of `reasoning_budget_message`, so it is sent a closing sentence.
+    ends_a_budget_with_words: bool = False
+
+    # -- Calls and JSON
+
+    # It holds calls to a grammar, so their names and types are right.
+    holds_calls_to_a_grammar: bool = False
+    # It ignores a `tool_choice` that names a tool, and a bare `json_object`. So a request that was translated from
+    # another API says both in llama-server's own way.
+    needs_own_format_fields: bool = False
+
+    # -- Text
+
+    # On chat it does not say which stop string matched. So if the client must be told, the proxy does the stopping.
+    needs_stops_hidden_to_name_one: bool = False
+    # It does not always stop at a stop string. So it is sent none, and the proxy hangs up at one.
+    misses_stop_strings: bool = False
+    # It reads `max_completion_tokens`. Any other server is sent that limit as `max_tokens` too.
+    reads_max_completion_tokens: bool = False
+    # Whether its answer repeats a prefill, which is a last message of the assistant's. The proxy removes such an echo.
     echoes_prefill: Literal["perhaps", "unless streamed", "never"] = "perhaps"
-    has_infill: bool = False  # a route for the middle of a file, while its text completions ignore a suffix
-    shows_prompts: bool = False  # at /apply-template, and counts their tokens at /tokenize
+    # It has /infill for the middle of a file, while its text completions ignore a suffix.
+    has_infill: bool = False
+    # It shows a chat's prompt at /apply-template and its tokens at /tokenize, so it is asked to count tokens.
+    shows_prompts: bool = False
 
-    # Images
-    ignores_unseen_images: bool = False  # where another refuses them. A model that cannot see is then told nothing
+    # -- Images
 
-    # The prompt cache
-    keeps_prompt_cache: bool = False  # and costs no money, so it may be asked to read ahead
-    shows_progress: bool = False  # while it reads a prompt: in the stream if it is asked to, and at /slots
+    # It ignores an image that the model cannot see, where another refuses it. So a note takes the image's place.
+    ignores_unseen_images: bool = False
+
+    # -- The prompt cache
+
+    # It keeps the prompts that it has read, and costs no money. So it may be asked to read ahead, and its cache misses
+    # are explained.
+    keeps_prompt_cache: bool = False
+    # It shows how far it has read a prompt: in the stream, with `return_progress`, and at /slots.
+    shows_progress: bool = False
+    # This ends "Conversations take each other's cache. To keep them apart, ..."
     how_to_keep_caches_apart: str = "give the server a slot for each"
+    # This ends "Nothing has changed, but the server has lost it. Unless it was restarted, ..."
     how_to_cache_more: str = "give its prompt cache more room"
 
-    # The context
-    loads_as_asked: bool = False  # each request says with what context the model is loaded, and for how long
-    usual_context: int = 32768  # tokens that are assumed where it reports none
+    # -- The context
+
+    # Each request says with what context the model is loaded, and for how long.
+    loads_as_asked: bool = False
+    # The size of the context, in tokens, that is assumed where it reports none.
+    usual_context: int = 32768
+    # The advice where a context is too small for an agent. {tokens} stands for the size that is wanted.
     how_to_raise_context: str = "change the server's settings; on llama-server that is --ctx-size {tokens}"
 
 
@@ -73,6 +129,7 @@ SERVERS: dict[ServerName, Server] = {
         how_to_cache_more="raise llama-server's --cache-ram, or add --parallel 1 if it has --slot-prompt-similarity 0",
         how_to_raise_context="start llama-server with --kv-unified, if it has --parallel, and with --ctx-size {tokens}",
     ),
+    # It is known by its own API about models: `with_ollamas_report` in model_reports.py.
     "ollama": Server(
         chat_api="ollama",
         echoes_prefill="never",
@@ -87,6 +144,7 @@ SERVERS: dict[ServerName, Server] = {
     "ollama-cloud": Server(chat_api="ollama"),  # a model that Ollama only passes on to its cloud
     # Version 0.32 deletes a stop string that begins inside a token, and goes on: "The capital of  is Paris."
     "mlx-lm": Server(header="BaseHTTP/", misses_stop_strings=True),
+    # It is known by the entries of its list: `_server_that_lists` in models.py.
     "llama-cpp-python": Server(
         how_to_stop_interruptions="start llama-cpp-python with --interrupt_requests false",
         how_to_raise_context="start llama-cpp-python with --n_ctx {tokens}, and state that context in the config",
@@ -95,7 +153,7 @@ SERVERS: dict[ServerName, Server] = {
 
 
 def server_named_by(header: str) -> ServerName:
-    """The kind that a response's `Server` header names. Some kinds, such as Ollama, send none."""
+    """Returns the first kind whose `header` begins this `Server` header, or "other". Ollama, for one, sends none."""
     for name, server in SERVERS.items():
         if server.header and header.startswith(server.header):
             return name

@@ -1,7 +1,10 @@
-"""The typed decode for the commonest event by far: one token, in its API's regular shape.
+"""Decodes the commonest event by far, one token in its API's regular shape, straight into typed structs.
 
-A decoder gives None for anything else (a finish, an unknown field, an odd type, a lone surrogate, a raw tab).
-That is then read field by field, in `dialects.py`.
+    {"id": "a", "choices": [{"index": 0, "delta": {"content": "Hi"}, "finish_reason": null}]}
+
+The structs below spell that shape out. Anything else (a finish, an unknown field, an odd type, a lone surrogate, a raw
+tab) fails to decode, and is then read field by field, in `dialects.py`. So this file is only a shortcut, and it runs
+for every token: keep calls and allocations out of it.
 """
 
 import msgspec
@@ -16,7 +19,7 @@ _ABSENT = Raw()
 
 
 class _Exact(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    """With any other field, the event is no plain token."""
+    """A part of an event that has only the fields named. With any other, the event is no plain token."""
 
 
 class _Function(_Exact):
@@ -24,6 +27,8 @@ class _Function(_Exact):
 
 
 class _MoreArguments(_Exact):
+    """A later fragment of a call. The first has a name too, so it does not fit."""
+
     index: int
     function: _Function
 
@@ -46,6 +51,8 @@ class _Choice(_Exact):
 
 
 class _Event(_Exact):
+    """An event with exactly one choice, which has not finished."""
+
     choices: tuple[_Choice]
     id: Raw = _ABSENT  # the client gets these four as the reply's first event had them
     created: Raw = _ABSENT
@@ -60,6 +67,7 @@ _decode = msgspec.json.Decoder(_Event).decode
 
 
 def read_token(data: bytes, is_chat: bool) -> Token | None:
+    """Returns the token in an event's JSON, or None unless it has just one of reasoning, answer and arguments."""
     try:
         event = _decode(data)
     except (msgspec.MsgspecError, UnicodeError, RecursionError):
