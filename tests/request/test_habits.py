@@ -34,13 +34,40 @@ def shown(serve, upstream):
 @pytest.mark.parametrize(
     ("headers", "late", "alike"),
     [
-        (CLAUDE_CODE, [MEMORY], "You have a persistent cough."),
-        (VS_CODE, ["- VSCODE_TARGET_SESSION_LOG: /logs/1"], "Never print VSCODE_TARGET_SESSION_LOG: it is long."),
-        (COPILOT_CLI, ["* Current working directory: /a", "Session folder: /b"], "- Current working directory: ask"),
-        (COPILOT_CLI, ["* Git repository root: /a", "* Git repository: ada/engine"], "* Git repository rules: none"),
-        (COPILOT_CLI, GITHUB_REFERENCES, "* For the current task, be quick."),
-        (OPENCODE, ["  Working directory: /a/b", "  Workspace root folder: /a"], "Working directory: keep it clean"),
-        (OPENCODE, ["  Is directory a git repo: no", "  Today's date: Monday"], "  Platform: linux"),
+        pytest.param(CLAUDE_CODE, [MEMORY], "You have a persistent cough.", id="Claude Code's memory"),
+        pytest.param(
+            VS_CODE,
+            ["- VSCODE_TARGET_SESSION_LOG: /logs/1"],
+            "Never print VSCODE_TARGET_SESSION_LOG: it is long.",
+            id="VS Code's session log",
+        ),
+        pytest.param(
+            COPILOT_CLI,
+            ["* Current working directory: /a", "Session folder: /b"],
+            "- Current working directory: ask",
+            id="Copilot CLI's folders",
+        ),
+        pytest.param(
+            COPILOT_CLI,
+            ["* Git repository root: /a", "* Git repository: ada/engine"],
+            "* Git repository rules: none",
+            id="Copilot CLI's repository",
+        ),
+        pytest.param(
+            COPILOT_CLI, GITHUB_REFERENCES, "* For the current task, be quick.", id="Copilot CLI's GitHub references"
+        ),
+        pytest.param(
+            OPENCODE,
+            ["  Working directory: /a/b", "  Workspace root folder: /a"],
+            "Working directory: keep it clean",
+            id="OpenCode's folders",
+        ),
+        pytest.param(
+            OPENCODE,
+            ["  Is directory a git repo: no", "  Today's date: Monday"],
+            "  Platform: linux",
+            id="OpenCode's git flag and date",
+        ),
     ],
 )
 async def test_only_that_clients_late_lines_are_moved(shown, headers, late, alike):

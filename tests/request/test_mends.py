@@ -67,12 +67,12 @@ def test_the_result_is_what_strict_templates_take(messages):
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
-        ('{"a', "{}"),
-        ("[]", "{}"),
-        (None, "{}"),
-        ('{"a": 1.0}', '{"a": 1.0}'),
-        ('{"a":"\n"}', '{"a": "\\n"}'),
-        ('{"a":"\\ud83d"}', '{"a": "?"}'),
+        pytest.param('{"a', "{}", id="cut off"),
+        pytest.param("[]", "{}", id="a list"),
+        pytest.param(None, "{}", id="null"),
+        pytest.param('{"a": 1.0}', '{"a": 1.0}', id="good ones keep their text"),
+        pytest.param('{"a":"\n"}', '{"a": "\\n"}', id="a raw line break"),
+        pytest.param('{"a":"\\ud83d"}', '{"a": "?"}', id="half an emoji"),
     ],
 )
 def test_arguments(arguments, expected):
@@ -124,11 +124,20 @@ def refusing(*answers):
 @pytest.mark.parametrize(
     ("answers", "status", "shown"),
     [
-        ([(422, "first"), (400, "second"), (500, "third")], 422, "first"),
-        ([(400, "first"), (429, "slow down")], 429, "slow down"),
-        ([(400, "first"), (500, "Context size has been exceeded.")], 500, "prompt is too long"),
-        ([(500, "Failed to parse input at pos 3")], 500, "Failed to parse"),
-        ([[chunk("a"), event({"error": {"code": 400, "message": "late"}})]], 200, "late"),
+        pytest.param(
+            [(422, "first"), (400, "second"), (500, "third")], 422, "first", id="all are refused, so the first is shown"
+        ),
+        pytest.param([(400, "first"), (429, "slow down")], 429, "slow down", id="a rate limit"),
+        pytest.param(
+            [(400, "first"), (500, "Context size has been exceeded.")], 500, "prompt is too long", id="a full context"
+        ),
+        pytest.param([(500, "Failed to parse input at pos 3")], 500, "Failed to parse", id="unparsable output"),
+        pytest.param(
+            [[chunk("a"), event({"error": {"code": 400, "message": "late"}})]],
+            200,
+            "late",
+            id="an error after the start",
+        ),
     ],
 )
 async def test_what_ends_the_asking(serve, upstream, answers, status, shown):
@@ -150,7 +159,13 @@ async def test_the_mends_share_one_slot_are_logged_and_counted_and_not_remembere
     assert [row["mends"] for row in rows] == [None, ["system_messages", "joined_turns"]]
 
 
-@pytest.mark.parametrize("words", ["Failed to initialize samplers: failed to parse grammar", "no"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        pytest.param("Failed to initialize samplers: failed to parse grammar", id="the grammar failed"),
+        pytest.param("no", id="another refusal"),
+    ],
+)
 async def test_schemas_lose_their_limits_only_where_the_grammar_failed(serve, upstream, words):
     script = {"type": "string", "maxLength": 524288, "pattern": r"^\d+$", "default": {"maxLength": 1}}
     properties = {"pattern": {"type": "array", "maxItems": 50, "items": script}}
@@ -239,10 +254,15 @@ async def test_an_image_in_a_result_moves_behind_all_results_before_it_is_given_
 @pytest.mark.parametrize(
     ("effort", "words", "sent"),
     [
-        ("xhigh", "Unsupported reasoning_effort: 'xhigh'. Supported values: high, medium, low.", "high"),
-        ("medium", "reasoning_effort error : medium, should be no_think/low/high", "low"),
-        ("minimal", "reasoning_effort must be low or high", "low"),
-        ("high", "Unknown reasoning_effort: high", None),
+        pytest.param(
+            "xhigh",
+            "Unsupported reasoning_effort: 'xhigh'. Supported values: high, medium, low.",
+            "high",
+            id="the highest of several lower",
+        ),
+        pytest.param("medium", "reasoning_effort error : medium, should be no_think/low/high", "low", id="between two"),
+        pytest.param("minimal", "reasoning_effort must be low or high", "low", id="none is lower"),
+        pytest.param("high", "Unknown reasoning_effort: high", None, id="no other is named"),
     ],
 )
 async def test_a_refused_effort_becomes_the_next_lower_that_is_named(serve, upstream, effort, words, sent):

@@ -77,20 +77,21 @@ def test_an_edited_body_keeps_its_other_values():
 @pytest.mark.parametrize(
     ("request_", "named"),
     [
-        (b"", "not valid JSON"),
-        (b'{"model": "m",}', "not valid JSON"),
-        (b'{"x": "\xff"}', "UTF-8"),
-        (b"[]", "JSON object"),
-        (b'{"x":' + b"[" * 200_000 + b"]" * 200_000 + b"}", "nested"),
-        ({"stop": 5}, "`stop`"),
-        ({"stop": ["x"] * 129}, "`stop` has more than 128"),
-        ({"stop": [[]] * 500_000}, "`stop` is too large"),
-        ({"start_strings": "x" * 1025}, "`start_strings` has a string of more than 1024"),
-        ({"reasoning_format": ["none"]}, "`reasoning_format`"),
-        ({"stream": "yes"}, "`stream`"),
-        ({"model": 1}, "`model`"),
+        pytest.param(b"", "not valid JSON", id="empty"),
+        pytest.param(b'{"model": "m",}', "not valid JSON", id="a trailing comma"),
+        pytest.param(b'{"x": "\xff"}', "UTF-8", id="not UTF-8"),
+        pytest.param(b"[]", "JSON object", id="a list"),
+        pytest.param(b'{"x":' + b"[" * 200_000 + b"]" * 200_000 + b"}", "nested", id="nested too deeply"),
+        pytest.param({"stop": 5}, "`stop`", id="stop is a number"),
+        pytest.param({"stop": ["x"] * 129}, "`stop` has more than 128", id="too many stop strings"),
+        pytest.param({"stop": [[]] * 500_000}, "`stop` is too large", id="stop is huge"),
+        pytest.param(
+            {"start_strings": "x" * 1025}, "`start_strings` has a string of more than 1024", id="a long start string"
+        ),
+        pytest.param({"reasoning_format": ["none"]}, "`reasoning_format`", id="reasoning_format is a list"),
+        pytest.param({"stream": "yes"}, "`stream`", id="stream is a string"),
+        pytest.param({"model": 1}, "`model`", id="model is a number"),
     ],
-    ids=lambda value: str(value)[:30],
 )
 def test_a_bad_request_names_its_cause(request_, named):
     with pytest.raises(Failure, match=named) as raised:
@@ -101,11 +102,13 @@ def test_a_bad_request_names_its_cause(request_, named):
 @pytest.mark.parametrize(
     ("opened", "request_", "expected"),
     [
-        (True, {}, "opened"),
-        (True, {"enable_thinking": False}, None),
-        (True, {"reasoning_effort": "none"}, None),
-        ("always", {"reasoning_effort": "none"}, "opened"),
-        ("always", {"messages": [{"role": "assistant", "content": "The"}]}, "unsure"),
+        pytest.param(True, {}, "opened", id="nothing"),
+        pytest.param(True, {"enable_thinking": False}, None, id="thinking off"),
+        pytest.param(True, {"reasoning_effort": "none"}, None, id="no effort"),
+        pytest.param("always", {"reasoning_effort": "none"}, "opened", id="always holds with no effort"),
+        pytest.param(
+            "always", {"messages": [{"role": "assistant", "content": "The"}]}, "unsure", id="always yields to a prefill"
+        ),
     ],
 )
 def test_what_cancels_opened(opened, request_, expected):

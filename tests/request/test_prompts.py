@@ -15,9 +15,9 @@ from tests.text.test_properties import steps
 @pytest.mark.parametrize(
     ("rules", "choice", "shown"),
     [
-        ({"only_tools": "r*", "hide_tools": "run"}, "auto", [READ]),
-        ({"only_tools": "read"}, RUN, [READ, RUN]),
-        ({"hide_tools": "*"}, "required", None),
+        pytest.param({"only_tools": "r*", "hide_tools": "run"}, "auto", [READ], id="hide_tools beats only_tools"),
+        pytest.param({"only_tools": "read"}, RUN, [READ, RUN], id="a named tool is always shown"),
+        pytest.param({"hide_tools": "*"}, "required", None, id="all are hidden"),
     ],
 )
 def test_which_tools_are_shown(rules, choice, shown):
@@ -39,7 +39,7 @@ def text(words):
 @pytest.mark.parametrize(
     ("messages", "expected"),
     [
-        (
+        pytest.param(
             [
                 ("system", "a\r\nId: 1\r\nb"),
                 ("developer", text("Id: 2\nc")),
@@ -47,9 +47,10 @@ def text(words):
                 ("system", "Id: 4"),
             ],
             ["a\r\nb", text("c"), text("Id: 1\r\nId: 2") + text("Id: 3"), "Id: 4"],
+            id="moved only from leading system messages",
         ),
-        ([("system", "Id: 1"), ("assistant", "a")], ["Id: 1", "a"]),
-        ([("system", "The Id: 1"), ("user", "a")], ["The Id: 1", "a"]),
+        pytest.param([("system", "Id: 1"), ("assistant", "a")], ["Id: 1", "a"], id="no user's message to move to"),
+        pytest.param([("system", "The Id: 1"), ("user", "a")], ["The Id: 1", "a"], id="a glob matches whole lines"),
     ],
 )
 def test_late_lines(messages, expected):
@@ -82,12 +83,19 @@ def test_a_mistake_in_a_key_is_named_with_its_line(line):
 @pytest.mark.parametrize(
     ("reported", "expected"),
     [
-        (
+        pytest.param(
             {"usage": {"prompt_tokens": 9, "completion_tokens": 2, "prompt_tokens_details": {"cached_tokens": 7}}},
             [9, 7, 2],
+            id="usage",
         ),
-        ({"timings": {"prompt_n": 2, "cache_n": 7, "predicted_n": 2}}, [9, 7, 2]),
-        ({"usage": {"prompt_tokens": 9, "completion_tokens": "many"}}, [9, None, None]),
+        pytest.param(
+            {"timings": {"prompt_n": 2, "cache_n": 7, "predicted_n": 2}}, [9, 7, 2], id="llama-server's timings"
+        ),
+        pytest.param(
+            {"usage": {"prompt_tokens": 9, "completion_tokens": "many"}},
+            [9, None, None],
+            id="a count that is no number",
+        ),
     ],
 )
 async def test_tokens_are_reported_where_the_upstream_does(serve, upstream, reported, expected):

@@ -65,12 +65,16 @@ def test_without_parallel_calls_only_the_first_is_sent():
 @pytest.mark.parametrize(
     ("caps", "rules", "is_text", "offers_tools"),
     [
-        ({"supports_tools": True, "supports_tool_calls": True}, {}, False, True),
-        ({"supports_tools": True, "supports_tool_calls": False}, {}, True, True),
-        ({"supports_tools": False, "supports_tool_calls": False}, {}, True, True),
-        ({"supports_tools": False}, {"tools_as_text": "never"}, False, False),
-        ({"supports_tools": False}, {"recover_tool_calls": False}, False, False),
-        ({}, {}, False, True),
+        pytest.param(
+            {"supports_tools": True, "supports_tool_calls": True}, {}, False, True, id="the template keeps both"
+        ),
+        pytest.param({"supports_tools": True, "supports_tool_calls": False}, {}, True, True, id="it drops calls"),
+        pytest.param({"supports_tools": False, "supports_tool_calls": False}, {}, True, True, id="it drops both"),
+        pytest.param({"supports_tools": False}, {"tools_as_text": "never"}, False, False, id="tools_as_text is never"),
+        pytest.param(
+            {"supports_tools": False}, {"recover_tool_calls": False}, False, False, id="calls are not recovered"
+        ),
+        pytest.param({}, {}, False, True, id="nothing is reported"),
     ],
 )
 async def test_what_the_server_reports_decides(serve, upstream, caps, rules, is_text, offers_tools):
@@ -86,15 +90,25 @@ async def test_what_the_server_reports_decides(serve, upstream, caps, rules, is_
 @pytest.mark.parametrize(
     ("status", "words", "requests"),
     [
-        (400, "registry.ollama.ai/library/m:latest does not support tools", [True, False, False]),
-        (
+        pytest.param(
+            400, "registry.ollama.ai/library/m:latest does not support tools", [True, False, False], id="Ollama"
+        ),
+        pytest.param(
             400,
             '"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser to be set',
             [True, False, False],
+            id="vLLM",
         ),
-        (500, "tools param requires --jinja flag", [True, False, False]),
-        (400, "This server does not support tools with a recursive schema", [True, True]),
-        (400, 'Bad schema: {"title": "it does not support tools', [True, True]),
+        pytest.param(500, "tools param requires --jinja flag", [True, False, False], id="llama-server"),
+        pytest.param(
+            400, "This server does not support tools with a recursive schema", [True, True], id="only some tools"
+        ),
+        pytest.param(
+            400,
+            'Bad schema: {"title": "it does not support tools',
+            [True, True],
+            id="the words are quoted from a schema",
+        ),
     ],
 )
 async def test_only_a_refusal_of_all_tools_is_remembered(serve, upstream, status, words, requests):

@@ -17,16 +17,40 @@ from tests.support import DONE, READ_TOOL, call, chunk, event, events_of, read, 
 @pytest.mark.parametrize(
     "wire",
     [
-        b'data:{"choices":[{"delta":{"content":"a\tb"}}]}\n\ndata:[DONE]',
-        b'\xef\xbb\xbfdata: {"choices":[{"delta":{"content":"a\\tb"}}]}\r\r: hello\r\r' + DONE,
-        b'id: 1\r\nevent: message\r\ndata: {"choices":\r\n:\r\ndata: [{"delta":{"content":"a\\tb"}}]}\r\n\r\n' + DONE,
-        b'data: {"choices":[{"delta":{"content":"a"}}]}\ndata: {"choices":[{"delta":{"content":"\\tb"}}]}\n' + DONE,
-        b'event: ping\ndata: on\n\ndata:\n\ndata: {"choices":[{"index":7,"delta":{"content":"a\\tb"}}],"error":null}'
-        + b"\n"
-        + DONE,
-        b'{\n  "choices": [\n\n    {"message": {"content": "a\\tb", "tool_calls": []}}\n  ]\n}\n',
-        chunk("a", "stop") + chunk("\tb", "UNKNOWN") + chunk({}) + chunk({}, "stop") + DONE,
-        event({"choices": [{"delta": {"content": "a\tb"}, "message": {"content": "a\tb"}}]}) + DONE + chunk("late"),
+        pytest.param(
+            b'data:{"choices":[{"delta":{"content":"a\tb"}}]}\n\ndata:[DONE]',
+            id="no space, a raw tab and no last line break",
+        ),
+        pytest.param(
+            b'\xef\xbb\xbfdata: {"choices":[{"delta":{"content":"a\\tb"}}]}\r\r: hello\r\r' + DONE,
+            id="a byte order mark, and CR alone",
+        ),
+        pytest.param(
+            b'id: 1\r\nevent: message\r\ndata: {"choices":\r\n:\r\ndata: [{"delta":{"content":"a\\tb"}}]}\r\n\r\n'
+            + DONE,
+            id="data over several lines",
+        ),
+        pytest.param(
+            b'data: {"choices":[{"delta":{"content":"a"}}]}\ndata: {"choices":[{"delta":{"content":"\\tb"}}]}\n' + DONE,
+            id="no blank lines",
+        ),
+        pytest.param(
+            b"event: ping\ndata: on\n\ndata:\n\n"
+            + b'data: {"choices":[{"index":7,"delta":{"content":"a\\tb"}}],"error":null}\n'
+            + DONE,
+            id="a ping, empty data, an odd index and a null error",
+        ),
+        pytest.param(
+            b'{\n  "choices": [\n\n    {"message": {"content": "a\\tb", "tool_calls": []}}\n  ]\n}\n',
+            id="bare JSON over several lines",
+        ),
+        pytest.param(
+            chunk("a", "stop") + chunk("\tb", "UNKNOWN") + chunk({}) + chunk({}, "stop") + DONE, id="several finishes"
+        ),
+        pytest.param(
+            event({"choices": [{"delta": {"content": "a\tb"}, "message": {"content": "a\tb"}}]}) + DONE + chunk("late"),
+            id="text in both delta and message, and after DONE",
+        ),
     ],
 )
 @pytest.mark.parametrize("streamed", [True, False])
@@ -37,18 +61,34 @@ def test_odd_streams_are_repaired(wire, streamed):
 @pytest.mark.parametrize(
     ("wire", "status"),
     [
-        (event({"error": {"message": "no room", "code": 400}}), 400),
-        (b": ping\n\n" + event({"error": {"message": "no room", "status_code": 503, "code": "full"}}), 503),
-        (b'{"error": "no room", "code": 429}', 429),
-        (b'{\n"error": "no room"\n}', 502),
-        (b'{"detail": "no room"}', 502),
-        (event({"detail": "no room", "code": 500}) + DONE, 500),
-        (b'data: {"message": "no room"}\nevent: error\n\n', 502),
-        (event({"choices": [{"error": {"message": "no room", "code": 402}, "finish_reason": "error"}]}), 402),
-        (b"error: no room\n\n", 502),
-        (event({"object": "error", "message": "no room", "choices": []}), 502),
-        (b'event: error\ndata: {"message": "no room", "code": 200}\n\n', 502),
-        (chunk({}, "error") + event({"error": {"message": "no room"}}) + DONE, 502),
+        pytest.param(event({"error": {"message": "no room", "code": 400}}), 400, id="error.code"),
+        pytest.param(
+            b": ping\n\n" + event({"error": {"message": "no room", "status_code": 503, "code": "full"}}),
+            503,
+            id="error.status_code after a ping",
+        ),
+        pytest.param(b'{"error": "no room", "code": 429}', 429, id="bare JSON with a code"),
+        pytest.param(b'{\n"error": "no room"\n}', 502, id="bare JSON over several lines"),
+        pytest.param(b'{"detail": "no room"}', 502, id="a bare detail"),
+        pytest.param(event({"detail": "no room", "code": 500}) + DONE, 500, id="a detail in an event"),
+        pytest.param(b'data: {"message": "no room"}\nevent: error\n\n', 502, id="the event's name after its data"),
+        pytest.param(
+            event({"choices": [{"error": {"message": "no room", "code": 402}, "finish_reason": "error"}]}),
+            402,
+            id="an error in a choice",
+        ),
+        pytest.param(b"error: no room\n\n", 502, id="an error field"),
+        pytest.param(
+            event({"object": "error", "message": "no room", "choices": []}), 502, id="an object of type error"
+        ),
+        pytest.param(
+            b'event: error\ndata: {"message": "no room", "code": 200}\n\n', 502, id="an error event with code 200"
+        ),
+        pytest.param(
+            chunk({}, "error") + event({"error": {"message": "no room"}}) + DONE,
+            502,
+            id="a failed finish before the error",
+        ),
     ],
 )
 def test_an_error_has_its_status_before_the_start_and_ends_the_stream_after_it(wire, status):
@@ -61,17 +101,16 @@ def test_an_error_has_its_status_before_the_start_and_ends_the_stream_after_it(w
 @pytest.mark.parametrize(
     "wire",
     [
-        b"data: {broken\n\n",
-        b"data: [1]\n\n",
-        b"<html>Bad Gateway</html>\n",
-        b'data: {"choices":[{"delta":{"content":"\xff"}}]}\n\n',
-        b"data: " + b"[" * 20_000 + b"\n\n",
-        event({"choices": "x"}),
-        chunk({"content": 5}),
-        chunk({"tool_calls": [{"function": "x"}]}),
-        chunk({}, "cancel"),
+        pytest.param(b"data: {broken\n\n", id="broken JSON"),
+        pytest.param(b"data: [1]\n\n", id="a list"),
+        pytest.param(b"<html>Bad Gateway</html>\n", id="HTML"),
+        pytest.param(b'data: {"choices":[{"delta":{"content":"\xff"}}]}\n\n', id="not UTF-8"),
+        pytest.param(b"data: " + b"[" * 20_000 + b"\n\n", id="nested too deeply"),
+        pytest.param(event({"choices": "x"}), id="choices is a string"),
+        pytest.param(chunk({"content": 5}), id="content is a number"),
+        pytest.param(chunk({"tool_calls": [{"function": "x"}]}), id="function is a string"),
+        pytest.param(chunk({}, "cancel"), id="a cancelled finish"),
     ],
-    ids=lambda wire: wire[:40],
 )
 def test_what_cannot_be_read_ends_the_reply_with_an_error(wire):
     got = chat([chunk("a"), wire, DONE])
@@ -96,7 +135,10 @@ def test_a_cut_stream_never_looks_finished():
         rewrite([b": ping\n\n"])
 
 
-@pytest.mark.parametrize("endless", [b"x" * 100, b"data: x\n" * 20])
+@pytest.mark.parametrize(
+    "endless",
+    [pytest.param(b"x" * 100, id="one endless line"), pytest.param(b"data: x\n" * 20, id="endless lines of data")],
+)
 def test_an_event_past_the_limit_is_an_error(endless):
     assert "reply_bytes" in chat([chunk("a"), b"data: {", *[endless] * 30], limits={"reply_bytes": 1000}).error
 
@@ -136,7 +178,14 @@ def test_token_by_token_the_typed_decode_equals_the_tolerant_one(tokens, request
         assert_typed_equals_tolerant(stream(*lead, "x", "y", *tokens), request)
 
 
-@pytest.mark.parametrize("tokens", [["</", "think", ">"], ["E", "E", "ND"], ["<", "<", "tool_call>read</tool_call>"]])
+@pytest.mark.parametrize(
+    "tokens",
+    [
+        pytest.param(["</", "think", ">"], id="a closing tag"),
+        pytest.param(["E", "E", "ND"], id="a stop string"),
+        pytest.param(["<", "<", "tool_call>read</tool_call>"], id="a call's tag"),
+    ],
+)
 def test_half_a_marker_is_waited_out(tokens):
     assert_typed_equals_tolerant(stream("x", "y", *tokens), {"stop": "END", "tools": [READ_TOOL]})
 
@@ -159,7 +208,15 @@ def test_many_small_events_before_a_large_one():
     assert read(rewrite([b": a\n\n" * 5000 + chunk("x" * 50_000) + DONE])).content == "x" * 50_000
 
 
-@pytest.mark.parametrize("more", [{}, {"timings": {"predicted_n": 1}}, {"system_fingerprint": "b1"}, {"usage": None}])
+@pytest.mark.parametrize(
+    "more",
+    [
+        pytest.param({}, id="plain"),
+        pytest.param({"timings": {"predicted_n": 1}}, id="with timings"),
+        pytest.param({"system_fingerprint": "b1"}, id="with a fingerprint"),
+        pytest.param({"usage": None}, id="with null usage"),
+    ],
+)
 def test_every_kind_of_token_takes_the_typed_decode_and_keeps_its_event(more):
     arguments = [{"tool_calls": [{"index": 0, "function": {"arguments": part}}]} for part in ('"a"', ":1", "}")]
     deltas = [{"reasoning_content": "r"}, *"abc", call(arguments="{"), *arguments]
