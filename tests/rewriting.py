@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from proxy.apis import registry
 from proxy.config.routing import NO_PROFILES, Router
 from proxy.failure import Failure
-from proxy.reply.opening import stated_finding
 from proxy.reply.reply import Reply
+from proxy.reply.start import stated_finding
 from proxy.reply.stats import Stats
 from proxy.request.plan import make_plan
 from proxy.wire.body import Body

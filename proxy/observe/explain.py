@@ -55,17 +55,17 @@ def explain(stats: Stats) -> list[str]:
     if stats.recovered_calls:
         sentences.append(f"Calls that the model wrote as text were sent as tool calls: {stats.recovered_calls}.")
     sentences += [f"A call was repaired, since {_REPAIRS.get(repair, repair)}." for repair in stats.repairs]
-    return sentences + (stats.transcripts.reasons if stats.transcripts else [])
+    return sentences + (stats.transcripts.explanations if stats.transcripts else [])
 
 
 def _story(stats: Stats) -> list[str]:
     """Tells what became of each try, and what the client got of them."""
     tries = stats.tries
     if len(tries) < 2:
-        return [_ENDINGS[this_try.end] for this_try in tries if this_try.end in _ENDINGS]
+        return [_ENDINGS[this_try.ending] for this_try in tries if this_try.ending in _ENDINGS]
     sentences = []
     for number, this_try in enumerate(tries, 1):
-        parts = [f"It failed: {this_try.error}" if this_try.error else _ENDINGS.get(this_try.end, "")]
+        parts = [f"It failed: {this_try.error}" if this_try.error else _ENDINGS.get(this_try.ending, "")]
         if this_try.fault == "declined":
             parts.append("The model answered in words, and so declined to make the call. Those words were not sent.")
         elif this_try.fault:
@@ -74,7 +74,7 @@ def _story(stats: Stats) -> list[str]:
         if any(parts):
             sentences.append(" ".join(filter(None, [f"Try {number}:", *parts]))[:ERROR_CHARACTERS])
     if stats.used_try is tries[0]:
-        got = "first try's error" if tries[0].end == "unparsed" else "first reply"
+        got = "first try's error" if tries[0].ending == "unparsed" else "first reply"
         sentences.append(f"No further try did better, so the client got the {got}.")
     elif stats.used_try:
         useful = [this_try for this_try in tries if this_try.has_improved_reply or this_try is stats.used_try]

@@ -42,7 +42,7 @@ def _wait_step(record: Record, wait: Wait) -> Json:
 
 def _result(record: Record, this_try: Try) -> str:
     """Words how a try ended, in a few words for its row."""
-    if this_try.end is None:
+    if this_try.ending is None:
         return "running" if record.duration is None else "not finished"
-    parts = [this_try.error, _ENDINGS.get(this_try.end), FAULTS.get(this_try.fault or "")]
+    parts = [this_try.error, _ENDINGS.get(this_try.ending), FAULTS.get(this_try.fault or "")]
     return "; ".join(filter(None, parts)) or "fine"

@@ -26,8 +26,8 @@ from proxy.observe.explain import explain
 from proxy.observe.record import CLIENT_LEFT
 from proxy.recording.format import Attempt, ClientOutput, Exchange, Recording, Request, Unreadable, as_bytes, as_text
 from proxy.recording.recorder import CLIENT_HAS_LEFT, WatchedWriter
-from proxy.reply.opening import stated_finding
 from proxy.reply.reply import Reply
+from proxy.reply.start import stated_finding
 from proxy.reply.stats import Stats
 from proxy.reply.transcripts import Transcripts
 from proxy.reply.upstream_response import UpstreamResponse

@@ -1,49 +1,34 @@
-"""Puts tool calls together from their fragments, however the upstream marked those, and numbers them from 0."""
+"""Decides which tool call each streamed fragment belongs to, and numbers the calls from 0.
+
+In OpenAI's format, a call's first fragment has its index, id and name, and the others have that index and more of the
+arguments. Not every server keeps to that: FastFlowLM's indexes run on across requests, and others give each call index
+0, or none. So the upstream's marks are only evidence. A fragment is written here as (index, id, name, arguments):
+
+    Fragments                                   Calls           Since
+    ------------------------------------------  --------------  ---------------------------------------------
+    (17, x, f, {"a") (17, -, -, :1})            f{"a":1}        no name, and a known index
+    (3, x, f, {"a") (4, x, -, :1})              f{"a":1}        no name and a new index, but a known id
+    (0, x, f, ) (-, -, -, {"a":1})              f{"a":1}        no mark at all: the latest call goes on
+    (-, -, f, {"a":) (-, -, f, 1})              f{"a":1}        the name is repeated amid the arguments
+    (0, x, re, ) (0, -, ad, {})                 read{}          more of the name, before any arguments
+    (0, x, f, {"a":1}) (0, y, g, {})            f{"a":1} g{}    a name with another id
+    (0, x, f, {}) (0, x, f, {})                 f{} f{}         the same marks, but an object after a whole one
+"""
 
 import zlib
-from io import StringIO
 
-from msgspec import Struct, field
+from msgspec import Struct
 
-from proxy.failure import Failure
 from proxy.jsonio import new_id
-from proxy.text.calls.runs import LOOP_LENGTH, MOST_CALLS
+from proxy.reply.call_limits import ends_in_a_loop, too_many_calls
+from proxy.reply.growing_call import GrowingCall
+from proxy.text.calls.runs import MOST_CALLS
 from proxy.text.pieces import Call
 
 
-def too_many_calls() -> Failure:
-    return Failure(502, f"The reply has more than {MOST_CALLS:,} tool calls, which is the most that one may have")
-
-
-class GrowingCall(Struct, eq=False, gc=False):
-    index: int
-    id: str
-    first_fragment: Call
-    name: str = ""
-    name_is_whole: bool = False  # some servers send it in parts, before the arguments
-    arguments: StringIO = field(default_factory=StringIO)  # until its block ends
-    argument_fragments: int = 0  # those that are not blank
-    ends_in_brace: bool = False
-    is_empty_object: bool = False  # so far
-    checksum: int = 0  # of the arguments so far
-    needs_repair: bool = True  # its arguments are blank so far, or begin as a JSON string
-
-    def is_continued_by(self, fragment: Call) -> bool:
-        """For a fragment that has a name. Some servers repeat the name on each, and some send it in parts."""
-        upstream_id = self.first_fragment.id
-        if fragment.id and upstream_id and fragment.id != upstream_id:
-            return False
-        if fragment.name != self.name and self.name:
-            return bool(upstream_id) and not self.argument_fragments  # more of the name
-        first_character = fragment.arguments.lstrip()[:1]
-        if self.is_empty_object and first_character == "{" and fragment.arguments.strip() != "{}":
-            return True  # it may have been a placeholder, so it must not run by itself
-        if fragment.id and upstream_id:
-            return not (self.ends_in_brace and self.argument_fragments == 1 and first_character == "{")
-        return not (self.ends_in_brace and first_character in ("", "{"))
-
-
 class CallNumbering(Struct):
+    """The calls of one choice so far. `Blocks` has one for those that are sent, and `HeldCalls` one for the held."""
+
     watches_for_loops: bool = True
     calls: list[GrowingCall] = []
     _by_upstream_index: dict[int | str, GrowingCall] = {}
@@ -51,9 +36,11 @@ class CallNumbering(Struct):
     is_looping: bool = False  # the latest calls are all the same
 
     def assign(self, fragment: Call, recovered: bool, has_other_fields: bool) -> GrowingCall | None:
-        """None for an empty fragment. A call that was recovered from text continues no other.
+        """Returns the call that the fragment continues or begins. The caller keeps or sends the arguments.
 
-        If the fragment came with other fields, it does not wait for more of the name, since they would be lost.
+        It returns None for a fragment to drop: an empty one, or one that begins a call after a loop. A call that was
+        `recovered` from text continues no other. A fragment that `has_other_fields` does not wait for more of the name,
+        since those fields would be lost.
         """
         index = fragment.index if type(fragment.index) is int else str(fragment.index)
         call = self._by_upstream_index.get(index)
@@ -62,8 +49,10 @@ class CallNumbering(Struct):
         if call is None:
             if not (fragment.name or fragment.arguments or fragment.id):
                 return None
-            if self.watches_for_loops and self._ends_in_a_loop():  # of calls whose end could not be seen before
-                return None
+            if self.watches_for_loops:  # only now is it sure that the calls before this one have ended
+                self.is_looping = ends_in_a_loop(self.calls)
+                if self.is_looping:
+                    return None
             call = self._by_upstream_index[index] = self._new_call(fragment)
         if fragment.name and fragment.name != call.name:
             call.name += fragment.name
@@ -73,20 +62,15 @@ class CallNumbering(Struct):
             call.is_empty_object = arguments == "{}" and not call.argument_fragments
             call.argument_fragments += 1
             call.ends_in_brace = arguments[-1] == "}"
-        if not call.name_is_whole and call.name and (call.argument_fragments or has_other_fields):
-            call.name_is_whole = True
+        if call.name and not call.name_is_whole:
+            call.name_is_whole = call.argument_fragments > 0 or has_other_fields
         call.checksum = zlib.crc32(fragment.arguments.encode(errors="replace"), call.checksum)
         if call.ends_in_brace and self.watches_for_loops:
-            self._ends_in_a_loop()
+            self.is_looping = ends_in_a_loop(self.calls)
         return call
 
-    def _ends_in_a_loop(self) -> bool:
-        latest = self.calls[-LOOP_LENGTH:]
-        self.is_looping = len(latest) == LOOP_LENGTH and len({(one.name, one.checksum) for one in latest}) == 1
-        return self.is_looping
-
     def _continued_call(self, fragment: Call, same_index: GrowingCall | None) -> GrowingCall | None:
-        """Where the index alone does not say: the call with the fragment's id, else the latest."""
+        """Finds the call that a fragment continues, where the index alone does not say. None if it begins one."""
         if fragment.name:
             return same_index if same_index and same_index.is_continued_by(fragment) else None
         if fragment.id:
@@ -94,6 +78,7 @@ class CallNumbering(Struct):
         return self.calls[-1] if self.calls else None
 
     def _new_call(self, fragment: Call) -> GrowingCall:
+        """Adds a call. It keeps the upstream's id, unless that is missing, no string, or taken by an earlier call."""
         if len(self.calls) == MOST_CALLS:
             raise too_many_calls()
         id_is_usable = fragment.id and isinstance(fragment.id, str) and fragment.id not in self._by_id

@@ -1,6 +1,15 @@
 """The one check for a tool call, recovered or parsed by the server. It gives a call, or a named problem.
 
-No value is guessed at.
+It repairs what can have only one meaning, and guesses at no value. For a tool `f` that takes an integer `n`:
+
+    The call              The result
+    --------------------  --------------------------------------------------------
+    functions.f {"n": 1}  f {"n": 1}, with the repair `name`
+    f {'n': 1,}           the same as JSON, with the repair `syntax`
+    f {"n": "1"}          n is 1, with the repair `quoted_value`
+    f {"n": 1}{"n": 2}    two calls, with the repair `glued_calls`
+    f {"n": "five"}       a problem: the argument `n` must be of type integer
+    f {"n": 3             a problem: it cannot be read, as the number may be cut
 """
 
 from collections.abc import Callable
@@ -22,6 +31,8 @@ _MOST_NAMES_CHARACTERS = 2000
 
 
 class CheckedCall(Struct, frozen=True):
+    """A whole call with its verdict. It is faulty if it has a `problem`, and valid otherwise."""
+
     call: Call  # with its repairs
     written: str  # the text that it was recovered from, if any
     repairs: list[str] = []  # by their names in the log
@@ -33,25 +44,36 @@ class CheckedCall(Struct, frozen=True):
 
     @property
     def key(self) -> CallKey:
+        """What two calls have in common if they are the same call."""
         return call_key(self.call.name, self.call.arguments)
 
     def as_text(self) -> str:
+        """Returns the call as the model wrote it, or spelled out as text if the server parsed it."""
         return self.written or call_as_text(self.call.name, self.call.arguments)
 
 
 class CallCheck:
+    """Checks the held calls of one choice, at its end, against the tools that the request declares.
+
+    `demanded` is the one tool that `tool_choice` names, if it does. `shown` gives the names to offer the model when it
+    has called a tool that does not exist.
+    """
+
     def __init__(
-        self, tools: DeclaredTools, demanded: str | None, end: End, shown: Callable[[], list[str]] | None = None
+        self, tools: DeclaredTools, demanded: str | None, text_end: End, shown: Callable[[], list[str]] | None = None
     ) -> None:
         self._tools = tools
         self._demanded = demanded
-        self._end = end
+        self._text_end = text_end
         self._shown = cache(shown or (lambda: list(tools.schemas)))
         self._steps = Steps()
         self._schemas = SchemaCheck(tools, Steps())
 
     def check(self, call: Call, written: str) -> list[CheckedCall]:
-        """Objects that are glued into one call's arguments give several."""
+        """Returns the call with its repairs or its problem. Objects that are glued into its arguments give several.
+
+        `written` is the text that it was recovered from, or empty if the server parsed it.
+        """
         if call.extras.get("type") not in (None, "function") or not self._tools.schemas:  # there is nothing to go by
             return [CheckedCall(call, written)]
         tool = self._tools.find(without_marker(call.name, self._tools))
@@ -59,19 +81,33 @@ class CallCheck:
             names = self._demanded or ", ".join(self._shown())[:_MOST_NAMES_CHARACTERS]
             problem = f"There is no tool `{call.name[:200]}`. You can call: {names}."
             return [CheckedCall(call, written, [], problem, self._demanded)]
-        repairs = ["name"] * (tool not in (None, call.name)) + ["syntax"] * call.is_mended
+        repairs = []
+        if tool not in (None, call.name):
+            repairs.append("name")
+        if call.is_mended:
+            repairs.append("syntax")
         call = replace(call, name=tool or "")
         if tool and self._demanded not in (None, tool):
             return [CheckedCall(call, written, repairs, f"Only `{self._demanded}` may be called now.", self._demanded)]
-        if not tool or not (objects := [] if call.is_unreadable else self._objects_in(call.arguments)):
-            to_tool = f" to `{tool}`" if tool else ""
-            problem = f"Your call{to_tool} cannot be read: it is not complete, or not well formed."
-            if isinstance(keys := dig(self._tools.schemas.get(tool or ""), "properties"), dict) and keys:
-                problem += f" Its only arguments are: {', '.join(keys)[:_MOST_NAMES_CHARACTERS]}."
-            return [CheckedCall(call, written, repairs, problem, self._demanded or tool)]
-        repairs += ["glued_calls"] if objects[1:] else ["syntax"] * (objects[0] != call.arguments)
-        calls = [replace(call, arguments=one, id=None if n else call.id) for n, one in enumerate(objects)]
-        return [self._held_to_schema(one, written, repairs) for one in calls]
+        objects = self._objects_in(call.arguments) if tool and not call.is_unreadable else []
+        if not objects:
+            return [CheckedCall(call, written, repairs, self._cannot_be_read(tool), self._demanded or tool)]
+        if len(objects) > 1:
+            repairs.append("glued_calls")
+        elif objects[0] != call.arguments:
+            repairs.append("syntax")
+        first, *others = objects
+        calls = [replace(call, arguments=first)] + [replace(call, arguments=other, id=None) for other in others]
+        return [self._held_to_schema(single_call, written, repairs) for single_call in calls]
+
+    def _cannot_be_read(self, tool: str | None) -> str:
+        """Returns the problem of an unreadable call, with the tool's arguments if they are known."""
+        to_tool = f" to `{tool}`" if tool else ""
+        problem = f"Your call{to_tool} cannot be read: it is not complete, or not well formed."
+        keys = dig(self._tools.schemas.get(tool or ""), "properties")
+        if isinstance(keys, dict) and keys:
+            problem += f" Its only arguments are: {', '.join(keys)[:_MOST_NAMES_CHARACTERS]}."
+        return problem
 
     def doubted_if_cut(self, last: CheckedCall) -> CheckedCall:
         """Makes a reply's last call unreadable, if the server may have cut off its arguments.
@@ -79,26 +115,30 @@ class CallCheck:
         FastFlowLM calls a call that its limit has cut complete, and gives it `{}`. A tool may take that for "all".
         """
         has_none = last.call.arguments.strip() == "{}" and dig(self._tools.schemas.get(last.call.name), "properties")
-        if last.problem or last.written or not (has_none and self._end == "cut_short"):
+        may_have_lost_them = has_none and self._text_end == "cut_short"
+        if last.problem or last.written or not may_have_lost_them:
             return last
         problem = f"Your call to `{last.call.name}` was cut off."
         return replace(last, call=replace(last.call, is_unreadable=True), problem=problem, tool=last.call.name)
 
     def _objects_in(self, arguments: str) -> list[str]:
-        """Each as valid JSON; none if they cannot be read.
+        """Returns the objects in a call's arguments, each as valid JSON, or none if they cannot be read.
 
-        Some servers send `{}` before the arguments, or the arguments twice. So those are not taken for several calls.
+        Some servers send `{}` before the arguments, or the arguments twice. So those are not taken for several calls:
+        `{"a":1}{"a":1}` is one, and `{}{"a":1}` is unreadable.
         """
         if is_strict_object(arguments):
             return [arguments]
-        text, is_uncut = whole_arguments(arguments, self._end), self._end == "finished"
+        text = whole_arguments(arguments, self._text_end)
+        is_uncut = self._text_end == "finished"
         objects = parsed_arguments(text, self._tools, self._steps, is_uncut=is_uncut)
-        different = {call_key("", one) for one in objects}
+        different = {call_key("", found) for found in objects}
         if len(different) <= 1:
             return objects[:1]
         return objects if len(different) == len(objects) and call_key("", "{}") not in different else []
 
     def _held_to_schema(self, call: Call, written: str, repairs: list[str]) -> CheckedCall:
+        """Checks a readable call against its tool's schema, which may bring more repairs, or a problem."""
         try:
             arguments, more = self._schemas.checked(call.name, call.arguments)
         except Misfit as misfit:
@@ -109,15 +149,21 @@ class CallCheck:
 
 
 def without_marker(name: str, tools: DeclaredTools) -> str:
-    """A server's parser may leave one of the model's markers on a name, as in `read<|channel|>commentary`."""
+    """Returns a tool's name without a marker of the model's that the server's parser has left on it.
+
+    gpt-oss's `read<|channel|>commentary` becomes `read`, if that is a declared tool.
+    """
     bare, marker, _ = name.partition("<|")
     return bare.rstrip() if marker and name not in tools.schemas and bare.rstrip() in tools.schemas else name
 
 
-def whole_arguments(arguments: str, end: End) -> str:
-    """Blank ones become `{}`, unless they were cut off. Those that were encoded twice are decoded once."""
+def whole_arguments(arguments: str, text_end: End) -> str:
+    """Returns the arguments with two slips undone: blank ones become `{}`, and twice encoded ones are decoded once.
+
+    Blank ones stay blank if the text was cut off, since the model may have had more to write.
+    """
     if not arguments.strip():
-        return "{}" if end in ("finished", "unexplained") else ""
+        return "{}" if text_end in ("finished", "unexplained") else ""
     try:
         decoded_once = loads(arguments) if arguments.lstrip().startswith('"') else None
     except ValueError:

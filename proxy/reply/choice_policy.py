@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from proxy.reply.blocks import Destinations, destinations
 from proxy.reply.call_check import CallCheck
 from proxy.reply.left_calls import LeftCallCheck
-from proxy.reply.opening import has_prefill, may_be_wrongly_opened, opening_of
+from proxy.reply.start import has_prefill, may_be_wrongly_opened, start_of
 from proxy.request.build import UpstreamRequest
 from proxy.request.mends.schemas import may_break_a_grammar
 from proxy.request.plan import Plan
@@ -17,7 +17,7 @@ from proxy.request.repeats import calls_in_circles, latest_calls
 from proxy.request.retry import EMPTY_TURN
 from proxy.text.chain import TextRules
 from proxy.text.pieces import End
-from proxy.text.think import Opening
+from proxy.text.think import Opening, ReplyStart
 from proxy.wire.dialects import CHAT
 from proxy.wire.models import Finding
 from proxy.wire.servers import Server
@@ -26,11 +26,14 @@ _ONLY_THE_ANSWER: Destinations = {"answer": ("answer",)}
 
 
 class ChoicePolicy(Struct, frozen=True):
+    """All that `ChoiceStream` and `ChoiceState` need to know of the request, the rules and the server."""
+
     # Text
     is_chat: bool
     destinations: Destinations  # the blocks that each kind of text goes into; none at all in a retry that is held
     text: TextRules
-    opening: Opening
+    start: ReplyStart
+    parser_start: Opening  # the same start, with what else the parser must know before the first token
 
     # Thoughts
     budget: int | None  # in tokens
@@ -51,20 +54,22 @@ class ChoicePolicy(Struct, frozen=True):
 
 
 def choice_policy(plan: Plan, request: UpstreamRequest, finding: Finding, choice: int, server: Server) -> ChoicePolicy:
-    opening = opening_of(plan, request, finding, choice)
+    """Decides how that choice of the response to `request` is read. `UpstreamResponse` calls it once for each."""
+    parser_start = start_of(plan, request, finding, choice)
     may_think = plan.thinking.enabled is not False
     return ChoicePolicy(
         is_chat=plan.dialect is CHAT,
         destinations=_destinations(plan, request),
         text=_text_rules(plan, request),
-        opening=opening,
+        start=parser_start.start,
+        parser_start=parser_start,
         # A model that cannot stop thinking must be left to finish when it is asked for its answer.
         budget=plan.thinking.budget if may_think and not request.follows_empty_answer else None,
         cuts_loops=may_think and plan.thinking.cuts_loops,
         keeps_thought=plan.dialect is CHAT or plan.rules.promote_reasoning,
         promotes_thought=plan.rules.promote_reasoning,
         may_be_wrongly_opened=may_be_wrongly_opened(plan),
-        has_prefill=opening.start == "unsure" and has_prefill(plan, request),
+        has_prefill=parser_start.start == "unsure" and has_prefill(plan, request),
         server_has_stops=request.has_stops,
         left_calls=_left_call_check(plan, request) if plan.tools.callable else None,
         withholds_calls=plan.tools.forbidden,
@@ -76,12 +81,14 @@ def choice_policy(plan: Plan, request: UpstreamRequest, finding: Finding, choice
 
 
 def _destinations(plan: Plan, request: UpstreamRequest) -> Destinations:
+    """Returns the blocks for each kind of text. A retry sends at most its answer, and a held one nothing."""
     if not request.retries:
         return destinations(plan.reasoning_format, plan.rules.reasoning_fields)
     return _ONLY_THE_ANSWER if request.streams else {}  # the client has had one thought already
 
 
 def _text_rules(plan: Plan, request: UpstreamRequest) -> TextRules:
+    """Returns the filters' rules for this try. They remove the proxy's own words, should the model repeat them."""
     rules = plan.text_for_a_call if request.is_constrained else plan.text
     if request.retries:
         rules = replace(rules, own_words=(EMPTY_TURN, *(retry.note for retry in request.retries)))

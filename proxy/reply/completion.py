@@ -9,10 +9,11 @@ from proxy.reply.call_check import CheckedCall
 from proxy.text.pieces import End
 from proxy.wire.delta import NO_EXTRAS, Extras
 
+# Why a try stopped, as the proxy judges it.
 Ending = Literal[
     "stop",  # by the model
-    "length",
-    "stop_string",
+    "length",  # by the output limit or a full context
+    "stop_string",  # one that the proxy matched
     "filtered",  # by the server's content filter
     "budget",  # the proxy cut the thought at its budget
     "loop",  # the proxy cut a thought that repeated itself
@@ -37,6 +38,7 @@ class KeptText(Struct, gc=False):
             self._text.write(text)
 
     def forget(self) -> None:
+        """Drops the text, and only counts from now on."""
         self._limit = 0
         self._text = None
 
@@ -46,9 +48,9 @@ class KeptText(Struct, gc=False):
 
 
 class Completion(Struct, frozen=True):
-    """A `ChoiceStream` makes it at its end. It is all that the retry rules and `outcome.py` know of a choice."""
+    """One choice, summed up by `ChoiceState` at its end. It is all that the retry rules and `outcome.py` know of it."""
 
-    end: Ending
+    ending: Ending
     has_answer: bool = False  # even one that a start or stop string has removed
     answer: str = ""  # only where calls may be asked for; it and the thought are empty past `limits.held_bytes`
     has_sent_answer: bool = False  # the client has had some of it
@@ -69,24 +71,27 @@ class Completion(Struct, frozen=True):
 
     @property
     def is_empty(self) -> bool:
+        """Whether it has neither an answer nor a call. A thought does not count."""
         return not (self.has_answer or self.calls or self.has_sent_calls)
 
     @property
     def is_prose(self) -> bool:
         """Whether it has words, and tries no call. A call as text is a try only if no words come before it."""
         tries_a_call = any(not (checked.is_in_the_answer and checked.answer_before) for checked in self.calls)
-        return self.has_answer and not tries_a_call and self.end != "unparsed"
+        return self.has_answer and not tries_a_call and self.ending != "unparsed"
 
     @property
     def is_cut(self) -> bool:
-        return self.end not in ("stop", "unparsed")
+        """Whether something stopped the model before it was done."""
+        return self.ending not in ("stop", "unparsed")
 
     @property
     def is_runaway(self) -> bool:
-        return self.end in ("budget", "loop")
+        """Whether the proxy cut its thought."""
+        return self.ending in ("budget", "loop")
 
     def as_text(self) -> str:
-        """The answer and the calls, as a retry shows them: servers refuse a call that is broken or unanswered."""
+        """Returns the answer and the calls as text, for a retry: servers refuse a call that is broken or unanswered."""
         calls = [checked.as_text() for checked in self.calls if not checked.is_in_the_answer]
         return "\n".join(filter(None, map(str.strip, [self.answer, *calls])))
 

@@ -1,7 +1,31 @@
 """Merges a retry's calls into those of the tries before it.
 
-A client may run calls in order, and a later one may depend on an earlier one. So each new call takes the place of the
-faulty one that it corrects. Here `cp?` is faulty:
+Theory of operation
+-------------------
+When one of a reply's calls is faulty, none is sent yet. The model is told what is wrong, and not to repeat the others.
+It may do just that, or write them all again, in another order or in other words, or take another way. Nothing marks
+which new call is meant for which old one. Yet the order matters: a client may run calls in order, and `rm a` must not
+come before `cp a a.bak`, or twice. So the calls so far keep their order, and `merged_calls` fits the new ones in:
+
+1. Drop repeats. A new call that equals a valid one so far is left out.
+   If no call so far is faulty, there is nothing to correct: the other new calls are appended, and that is all.
+2. Drop restatements. So is one that has the tool and the words of a valid call, unless it has a faulty one's words too.
+3. Pair new calls with faulty ones, each at most once, the most alike first. Where other calls wait behind the faulty
+   one, its partner must surely be a correction: the same tool, and the same words. Where it is the last, any will do.
+4. Put them in place. A valid partner replaces the faulty call. A partner that is faulty too is dropped, and the older
+   call stays. A call with no partner follows the one before it in the retry. Those that lead the retry go just before
+   its first paired call, or, if there is no pair, just after the first faulty call.
+
+A call's *words* are those of its values, without keys, markup and numbers, so they survive a wrong key or broken JSON.
+One call "has the words" of another if it has three quarters of them.
+
+    So far                               The retry                            Merged
+    -----------------------------------  -----------------------------------  ------------------------
+    read(file="a.txt"), which is faulty  run(command="rm -f b.txt"), step 2   read(path="a.txt")
+    run(command="rm b.txt")              read(path="a.txt"), steps 3 and 4    run(command="rm b.txt")
+
+The result may still have a faulty call. `tries.py` keeps it as the calls so far, for the next retry to be merged into,
+and `outcome.py` at last sends them up to the first that is faulty. In these examples, `?` marks a faulty call:
 
     So far       The retry    Merged
     -----------  -----------  -----------------------------------------------------------------------
@@ -26,35 +50,49 @@ _KEYS_AND_TAGS = re.compile(r"""["'][\w-]+["']\s*:|<[^<>]*>|\[[A-Z_]+\]""")
 _WORD = re.compile(r"[\w./-]+")
 _COMPARED_CHARACTERS = 500
 _MOST_COMPARED = 32  # calls of each kind, since all pairs are compared
-_NEARLY_ALL = 0.75
+_NEARLY_ALL = 0.75  # of a call's words
 
 
 class Merged(NamedTuple):
+    """The reply's calls after a merge, and whether the retry has made headway, which may earn it another."""
+
     calls: list[CheckedCall]
     has_corrected: bool  # a valid call has taken the place of a faulty one
 
 
-def merged_calls(so_far: list[CheckedCall], again: list[CheckedCall]) -> Merged:
+def merged_calls(so_far: list[CheckedCall], of_retry: list[CheckedCall]) -> Merged:
+    """Returns the reply's calls with a retry's fitted in, by the four steps above. It changes neither list."""
     valid_keys = {checked.key for checked in so_far if not checked.problem}
-    new = [replace(checked, is_from_a_retry=True) for checked in again if checked.key not in valid_keys]
+    new = [replace(checked, is_from_a_retry=True) for checked in of_retry if checked.key not in valid_keys]
     faulty_places = [place for place, checked in enumerate(so_far) if checked.problem]
     if not faulty_places:  # there was no call, or the server could not read one
         return Merged(so_far + new, has_corrected=False)
     new = [checked for checked in new[:_MOST_COMPARED] if not _restates_a_valid_call(checked, so_far)]
     places = _places_of_corrections(so_far, new, faulty_places)
-
-    calls_by_place = [[] if place in places.values() else [checked] for place, checked in enumerate(so_far)]
-    neighbours_place = places[min(places)] if places else faulty_places[0]
-    for number, checked in enumerate(new):
-        neighbours_place = places.get(number, neighbours_place)
-        is_faulty_again = checked.problem and number in places
-        calls_by_place[neighbours_place].append(so_far[neighbours_place] if is_faulty_again else checked)
-    calls = [checked for calls_at_a_place in calls_by_place for checked in calls_at_a_place]
+    calls = _put_in_place(so_far, new, places, first_faulty_place=faulty_places[0])
     return Merged(calls, has_corrected=any(not new[number].problem for number in places))
 
 
+def _put_in_place(
+    so_far: list[CheckedCall], new: list[CheckedCall], places: dict[int, int], first_faulty_place: int
+) -> list[CheckedCall]:
+    """Does step 4. Each call so far has a place, which is emptied if it has a partner, and which new calls join."""
+    calls_by_place = [[] if place in places.values() else [checked] for place, checked in enumerate(so_far)]
+    current_place = places[min(places)] if places else first_faulty_place
+    for number, checked in enumerate(new):
+        has_partner = number in places
+        if has_partner:
+            current_place = places[number]
+        is_faulty_again = has_partner and checked.problem
+        calls_by_place[current_place].append(so_far[current_place] if is_faulty_again else checked)
+    return [checked for calls_at_a_place in calls_by_place for checked in calls_at_a_place]
+
+
 def _restates_a_valid_call(new: CheckedCall, so_far: list[CheckedCall]) -> bool:
-    """Whether it is a valid call again in other words, as `rm -f a` is `rm a`. It must not run before its time."""
+    """Whether it is a valid call again in other words, as `rm -f a` is `rm a`: step 2.
+
+    Taken for a new call, it might run before the correction that the valid one waits for.
+    """
     compared = [checked for checked in so_far[:_MOST_COMPARED] if _words(checked)]
     like = [checked for checked in compared if _share_kept(checked, new) >= _NEARLY_ALL]
     has_a_twin = any(checked.call.name == new.call.name for checked in like)
@@ -62,15 +100,15 @@ def _restates_a_valid_call(new: CheckedCall, so_far: list[CheckedCall]) -> bool:
 
 
 def _places_of_corrections(so_far: list[CheckedCall], new: list[CheckedCall], faulty: list[int]) -> dict[int, int]:
-    """For each new call that is meant for a faulty one: its number among the new, and that one's place.
+    """Does step 3. For each new call that has a partner, it maps its index in `new` to the partner's in `so_far`.
 
-    Of several pairs, those that are most alike are made first.
+    The pair that shares most words is made first. A tie goes to the same tool, and then to the earlier calls.
     """
     pairs = []
     for number, checked in enumerate(new):
         for place in faulty[:_MOST_COMPARED]:
-            is_awaited = place < len(so_far) - 1
-            if not is_awaited or _is_surely_a_correction(checked, so_far[place]):
+            is_last = place == len(so_far) - 1  # so no call waits for it
+            if is_last or _is_surely_a_correction(checked, so_far[place]):
                 is_same_tool = so_far[place].tool == _tool_of(checked)
                 pairs.append((-_share_kept(so_far[place], checked), not is_same_tool, number, place))
     places: dict[int, int] = {}
@@ -81,24 +119,29 @@ def _places_of_corrections(so_far: list[CheckedCall], new: list[CheckedCall], fa
 
 
 def _is_surely_a_correction(new: CheckedCall, faulty: CheckedCall) -> bool:
-    """It calls the same tool, unless one of the two names none that exists, and keeps the faulty call's words."""
+    """Whether the new call has the faulty one's words, and its tool. A tool that is not known fits any."""
     if faulty.tool and _tool_of(new) and faulty.tool != _tool_of(new):
         return False
     return not _words(faulty) or _share_kept(faulty, new) >= _NEARLY_ALL
 
 
 def _tool_of(checked: CheckedCall) -> str | None:
+    """Returns the tool that a call is meant for, or None if that is not clear."""
     return checked.tool if checked.problem else checked.call.name
 
 
 def _share_kept(earlier: CheckedCall, new: CheckedCall) -> float:
-    """How many of the earlier call's words the new one has. Of an unreadable call, some are only markup."""
-    words, new_words = _words(earlier), _words(new)
+    """Returns the share of the earlier call's words that the new one has, from 0 to 1.
+
+    Some of an unreadable call's words are only markup, so there it is a share of the call that has fewer.
+    """
+    words = _words(earlier)
+    new_words = _words(new)
     count = min(len(words), len(new_words)) if earlier.call.is_unreadable else len(words)
     return len(words & new_words) / count if count else 0
 
 
 def _words(checked: CheckedCall) -> frozenset[str]:
-    """The words of its values, but for numbers."""
+    """Returns the words of a call's values, but for numbers: `rm` and `a.txt` for `{"command": "rm a.txt", "n": 2}`."""
     values = _KEYS_AND_TAGS.sub(" ", checked.call.arguments[:_COMPARED_CHARACTERS])
     return frozenset(word for word in _WORD.findall(values) if word != checked.call.name and not word.isdecimal())

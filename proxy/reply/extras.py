@@ -1,4 +1,4 @@
-"""The fields that go along with a text, and must not outlive it."""
+"""Keeps the fields that come with a text, such as logprobs or a copy of the thought, from outliving that text."""
 
 from bisect import bisect_left, bisect_right
 from itertools import accumulate
@@ -16,7 +16,7 @@ _VENDOR_FIELDS = "provider_specific_fields"
 
 
 class TokenData:
-    """Logprobs and the like go out only with the very text that they came with."""
+    """Sends logprobs and the like only with the very text that they came with. `ChoiceStream` has one, if any come."""
 
     def __init__(self, chain: Chain) -> None:
         self._chain = chain
@@ -24,7 +24,10 @@ class TokenData:
         self._waiting_characters = 0
 
     def attach(self, token_data: Extras, delta: Delta, texts: list[Text]) -> None:
-        """`texts` are what came out of the filters when `delta` went in."""
+        """Puts a delta's token data on `texts`, which came out of the filters for it, if they are its text unchanged.
+
+        A response that is not streamed keeps the logprobs of its answer even if other text was removed.
+        """
         received = text_of(delta.pieces)
         if self._chain.parser.is_waiting:
             self._waiting = self._waiting.followed_by(token_data)
@@ -36,20 +39,22 @@ class TokenData:
             answers[-1].token_data = _logprobs_of(answers[-1].text, token_data)
 
     def attach_waiting(self, released: Text) -> None:
-        """`released` is what the filters gave up at the reply's end."""
+        """Puts the token data that waited on `released`, which the filters gave up at the reply's end."""
         if 0 < len(released.text) == self._waiting_characters:  # all that waited went out unchanged
             released.token_data = self._waiting
 
 
 def _logprobs_of(answer: str, token_data: Extras) -> Extras | None:
-    """Those of a whole reply, cut down to the tokens that spell its answer."""
-    logprobs, wanted = token_data.choice.get("logprobs"), answer.encode(errors="replace")
+    """Returns a whole reply's logprobs, cut down to the tokens that spell its answer. None if it is not found."""
+    logprobs = token_data.choice.get("logprobs")
+    wanted = answer.encode(errors="replace")
     try:
         entries = dig(logprobs, "content")
-        tokens = [bytes(list(one["bytes"])) if one.get("bytes") else one["token"].encode() for one in entries]
+        tokens = [bytes(list(entry["bytes"])) if entry.get("bytes") else entry["token"].encode() for entry in entries]
     except (AttributeError, KeyError, TypeError, ValueError):
         return None
-    if (start := b"".join(tokens).rfind(wanted)) < 0:
+    start = b"".join(tokens).rfind(wanted)
+    if start < 0:
         return None
     ends = list(accumulate(map(len, tokens)))
     kept = entries[bisect_right(ends, start) : bisect_left(ends, start + len(wanted)) + 1]
@@ -57,7 +62,10 @@ def _logprobs_of(answer: str, token_data: Extras) -> Extras | None:
 
 
 def without_reasoning(extras: Extras) -> Extras:
-    """Gateways repeat the reasoning in fields of their own. Where it is withheld, so are these."""
+    """Returns the fields without any copy of the reasoning, for a reply whose reasoning is withheld.
+
+    Gateways repeat it in fields of their own, such as `reasoning_details` and `provider_specific_fields`.
+    """
     return Extras(_cleaned(extras.event), _cleaned(extras.choice), _cleaned(extras.message))
 
 
@@ -67,6 +75,7 @@ def _cleaned(fields: Json) -> Json:
 
 
 def _cleaned_in_depth(value: Any) -> Any:
+    """Removes the copies at any depth, and each member that is then an empty object."""
     if isinstance(value, list):
         return list(map(_cleaned_in_depth, value))
     if not isinstance(value, dict):

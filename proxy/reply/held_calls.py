@@ -1,18 +1,18 @@
 """The calls of one choice that wait for the response's end, to be checked."""
 
-from itertools import groupby
-
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from proxy.failure import Failure
 from proxy.reply.call_assembly import CallNumbering
 from proxy.reply.call_check import CallCheck, CheckedCall
-from proxy.text.calls.runs import LOOP_LENGTH
+from proxy.reply.call_limits import up_to_a_loop
 from proxy.text.pieces import Call, Piece
 
 
 class HeldCalls(Struct):
+    """Collects fragments into whole calls, up to a limit on their size. `ChoiceStream` makes it once one is held."""
+
     _limit: int
     numbering: CallNumbering = field(default_factory=CallNumbering)
     _written: dict[int, str] = {}  # the text of those that were recovered, by their index
@@ -20,11 +20,12 @@ class HeldCalls(Struct):
     _characters: int = 0
 
     def add(self, piece: Piece, fragment: Call, answer_before: int) -> None:
+        """Keeps a fragment that came after `answer_before` characters of the answer. Raises Failure past a limit."""
         self._characters += len(fragment.arguments)
         try:
             if self._characters > self._limit:
                 raise Failure.reply_too_large(self._limit)
-            call = self.numbering.assign(fragment, piece.text != "", False)
+            call = self.numbering.assign(fragment, recovered=piece.text != "", has_other_fields=False)
         except Failure:
             self.numbering.calls.clear()  # a client must not run a thousand calls of a reply that failed
             raise
@@ -37,7 +38,7 @@ class HeldCalls(Struct):
                 self._written[call.index] = piece.text
 
     def checked(self, check: CallCheck) -> list[CheckedCall]:
-        """Of a call that went round in a loop, one is left, and nothing after it."""
+        """Returns each call with its repairs or its problem. Of a loop, one call is left, and nothing after it."""
         checked: list[CheckedCall] = []
         for held in self.numbering.calls:
             call = replace(
@@ -47,10 +48,4 @@ class HeldCalls(Struct):
                 checked.append(replace(result, answer_before=self._answer_before[held.index]))
         if checked:
             checked[-1] = check.doubted_if_cut(checked[-1])
-        kept: list[CheckedCall] = []
-        for _, group in groupby(checked, lambda result: (result.call.name, result.call.arguments)):
-            first, *repeats = group
-            if len(repeats) >= LOOP_LENGTH - 1:
-                return [*kept, replace(first, repairs=[*first.repairs, "repeated_call"])]
-            kept += [first, *repeats]
-        return kept
+        return up_to_a_loop(checked)

@@ -1,4 +1,18 @@
-"""Decides which of the calls that an answer has as text the model may have meant, and so count as faulty calls."""
+"""Decides which of the calls that an answer has as text the model may have meant, and so count as faulty calls.
+
+Text that looks like a call, but was not recovered, may be an example. It has gone out as part of the answer, and is
+never run. But if the model meant it, the task stalls, or a later call runs without the step before it. So it counts as
+a faulty call, about which the model is asked, in these cases:
+
+    The text                                                 Since
+    -------------------------------------------------------  --------------------------------------------------
+    Ends the answer, and is not quoted                       The model may now wait for its result
+    Is bare JSON, even in a fence, with the tools as text    Such a model writes its calls anywhere
+    Is not quoted, and a call follows it                     That call may depend on it
+    Is not quoted, and the model is asked again anyway       The retry's calls may depend on it
+
+It does not count if it only announces a call that the reply then makes.
+"""
 
 from collections.abc import Callable
 
@@ -13,7 +27,7 @@ from proxy.text.pieces import Call
 
 
 class LeftCallCheck(Struct, frozen=True):
-    """`ChoiceStream` asks it about the answer's text, when a call comes and at the end."""
+    """Judges the calls that were left as text. `ChoiceStream` asks it when a call comes, and at the end."""
 
     tools: DeclaredTools
     results: ToolResults
@@ -26,15 +40,17 @@ class LeftCallCheck(Struct, frozen=True):
         return any(map(self._may_be_meant, find_left_calls(text, self.tools, self.results)))
 
     def with_left_calls(self, answer: str, calls: list[CheckedCall]) -> list[CheckedCall]:
-        """The calls, with a faulty one in the place of each that was left as text and may have been meant."""
-        if not (answer and (calls or self.asks_about_any_json or ends_in_markup(answer))):
+        """Returns the calls, with a faulty one in the place of each that was left as text and may have been meant."""
+        is_worth_a_search = answer and (calls or self.asks_about_any_json or ends_in_markup(answer))
+        if not is_worth_a_search:
             return calls
         left_calls = find_left_calls(answer, self.tools, self.results)
         asked_about = [left for left in left_calls if self._is_asked_about(left, answer, has_calls=bool(calls))]
         # If the model is asked anyway, each may be a step that the retry's calls depend on, or one that it brings.
         is_asked_anyway = bool(asked_about) or any(checked.problem for checked in calls)
         keys_of_calls = {checked.key for checked in calls} if left_calls else set()
-        all_calls, later = [], list(calls)
+        all_calls = []
+        later = list(calls)
         for left in left_calls:
             while later and later[0].answer_before <= left.start:
                 all_calls.append(later.pop(0))
@@ -46,10 +62,14 @@ class LeftCallCheck(Struct, frozen=True):
         return all_calls + later
 
     def _may_be_meant(self, left: LeftCall) -> bool:
+        """Whether it is neither a quotation, nor data, nor a report of a call that was made."""
         return not (left.quotation or left.may_be_data) and self._is_about_a_new_call(left)
 
     def _is_about_a_new_call(self, left: LeftCall) -> bool:
-        """Bare JSON that names no tool is data. And with bare JSON, a model may tell of the call that it just made."""
+        """Whether it has a call's tags, or else names a tool and is not a call of the previous turn.
+
+        Bare JSON that names no tool is data. And with bare JSON, a model may tell of the call that it just made.
+        """
         return left.is_tagged or (left.tool is not None and _key(left) not in self.latest_calls())
 
     def _is_asked_about(self, left: LeftCall, answer: str, *, has_calls: bool) -> bool:
@@ -69,6 +89,7 @@ def _key(left: LeftCall) -> CallKey | None:
 
 
 def _as_faulty_call(left: LeftCall, answer: str) -> CheckedCall:
+    """Makes a stand-in for the text, which holds its place among the calls, and is never sent."""
     arguments = left.call.arguments if left.call else answer[left.start : left.end]
     to_tool = f" to `{(left.tool or left.name)[:200]}`" if left.name else ""
     return CheckedCall(

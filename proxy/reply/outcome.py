@@ -1,4 +1,16 @@
-"""Decides from the list of tries what the client gets last: the calls, a retry's answer, and the finish."""
+"""Decides from the list of tries what the client gets last: the calls, a retry's answer, and the finish.
+
+The calls are those that the last try has handed on, with every retry's merged in (corrections.py). They are sent in
+order, up to the first that is still faulty. Here `?` marks an invalid call, `??` an unreadable one, and `*` a retry's:
+
+    The calls     The client gets
+    ------------  ------------------------------------------------------------------------------
+    ls cp* rm     ls cp rm
+    ls cp? rm     ls cp?, for it to refuse. rm is withheld
+    ls cp?? rm    ls, and the other two as text
+    ls cp?* rm    ls: a faulty call that only a retry has written is not sent
+    cp?* rm*      The calls of the try whose text it has had, as if there had been no held retry
+"""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -29,10 +41,10 @@ class Outcome(Struct, frozen=True):
 
 
 def outcome_of(plan: Plan, tries: list[Try], choice: int = 0, *, has_failed: bool = False) -> Outcome:
-    """Gives the end of one choice. `has_failed`: the client gets an error, after what came before it.
+    """Returns what is left to send of one choice. With `has_failed`, the client gets an error after that.
 
     Two tries matter. The *shown* one has streamed its text to the client. The *used* one is the latest that has brought
-    the client anything, and its ending is the reply's. They differ only after a held retry.
+    the client anything, and gives the reply its finish. They differ only after a held retry.
     """
     shown_try = _shown_try(tries)
     shown = _shown_completion(shown_try, tries, choice)
@@ -40,18 +52,20 @@ def outcome_of(plan: Plan, tries: list[Try], choice: int = 0, *, has_failed: boo
     last = shown if used_try is shown_try else used_try.completion
     all_calls = _calls(plan, tries, shown_try) if choice == 0 else shown.calls
     calls = _up_to_the_first_fault(all_calls)
-    pieces = _as_pieces(calls, later=all_calls[len(calls) :])
+    later_calls = all_calls[len(calls) :]
+    pieces = _as_pieces(calls, later_calls)
     if used_try.is_held and not used_try.calls:  # a held retry has brought an answer
         pieces.append(Piece("answer", ("\n\n" if shown.has_sent_answer else "") + last.answer))
     has_calls = shown.has_sent_calls or any(piece.call for piece in pieces)
-    if not (has_failed or pieces or has_calls) and shown.thought_as_answer:
+    has_nothing_else = not (has_failed or pieces or has_calls)
+    if has_nothing_else and shown.thought_as_answer:
         pieces.append(Piece("answer", shown.thought_as_answer))
     return Outcome(
         used_try,
         shown,
         pieces,
         calls,
-        withheld_calls=sum(not (checked.problem or checked.is_from_a_retry) for checked in all_calls[len(calls) :]),
+        withheld_calls=sum(not (checked.problem or checked.is_from_a_retry) for checked in later_calls),
         finish="error" if has_failed else _finish(last, pieces, has_calls=has_calls),
         text_end="broken_off" if has_failed else last.text_end,
         stop_string=last.stop_string,
@@ -65,35 +79,37 @@ def is_mended_by_a_retry(tries: list[Try]) -> bool:
 
 
 def _used_try(tries: list[Try]) -> Try:
-    """The latest that has brought the client something."""
+    """Returns the latest try that has brought the client something."""
     if _begins_with_a_retrys_fault(tries):
         return _shown_try(tries)
-    return next((this_try for this_try in reversed(tries) if this_try.has_improved_reply), None) or _shown_try(tries)
+    improving = [this_try for this_try in tries if this_try.has_improved_reply]
+    return improving[-1] if improving else _shown_try(tries)
 
 
 def _shown_try(tries: list[Try]) -> Try:
-    """The try whose answer the client has seen, or else the first."""
+    """Returns the try whose answer the client has seen, or else the first."""
     streamed = [retry for retry in tries[1:] if not retry.is_held and _has_output(retry)]
     return streamed[-1] if streamed else tries[0]
 
 
 def _has_output(this_try: Try) -> bool:
+    """Whether a try that streamed has an answer or a call. Of one that failed, only what was sent counts."""
     return this_try.completion.has_sent_answer if this_try.failure else not this_try.completion.is_empty
 
 
 def _shown_completion(shown_try: Try, tries: list[Try], choice: int) -> Completion:
-    """The shown try's completion, with the finish `length` if a retry broke off, or was cut before its answer."""
+    """Returns the shown try's completion, with another finish if a retry broke off or was cut before its answer."""
     completion = shown_try.completions.get(choice, NOTHING_WRITTEN)
     if shown_try is not tries[0] and shown_try.failure:
         return replace(completion, finish="length", text_end="cut_short")
     has_something = _has_output(shown_try) or completion.thought_as_answer
-    if tries[1:] and not has_something and tries[-1].end in _FINISHES:
-        return replace(completion, finish=_FINISHES[tries[-1].end], text_end="cut_short")
+    if len(tries) > 1 and not has_something and tries[-1].ending in _FINISHES:
+        return replace(completion, finish=_FINISHES[tries[-1].ending], text_end="cut_short")
     return completion
 
 
 def _calls(plan: Plan, tries: list[Try], shown_try: Try) -> list[CheckedCall]:
-    """The reply's calls, with all corrections."""
+    """Returns the reply's calls, with all corrections, and no more of them than it may have."""
     calls = shown_try.calls if _begins_with_a_retrys_fault(tries) else tries[-1].calls
     is_one_only = shown_try.tools_as_text and plan.body.get("parallel_tool_calls") is False
     return calls[: 1 if is_one_only else MOST_CALLS]
@@ -106,15 +122,19 @@ def _begins_with_a_retrys_fault(tries: list[Try]) -> bool:
 
 
 def _up_to_the_first_fault(calls: list[CheckedCall]) -> list[CheckedCall]:
-    """No call is sent after a faulty one, on which it may depend: `cp a a.bak`, and then `rm a`."""
+    """Returns the calls up to and with the first faulty one.
+
+    No call is sent after that, since it may depend on it: `cp a a.bak`, and then `rm a`.
+    """
     place = next((place for place, checked in enumerate(calls) if checked.problem), len(calls))
     return calls[: place + 1]
 
 
 def _as_pieces(calls: list[CheckedCall], later: list[CheckedCall]) -> list[Piece]:
-    """An invalid call is sent all the same, for the client to refuse, unless only a retry has written it.
+    """Returns the calls as pieces to send. Only the last of them can be faulty.
 
-    One that cannot be read stays text, and so do the `later` ones. Only the last of `calls` can be faulty.
+    An invalid call is sent all the same, for the client to refuse, unless only a retry has written it. One that cannot
+    be read stays text, and so do the `later` ones.
     """
     pieces: list[Piece] = []
     for checked in calls:
@@ -128,6 +148,7 @@ def _as_pieces(calls: list[CheckedCall], later: list[CheckedCall]) -> list[Piece
 
 
 def _finish(last: Completion, pieces: list[Piece], *, has_calls: bool) -> str:
+    """Returns the client's finish, which is `tool_calls` only if it gets calls, and none of them was cut."""
     if not has_calls:
         return "stop" if last.finish == "tool_calls" else last.finish
     has_recovered_call = any(piece.call and piece.text for piece in pieces)
@@ -136,6 +157,7 @@ def _finish(last: Completion, pieces: list[Piece], *, has_calls: bool) -> str:
 
 
 def _fault_in(calls: list[CheckedCall]) -> str | None:
+    """Names the fault of the first faulty call, as the log does. None if all are valid."""
     faulty = next((checked for checked in calls if checked.problem), None)
     if faulty is None:
         return None

@@ -1,4 +1,15 @@
-"""Reads the reply to a probe, up to where it shows how the model's replies begin."""
+"""Reads the reply to a probe, up to where it shows how the model's replies begin.
+
+    The reply                                   Finding
+    ------------------------------------------  -------
+    Has reasoning in a field of its own         split
+    `<think>plan`                               inline
+    `plan</think>`                              opened
+    `Paris`, and the model ends it              none
+    `So the user`, and the limit ends it        unclear
+
+Only a reply that the model has ended shows that it has no tag.
+"""
 
 from proxy.failure import Failure
 from proxy.jsonio import decoded
@@ -13,7 +24,7 @@ from proxy.wire.models import Finding
 
 
 class ProbeReader:
-    """Only a reply that the model has ended shows that it has no tag. Any other is `unclear`."""
+    """Takes a probe's bytes until it has a `finding`. `server/probe_exchange.py` feeds it."""
 
     def __init__(self, plan: Plan, request: UpstreamRequest) -> None:
         self._reader = request.new_reader(plan)
@@ -25,11 +36,12 @@ class ProbeReader:
         self.finding: Finding | None = None  # until it is decided
 
     def feed(self, data: bytes) -> None:
+        """Reads the next bytes, and sets `finding` if they decide it."""
         found = next(filter(None, map(self._see, self._reader.feed(data))), None)
         self.finding = found or (self.end() if self._reader.done else None)
 
     def end(self) -> Finding:
-        """Raises Failure if the reply has failed."""
+        """Returns the finding once no more bytes will come. Raises Failure if the reply has failed."""
         if found := next(filter(None, map(self._see, self._reader.end(body_complete=True))), None):
             return found
         if self._reader.failed_finish or not self.tokens:
@@ -41,10 +53,12 @@ class ProbeReader:
         return "unclear" if is_cut else "none"
 
     def _see(self, delta: Token | Delta) -> Finding | None:
+        """Returns the finding that this delta decides, if it does."""
         pieces = [delta.piece] if isinstance(delta, Token) else delta.pieces
         if isinstance(delta, Delta):
             self.finish = delta.finish or self.finish
-        self.tokens += bool(pieces)
+        if pieces:
+            self.tokens += 1
         if any(piece.kind == "reasoning" for piece in pieces):
             return "split"
         kinds = {out.kind for piece in pieces for out in self._chain.feed(piece)}

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from proxy.failure import Failure
 from proxy.jsonio import Json, new_id
 from proxy.reply.blocks import Blocks
+from proxy.reply.explanations import about_the_reply
 from proxy.reply.outcome import Outcome, is_mended_by_a_retry, outcome_of
-from proxy.reply.reasons import about_the_reply
 from proxy.reply.stats import Stats
 from proxy.reply.transcripts import BothEnds
 from proxy.reply.tries import Tries, Try
@@ -28,7 +28,9 @@ from proxy.wire.models import Capabilities, Finding
 
 
 class Reply:
-    """Whoever has the upstream's bytes drives it in this way. `tries.py` explains what is decided meanwhile.
+    """Holds the tries, each choice's blocks, and the bytes that are ready for the client.
+
+    Whoever has the upstream's bytes drives it in this way. `tries.py` explains what is decided meanwhile.
 
         reply.begin_at(capabilities)
         while request := reply.next_request():
@@ -62,11 +64,11 @@ class Reply:
         self._tries = Tries(self._plan, capabilities, self._stats.tries)
 
     def next_request(self) -> UpstreamRequest | None:
-        """None once the model need not be asked again. Raises a refusal that no workaround answers."""
+        """Returns the request to send next, or None if there is none. Raises a refusal that no workaround answers."""
         return self._tries.next_request()
 
     def begin_try(self, request: UpstreamRequest, finding: Finding) -> UpstreamResponse:
-        """`finding` says how the model's reply will begin."""
+        """Adds a try for the request, and returns its response, to be fed. The `finding` decides its start."""
         this_try = self._tries.begin(request)
         if self._stats.transcripts:
             this_try.text = BothEnds()
@@ -75,12 +77,14 @@ class Reply:
         return self._response
 
     def feed(self, response: UpstreamResponse, data: bytes) -> None:
+        """Reads the next bytes of the response, and writes what the client may have of them."""
         try:
             response.feed(data)
         finally:  # what came before a failure is not lost
             self._write_events()
 
     def end_body(self, response: UpstreamResponse, *, body_complete: bool) -> None:
+        """Tells the response that the upstream has no more to send, and writes what comes of that."""
         try:
             response.end_body(body_complete=body_complete)
         finally:
@@ -122,15 +126,20 @@ class Reply:
             self._output.append(self._writer.end(failure))
 
     def take_output(self) -> bytes:
-        output, self._output = self._output, []
+        """Returns the bytes that have been written for the client since the last call."""
+        output = self._output
+        self._output = []
         return b"".join(output)
 
     def held_text(self) -> list[Piece]:
+        """Returns the text that the first choice's filters hold right now."""
         choice = self._response.choices.get(0) if self._response else None
         return choice.chain.waiting() if choice else []
 
     def _record_try(self, failure: Failure | None) -> None:
-        response, self._response = self._response, None
+        """Ends the running try, if there is one. A failure before the first event is a refusal, which may be mended."""
+        response = self._response
+        self._response = None
         if response is None:
             return
         if not failure:
@@ -147,9 +156,11 @@ class Reply:
         self._tries.record(response.request, completions, response.usage(), failure)
 
     def _unsent_blocks(self, choice: int) -> Blocks:
+        """Returns blocks for a held retry, whose events are thrown away."""
         return Blocks(choice, self._unsent_events, 0, self._plan.tools.declared)
 
     def _blocks_of(self, choice: int) -> Blocks:
+        """Returns a choice's blocks in the client's reply, which all tries that stream share."""
         if choice not in self._blocks:
             self._start()
             limit = self._plan.limits.reply_bytes
@@ -157,6 +168,7 @@ class Reply:
         return self._blocks[choice]
 
     def _write_events(self) -> None:
+        """Has the writer turn the events so far into bytes."""
         if not self.started and self._head:  # its first event had no choices
             self._start()
         try:
@@ -168,10 +180,12 @@ class Reply:
     @property
     def _head(self) -> Json:
         """The id, the time and the model in the first try's first event."""
-        is_first_try = self._response is not None and not self._response.request.retries
-        return (is_first_try and self._response and self._response.reader.head) or {}
+        if self._response is None or self._response.request.retries:
+            return {}
+        return self._response.reader.head or {}
 
     def _start(self) -> None:
+        """Adds the reply's first event, unless that has been done."""
         if not self.started:
             self.started = True
             head = self._head
@@ -180,6 +194,7 @@ class Reply:
             self._events.append(Start(str(head.get("id") or new_id("chatcmpl-")), created, name))
 
     def _close(self, failure: Failure | None) -> None:
+        """Writes the reply's end: each choice's outcome and finish, then the usage, and the failure if there is one."""
         self._start()
         if not self._blocks and self._plan.dialect is CHAT:
             self._events.append(Aside(0, NO_EXTRAS))  # for the role
@@ -199,7 +214,8 @@ class Reply:
 
     def _send(self, outcome: Outcome, blocks: Blocks) -> None:
         """Puts what was held into the choice's blocks, and ends them."""
-        extras, transcripts = outcome.shown.extras, self._stats.transcripts
+        extras = outcome.shown.extras
+        transcripts = self._stats.transcripts
         for piece in outcome.pieces:
             if piece.call:
                 blocks.add_call(piece.call, extras, is_whole=True)
@@ -211,7 +227,8 @@ class Reply:
 
     def _note(self, outcomes: list[Outcome]) -> None:
         """Tells those who observe what each choice came to."""
-        stats, first = self._stats, outcomes[0]
+        stats = self._stats
+        first = outcomes[0]
         stats.used_try = first.used_try
         stats.fault = first.fault
         for outcome in outcomes:
@@ -224,7 +241,7 @@ class Reply:
                 stats.start_matched = outcome.shown.start_matched
         stats.repairs = list(dict.fromkeys(stats.repairs))
         if stats.transcripts:
-            stats.transcripts.reasons += about_the_reply(self._plan, first, stats.transcripts.sent)
+            stats.transcripts.explanations += about_the_reply(self._plan, first, stats.transcripts.sent)
 
     def _with_reasoning_share(self, usage: Usage) -> Usage:
         """Adds how much of the output was reasoning, for the APIs that count it apart."""
@@ -232,7 +249,8 @@ class Reply:
         if not characters["reasoning"] or self._plan.dialect is not CHAT:
             return usage
         written = characters["reasoning"] + characters["answer"] + characters["call"] + characters["discarded"]
-        share, tokens = characters["reasoning"] / written, usage.tokens
+        share = characters["reasoning"] / written
+        tokens = usage.tokens
         if tokens and (not self._plan.writing.stream or "prompt_tokens_details" in tokens):
             tokens = with_reasoning_tokens(tokens, share)  # a stream's bare usage is passed on as it came
         return replace(usage, tokens=tokens, reasoning_share=share)

@@ -1,6 +1,17 @@
 """What can be wrong with a reply, and whether the model is asked again about it.
 
-Each rule looks at a try that has ended, and the first in `_RULES` that objects names its fault.
+Each rule looks at a try that has ended, and the first in `_RULES` that objects names its fault, as the `Retry` that
+would mend it. `is_retry_allowed` then says whether that is sent. `tries.py` calls both.
+
+    The model                                      Reason          It is asked for
+    ---------------------------------------------  --------------  ---------------------
+    Made an invalid or unreadable call             invalid_call    a call
+    Left a call as text                            call_as_text    a call, once
+    Made only calls whose results it has had       repeated_call   a call or words, once
+    Made no call, though `tool_choice` demands it  call_demanded   a call
+    Made a call, though `tool_choice` is `none`    no_answer       words, once
+    Wrote nothing, or only a thought               no_answer       a call or words, once
+    Stopped after a colon                          colon           a call, once
 """
 
 from typing import Any, NamedTuple
@@ -21,7 +32,7 @@ _HEALTH_CHECK_TOKENS = 8  # whoever sets a limit up to this wants no answer
 
 
 class Case(NamedTuple):
-    """What a rule looks at."""
+    """What a rule looks at: one try that has ended, and the reply's calls after it."""
 
     plan: Plan
     request: UpstreamRequest
@@ -31,6 +42,7 @@ class Case(NamedTuple):
 
     @property
     def retries_left(self) -> int:
+        """How many more retries `ask_again` allows. One after a thought that the proxy cut does not count."""
         return self.plan.rules.ask_again - sum(not retry.follows_cut for retry in self.request.retries)
 
     @property
@@ -40,21 +52,24 @@ class Case(NamedTuple):
         return held is not None and not held.accepts_prose and self.completion.is_prose
 
     def retry(self, reason: Reason, note: str, **more: Any) -> Retry:
+        """Makes a retry that shows the model what it wrote in this try, and then the note."""
         completion = self.completion
         calls = [checked.call for checked in completion.calls]
         are_well_formed = all(call.id and call.name and is_strict_object(call.arguments) for call in calls)
         entries = [tool_call(call.id, call.name, call.arguments) for call in calls] if are_well_formed else []
-        thought = without_loop(completion.thought) if completion.end == "loop" else completion.thought
+        thought = without_loop(completion.thought) if completion.ending == "loop" else completion.thought
         return Retry(reason, note, completion.as_text(), thought, calls=entries, **more)
 
 
 def _faulty_call(case: Case) -> Retry | None:
-    """A call is invalid, cannot be read, or was left as text."""
-    request, completion = case.request, case.completion
+    """Objects if a call is invalid, cannot be read, or was left as text, or if the server could not parse one."""
+    request = case.request
+    completion = case.completion
     faulty = [checked for checked in case.calls if checked.problem]
-    is_unparsed = completion.end == "unparsed"
+    is_unparsed = completion.ending == "unparsed"
     would_be_cut_again = completion.is_cut and not request.first_held_retry
-    if not (is_unparsed or (faulty and completion.calls)) or would_be_cut_again or case.has_declined:
+    has_fault = is_unparsed or (faulty and completion.calls)
+    if not has_fault or would_be_cut_again or case.has_declined:
         return None
     problem = _problems(completion.calls, faulty) or _UNPARSED
     others = " Your other calls are fine, so do not repeat them." if len(faulty) < len(case.calls) else ""
@@ -68,7 +83,7 @@ def _faulty_call(case: Case) -> Retry | None:
 
 
 def _problems(own_calls: list[CheckedCall], faulty: list[CheckedCall]) -> str:
-    """What is wrong with the calls that the model has just written, and with earlier ones that it has left out."""
+    """Says what is wrong with the calls that the model has just written, and with earlier ones that it has left out."""
     problems = [checked.problem for checked in own_calls if checked.problem]
     if len(problems) < len(faulty):
         problems += [checked.problem for checked in faulty if checked.problem]
@@ -76,7 +91,7 @@ def _problems(own_calls: list[CheckedCall], faulty: list[CheckedCall]) -> str:
 
 
 def _tools_to_force(case: Case, faulty: list[CheckedCall]) -> list[str]:
-    """Those to which the next reply is held: what the client demands, or on the last try the faulty call's own tool.
+    """Returns the tools to which the retry is held: those demanded, or on the last try the faulty call's own.
 
     A model that wanted to delete a file must not be forced to overwrite it. Nor is it forced to make a call that it
     has dropped, or that may only have been an example.
@@ -90,12 +105,15 @@ def _tools_to_force(case: Case, faulty: list[CheckedCall]) -> list[str]:
 
 
 def _repeated_call(case: Case) -> Retry | None:
-    """Not if it comes with a new call, since the model then still gets ahead.
+    """Objects if each call is one whose result the model has had. With a new call among them, it still gets ahead.
 
     A model that has its tools as text easily misses that a call was run, and would file the same ticket twice.
     """
-    plan, request, completion = case.plan, case.request, case.completion
-    if request.first_held_retry or not (plan.tools.may_retry and completion.calls) or plan.demanded_tools():
+    plan = case.plan
+    request = case.request
+    completion = case.completion
+    has_calls_to_ask_about = plan.tools.may_retry and completion.calls
+    if request.first_held_retry or not has_calls_to_ask_about or plan.demanded_tools():
         return None
     circling = calls_in_circles(plan.body, once_is_enough=request.tools_are_text)
     if not (circling and all(checked.key in circling for checked in completion.calls)):
@@ -106,9 +124,13 @@ def _repeated_call(case: Case) -> Retry | None:
 
 
 def _demanded_call(case: Case) -> Retry | None:
+    """Objects if `tool_choice` demands a call, and the model has made none that can be read."""
     completion = case.completion
     has_call = any(not checked.call.is_unreadable for checked in completion.calls)
-    if has_call or completion.is_runaway or not (case.plan.tools.callable and (demanded := case.plan.demanded_tools())):
+    if has_call or completion.is_runaway or not case.plan.tools.callable:
+        return None
+    demanded = case.plan.demanded_tools()
+    if not demanded:
         return None
     names = f"`{demanded[0]}`" if len(demanded) == 1 else "one of your tools"
     note = f"A tool call is required now. Call {names}."
@@ -117,7 +139,10 @@ def _demanded_call(case: Case) -> Retry | None:
 
 
 def _forbidden_call(case: Case) -> Retry | None:
-    """The server has ignored `tool_choice: none`. Words before the call only announce it, and are no answer."""
+    """Objects if the server has ignored `tool_choice: none`, and sent a call. FastFlowLM ignores `tool_choice`.
+
+    Words before the call only announce it, and are no answer.
+    """
     if not case.completion.has_forbidden_call:
         return None
     return case.retry(
@@ -131,11 +156,15 @@ def _forbidden_call(case: Case) -> Retry | None:
 
 
 def _empty_answer(case: Case) -> Retry | None:
-    plan, request, completion = case.plan, case.request, case.completion
-    if not (plan.thinking.may_retry and completion.is_empty) or completion.end in ("filtered", "unparsed"):
+    """Objects if there is neither an answer nor a call, unless the client may have wanted none."""
+    plan = case.plan
+    request = case.request
+    completion = case.completion
+    if not (plan.thinking.may_retry and completion.is_empty) or completion.ending in ("filtered", "unparsed"):
         return None
     has_prefill = plan.body.last_role == "assistant"
-    is_health_check = any(type(n) is int and 0 <= n <= _HEALTH_CHECK_TOKENS for n in map(plan.body.get, OUTPUT_LIMITS))
+    limits = map(plan.body.get, OUTPUT_LIMITS)
+    is_health_check = any(type(limit) is int and 0 <= limit <= _HEALTH_CHECK_TOKENS for limit in limits)
     may_be_meant = not completion.has_thought and (plan.text.stops or has_prefill or request.first_held_retry)
     if is_health_check or may_be_meant:
         return None
@@ -154,7 +183,9 @@ def _empty_answer(case: Case) -> Retry | None:
 
 
 def _colon(case: Case) -> Retry | None:
-    plan, completion = case.plan, case.completion
+    """Objects, under `ask_after_colon`, if the answer ends in a colon, as if a call were to follow."""
+    plan = case.plan
+    completion = case.completion
     is_plain_answer = not (completion.calls or completion.is_cut or case.request.first_held_retry)
     if not (plan.rules.ask_after_colon and plan.tools.may_retry and is_plain_answer):
         return None
@@ -168,7 +199,7 @@ _RULES = (_faulty_call, _repeated_call, _demanded_call, _forbidden_call, _empty_
 
 
 def find_fault(case: Case) -> Retry | None:
-    """The first thing that is wrong with the reply, as the retry that would mend it."""
+    """Returns the first thing that is wrong with the reply, as the retry that would mend it. None if nothing is."""
     if case.completion.has_sent_calls:  # they cannot be taken back
         return None
     tools = case.plan.tools
@@ -181,7 +212,9 @@ def find_fault(case: Case) -> Retry | None:
 
 
 def is_retry_allowed(case: Case, retry: Retry) -> bool:
-    completion, held = case.completion, case.request.first_held_retry
+    """Whether that retry is sent: the rules allow one more, and there is hope that it helps."""
+    completion = case.completion
+    held = case.request.first_held_retry
     if retry.is_asked_once and any(earlier.reason == retry.reason for earlier in case.request.retries):
         return False
     if completion.is_runaway:  # the retry after a cut thought is not limited by `ask_again`
@@ -199,4 +232,4 @@ def is_retry_allowed(case: Case, retry: Retry) -> bool:
     if held.is_asked_once or completion.is_cut:  # the model may have meant what it wrote at first, or is cut again
         return False
     # A retry that leaves the faulty call out, and corrects no other, has dropped it.
-    return case.has_corrected or completion.end == "unparsed" or any(checked.problem for checked in completion.calls)
+    return case.has_corrected or completion.ending == "unparsed" or any(checked.problem for checked in completion.calls)

@@ -6,7 +6,7 @@ from proxy.wire.events import BlockStart, Event, Text, Writer
 
 
 class SentAnswer:
-    """Stands between a reply and the client API's writer."""
+    """Passes each event on to the client API's writer, and keeps the text for `server/prompt_cache.py`."""
 
     def __init__(self, writer: Writer, limit: int) -> None:
         self._writer = writer

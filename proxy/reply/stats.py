@@ -31,38 +31,49 @@ class Stats(Struct, gc=False):
     transcripts: Transcripts | None = None
 
     def note_upstream_error(self, words: str | None) -> None:
+        """Keeps the upstream's own words for an error, if there are transcripts."""
         if self.transcripts and words is not None:
             self.transcripts.upstream_errors.append(words[:ERROR_CHARACTERS])
 
     def note_client_error(self, message: str) -> None:
+        """Keeps the error that the client was told, if there are transcripts."""
         if self.transcripts:
             self.transcripts.client_error = message[:ERROR_CHARACTERS]
 
     @property
     def latest(self) -> Try:
+        """The latest try, or a blank one before the first."""
         return self.tries[-1] if self.tries else Try()
 
     @property
     def tokens(self) -> ReportedTokens:
-        """Those of all tries together, as far as the upstream has reported them."""
+        """The tokens of all tries together, as far as the upstream has reported them."""
         if len(self.tries) == 1:
             return self.tries[0].tokens
         by_kind = zip(*(this_try.tokens for this_try in self.tries), strict=True)
-        return ReportedTokens(*[None if set(counts) == {None} else sum(filter(None, counts)) for counts in by_kind])
+        return ReportedTokens(*map(_sum_of_reported, by_kind))
 
     @property
     def reply_start(self) -> ReplyStart | None:
+        """The first try's start, which the log calls `belief`."""
         return self.tries[0].reply_start if self.tries else None
 
     @property
     def asked_again(self) -> list[str]:
-        return [one.reason for one in self.tries if one.reason]
+        """The reason for each retry."""
+        return [this_try.reason for this_try in self.tries if this_try.reason]
 
     @property
     def thought_cuts(self) -> list[str]:
-        return [one.end for one in self.tries if one.end in ("budget", "loop")]
+        """The ending of each try whose thought the proxy cut."""
+        return [this_try.ending for this_try in self.tries if this_try.ending in ("budget", "loop")]
 
     def forget_texts(self) -> None:
         """Drops all that the tries hold of the reply's and the prompt's text, but for the transcripts."""
         for this_try in self.tries:
             this_try.forget_texts()
+
+
+def _sum_of_reported(counts: tuple[int | None, ...]) -> int | None:
+    """Adds up the counts that are known. None if none is."""
+    return None if set(counts) == {None} else sum(filter(None, counts))

@@ -11,10 +11,11 @@ Labelled = list[tuple[str, str]]
 
 
 class BothEnds:
-    """A long text loses its middle, since calls come at its end."""
+    """Keeps the two ends of a labelled text. A long one loses its middle, since calls come at its end."""
 
     def __init__(self, pieces: Iterable[Piece] = ()) -> None:
-        self._head, self._tail = Held(), Held()
+        self._head = Held()
+        self._tail = Held()
         self._characters = 0
         self._latest_call: tuple[object, ...] | None = None
         for piece in pieces:
@@ -30,8 +31,9 @@ class BothEnds:
                 self._tail.add(piece.kind, piece.text)
 
     def add_piece(self, piece: Piece, *, as_written: bool) -> None:
-        """A line break stands between two calls."""
-        if not (call := piece.call):
+        """Adds text or a call, with a line break between two calls. `as_written` keeps a recovered call's own text."""
+        call = piece.call
+        if not call:
             return self.add(piece.kind, piece.text)
         identity = (call.index, call.id) if call.name else self._latest_call
         if self._latest_call and (identity != self._latest_call or call.index is None):
@@ -44,14 +46,18 @@ class BothEnds:
         return max(0, self._characters - 2 * END_CHARACTERS)
 
     def labelled(self) -> Labelled:
-        head, tail = self._head.pieces(), _last_characters(self._tail.pieces())
+        """Returns each stretch of one kind as (kind, text), with a `gap` where the middle was left out."""
+        head = [(piece.kind, piece.text) for piece in self._head.pieces()]
+        tail = [(piece.kind, piece.text) for piece in _last_characters(self._tail.pieces())]
         gap = [("gap", f"{self.characters_left_out:,} characters left out")] if self.characters_left_out else []
-        pieces = [(one.kind, one.text) for one in head] + gap + [(one.kind, one.text) for one in tail]
+        pieces = [*head, *gap, *tail]
         return [(kind, "".join(text for _, text in run)) for kind, run in groupby(pieces, lambda pair: pair[0])]
 
 
 def _last_characters(pieces: list[Piece]) -> list[Piece]:
-    kept, room = [], END_CHARACTERS
+    """Returns the pieces, cut down to their last `END_CHARACTERS`."""
+    kept = []
+    room = END_CHARACTERS
     for piece in reversed(pieces):
         if room > 0:
             kept.append(Piece(piece.kind, piece.text[-room:]))
@@ -60,8 +66,10 @@ def _last_characters(pieces: list[Piece]) -> list[Piece]:
 
 
 class Transcripts:
+    """What the client got, and what went wrong on the way. Each try's own text is in `Try.text`."""
+
     def __init__(self) -> None:
         self.sent = BothEnds()
         self.upstream_errors: list[str] = []  # also those that a mend or a failover got past
         self.client_error: str | None = None
-        self.reasons: list[str] = []  # in words, for what became of its calls
+        self.explanations: list[str] = []  # in words, for what became of its calls

@@ -25,8 +25,15 @@ Text that a client has had cannot be taken back, and a call that it has had will
 text, but holds its calls. A retry for a missing answer streams too, since the client has had none. Any other retry is
 held whole, and only `outcome.py` decides what the client gets of it.
 
-Each try hands on the reply's calls so far. A held retry's calls are merged into them (corrections.py), so that a
-correction counts whichever try brought it. A held retry that has only words has declined, and ends the list.
+Each try hands on the reply's calls so far, in `Try.calls`, so that a correction counts whichever try brought it. What a
+try does to them depends on what the model was asked for, which the first held retry says:
+
+    The try                            Its calls
+    ---------------------------------  ------------------------------------------------------------------------------
+    Is the first, or streams           Are the calls so far
+    Was asked for a call               Are merged into them: a correction takes a faulty call's place (corrections.py).
+                                       If it has only words, it has declined, and the calls so far stand
+    Was asked for a call or an answer  Replace them, if it is whole and has no fault, as after a repeated call
 
 A retry cannot make things worse. If it is refused or fails, the list ends, and the tries before it stand. Only a
 failure of the first try reaches the client, or the next upstream, which begins with an empty list.
@@ -69,7 +76,7 @@ class Try(Struct, eq=False):
     ended: float | None = None
     tokens: ReportedTokens = field(default_factory=ReportedTokens)
 
-    end: Ending | None = None  # None while it runs
+    ending: Ending | None = None  # None while it runs
     error: str | None = None  # why it failed, for the log
     fault: str | None = None  # in what the model wrote, named as a reason for asking again
     problem: str = ""  # what was wrong with a call
@@ -84,7 +91,7 @@ class Try(Struct, eq=False):
 
     @property
     def completion(self) -> Completion:
-        """That of the first choice. Where there are several, the model is never asked again."""
+        """The first choice's completion. Where there are several choices, the model is never asked again."""
         return self.completions.get(0, NOTHING_WRITTEN)
 
     def forget_texts(self) -> None:
@@ -105,7 +112,7 @@ class Tries:
         self._refused: tuple[UpstreamRequest, Failure] | None = None  # the latest request, if it was
 
     def next_request(self) -> UpstreamRequest | None:
-        """None once the list is complete. Raises a refusal that no workaround answers."""
+        """Returns the request to send next, or None if there is none. Raises a refusal that no workaround answers."""
         if self._refused:
             return self._mender.mend(*self._refused)
         if not self._tries:
@@ -136,7 +143,7 @@ class Tries:
         """Ends the latest try with a failure that came before any of the reply."""
         self._refused = request, refusal
         self._tries[-1].ended = time.monotonic()
-        self._tries[-1].end = "failed"
+        self._tries[-1].ending = "failed"
         self._tries[-1].error = refusal.cause
 
     def record(
@@ -149,8 +156,8 @@ class Tries:
         this_try.usage = usage
         this_try.tokens = reported_tokens(usage.tokens, usage.timings)
         this_try.failure = failure
-        this_try.end = this_try.completion.end
-        if failure and this_try.end == "failed":
+        this_try.ending = this_try.completion.ending
+        if failure and this_try.ending == "failed":
             this_try.error = failure.cause
             if not request.retries:
                 this_try.calls = this_try.completion.calls
@@ -159,7 +166,8 @@ class Tries:
 
     def _judge(self, this_try: Try, request: UpstreamRequest) -> None:
         """Sets the calls so far, the try's fault, and the retry that follows it."""
-        completion, question = this_try.completion, request.first_held_retry
+        completion = this_try.completion
+        question = request.first_held_retry  # what the model was asked for; None for a try that streams
         case = Case(self._plan, request, completion, completion.calls, has_corrected=False)
         if question is None:
             this_try.calls = completion.calls
@@ -177,7 +185,11 @@ class Tries:
 
 
 def _with_corrections(case: Case, this_try: Try) -> Case:
-    """Merges a retry's calls into the try's calls so far, and gives the case with those."""
+    """Merges a retry's calls into the calls so far, which `begin` gave the try, and returns the case with those.
+
+    The retry has improved the reply if it corrected a call, or if more calls can now be sent. One that declined or
+    failed changes nothing.
+    """
     if case.has_declined or this_try.failure:
         return case._replace(calls=this_try.calls)
     merged = merged_calls(this_try.calls, case.completion.calls)
@@ -190,13 +202,15 @@ def _with_corrections(case: Case, this_try: Try) -> Case:
 def _only_keeps_an_earlier_fault(case: Case) -> bool:
     """Whether a try's own calls are all valid, while one from before is still faulty."""
     own_calls = case.completion.calls
-    has_own_fault = case.completion.end == "unparsed" or any(checked.problem for checked in own_calls)
+    has_own_fault = case.completion.ending == "unparsed" or any(checked.problem for checked in own_calls)
     return bool(own_calls) and not has_own_fault and any(checked.problem for checked in case.calls)
 
 
 def _count_sendable(calls: list[CheckedCall]) -> int:
+    """Counts the calls before the first faulty one."""
     return len(list(takewhile(lambda checked: not checked.problem, calls)))
 
 
 def _is_whole_reply(completion: Completion) -> bool:
-    return bool(completion.calls or (completion.end == "stop" and completion.answer.strip()))
+    """Whether it has calls, or an answer that the model itself has ended."""
+    return bool(completion.calls or (completion.ending == "stop" and completion.answer.strip()))

@@ -9,7 +9,7 @@ from proxy.reply.blocks import Blocks
 from proxy.reply.choice_policy import choice_policy
 from proxy.reply.choice_stream import ChoiceStream
 from proxy.reply.completion import Completion, Ending
-from proxy.reply.opening import is_worth_a_late_probe
+from proxy.reply.start import is_worth_a_late_probe
 from proxy.reply.stats import Stats
 from proxy.request.build import UpstreamRequest
 from proxy.request.plan import OUTPUT_LIMITS, USAGE, Plan
@@ -22,7 +22,10 @@ from proxy.wire.servers import SERVERS, ServerName
 
 
 class UpstreamResponse:
-    """Whoever carries it passes what comes to `Reply.feed` and `Reply.end_body`, until this `is_over`."""
+    """One try's response: its reader, and a `ChoiceStream` for each choice. `Reply.begin_try` makes it.
+
+    Whoever carries it passes what comes to `Reply.feed` and `Reply.end_body`, until this `is_over`.
+    """
 
     def __init__(
         self, plan: Plan, request: UpstreamRequest, finding: Finding, stats: Stats, blocks_of: Callable[[int], Blocks]
@@ -45,7 +48,9 @@ class UpstreamResponse:
         self.had_no_event = False  # though its body came to a proper end, so the server has not crashed
 
     def feed(self, data: bytes) -> None:
-        if not (self._plan.writing.stream or self.reader.head) and (self._whole_body or data.startswith(b"{")):
+        """Reads the next bytes of the body into the reply's blocks. Raises Failure if they hold an error."""
+        may_be_whole_body = not (self._plan.writing.stream or self.reader.head)
+        if may_be_whole_body and (self._whole_body or data.startswith(b"{")):
             self._whole_body.append(data)
         self._rewrite(self.reader.feed(data))
 
@@ -63,34 +68,36 @@ class UpstreamResponse:
 
     @property
     def is_done_without_a_finish(self) -> bool:
-        """[DONE] has come, but no finish reason. From most servers, that is a whole reply all the same."""
-        return self.reader.done and not any(choice.finish for choice in self.choices.values())
+        """Whether [DONE] has come, but no finish. From most servers, that is a whole reply all the same."""
+        return self.reader.done and not any(choice.state.finish for choice in self.choices.values())
 
     @property
     def needs_late_probe(self) -> bool:
-        """For a response that is over: whether only a probe can tell if its text is a thought or the answer."""
-        is_in_doubt = any(choice.is_cut_before_any_tag for choice in self.choices.values())
+        """Whether only a probe can tell if the text of a response that is over is a thought or the answer."""
+        is_in_doubt = any(choice.state.is_cut_before_any_tag for choice in self.choices.values())
         return is_in_doubt and is_worth_a_late_probe(self._plan, self.finding)
 
     def settle(self, late_finding: Finding) -> None:
         """Takes what that probe found. Unless it shows the text to be the answer, the text is a thought."""
         self.late_finding = late_finding
         for choice in self.choices.values():
-            choice.begins_with_answer = late_finding in UNTAGGED_IS_ANSWER
+            choice.state.begins_with_answer = late_finding in UNTAGGED_IS_ANSWER
 
     def completions(self) -> dict[int, Completion]:
         """Ends each choice of a response that is over, and gives what the model wrote. Raises Failure."""
         for _, choice in sorted(self.choices.items()):
             choice.end(complete=True)
-        return {index: choice.completion() for index, choice in self.choices.items()}
+        return {index: choice.state.completion() for index, choice in self.choices.items()}
 
     def completions_before(self, failure: Failure) -> dict[int, Completion]:
-        """What the model wrote before a failure. A retry that fails gives up the text and the calls that it holds."""
+        """Returns what the model wrote before a failure. A retry that fails gives up the text and calls it holds."""
         ending: Ending = "unparsed" if self.may_be_asked_again_after(failure) else "failed"
         if ending == "unparsed" or not self.request.retries:
             for _, choice in sorted(self.choices.items()):
                 choice.end(complete=False)
-        return {0: Completion(ending)} | {index: choice.completion(ending) for index, choice in self.choices.items()}
+        return {0: Completion(ending)} | {
+            index: choice.state.completion(ending) for index, choice in self.choices.items()
+        }
 
     def may_be_asked_again_after(self, failure: Failure) -> bool:
         """Whether the failure only says that the server could not parse a call, and the client has had none."""
@@ -98,10 +105,11 @@ class UpstreamResponse:
         return failure.is_about_output and self._plan.tools.may_retry and not has_sent_calls
 
     def began_in_thought(self) -> bool | None:
-        """As the reply itself shows; None if it does not."""
-        return self.choices[0].began_in_thought() if 0 in self.choices else None
+        """Whether the first choice shows that it began inside a thought. None if it does not show."""
+        return self.choices[0].state.began_in_thought() if 0 in self.choices else None
 
     def usage(self) -> Usage:
+        """Returns the tokens and timings that the upstream has reported, and how it sent them."""
         reader = self.reader
         tokens = reader.usage and _with_total(reader.usage)
         came_alone = reader.usage_came_alone and USAGE not in self.request.added_fields
@@ -109,13 +117,15 @@ class UpstreamResponse:
         return Usage(tokens, decoded(reader.timings), reader.closing_extras, came_alone, whole_body=whole_body)
 
     def _choice(self, index: int) -> ChoiceStream:
+        """Returns the stream of that choice, which is made when its first delta comes."""
         if index not in self.choices:
             policy = choice_policy(self._plan, self.request, self.finding, index, SERVERS[self.server_name])
-            self._stats.latest.reply_start = policy.opening.start if self._plan.dialect is CHAT else None
+            self._stats.latest.reply_start = policy.start if self._plan.dialect is CHAT else None
             self.choices[index] = ChoiceStream(policy, self._blocks_of(index), self._stats)
         return self.choices[index]
 
     def _rewrite(self, deltas: Iterable[Token | Delta]) -> None:
+        """Gives each delta to its choice, until the response is done or the proxy ends it. Every token passes here."""
         for delta in deltas:
             if isinstance(delta, Token):
                 choice = self.choices[delta.choice]
@@ -126,21 +136,22 @@ class UpstreamResponse:
                 if delta.pieces:
                     self._events_with_text += 1
                     self._stats.latest.first_token = self._stats.latest.first_token or time.monotonic()
-                choice.reached_limit = delta.whole and self._reached_limit()
+                choice.state.reached_limit = delta.whole and self._reached_limit()
                 choice.feed(delta)
                 self.reasoning_field = delta.reasoning_field or self.reasoning_field
-            if choice.finish or choice.is_over:
+            if choice.state.finish or choice.state.is_over:
                 self._ended_choices.add(delta.choice)
                 self.choices_ended = len(self._ended_choices) == self._plan.choices
-                if self.choices_ended and not all(other.finish for other in self.choices.values()):
+                if self.choices_ended and not all(other.state.finish for other in self.choices.values()):
                     return self._hang_up()
             elif choice.meter and choice.meter.runaway and choice.chain.parser.is_thinking:
                 return self._cut_thought(choice, choice.meter.runaway)
         return self._stop_reading() if self.reader.done else None
 
     def _cut_thought(self, choice: ChoiceStream, cause: Runaway) -> None:
-        choice.finish = "length"
-        choice.runaway = cause
+        """Ends the response amid a thought that has passed its budget, or goes round in a loop."""
+        choice.state.finish = "length"
+        choice.state.runaway = cause
         choice.end(complete=False)
         self._hang_up()
 
@@ -151,11 +162,12 @@ class UpstreamResponse:
         self._stop_reading()
 
     def _stop_reading(self) -> None:
-        if reason := self.reader.failed_finish:
-            raise Failure(502, f"The upstream ended the reply with finish_reason `{reason}`")
+        """Marks the response as over. Raises Failure if its finish says that it has failed."""
+        if finish := self.reader.failed_finish:
+            raise Failure(502, f"The upstream ended the reply with finish_reason `{finish}`")
         self.is_over = True
         for choice in self.choices.values():
-            choice.reached_limit = self._reached_limit()
+            choice.state.reached_limit = self._reached_limit()
 
     def _reached_limit(self) -> bool:
         """Whether the output limit ended a chat. Some servers say `tool_calls` or `stop` all the same.
@@ -173,7 +185,8 @@ class UpstreamResponse:
 
 
 def _with_total(usage: Json) -> Json:
+    """Returns the usage with `total_tokens`, which is added up if the upstream gave none."""
     if usage.get("total_tokens"):
         return usage
     counts = [usage.get("prompt_tokens"), usage.get("completion_tokens")]
-    return usage | {"total_tokens": sum(n for n in counts if isinstance(n, int))}
+    return usage | {"total_tokens": sum(count for count in counts if isinstance(count, int))}

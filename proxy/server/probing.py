@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from proxy.failure import Failure
 from proxy.observe.log import log
-from proxy.reply.opening import is_switched_off, stated_finding
+from proxy.reply.start import is_switched_off, stated_finding
 from proxy.reply.upstream_response import UpstreamResponse
 from proxy.request.build import UpstreamRequest
 from proxy.request.instructions import no_think_role

@@ -5,7 +5,7 @@ import pytest
 from proxy.config.routing import Profiles, Router
 from proxy.config.schema import Upstream
 from proxy.failure import Failure
-from proxy.reply.opening import opening_of, stated_finding
+from proxy.reply.start import start_of, stated_finding
 from proxy.request.plan import make_plan
 from proxy.request.refusals import Mender
 from proxy.wire.body import Body
@@ -38,7 +38,7 @@ def reply_start(made, **upstream):
     """None where it takes a probe."""
     ask = Mender(made, Capabilities("m")).build()
     finding = stated_finding(made, ask, Upstream(url="u", **upstream))
-    return finding and opening_of(made, ask, finding, 0).start
+    return finding and start_of(made, ask, finding, 0).start
 
 
 def test_precedence_is_key_by_key_and_mappings_merge():

@@ -9,7 +9,7 @@ from proxy.reply.transcripts import ERROR_CHARACTERS, BothEnds
 from proxy.request.plan import Plan
 from proxy.text.calls.left_as_text import Flaw, LeftCall, Quotation, find_left_calls
 
-_MOST_REASONS = 5
+_MOST_EXPLAINED = 5
 _CUT = "the reply was cut before the call was complete"
 _STOPPED = "it lacks a closing tag, and a stop string may have cut it"
 _QUOTATIONS: dict[Quotation, str] = {
@@ -27,15 +27,20 @@ _FLAWS: dict[Flaw, str] = {
 
 
 def about_the_reply(plan: Plan, outcome: Outcome, sent: BothEnds) -> Iterator[str]:
-    """`sent` is the transcript of what the client got."""
+    """Yields a sentence for each thing that became of the reply's calls or answer. `sent` is what the client got."""
     used = outcome.used_try.completion
     faulty = outcome.calls[-1] if outcome.calls and outcome.calls[-1].problem else None
     is_sent_as_text = faulty is not None and faulty.call.is_unreadable and not faulty.is_in_the_answer
     if faulty and not faulty.is_in_the_answer:
-        fate = "was left as text" if is_sent_as_text else "was sent with a fault, for the client to refuse"
-        fate = "from a retry was not sent" if faulty.is_from_a_retry else fate
+        if faulty.is_from_a_retry:
+            fate = "from a retry was not sent"
+        elif is_sent_as_text:
+            fate = "was left as text"
+        else:
+            fate = "was sent with a fault, for the client to refuse"
         is_cut = used.has_cut_call and not outcome.withheld_calls
-        yield f"A call {fate}: {f'{_CUT}.' if is_cut else faulty.problem}"[:ERROR_CHARACTERS]
+        problem = f"{_CUT}." if is_cut else faulty.problem
+        yield f"A call {fate}: {problem}"[:ERROR_CHARACTERS]
     if outcome.withheld_calls:
         yield f"Later calls were held back, since they may depend on the faulty one: {outcome.withheld_calls}."
     if outcome.shown.has_forbidden_call:
@@ -50,8 +55,8 @@ def about_the_reply(plan: Plan, outcome: Outcome, sent: BothEnds) -> Iterator[st
         left_calls = _left_calls(plan, answer)
         if faulty:  # what follows it has been explained
             left_calls = left_calls[: max(1, len(left_calls) - outcome.withheld_calls)]
-        reasons = dict.fromkeys(_why_left_as_text(plan, left, answer, outcome) for left in left_calls[:_MOST_REASONS])
-        yield from (f"What looks like a call was left as text, since {reason}." for reason in reasons)
+        causes = dict.fromkeys(_why_left_as_text(plan, left, answer, outcome) for left in left_calls[:_MOST_EXPLAINED])
+        yield from (f"What looks like a call was left as text, since {cause}." for cause in causes)
 
 
 def _text_of(side: BothEnds, wanted: str) -> str:
@@ -63,6 +68,7 @@ def _left_calls(plan: Plan, text: str) -> list[LeftCall]:
 
 
 def _why_no_answer(used: Completion, *, has_thought: bool) -> str:
+    """Returns a sentence on why a reply that ended normally has no answer."""
     if used.stop_string:
         return f"The stop string {used.stop_string!r} came first, and removed the whole answer."
     if used.start_string:
@@ -71,6 +77,7 @@ def _why_no_answer(used: Completion, *, has_thought: bool) -> str:
 
 
 def _why_left_as_text(plan: Plan, left: LeftCall, answer: str, outcome: Outcome) -> str:
+    """Returns the first cause that fits for a call's staying text, as a clause to follow "since"."""
     if not plan.tools.callable:
         return "the request declares no tools, or its `tool_choice` is `none`"
     if plan.text.tools is None:
@@ -89,7 +96,7 @@ def _why_left_as_text(plan: Plan, left: LeftCall, answer: str, outcome: Outcome)
     missing = [key for key in required if left.call and str(key) not in left.call.keys]
     if missing and not left.is_tagged:
         return f"it lacks a tag, and also the required argument `{missing[0]}`"
-    if not left.ends_answer or outcome.calls[1:]:
+    if not left.ends_answer or len(outcome.calls) > 1:
         return "it stands amid prose, where it may be an example"
     if not left.is_tagged and answer[: left.start].strip():
         return "it has no tags, and JSON or a Python list counts only as the whole answer"
