@@ -26,7 +26,15 @@ def exchange(first, again=None, **options):
 
 
 @pytest.mark.parametrize("streams", [True, False])
-@pytest.mark.parametrize("first", [THOUGHT, SPLIT, stream("<think>Hm."), stream("<think>Hm.", finish="length")])
+@pytest.mark.parametrize(
+    "first",
+    [
+        pytest.param(THOUGHT, id="a closed thought"),
+        pytest.param(SPLIT, id="a split thought"),
+        pytest.param(stream("<think>Hm."), id="an unclosed thought"),
+        pytest.param(stream("<think>Hm.", finish="length"), id="a cut thought"),
+    ],
+)
 def test_a_thought_with_no_answer_is_carried_into_one_more_request(first, streams):
     got = exchange(first, stream("<think>More.</think>Paris. No"), stream=streams, max_tokens=64, stop=".")
     assert (got.reasoning, got.content, got.finish, got.stats.asked_again) == ("Hm.", "Paris", "stop", ["no_answer"])
@@ -63,17 +71,21 @@ async def test_a_refused_continuation_becomes_a_note_and_a_full_context_shortens
 @pytest.mark.parametrize(
     ("first", "options"),
     [
-        (SPLIT, {"max_tokens": 8}),
-        (SPLIT, {"max_completion_tokens": 1}),
-        (stream("<think>Hm.", finish="content_filter"), {}),
-        (stream(), {"stop": "x"}),
-        (stream(), {"messages": [*HI["messages"], {"role": "assistant", "content": "Done."}]}),
-        (THOUGHT, {"reasoning_format": "none"}),
-        (THOUGHT, {"reasoning_format": "deepseek-legacy"}),
-        (THOUGHT, {"n": 2}),
-        (THOUGHT, {"rules": {"ask_again": 0}}),
-        (stream("Well. GO"), {"start_strings": "GO"}),
-        (stream("<think>a</think>Par", finish="length"), {}),
+        pytest.param(SPLIT, {"max_tokens": 8}, id="a health check"),
+        pytest.param(SPLIT, {"max_completion_tokens": 1}, id="a health check by the newer field"),
+        pytest.param(stream("<think>Hm.", finish="content_filter"), {}, id="filtered"),
+        pytest.param(stream(), {"stop": "x"}, id="empty under a stop string"),
+        pytest.param(
+            stream(),
+            {"messages": [*HI["messages"], {"role": "assistant", "content": "Done."}]},
+            id="empty after a prefill",
+        ),
+        pytest.param(THOUGHT, {"reasoning_format": "none"}, id="the thought is content"),
+        pytest.param(THOUGHT, {"reasoning_format": "deepseek-legacy"}, id="the legacy format"),
+        pytest.param(THOUGHT, {"n": 2}, id="two choices"),
+        pytest.param(THOUGHT, {"rules": {"ask_again": 0}}, id="ask_again is 0"),
+        pytest.param(stream("Well. GO"), {"start_strings": "GO"}, id="a start string took the answer"),
+        pytest.param(stream("<think>a</think>Par", finish="length"), {}, id="half an answer"),
     ],
 )
 def test_what_is_not_asked_again(first, options):
@@ -83,16 +95,27 @@ def test_what_is_not_asked_again(first, options):
 @pytest.mark.parametrize(
     ("first", "again", "promotes", "content", "finish"),
     [
-        (THOUGHT, THOUGHT, False, "", "stop"),
-        (THOUGHT, SPLIT, False, "", "length"),
-        (SPLIT, THOUGHT, True, "", "length"),
-        (THOUGHT, stream(finish="content_filter"), False, "", "content_filter"),
-        (THOUGHT, stream("…\n"), False, "", "stop"),
-        (THOUGHT, stream(*"You have not answered yet. Give your answer now."), False, "", "stop"),
-        (THOUGHT, stream(*"\n\nYou have won."), False, "You have won.", "stop"),
-        (THOUGHT, SPLIT, True, "Hm.", "stop"),
-        (THOUGHT, [event({"error": "crashed"})], True, "Hm.", "stop"),
-        (THOUGHT, [chunk("Par"), event({"error": "crashed"})], True, "Par", "length"),
+        pytest.param(THOUGHT, THOUGHT, False, "", "stop", id="a thought again"),
+        pytest.param(THOUGHT, SPLIT, False, "", "length", id="cut the second time"),
+        pytest.param(SPLIT, THOUGHT, True, "", "length", id="a cut thought is not promoted"),
+        pytest.param(THOUGHT, stream(finish="content_filter"), False, "", "content_filter", id="filtered"),
+        pytest.param(THOUGHT, stream("…\n"), False, "", "stop", id="it echoes the empty turn"),
+        pytest.param(
+            THOUGHT,
+            stream(*"You have not answered yet. Give your answer now."),
+            False,
+            "",
+            "stop",
+            id="it echoes the note",
+        ),
+        pytest.param(
+            THOUGHT, stream(*"\n\nYou have won."), False, "You have won.", "stop", id="it only begins like the note"
+        ),
+        pytest.param(THOUGHT, SPLIT, True, "Hm.", "stop", id="the first thought is promoted"),
+        pytest.param(THOUGHT, [event({"error": "crashed"})], True, "Hm.", "stop", id="promoted after an error"),
+        pytest.param(
+            THOUGHT, [chunk("Par"), event({"error": "crashed"})], True, "Par", "length", id="an error amid the answer"
+        ),
     ],
 )
 def test_if_the_second_reply_has_no_answer_either(first, again, promotes, content, finish):
@@ -101,7 +124,12 @@ def test_if_the_second_reply_has_no_answer_either(first, again, promotes, conten
 
 
 @pytest.mark.parametrize(
-    ("finish", "more", "content"), [("length", [], "Paris"), ("stop", [], "4"), ("length", ["2"], "42")]
+    ("finish", "more", "content"),
+    [
+        pytest.param("length", [], "Paris", id="cut, so asked again"),
+        pytest.param("stop", [], "4", id="finished, so it is the answer"),
+        pytest.param("length", ["2"], "42", id="more follows, so it is the answer"),
+    ],
 )
 def test_a_cut_thought_that_is_repeated_is_no_answer(finish, more, content):
     assert exchange(stream({"reasoning_content": "4"}, "4", *more, finish=finish)).content == content
@@ -158,17 +186,17 @@ def turn(number, result="x = 1", **more):
 CIRCLING = {"messages": [*HI["messages"], *turn(1), *turn(2)]} | WITH_TOOLS
 
 
-@pytest.mark.parametrize("server", [{}, LLAMA])
+@pytest.mark.parametrize("server", [pytest.param({}, id="any server"), pytest.param(LLAMA, id="llama-server")])
 @pytest.mark.parametrize(
     ("again", "content", "calls"),
     [
-        (stream("It is 1."), "It is 1.", []),
-        (stream("So. ", written("run")), "", [["run", GOOD[1]]]),
-        (stream("So. ", written()), "", [GOOD]),
-        (stream(written("open")), "", [GOOD]),
-        (stream(), "", [GOOD]),
-        (stream("It is", finish="length"), "", [GOOD]),
-        (stream({"refusal": "No."}), "", [GOOD]),
+        pytest.param(stream("It is 1."), "It is 1.", [], id="an answer"),
+        pytest.param(stream("So. ", written("run")), "", [["run", GOOD[1]]], id="another call"),
+        pytest.param(stream("So. ", written()), "", [GOOD], id="the same call"),
+        pytest.param(stream(written("open")), "", [GOOD], id="an unknown tool"),
+        pytest.param(stream(), "", [GOOD], id="nothing"),
+        pytest.param(stream("It is", finish="length"), "", [GOOD], id="a cut answer"),
+        pytest.param(stream({"refusal": "No."}), "", [GOOD], id="a refusal"),
     ],
 )
 def test_a_call_that_goes_in_circles_is_asked_about_once(server, again, content, calls):
@@ -179,17 +207,23 @@ def test_a_call_that_goes_in_circles_is_asked_about_once(server, again, content,
 @pytest.mark.parametrize(
     "turns",
     [
-        turn(1),
-        [*turn(1), *turn(2, "x = 2")],
-        [*turn(1), *turn(2), *HI["messages"]],
-        [*turn(1), *HI["messages"], *turn(2)],
+        pytest.param(turn(1), id="made once"),
+        pytest.param([*turn(1), *turn(2, "x = 2")], id="the result has changed"),
+        pytest.param([*turn(1), *turn(2), *HI["messages"]], id="the user has spoken since"),
+        pytest.param([*turn(1), *HI["messages"], *turn(2)], id="the user spoke between"),
     ],
 )
 def test_a_call_that_may_be_meant_is_not(turns):
     assert len(exchange(stream(written()), messages=HI["messages"] + turns, **WITH_TOOLS).asked) == 1
 
 
-@pytest.mark.parametrize(("turns", "requests"), [(turn(1), 2), ([*turn(1), *turn(2, "x = 2")], 1)])
+@pytest.mark.parametrize(
+    ("turns", "requests"),
+    [
+        pytest.param(turn(1), 2, id="made once"),
+        pytest.param([*turn(1), *turn(2, "x = 2")], 1, id="the result has changed"),
+    ],
+)
 def test_with_tools_as_text_the_first_repeat_is_asked_about(turns, requests):
     options = WITH_TOOLS | {"rules": {"tools_as_text": "always"}}
     assert len(exchange(stream(written()), messages=HI["messages"] + turns, **options).asked) == requests
@@ -222,18 +256,64 @@ BARE = '{"name": "read", "arguments": {"path": "a"}}'
 @pytest.mark.parametrize(
     ("script", "fields", "told", "fault"),
     [
-        ([stream(INVALID), stream(written("open"))], {}, "though a call was not valid. There is no", "invalid_call"),
-        ([stream(INVALID), [1.0]], {}, "Try 2: It failed: The upstream at", "invalid_call"),
-        ([stream(INVALID), stream("So", finish="length")], {}, "Try 2: It was cut short", "invalid_call"),
-        ([stream(INVALID), stream("Sorry.")], {}, "declined to make the call", "invalid_call"),
-        ([stream(INVALID), LOOP, stream(written())], {}, "Try 2: The thought went round in a loop", None),
-        ([LOOP, LOOP], {}, "Try 2: The thought went round in a loop", "no_answer"),
-        ([stream('{"name": "read", "arguments": {}}'), stream("No.")], {}, "required argument `path`", "call_as_text"),
-        ([stream(BARE.replace("read", "open"))], {}, "names no tool that the request declares", None),
-        ([stream(BARE)], {"response_format": {"type": "json_object"}}, "sets a `response_format`", None),
-        ([stream('So: [read(path="a")]'), stream("No.")], {}, "a Python list counts only", "call_as_text"),
-        ([stream("Well. GO")], {"start_strings": "GO"}, "The start string 'GO'", None),
-        ([stream("END")], {"stop": "END"}, "The stop string 'END'", None),
+        pytest.param(
+            [stream(INVALID), stream(written("open"))],
+            {},
+            "though a call was not valid. There is no",
+            "invalid_call",
+            id="still invalid",
+        ),
+        pytest.param(
+            [stream(INVALID), [1.0]], {}, "Try 2: It failed: The upstream at", "invalid_call", id="the retry fails"
+        ),
+        pytest.param(
+            [stream(INVALID), stream("So", finish="length")],
+            {},
+            "Try 2: It was cut short",
+            "invalid_call",
+            id="the retry is cut",
+        ),
+        pytest.param(
+            [stream(INVALID), stream("Sorry.")], {}, "declined to make the call", "invalid_call", id="declined"
+        ),
+        pytest.param(
+            [stream(INVALID), LOOP, stream(written())],
+            {},
+            "Try 2: The thought went round in a loop",
+            None,
+            id="a loop, then a call",
+        ),
+        pytest.param([LOOP, LOOP], {}, "Try 2: The thought went round in a loop", "no_answer", id="two loops"),
+        pytest.param(
+            [stream('{"name": "read", "arguments": {}}'), stream("No.")],
+            {},
+            "required argument `path`",
+            "call_as_text",
+            id="bare JSON lacks an argument",
+        ),
+        pytest.param(
+            [stream(BARE.replace("read", "open"))],
+            {},
+            "names no tool that the request declares",
+            None,
+            id="bare JSON names no tool",
+        ),
+        pytest.param(
+            [stream(BARE)],
+            {"response_format": {"type": "json_object"}},
+            "sets a `response_format`",
+            None,
+            id="JSON is the answer",
+        ),
+        pytest.param(
+            [stream('So: [read(path="a")]'), stream("No.")],
+            {},
+            "a Python list counts only",
+            "call_as_text",
+            id="a Python list after prose",
+        ),
+        pytest.param([stream("Well. GO")], {"start_strings": "GO"}, "The start string 'GO'", None, id="a start string"),
+        pytest.param([stream("END")], {"stop": "END"}, "The stop string 'END'", None, id="a stop string"),
     ],
 )
 async def test_the_inspector_tells_of_each_try(serve, upstream, script, fields, told, fault):
@@ -246,7 +326,9 @@ async def test_the_inspector_tells_of_each_try(serve, upstream, script, fields, 
     assert ("output limit" in why) == ("cut short" in told) and "gave no answer" not in why
 
 
-@pytest.mark.parametrize("calls", [[written(), written("run")], [call(), call("run", index=1, id="c2")]])
+@pytest.mark.parametrize(
+    "calls", [[written(), written("run")], [call(), call("run", index=1, id="c2")]], ids=["as text", "parsed"]
+)
 async def test_the_inspector_keeps_two_calls_apart(serve, upstream, calls):
     client, upstream.script = await serve(inspector=True), stream(*calls)
     await chat(client, STREAM | WITH_TOOLS)

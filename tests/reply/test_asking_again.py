@@ -33,25 +33,73 @@ def exchange(first, again=None, **options):
 
 def forced_tools(body):
     schema = body.get("response_format", {}).get("json_schema", {}).get("schema")
-    return schema and [one["properties"]["name"]["enum"][0] for one in schema.get("anyOf", [schema])]
+    return schema and [option["properties"]["name"]["enum"][0] for option in schema.get("anyOf", [schema])]
 
 
 @pytest.mark.parametrize("streams", [True, False])
 @pytest.mark.parametrize(
     ("first", "options", "reason", "content", "named"),
     [
-        (stream("Look.", INVALID), {}, "invalid_call", "Look.", "`path` is missing"),
-        (stream("Look.", written("open")), {}, "invalid_call", "Look.", "no tool `open`. You can call: read, run."),
-        (stream(written(arguments='{"path": "a "b""}')), {}, "invalid_call", "", "`read` cannot be read"),
-        (stream('Ok.<tool_call>{"tool": "read"}</tool_call>'), {}, "invalid_call", "Ok.", "cannot be read"),
-        (stream('<tool_call>{"name": "read", "argu'), {}, "invalid_call", "", "cannot be read"),
-        ([chunk("Look."), event(UNPARSED)], {}, "invalid_call", "Look.", "could not read your reply"),
-        ([event(UNPARSED)], {}, "invalid_call", "", "could not read your reply"),
-        (stream("<think>Hm.</think>\n"), {}, "no_answer", "So. ", "not answered"),
-        (stream("No."), {"tool_choice": "required"}, "call_demanded", "No.", "required"),
-        (stream("No", finish="length"), {"tool_choice": "required"}, "call_demanded", "No", "required"),
-        (stream(bare := 'So\n{"name": "run", "arguments": {}}'), {}, "call_as_text", bare, "only text"),
-        (stream("So:"), {"rules": {"ask_after_colon": True}}, "colon", "So:", "a colon"),
+        pytest.param(
+            stream("Look.", INVALID), {}, "invalid_call", "Look.", "`path` is missing", id="a missing argument"
+        ),
+        pytest.param(
+            stream("Look.", written("open")),
+            {},
+            "invalid_call",
+            "Look.",
+            "no tool `open`. You can call: read, run.",
+            id="an unknown tool",
+        ),
+        pytest.param(
+            stream(written(arguments='{"path": "a "b""}')),
+            {},
+            "invalid_call",
+            "",
+            "`read` cannot be read",
+            id="an unescaped quote",
+        ),
+        pytest.param(
+            stream('Ok.<tool_call>{"tool": "read"}</tool_call>'),
+            {},
+            "invalid_call",
+            "Ok.",
+            "cannot be read",
+            id="no name",
+        ),
+        pytest.param(
+            stream('<tool_call>{"name": "read", "argu'), {}, "invalid_call", "", "cannot be read", id="half a call"
+        ),
+        pytest.param(
+            [chunk("Look."), event(UNPARSED)],
+            {},
+            "invalid_call",
+            "Look.",
+            "could not read your reply",
+            id="unparsed after text",
+        ),
+        pytest.param([event(UNPARSED)], {}, "invalid_call", "", "could not read your reply", id="unparsed at once"),
+        pytest.param(stream("<think>Hm.</think>\n"), {}, "no_answer", "So. ", "not answered", id="only a thought"),
+        pytest.param(
+            stream("No."), {"tool_choice": "required"}, "call_demanded", "No.", "required", id="a demanded call"
+        ),
+        pytest.param(
+            stream("No", finish="length"),
+            {"tool_choice": "required"},
+            "call_demanded",
+            "No",
+            "required",
+            id="a demanded call, cut",
+        ),
+        pytest.param(
+            stream(bare := 'So\n{"name": "run", "arguments": {}}'),
+            {},
+            "call_as_text",
+            bare,
+            "only text",
+            id="bare JSON after prose",
+        ),
+        pytest.param(stream("So:"), {"rules": {"ask_after_colon": True}}, "colon", "So:", "a colon", id="a colon"),
     ],
 )
 def test_each_reason(first, options, reason, content, named, streams):
@@ -65,28 +113,45 @@ def test_each_reason(first, options, reason, content, named, streams):
 @pytest.mark.parametrize(
     ("first", "options"),
     [
-        (stream("It is fine."), {}),
-        (stream(written()), {"tool_choice": "required"}),
-        (stream("So:"), {}),
-        (stream('So\n```\n{"name": "run", "arguments": {}}'), {}),
-        (stream(f"A call is {written('open')} and no more."), {}),
-        (stream('It starts as <tool_call>{"name": NAME\n\nand goes on.'), {}),
-        (stream('Qwen writes <tool_call>{"name": "read", ...} for a call.'), {}),
-        (stream("It opens with <tool_call><function=read><parameter=path> and so on.\n\nSo it does."), {}),
-        (stream(f"Like so:\n{written('open')}\n<tool_response>a</tool_response>\nThat is all"), {}),
-        (stream('<tool_call>{"name": "read", oops END secret'), {"stop": "END"}),
-        (
+        pytest.param(stream("It is fine."), {}, id="an answer"),
+        pytest.param(stream(written()), {"tool_choice": "required"}, id="the demanded call"),
+        pytest.param(stream("So:"), {}, id="a colon, by default"),
+        pytest.param(stream('So\n```\n{"name": "run", "arguments": {}}'), {}, id="JSON in an open fence"),
+        pytest.param(stream(f"A call is {written('open')} and no more."), {}, id="a call amid prose"),
+        pytest.param(
+            stream('It starts as <tool_call>{"name": NAME\n\nand goes on.'), {}, id="the start of a call amid prose"
+        ),
+        pytest.param(stream('Qwen writes <tool_call>{"name": "read", ...} for a call.'), {}, id="a sketch of a call"),
+        pytest.param(
+            stream("It opens with <tool_call><function=read><parameter=path> and so on.\n\nSo it does."),
+            {},
+            id="tags amid prose",
+        ),
+        pytest.param(
+            stream(f"Like so:\n{written('open')}\n<tool_response>a</tool_response>\nThat is all"),
+            {},
+            id="an example with its result",
+        ),
+        pytest.param(
+            stream('<tool_call>{"name": "read", oops END secret'), {"stop": "END"}, id="a call cut by a stop string"
+        ),
+        pytest.param(
             stream('Done, with\n{"name": "read", "arguments": {"path": "a"}}'),
             {"messages": [*HI["messages"], {"role": "assistant"} | call(), {"role": "tool", "content": "A"}]},
+            id="a report of the last call",
         ),
-        (stream({"refusal": "I cannot."}), {"stream": False}),
-        (stream(call()), {"tools": [{"type": "function", "name": "read"}]}),
-        (stream(written(), written("open")), {"parallel_tool_calls": False, "rules": {"tools_as_text": "always"}}),
-        (stream(INVALID, finish="length"), {}),
-        (stream("<think>Hm.</think>END"), {"stop": "END"}),
-        (stream("Hm."), {"rules": {"think": {"opened": True}}}),
-        (stream(INVALID), {"capabilities": {"server_name": "llama-server"}}),
-        (stream(INVALID), {"rules": {"ask_again": 0}}),
+        pytest.param(stream({"refusal": "I cannot."}), {"stream": False}, id="a refusal"),
+        pytest.param(stream(call()), {"tools": [{"type": "function", "name": "read"}]}, id="a tool without a schema"),
+        pytest.param(
+            stream(written(), written("open")),
+            {"parallel_tool_calls": False, "rules": {"tools_as_text": "always"}},
+            id="a faulty call beyond the one allowed",
+        ),
+        pytest.param(stream(INVALID, finish="length"), {}, id="a cut reply"),
+        pytest.param(stream("<think>Hm.</think>END"), {"stop": "END"}, id="a stop string took the answer"),
+        pytest.param(stream("Hm."), {"rules": {"think": {"opened": True}}}, id="an answer taken for a thought"),
+        pytest.param(stream(INVALID), {"capabilities": {"server_name": "llama-server"}}, id="llama-server"),
+        pytest.param(stream(INVALID), {"rules": {"ask_again": 0}}, id="ask_again is 0"),
     ],
 )
 def test_what_costs_no_further_request(first, options):
@@ -96,15 +161,20 @@ def test_what_costs_no_further_request(first, options):
 @pytest.mark.parametrize(
     "again",
     [
-        stream("Nonsense."),
-        stream(written("open"), written()),
-        [chunk(written()), event({"error": "crashed"})],
-        [event({"error": {"code": 400, "message": "No"}})],
-        stream("<think>Hm", finish="length"),
+        pytest.param(stream("Nonsense."), id="words"),
+        pytest.param(stream(written("open"), written()), id="another faulty call"),
+        pytest.param([chunk(written()), event({"error": "crashed"})], id="an error after the call"),
+        pytest.param([event({"error": {"code": 400, "message": "No"}})], id="a refusal"),
+        pytest.param(stream("<think>Hm", finish="length"), id="a cut thought"),
     ],
 )
 @pytest.mark.parametrize(
-    "first", [stream("Look.", INVALID), stream(written(), written("open")), [chunk("Look."), event(UNPARSED)]]
+    "first",
+    [
+        pytest.param(stream("Look.", INVALID), id="an invalid call"),
+        pytest.param(stream(written(), written("open")), id="a valid call and an unknown tool"),
+        pytest.param([chunk("Look."), event(UNPARSED)], id="unparsed"),
+    ],
 )
 def test_if_no_try_succeeds_the_client_gets_what_it_would_have_got(first, again):
     asked, unasked = exchange(first, again), exchange(first, rules={"ask_again": 0})
@@ -117,8 +187,8 @@ def test_if_no_try_succeeds_the_client_gets_what_it_would_have_got(first, again)
 @pytest.mark.parametrize(
     "answer",
     [
-        'Let me read it:\n\n```json\n{"name": "read", "arguments": {"path": "a"}}\n```',
-        "\n{'name': 'read', 'arguments': {'path': 'a'}}\nThe file holds this.",
+        pytest.param('Let me read it:\n\n```json\n{"name": "read", "arguments": {"path": "a"}}\n```', id="in a fence"),
+        pytest.param("\n{'name': 'read', 'arguments': {'path': 'a'}}\nThe file holds this.", id="before prose"),
     ],
 )
 @pytest.mark.parametrize("rule", ["always", "never"])
@@ -156,13 +226,25 @@ def test_an_answer_after_a_thought_beats_promoting_the_thought():
 @pytest.mark.parametrize(
     ("first", "options", "forced"),
     [
-        (stream(INVALID), {"rules": {"ask_again": 3}}, [None, None, None, ["read"]]),
-        (stream(written("delete")), {}, [None] * 3),
-        (stream(written("delete")), {"tool_choice": "required"}, [None] * 3),
-        (stream("No."), {"tool_choice": "required"}, [None, ["read", "run"], ["read", "run"]]),
-        (stream(written()), {"tool_choice": RUN}, [None, None, ["run"]]),
-        (stream("No."), {"tool_choice": RUN, "rules": {"tools_as_text": "always"}}, [["run"]] * 3),
-        (stream("So:"), {"rules": {"ask_after_colon": True}}, [None] * 2),
+        pytest.param(
+            stream(INVALID), {"rules": {"ask_again": 3}}, [None, None, None, ["read"]], id="only the last is forced"
+        ),
+        pytest.param(stream(written("delete")), {}, [None] * 3, id="an unknown tool is never forced"),
+        pytest.param(stream(written("delete")), {"tool_choice": "required"}, [None] * 3, id="nor under required"),
+        pytest.param(
+            stream("No."),
+            {"tool_choice": "required"},
+            [None, ["read", "run"], ["read", "run"]],
+            id="a demanded call is forced at once",
+        ),
+        pytest.param(stream(written()), {"tool_choice": RUN}, [None, None, ["run"]], id="the wrong tool"),
+        pytest.param(
+            stream("No."),
+            {"tool_choice": RUN, "rules": {"tools_as_text": "always"}},
+            [["run"]] * 3,
+            id="tools as text force the first try",
+        ),
+        pytest.param(stream("So:"), {"rules": {"ask_after_colon": True}}, [None] * 2, id="a colon is asked about once"),
     ],
 )
 def test_how_often_it_is_asked_and_which_tries_are_constrained(first, options, forced):
@@ -175,7 +257,7 @@ def test_a_constrained_reply_is_never_doubtful_and_its_references_lead_somewhere
     options = {"tools": tools, "tool_choice": "required", "stop": "a", "rules": {"think": {"opened": True}}}
     got = exchange(stream("</think>No."), stream('{"name": "read", "arguments": {"path": "a"}}'), **options)
     root = got.asked[1]["response_format"]["json_schema"]["schema"]
-    references = [one["$ref"] for one in root["properties"]["arguments"]["properties"].values()]
+    references = [schema["$ref"] for schema in root["properties"]["arguments"]["properties"].values()]
     assert got.calls == [GOOD] and "stop" not in got.asked[1]
     assert references == [f"#/$defs/{name}" for name in root["$defs"]]
 
@@ -197,8 +279,15 @@ async def test_a_refused_schema_is_left_out(serve, upstream):
     assert got.calls == [GOOD] and [bool(forced_tools(body)) for body in upstream.bodies] == [False, True, False]
 
 
-@pytest.mark.parametrize("body", [HI, STREAM])
-@pytest.mark.parametrize("again", [[asyncio.Event()], ["cut"], web.Response(status=503)])
+@pytest.mark.parametrize("body", [pytest.param(HI, id="whole"), pytest.param(STREAM, id="streamed")])
+@pytest.mark.parametrize(
+    "again",
+    [
+        pytest.param([asyncio.Event()], id="it stalls"),
+        pytest.param(["cut"], id="it breaks off"),
+        pytest.param(web.Response(status=503), id="503"),
+    ],
+)
 async def test_a_try_that_stalls_or_fails_is_no_error_and_no_failover(serve, upstream, new_upstream, body, again):
     second = await new_upstream()
     upstream.script = lambda body: stream("Look.", INVALID) if len(body["messages"]) == 1 else again

@@ -50,7 +50,7 @@ def test_blocks_never_overlap_even_in_a_reply_that_fails(text, request, fails, d
 
 @given(st.lists(st.sampled_from([{}, {"a": {"b": 1}, "c": "}"}, {"a": [{}, {}]}]), min_size=1, max_size=3), st.data())
 def test_interleaved_calls_and_text_come_out_one_after_another(arguments, data):
-    texts = [json.dumps(one) for one in arguments]
+    texts = [json.dumps(value) for value in arguments]
     queues = [[fragment(n, part) for part in cut(data, text)] for n, text in enumerate(texts)] + [["x", "y"]]
     deltas = [fragment(n, "", f"f{n}") for n in range(len(texts))]
     while queues := [queue for queue in queues if queue]:

@@ -37,33 +37,42 @@ def checked(arguments, name="f", end="finished", schemas=SCHEMAS):
     ['{"s": "5",  "n": 3.0, "x": 1.10}', '{"either": "5", "maybe": null}', '{"far": 1, "odd": [2], "round": {}}'],
 )
 def test_a_valid_call_keeps_its_spelling(arguments):
-    (one,) = checked(arguments)
-    assert (one.call.arguments, one.problem, one.repairs) == (arguments, None, [])
+    (result,) = checked(arguments)
+    assert (result.call.arguments, result.problem, result.repairs) == (arguments, None, [])
 
 
 @pytest.mark.parametrize(
     ("written", "meant", "repair"),
     [
-        ({"n": "5", "either": "5", "open": "5"}, [{"n": 5, "either": "5", "open": "5"}], "quoted_value"),
-        ({"todos": '[{"done": "true"}]'}, [{"todos": [{"done": True}]}], "quoted_value"),
-        ({"maybe": {"done": "false"}}, [{"maybe": {"done": False}}], "quoted_value"),
-        ({"n": None, "maybe": None}, [{"maybe": None}], "null_argument"),
-        ('{"n": 1}\n{"n": 2}', [{"n": 1}, {"n": 2}], "glued_calls"),
-        ("{'s': 'a', 'maybe': None,}", [{"s": "a", "maybe": None}], "syntax"),
-        ('{"s": "a\nb"', [{"s": "a\nb"}], "syntax"),
-        ("{'s': 'a'", [{"s": "a"}], "syntax"),
+        pytest.param(
+            {"n": "5", "either": "5", "open": "5"},
+            [{"n": 5, "either": "5", "open": "5"}],
+            "quoted_value",
+            id="a quoted number",
+        ),
+        pytest.param(
+            {"todos": '[{"done": "true"}]'}, [{"todos": [{"done": True}]}], "quoted_value", id="a quoted list"
+        ),
+        pytest.param(
+            {"maybe": {"done": "false"}}, [{"maybe": {"done": False}}], "quoted_value", id="quoted in an alternative"
+        ),
+        pytest.param({"n": None, "maybe": None}, [{"maybe": None}], "null_argument", id="an optional null"),
+        pytest.param('{"n": 1}\n{"n": 2}', [{"n": 1}, {"n": 2}], "glued_calls", id="two objects"),
+        pytest.param("{'s': 'a', 'maybe': None,}", [{"s": "a", "maybe": None}], "syntax", id="Python's syntax"),
+        pytest.param('{"s": "a\nb"', [{"s": "a\nb"}], "syntax", id="a line break and no brace"),
+        pytest.param("{'s': 'a'", [{"s": "a"}], "syntax", id="single quotes and no brace"),
     ],
 )
 def test_what_is_repaired(written, meant, repair):
     calls = checked(written)
-    assert [json.loads(one.call.arguments) for one in calls] == meant
-    assert all(one.problem is None and set(one.repairs) == {repair} for one in calls)
+    assert [json.loads(result.call.arguments) for result in calls] == meant
+    assert all(result.problem is None and set(result.repairs) == {repair} for result in calls)
 
 
 @pytest.mark.parametrize(("name", "found"), [("F", "f"), ("functions.f", "f"), ("twin", "twin"), ("TWIN", None)])
 def test_a_name_is_repaired_only_if_one_tool_fits(name, found):
-    (one,) = checked({}, name)
-    assert (None if one.problem else one.call.name) == found
+    (result,) = checked({}, name)
+    assert (None if result.problem else result.call.name) == found
 
 
 @pytest.mark.parametrize(
@@ -78,10 +87,11 @@ def test_a_name_is_repaired_only_if_one_tool_fits(name, found):
         ({"maybe": {"done": None}}, "`maybe.done` must be of type boolean"),
         *((text, "cannot be read") for text in ('{"n": 3', '{"s": "a', '{"s": "a",', '{"todos": [', "[1]", "{} and")),
     ],
+    ids=str,
 )
 def test_a_problem_is_named(written, words):
-    (one,) = checked(written)
-    assert words in one.problem and one.tool == "f"
+    (result,) = checked(written)
+    assert words in result.problem and result.tool == "f"
 
 
 @pytest.mark.parametrize("end", ["cut_short", "unexplained", "broken_off"])
@@ -112,9 +122,9 @@ def test_more_calls_than_the_limit_are_refused_early_and_none_is_sent(as_text):
     def reply(count):
         arguments = [json.dumps({"path": str(n)}) for n in range(count)]
         if as_text:
-            deltas = [f'<tool_call>{{"name": "read", "arguments": {one}}}</tool_call>' for one in arguments]
+            deltas = [f'<tool_call>{{"name": "read", "arguments": {text}}}</tool_call>' for text in arguments]
         else:
-            deltas = [call(arguments=one, index=n, id=f"c{n}") for n, one in enumerate(arguments)]
+            deltas = [call(arguments=text, index=n, id=f"c{n}") for n, text in enumerate(arguments)]
         taken = iter(stream(*deltas))
         return read(rewrite(taken, tools=[READ_TOOL])), len(list(taken))
 
@@ -124,13 +134,21 @@ def test_more_calls_than_the_limit_are_refused_early_and_none_is_sent(as_text):
 
 
 @pytest.mark.parametrize(
-    "deltas", [[call(arguments="", index=n, id=f"c{n}") for n in range(40)], [call(arguments="{}" * 40)]]
+    "deltas",
+    [[call(arguments="", index=n, id=f"c{n}") for n in range(40)], [call(arguments="{}" * 40)]],
+    ids=["blank", "glued"],
 )
 def test_a_loop_of_blank_or_glued_calls(deltas):
     assert chat(stream(*deltas), tools=[READ_TOOL]).calls == [["read", "{}"]]
 
 
-@pytest.mark.parametrize(("capabilities", "sent"), [({}, 1), ({"server_name": "llama-server"}, 33)])
+@pytest.mark.parametrize(
+    ("capabilities", "sent"),
+    [
+        pytest.param({}, 1, id="held, so one is left"),
+        pytest.param({"server_name": "llama-server"}, 33, id="llama-server's are sent as they come"),
+    ],
+)
 def test_a_parsed_call_that_loops_is_hung_up_on(capabilities, sent):
     parts = stream(*(call(index=n, id=f"c{n}") for n in range(241)))
     got = chat(parts, tools=[READ_TOOL], capabilities=capabilities)
@@ -152,10 +170,14 @@ def test_which_parsed_calls_are_checked(rule, is_llama_server, name):
 @pytest.mark.parametrize(
     ("limit", "name"),
     [
-        ({"maxLength": 524288}, "read"),
-        ({"items": {"maxItems": 50}}, "read"),
-        ({"pattern": r"^\d+$"}, "read"),
-        ({"minLength": 1, "properties": {"pattern": {}}, "description": '"maxLength":99'}, "READ"),
+        pytest.param({"maxLength": 524288}, "read", id="a long maxLength"),
+        pytest.param({"items": {"maxItems": 50}}, "read", id="a nested maxItems"),
+        pytest.param({"pattern": r"^\d+$"}, "read", id="a pattern"),
+        pytest.param(
+            {"minLength": 1, "properties": {"pattern": {}}, "description": '"maxLength":99'},
+            "READ",
+            id="words that only look like limits",
+        ),
     ],
 )
 def test_llama_servers_calls_are_checked_where_it_may_have_dropped_its_grammar(limit, name):

@@ -12,15 +12,21 @@ PATH = '{"path":"a"}'
 @pytest.mark.parametrize(
     ("name", "arguments", "finish", "expected"),
     [
-        ("read", "", "tool_calls", ["read", "{}"]),
-        ("read", " ", "stop", ["read", "{}"]),
-        ("read", "", "length", ["read", ""]),
-        ("read", json.dumps(PATH), "tool_calls", ["read", PATH]),
-        ("read", json.dumps(json.dumps(PATH)), "tool_calls", ["read", json.dumps(json.dumps(PATH))]),
-        ("read", '"a.py"', "tool_calls", ["read", '"a.py"']),
-        ("read", '"{', "length", ["read", '"{']),
-        ("read<|channel|>commentary", PATH, "tool_calls", ["read", PATH]),
-        ("rm<|channel|>", PATH, "tool_calls", ["rm<|channel|>", PATH]),
+        pytest.param("read", "", "tool_calls", ["read", "{}"], id="no arguments"),
+        pytest.param("read", " ", "stop", ["read", "{}"], id="blank arguments"),
+        pytest.param("read", "", "length", ["read", ""], id="cut before the arguments"),
+        pytest.param("read", json.dumps(PATH), "tool_calls", ["read", PATH], id="encoded twice"),
+        pytest.param(
+            "read",
+            json.dumps(json.dumps(PATH)),
+            "tool_calls",
+            ["read", json.dumps(json.dumps(PATH))],
+            id="encoded three times",
+        ),
+        pytest.param("read", '"a.py"', "tool_calls", ["read", '"a.py"'], id="a string that is no object"),
+        pytest.param("read", '"{', "length", ["read", '"{'], id="a cut string"),
+        pytest.param("read<|channel|>commentary", PATH, "tool_calls", ["read", PATH], id="a marker on the name"),
+        pytest.param("rm<|channel|>", PATH, "tool_calls", ["rm<|channel|>", PATH], id="a marker on an unknown name"),
     ],
 )
 def test_what_is_repaired(name, arguments, finish, expected, streams):

@@ -86,7 +86,11 @@ def test_line_breaks_at_either_end_and_long_numbers_are_kept(form):
 @pytest.mark.parametrize("streams", [True, False])
 @pytest.mark.parametrize("path", QUESTIONS)
 @pytest.mark.parametrize(
-    "arguments", [f'"{{\\"n\\": {LONG_NUMBER}, \\"path\\": \\"a\\nb\\"}}"', f'{{"n": {LONG_NUMBER}}}']
+    "arguments",
+    [
+        pytest.param(f'"{{\\"n\\": {LONG_NUMBER}, \\"path\\": \\"a\\nb\\"}}"', id="in a string"),
+        pytest.param(f'{{"n": {LONG_NUMBER}}}', id="as an object"),
+    ],
 )
 def test_no_api_rounds_a_number(path, streams, arguments):
     parts = [part.replace(b'"ARGUMENTS"', arguments.encode()) for part in stream(call(arguments="ARGUMENTS"))]
@@ -125,11 +129,19 @@ def test_a_call_in_an_open_fence_or_a_cut_thought_or_a_broken_call_is_a_quotatio
 @pytest.mark.parametrize(
     "first",
     [
-        '<tool_call>{"name": "get", "arguments": {"city": "a"}}\nThen:\n',
-        '<tool_call>{name: "get"}</tool_call>\n',
-        WRITERS["qwen-coder"]([("get", {"city": "<function>\n<parameter name=x>1</parameter>\n</function>"})]),
-        "So.\n" + WRITERS["glm"]([("get", {"city": "a</arg_value></tool_call>\nb\n"})]),
-        WRITERS["minicpm5"]([("get", {"city": 'a</param></function>"b'})]).replace("]]>", ""),
+        pytest.param('<tool_call>{"name": "get", "arguments": {"city": "a"}}\nThen:\n', id="no closing tag"),
+        pytest.param('<tool_call>{name: "get"}</tool_call>\n', id="a key without quotes"),
+        pytest.param(
+            WRITERS["qwen-coder"]([("get", {"city": "<function>\n<parameter name=x>1</parameter>\n</function>"})]),
+            id="qwen-coder's tags in a value",
+        ),
+        pytest.param(
+            "So.\n" + WRITERS["glm"]([("get", {"city": "a</arg_value></tool_call>\nb\n"})]), id="glm's tags in a value"
+        ),
+        pytest.param(
+            WRITERS["minicpm5"]([("get", {"city": 'a</param></function>"b'})]).replace("]]>", ""),
+            id="minicpm5's tags in a value",
+        ),
     ],
 )
 def test_no_call_runs_after_one_that_cannot_be_read(first):
@@ -138,7 +150,7 @@ def test_no_call_runs_after_one_that_cannot_be_read(first):
 
 def test_a_call_in_inline_code_between_two_others_is_a_quotation():
     first, second, third = (WRITERS["hermes"]([("get", {"city": city})]) for city in "abc")
-    assert [one["city"] for _, one in exact_calls(f"{first}{{x}}, not `{second}`.\n{third}")] == ["a", "c"]
+    assert [sent["city"] for _, sent in exact_calls(f"{first}{{x}}, not `{second}`.\n{third}")] == ["a", "c"]
 
 
 def test_much_data_before_a_call_does_not_use_up_the_work():
@@ -148,8 +160,8 @@ def test_much_data_before_a_call_does_not_use_up_the_work():
 @pytest.mark.parametrize("form", [form for form in AFTER_PROSE if "opening tag" not in form])
 def test_where_calls_begin_and_end_an_answer_those_between_count_too(form):
     first, second, third = (WRITERS[form]([("get", {"city": city})]) for city in "abc")
-    assert [one["city"] for _, one in exact_calls(f"{first}\nThen\n{second}\nAnd\n{third}")] == ["a", "b", "c"]
-    assert [one["city"] for _, one in exact_calls(f"{first}\nThen\n{second}\nAnd so.")] == ["a"]
+    assert [sent["city"] for _, sent in exact_calls(f"{first}\nThen\n{second}\nAnd\n{third}")] == ["a", "b", "c"]
+    assert [sent["city"] for _, sent in exact_calls(f"{first}\nThen\n{second}\nAnd so.")] == ["a"]
 
 
 def test_a_call_after_a_fence_that_was_left_open_is_asked_about():
@@ -167,7 +179,12 @@ def test_a_doubtful_call_that_a_result_holds_is_neither_run_nor_asked_about(rule
 
 
 @pytest.mark.parametrize(
-    "deltas", [[call(arguments='{}{"path":"a"}')], [call(arguments="{}"), call()], [call(arguments='{"path":"a"}{}')]]
+    "deltas",
+    [
+        pytest.param([call(arguments='{}{"path":"a"}')], id="before"),
+        pytest.param([call(arguments="{}"), call()], id="in a fragment of its own"),
+        pytest.param([call(arguments='{"path":"a"}{}')], id="after"),
+    ],
 )
 def test_an_empty_object_beside_the_arguments_is_no_call(deltas):
     tools = [{"type": "function", "function": {"name": "read", "parameters": {}}}]
@@ -176,15 +193,18 @@ def test_an_empty_object_beside_the_arguments_is_no_call(deltas):
 
 
 @pytest.mark.parametrize("finish", ["tool_calls", "stop"])
-@pytest.mark.parametrize("capabilities", [{}, {"server_name": "llama-server"}])
+@pytest.mark.parametrize(
+    "capabilities",
+    [pytest.param({}, id="any server"), pytest.param({"server_name": "llama-server"}, id="llama-server")],
+)
 @pytest.mark.parametrize(
     ("delta", "calls", "is_cut"),
     [
-        (call(arguments='{"path":"a"'), [["read", '{"path":"a"']], True),
-        (call(arguments=""), [["read", ""]], True),
-        ({"content": '[TOOL_CALLS]read[ARGS]{"path":"a"'}, [], True),
-        ({"content": '{"name": "read", "arguments": {"path":"a"}}'}, [], True),
-        ({"content": written()}, [GOOD], False),
+        pytest.param(call(arguments='{"path":"a"'), [["read", '{"path":"a"']], True, id="parsed, with no brace"),
+        pytest.param(call(arguments=""), [["read", ""]], True, id="parsed, with no arguments"),
+        pytest.param({"content": '[TOOL_CALLS]read[ARGS]{"path":"a"'}, [], True, id="text, with no brace"),
+        pytest.param({"content": '{"name": "read", "arguments": {"path":"a"}}'}, [], True, id="bare JSON"),
+        pytest.param({"content": written()}, [GOOD], False, id="whole, with its closing tag"),
     ],
 )
 def test_a_reply_that_reached_its_limit_is_not_completed(delta, calls, is_cut, finish, capabilities):
@@ -211,19 +231,19 @@ def parse(spec):
 @pytest.mark.parametrize(
     ("first", "again", "expected"),
     [
-        ("read!a run:b", "run:b", "read!a"),
-        ("read!a run:b run!c", "run:c read:a", "read:a run:b run:c"),
-        ("read!a run:b read!c", "read:c", "read!a"),
-        ("open!a run:b", "read:a", "read:a run:b"),
-        ("run:b read!a", "run:c", "run:b run:c"),
-        ("read!a run:b", "run:c", "read!a"),
-        ("read!a run:b", "run:c read:a", "run:c read:a run:b"),
-        ("run:b open!a run:c", "run:b", "run:b"),
+        pytest.param("read!a run:b", "run:b", "read!a", id="a repeat corrects nothing"),
+        pytest.param("read!a run:b run!c", "run:c read:a", "read:a run:b run:c", id="two corrections in another order"),
+        pytest.param("read!a run:b read!c", "read:c", "read!a", id="only the later is corrected"),
+        pytest.param("open!a run:b", "read:a", "read:a run:b", id="an unknown tool is corrected"),
+        pytest.param("run:b read!a", "run:c", "run:b run:c", id="the last may take another way"),
+        pytest.param("read!a run:b", "run:c", "read!a", id="not where a call waits"),
+        pytest.param("read!a run:b", "run:c read:a", "run:c read:a run:b", id="a new call stays with its neighbour"),
+        pytest.param("run:b open!a run:c", "run:b", "run:b", id="a repeat before an unknown tool"),
     ],
 )
 def test_a_corrected_call_takes_the_place_of_the_one_that_it_corrects(first, again, expected):
     got = exchange(stream(*calling(*first.split())), stream(*calling(*again.split())))
-    assert [written(*one) for one in got.calls] == calling(*expected.split())
+    assert [written(*sent) for sent in got.calls] == calling(*expected.split())
 
 
 def test_a_parsed_call_does_not_overtake_one_that_was_written_as_text():

@@ -23,14 +23,30 @@ def test_a_joined_reply_past_the_limit_is_an_error():
 @pytest.mark.parametrize(
     "fragments",
     [
-        [(17, "x", "f", '{"a"'), (18, "y", "g", "{}"), (17, None, None, ":1}")],
-        [(0, "x", "f", '{"a":1}'), (0, "y", "g", "{}")],
-        [(None, None, "f", '{"a":'), (None, None, "f", "1}"), (None, None, "g", {})],
-        [(0, "x", "f", '{"a":1}'), (0, "x", "g", "{}")],
-        [(0, "x", "f", ""), (None, None, None, '{"a":1}'), (1, "y", "g", ""), (None, None, None, "{}")],
-        [(3, "x", "f", '{"a"'), (4, "x", None, ":1}"), (5, "y", "g", "{"), (6, None, None, "}")],
-        [(0, "x", "f", ""), (1, "x", "g", ""), (0, "x", None, '{"a":1}'), (1, "x", None, "{}")],
-        [(0, "x", "f", ""), (0, "other", "", '{"a":1}'), (1, "x", "g", "{}")],
+        pytest.param(
+            [(17, "x", "f", '{"a"'), (18, "y", "g", "{}"), (17, None, None, ":1}")], id="interleaved, with odd indexes"
+        ),
+        pytest.param([(0, "x", "f", '{"a":1}'), (0, "y", "g", "{}")], id="one index, two ids"),
+        pytest.param(
+            [(None, None, "f", '{"a":'), (None, None, "f", "1}"), (None, None, "g", {})],
+            id="no marks, the name repeated",
+        ),
+        pytest.param([(0, "x", "f", '{"a":1}'), (0, "x", "g", "{}")], id="one index and one id"),
+        pytest.param(
+            [(0, "x", "f", ""), (None, None, None, '{"a":1}'), (1, "y", "g", ""), (None, None, None, "{}")],
+            id="arguments without marks",
+        ),
+        pytest.param(
+            [(3, "x", "f", '{"a"'), (4, "x", None, ":1}"), (5, "y", "g", "{"), (6, None, None, "}")],
+            id="an index for each fragment",
+        ),
+        pytest.param(
+            [(0, "x", "f", ""), (1, "x", "g", ""), (0, "x", None, '{"a":1}'), (1, "x", None, "{}")],
+            id="one id, two indexes",
+        ),
+        pytest.param(
+            [(0, "x", "f", ""), (0, "other", "", '{"a":1}'), (1, "x", "g", "{}")], id="an empty name with another id"
+        ),
     ],
 )
 @pytest.mark.parametrize("streamed", [True, False])
@@ -45,9 +61,9 @@ def test_tool_calls_are_numbered_from_zero(fragments, streamed):
 @pytest.mark.parametrize(
     ("fragments", "calls"),
     [
-        ([(None, "f", ""), (None, "g", "{}")], [["f", "{}"], ["g", "{}"]]),
-        ([("x", "f", "{}"), ("x", "f", "{}")], [["f", "{}"], ["f", "{}"]]),
-        ([("x", "re", ""), (None, "ad", "{}")], [["read", "{}"]]),
+        pytest.param([(None, "f", ""), (None, "g", "{}")], [["f", "{}"], ["g", "{}"]], id="another name"),
+        pytest.param([("x", "f", "{}"), ("x", "f", "{}")], [["f", "{}"], ["f", "{}"]], id="the same call twice"),
+        pytest.param([("x", "re", ""), (None, "ad", "{}")], [["read", "{}"]], id="a name in parts"),
     ],
 )
 def test_where_one_call_ends_under_one_index(fragments, calls):
@@ -62,7 +78,7 @@ def test_usage_waits_for_choices_that_the_upstream_ended_too():
 def test_usage_has_a_chunk_of_its_own_only_if_someone_asks():
     def last(parts, **request):
         got = chat(parts, **request)
-        assert [one.get("usage") for one in got.events if "usage" in one] == [TOTAL]
+        assert [sent.get("usage") for sent in got.events if "usage" in sent] == [TOTAL]
         return got.events[-1]
 
     on_finish = [chunk("a", usage=USAGE), chunk({}, "stop", usage=USAGE), DONE]
@@ -93,7 +109,7 @@ def test_unknown_fields_survive_at_every_level():
 def test_progress_passes_while_a_start_string_holds():
     parts = [chunk({}, prompt_progress={"processed": n}) for n in (1, 2)] + stream("a", "b", "GO", "c")
     events = chat(parts, start_strings="GO").events
-    assert [one.get("prompt_progress") for one in events] == [{"processed": 1}, {"processed": 2}, None, None]
+    assert [sent.get("prompt_progress") for sent in events] == [{"processed": 1}, {"processed": 2}, None, None]
 
 
 def test_logprobs_and_raw_copies_stay_only_with_unchanged_text():
@@ -102,7 +118,7 @@ def test_logprobs_and_raw_copies_stay_only_with_unchanged_text():
 
     parts = [*map(token, ["secret", "GOa", "b", "E", "c"]), DONE]
     data = rewrite(parts, start_strings="GO", stop="END")
-    assert [one["choices"][0]["logprobs"] for one in events_of(data) if "__verbose" in one] == [{"content": ["b"]}]
+    assert [sent["choices"][0]["logprobs"] for sent in events_of(data) if "__verbose" in sent] == [{"content": ["b"]}]
     assert data.count(b"logprobs") == 1 and b"secret" not in data
     assert json.loads(rewrite(parts, start_strings="GO", stream=False))["choices"][0]["logprobs"] is None
     assert b"logprobs" not in rewrite([token("E"), token("E"), DONE], stop="END")  # the first comes out with the second
@@ -129,16 +145,16 @@ def test_choices_are_filtered_separately_and_all_must_end():
 @pytest.mark.parametrize(
     ("parts", "options", "content"),
     [
-        (stream("<think>4</think>\n"), {}, "4"),
-        (stream({"reasoning": "4"}), {"reasoning_format": "drop"}, "4"),
-        (stream("<think>4", finish="length"), {}, ""),
-        ([chunk("<think>4", "length"), chunk({}, "stop")], {}, ""),
-        (stream("<think>4"), {"stop": "END"}, ""),
-        (stream("<think>4"), {"reasoning_format": "none"}, "<think>4"),
-        (stream("<think>4</think>"), {"start_strings": "</think>"}, ""),
-        (stream("<think>4", call()), {}, ""),
-        (stream("<think>" + "4" * 20), {"limits": {"held_bytes": 10}}, ""),
-        ([chunk("<think>4")], {"body_complete": False}, ""),
+        pytest.param(stream("<think>4</think>\n"), {}, "4", id="a closed thought"),
+        pytest.param(stream({"reasoning": "4"}), {"reasoning_format": "drop"}, "4", id="a dropped thought"),
+        pytest.param(stream("<think>4", finish="length"), {}, "", id="cut"),
+        pytest.param([chunk("<think>4", "length"), chunk({}, "stop")], {}, "", id="a stop after length"),
+        pytest.param(stream("<think>4"), {"stop": "END"}, "", id="a stop string may have cut it"),
+        pytest.param(stream("<think>4"), {"reasoning_format": "none"}, "<think>4", id="it is content already"),
+        pytest.param(stream("<think>4</think>"), {"start_strings": "</think>"}, "", id="a start string"),
+        pytest.param(stream("<think>4", call()), {}, "", id="a call"),
+        pytest.param(stream("<think>" + "4" * 20), {"limits": {"held_bytes": 10}}, "", id="past held_bytes"),
+        pytest.param([chunk("<think>4")], {"body_complete": False}, "", id="broken off"),
     ],
 )
 def test_promotion(parts, options, content):
@@ -147,7 +163,7 @@ def test_promotion(parts, options, content):
 
 def test_reasoning_fields_and_one_id():
     rules = {"reasoning_fields": ["reasoning_content", "thought"], "reasoning_id": True}
-    deltas = [one["choices"][0]["delta"] for one in chat(stream("<think>", "a", "b", "c"), rules=rules).events[1:-1]]
+    deltas = [sent["choices"][0]["delta"] for sent in chat(stream("<think>", "a", "b", "c"), rules=rules).events[1:-1]]
     assert "".join(delta["thought"] for delta in deltas) == "abc"
     assert [bool(delta.get("cot_id")) for delta in deltas] == [True, False, False]
 
@@ -167,7 +183,7 @@ def test_the_native_format():
         rewrite([b'{"detail": "not loaded"}'], "/completion")
     parts = [event({"content": text, "tokens": [1], "stop": False}) for text in ("x GO", "a", " END", "b")]
     events = events_of(data := rewrite(parts, "/completion", start_strings="GO", stop=["END"]))
-    assert [(one["content"], one.get("tokens")) for one in events] == [("a", [1]), (" ", None), ("", None)]
+    assert [(sent["content"], sent.get("tokens")) for sent in events] == [("a", [1]), (" ", None), ("", None)]
     assert (events[-1]["stop"], events[-1]["stopping_word"]) == (True, "END") and DONE not in data
     assert list(events_of(rewrite(parts[:1], "/completion", body_complete=False))[-1]) == ["error"]
 
@@ -175,7 +191,7 @@ def test_the_native_format():
 def test_each_prompt_of_a_batch_decides_for_itself():
     body = json.dumps([{"index": n, "content": "a</think>b", "stop": True} for n in (0, 1)]).encode()
     reply = rewrite([body], "/completion", prompt=["Q", "Q<think>\n"], reasoning_format="drop", stream=False)
-    assert [one["content"] for one in json.loads(reply)] == ["a</think>b", "b"]
+    assert [sent["content"] for sent in json.loads(reply)] == ["a</think>b", "b"]
 
 
 @given(st.sampled_from(["", "plan "]), replies, requests, st.data())

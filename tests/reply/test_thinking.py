@@ -37,30 +37,54 @@ def in_turn(*scripts):
 @pytest.mark.parametrize(
     ("rules", "fields", "sent"),
     [
-        ({}, {}, {}),
-        ({}, {"reasoning_effort": "low"}, {"reasoning_effort": "low", KWARGS: {"reasoning_effort": "low"}}),
-        ({}, {"think": True}, ON),
-        ({}, {KWARGS: {"thinking": True}, "think": False, "reasoning_effort": "none"}, ON),
-        ({}, {"thinking": {"type": "disabled"}}, OFF | {"thinking": {"type": "disabled"}}),
-        ({}, {"reasoning": {"effort": "none"}}, OFF | {"reasoning": {"effort": "none"}}),
-        ({"reasoning": "off"}, {"thinking": True, KWARGS: {"reasoning_effort": "high"}}, OFF),
-        (
+        pytest.param({}, {}, {}, id="nothing"),
+        pytest.param(
+            {},
+            {"reasoning_effort": "low"},
+            {"reasoning_effort": "low", KWARGS: {"reasoning_effort": "low"}},
+            id="an effort",
+        ),
+        pytest.param({}, {"think": True}, ON, id="think"),
+        pytest.param(
+            {},
+            {KWARGS: {"thinking": True}, "think": False, "reasoning_effort": "none"},
+            ON,
+            id="the template's switch wins",
+        ),
+        pytest.param(
+            {}, {"thinking": {"type": "disabled"}}, OFF | {"thinking": {"type": "disabled"}}, id="thinking disabled"
+        ),
+        pytest.param(
+            {}, {"reasoning": {"effort": "none"}}, OFF | {"reasoning": {"effort": "none"}}, id="the effort none"
+        ),
+        pytest.param(
+            {"reasoning": "off"}, {"thinking": True, KWARGS: {"reasoning_effort": "high"}}, OFF, id="the rule off wins"
+        ),
+        pytest.param(
             {"reasoning": True},
             {"reasoning_effort": "high"},
             ON | {"reasoning_effort": "high", KWARGS: ON[KWARGS] | {"reasoning_effort": "high"}},
+            id="the rule on keeps the effort",
         ),
-        ({"reasoning": "on", "request": {"remove": ["think", KWARGS]}}, {}, {"enable_thinking": True}),
-        (
+        pytest.param(
+            {"reasoning": "on", "request": {"remove": ["think", KWARGS]}},
+            {},
+            {"enable_thinking": True},
+            id="removed fields stay out",
+        ),
+        pytest.param(
             {"reasoning_budget": 9},
             {"thinking_budget_tokens": 0},
             {"thinking_budget_tokens": 9, "thinking_token_budget": 9},
+            id="a client's budget of 0",
         ),
-        (
+        pytest.param(
             {"reasoning_budget": 9},
             {"thinking_budget_tokens": 5},
             {"thinking_budget_tokens": 5, "thinking_token_budget": 5},
+            id="a client's lower budget",
         ),
-        ({"reasoning_budget": 9}, {"n": 2}, {"n": 2}),
+        pytest.param({"reasoning_budget": 9}, {"n": 2}, {"n": 2}, id="no budget for two choices"),
     ],
 )
 async def test_what_the_upstream_is_sent(serve, upstream, rules, fields, sent):
@@ -70,7 +94,11 @@ async def test_what_the_upstream_is_sent(serve, upstream, rules, fields, sent):
 
 @pytest.mark.parametrize(
     ("refused", "status", "requests"),
-    [(["think", KWARGS], 200, 3), (["think", "mine"], 400, 2), (["reasoning_effort"], 400, 1)],
+    [
+        pytest.param(["think", KWARGS], 200, 3, id="added fields"),
+        pytest.param(["think", "mine"], 400, 2, id="an added field and the client's"),
+        pytest.param(["reasoning_effort"], 400, 1, id="the client's field"),
+    ],
 )
 async def test_only_added_fields_are_taken_back(serve, upstream, refused, status, requests):
     def strict(body):
@@ -104,9 +132,9 @@ async def test_a_budget_ends_a_thought_within_one_reply_and_one_slot(command, up
 @pytest.mark.parametrize(
     ("second", "content", "finish"),
     [
-        (stream("Paris"), "Paris", "stop"),
-        (LOOPING, "", "length"),
-        (web.Response(status=503, text="gone"), "", "length"),
+        pytest.param(stream("Paris"), "Paris", "stop", id="an answer"),
+        pytest.param(LOOPING, "", "length", id="a loop again"),
+        pytest.param(web.Response(status=503, text="gone"), "", "length", id="503"),
     ],
 )
 async def test_after_a_loop(serve, upstream, new_upstream, second, content, finish):
@@ -120,11 +148,11 @@ async def test_after_a_loop(serve, upstream, new_upstream, second, content, fini
 @pytest.mark.parametrize(
     ("rules", "parts"),
     [
-        ({"cut_loops": False}, LOOPING[:-1]),
-        ({"reasoning": "off"}, LOOPING[:-1]),
-        ({"reasoning_format": "none"}, LOOPING[:-1]),
-        ({}, [chunk("0,0,0,0\n" * 100)] * 20),
-        ({"reasoning_budget": 1}, [chunk("<think>a long thought</think>")]),
+        pytest.param({"cut_loops": False}, LOOPING[:-1], id="cut_loops is off"),
+        pytest.param({"reasoning": "off"}, LOOPING[:-1], id="reasoning is off"),
+        pytest.param({"reasoning_format": "none"}, LOOPING[:-1], id="the thought is content"),
+        pytest.param({}, [chunk("0,0,0,0\n" * 100)] * 20, id="a repetitive answer"),
+        pytest.param({"reasoning_budget": 1}, [chunk("<think>a long thought</think>")], id="a thought that has closed"),
     ],
 )
 async def test_what_is_not_cut(serve, upstream, rules, parts):
@@ -132,7 +160,13 @@ async def test_what_is_not_cut(serve, upstream, rules, parts):
     assert (await chat(await serve(defaults=rules))).content.endswith("END") and len(upstream.bodies) == 1
 
 
-@pytest.mark.parametrize("rules", [{"stop_scope": "answer", "stop": "X"}, {"reasoning_budget": 9}])
+@pytest.mark.parametrize(
+    "rules",
+    [
+        pytest.param({"stop_scope": "answer", "stop": "X"}, id="a stop string"),
+        pytest.param({"reasoning_budget": 9}, id="a budget"),
+    ],
+)
 async def test_logprobs_with_tools_are_not_asked_for_in_a_stream(serve, upstream, rules):
     client = await serve(defaults=rules)
     for more in ({"logprobs": True, "tools": [READ_TOOL]}, {"logprobs": True}):
@@ -140,7 +174,13 @@ async def test_logprobs_with_tools_are_not_asked_for_in_a_stream(serve, upstream
     assert [body.get("stream") for body in upstream.bodies] == [None, True]
 
 
-@pytest.mark.parametrize("rules", [{"reasoning_format": "drop"}, {"start_strings": "</think>"}])
+@pytest.mark.parametrize(
+    "rules",
+    [
+        pytest.param({"reasoning_format": "drop"}, id="dropped"),
+        pytest.param({"start_strings": "</think>"}, id="before a start string"),
+    ],
+)
 @pytest.mark.parametrize("body", [HI, STREAM], ids=["whole", "streamed"])
 async def test_no_copy_of_withheld_reasoning_is_sent(serve, upstream, rules, body):
     copies = {"reasoning_details": [{"text": "SECRET"}], "thinking_blocks": [{"thinking": "SECRET"}]}
@@ -162,7 +202,12 @@ async def test_reasoning_goes_back_in_the_field_that_the_server_uses(serve, upst
 
 @pytest.mark.parametrize("streams", [True, False])
 @pytest.mark.parametrize(
-    ("opening", "switch", "is_call"), [("", False, True), ("", True, False), ("<think>", False, False)]
+    ("opening", "switch", "is_call"),
+    [
+        pytest.param("", False, True, id="thinking off"),
+        pytest.param("", True, False, id="thinking on"),
+        pytest.param("<think>", False, False, id="an opening tag"),
+    ],
 )
 def test_with_thinking_off_a_stray_closing_tag_ends_the_reply_after_a_call(opening, switch, is_call, streams):
     text = '<tool_call>{"name": "read", "arguments": {}}</tool_call>\n</think>\n\nMade up.'

@@ -15,6 +15,7 @@ NO_THINK = {"messages": [{"role": "user", "content": [{"type": "text", "text": "
 ECHO = {"messages": [{"role": "user", "content": "Repeat: </think>"}]}
 JSON = {"response_format": {"type": "json_object"}}
 OWN_TEMPLATE = {"chat_template": "<think>"}
+SHAPINGS = {"a prefill": PREFILL, "no_think": NO_THINK, "its own template": OWN_TEMPLATE}
 
 
 def reply(finding, parts, opened="auto", **request):
@@ -34,19 +35,27 @@ def reply(finding, parts, opened="auto", **request):
 @pytest.mark.parametrize(
     ("opened", "finding", "request_", "start"),
     [
-        *(("auto", finding, {}, "plain") for finding in ("none", "inline", "split")),
-        *(("auto", finding, {}, "opened") for finding in ("opened", "unclear")),
-        ("auto", "failed", {}, "unsure"),
-        *(("auto", "opened", shaping, "unsure") for shaping in (PREFILL, NO_THINK, OWN_TEMPLATE)),
-        *(("auto", "none", shaping, "plain") for shaping in (PREFILL, NO_THINK, OWN_TEMPLATE)),
-        ("auto", "opened", OFF, "opened"),
-        ("auto", "failed", {"reasoning_format": "none"}, "plain"),
-        (False, "opened", {}, "plain"),
-        (True, "none", {}, "opened"),
-        (True, "none", OFF, "plain"),
-        (True, "none", {"chat_template_kwargs": {"thinking_budget": 0}}, "plain"),
-        (True, "none", NO_THINK, "unsure"),
-        ("always", "none", OFF, "opened"),
+        *(pytest.param("auto", finding, {}, "plain", id=f"found {finding}") for finding in ("none", "inline", "split")),
+        *(pytest.param("auto", finding, {}, "opened", id=f"found {finding}") for finding in ("opened", "unclear")),
+        pytest.param("auto", "failed", {}, "unsure", id="the probe failed"),
+        *(
+            pytest.param("auto", "opened", shaping, "unsure", id=f"found opened, {name}")
+            for name, shaping in SHAPINGS.items()
+        ),
+        *(
+            pytest.param("auto", "none", shaping, "plain", id=f"found none, {name}")
+            for name, shaping in SHAPINGS.items()
+        ),
+        pytest.param("auto", "opened", OFF, "opened", id="found opened, thinking off"),
+        pytest.param("auto", "failed", {"reasoning_format": "none"}, "plain", id="all is content"),
+        pytest.param(False, "opened", {}, "plain", id="stated false"),
+        pytest.param(True, "none", {}, "opened", id="stated true"),
+        pytest.param(True, "none", OFF, "plain", id="stated true, thinking off"),
+        pytest.param(
+            True, "none", {"chat_template_kwargs": {"thinking_budget": 0}}, "plain", id="stated true, a budget of 0"
+        ),
+        pytest.param(True, "none", NO_THINK, "unsure", id="stated true, no_think"),
+        pytest.param("always", "none", OFF, "opened", id="stated always, thinking off"),
     ],
 )
 def test_how_a_reply_is_taken_to_start(opened, finding, request_, start):
@@ -56,21 +65,29 @@ def test_how_a_reply_is_taken_to_start(opened, finding, request_, start):
 @pytest.mark.parametrize(
     ("parts", "request_", "reasoning", "content"),
     [
-        (THINKS, OFF, "plan\n", "Paris"),
-        (ANSWERS, OFF, "", "Hi"),
-        (stream("Look.", call()), {}, "", "Look."),
-        (stream("So", finish="length"), {}, "So", ""),
-        (stream("So", finish="content_filter"), {}, "So", ""),
-        (stream("Use ``` here\n</think>Rome"), OFF, "Use ``` here\n", "Rome"),
-        (stream("It ends at `</think>`.\n</think>Rome"), OFF, "It ends at `</think>`.\n", "Rome"),
-        (stream("```\n</think>\n```"), OFF, "", "```\n</think>\n```"),
-        (stream("So", finish="length"), OFF, "So", ""),
-        (stream("So", " then", finish=None), {"max_tokens": 2}, "So then", ""),
-        (stream(" 2", finish="length"), PREFILL, "", " 2"),
-        (stream('{"a":"x</think>"}'), JSON | OFF, "", '{"a":"x</think>"}'),
-        (stream("So")[:-2], {"body_complete": False}, "So", ""),
-        (THINKS, OFF | {"limits": {"held_bytes": 12}}, "", "plan\n</think>\n\nParis"),
-        (THINKS, OFF | {"limits": {"held_bytes": 13}}, "plan\n", "Paris"),
+        pytest.param(THINKS, OFF, "plan\n", "Paris", id="a closing tag"),
+        pytest.param(ANSWERS, OFF, "", "Hi", id="a normal end"),
+        pytest.param(stream("Look.", call()), {}, "", "Look.", id="a call"),
+        pytest.param(stream("So", finish="length"), {}, "So", "", id="cut"),
+        pytest.param(stream("So", finish="content_filter"), {}, "So", "", id="filtered"),
+        pytest.param(stream("Use ``` here\n</think>Rome"), OFF, "Use ``` here\n", "Rome", id="a tag after backticks"),
+        pytest.param(
+            stream("It ends at `</think>`.\n</think>Rome"),
+            OFF,
+            "It ends at `</think>`.\n",
+            "Rome",
+            id="a quoted tag, then a real one",
+        ),
+        pytest.param(stream("```\n</think>\n```"), OFF, "", "```\n</think>\n```", id="a tag in a fence"),
+        pytest.param(stream("So", finish="length"), OFF, "So", "", id="cut with thinking off"),
+        pytest.param(
+            stream("So", " then", finish=None), {"max_tokens": 2}, "So then", "", id="the limit with no finish"
+        ),
+        pytest.param(stream(" 2", finish="length"), PREFILL, "", " 2", id="cut after a prefill"),
+        pytest.param(stream('{"a":"x</think>"}'), JSON | OFF, "", '{"a":"x</think>"}', id="a tag in JSON"),
+        pytest.param(stream("So")[:-2], {"body_complete": False}, "So", "", id="broken off"),
+        pytest.param(THINKS, OFF | {"limits": {"held_bytes": 12}}, "", "plan\n</think>\n\nParis", id="past held_bytes"),
+        pytest.param(THINKS, OFF | {"limits": {"held_bytes": 13}}, "plan\n", "Paris", id="just within held_bytes"),
     ],
 )
 def test_how_a_wait_ends(parts, request_, reasoning, content):
@@ -87,16 +104,16 @@ def test_a_whole_reply_is_read_as_a_streamed_one(finding, content):
 @pytest.mark.parametrize(
     ("opened", "request_", "text", "content"),
     [
-        ("auto", {}, "\n</think>\n\nParis", "Paris"),
-        ("auto", OFF, " </think>Paris", "Paris"),
-        ("auto", OFF, "[/THINK]Paris", "Paris"),
-        ("auto", {}, " </think> ends a block.", " </think> ends a block."),
-        ("auto", {}, "</thing>", "</thing>"),
-        ("auto", {}, "</thi", "</thi"),
-        ("auto", ECHO, "</think>", "</think>"),
-        (False, {}, "</think>Paris", "</think>Paris"),
-        ("auto", PREFILL, "</think>Paris", "</think>Paris"),
-        ("auto", OWN_TEMPLATE, "</think>Paris", "</think>Paris"),
+        pytest.param("auto", {}, "\n</think>\n\nParis", "Paris", id="after a line break"),
+        pytest.param("auto", OFF, " </think>Paris", "Paris", id="after a space"),
+        pytest.param("auto", OFF, "[/THINK]Paris", "Paris", id="Mistral's tag"),
+        pytest.param("auto", {}, " </think> ends a block.", " </think> ends a block.", id="a sentence about the tag"),
+        pytest.param("auto", {}, "</thing>", "</thing>", id="another tag"),
+        pytest.param("auto", {}, "</thi", "</thi", id="half a tag"),
+        pytest.param("auto", ECHO, "</think>", "</think>", id="the client wrote it"),
+        pytest.param(False, {}, "</think>Paris", "</think>Paris", id="opened is false"),
+        pytest.param("auto", PREFILL, "</think>Paris", "</think>Paris", id="a prefill"),
+        pytest.param("auto", OWN_TEMPLATE, "</think>Paris", "</think>Paris", id="the client's template"),
     ],
 )
 def test_a_closing_tag_that_begins_a_reply_is_hidden(opened, request_, text, content):
@@ -107,7 +124,12 @@ def test_a_closing_tag_that_begins_a_reply_is_hidden(opened, request_, text, con
 
 @pytest.mark.parametrize(
     ("opened", "parts", "content"),
-    [(True, ANSWERS, "Hi"), ("always", ANSWERS, ""), (True, stream("<think>a"), ""), (True, stream("a</think>"), "")],
+    [
+        pytest.param(True, ANSWERS, "Hi", id="an answer"),
+        pytest.param("always", ANSWERS, "", id="opened is always"),
+        pytest.param(True, stream("<think>a"), "", id="an opening tag"),
+        pytest.param(True, stream("a</think>"), "", id="a closing tag"),
+    ],
 )
 def test_a_reply_that_was_wrongly_taken_for_a_thought_loses_no_answer(opened, parts, content):
     assert reply("none", parts, opened).content == content
@@ -162,20 +184,20 @@ def test_an_answer_after_a_cut_may_repeat_itself():
 @pytest.mark.parametrize(
     ("path", "request_", "rules", "keeps_block"),
     [
-        ("/infill", {}, {}, False),
-        ("/v1/completions", {"suffix": "):"}, {}, False),
+        pytest.param("/infill", {}, {}, False, id="infill"),
+        pytest.param("/v1/completions", {"suffix": "):"}, {}, False, id="a suffix"),
         *(
-            ("/completion", {"prompt": f"def f({marker}"}, {}, False)
+            pytest.param("/completion", {"prompt": f"def f({marker}"}, {}, False, id=marker)
             for marker in ("<|fim_middle|>", "<fim_middle>", "<｜fim▁end｜>", " <MID>", "[SUFFIX]")
         ),
-        ("/v1/completions", {}, {}, True),
-        ("/infill", {"reasoning_format": "none"}, {}, True),
-        ("/infill", {}, {"reasoning_format": "none"}, True),
+        pytest.param("/v1/completions", {}, {}, True, id="a plain completion"),
+        pytest.param("/infill", {"reasoning_format": "none"}, {}, True, id="the request keeps it"),
+        pytest.param("/infill", {}, {"reasoning_format": "none"}, True, id="the rules keep it"),
     ],
 )
 def test_a_completion_in_the_middle_of_a_file_loses_its_think_block(path, request_, rules, keeps_block):
     text = "<think>\n\n</think>\n\na, b"
     upstream = json.dumps({"choices": [{"text": text}]} if "v1" in path else {"content": text}).encode()
     events = events_of(rewrite([upstream], path, rules=rules, **{"prompt": "def f("} | request_))
-    got = "".join(one["choices"][0]["text"] if "v1" in path else one["content"] for one in events)
+    got = "".join(sent["choices"][0]["text"] if "v1" in path else sent["content"] for sent in events)
     assert got == (text if keeps_block else "a, b")
