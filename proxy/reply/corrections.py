@@ -9,7 +9,7 @@ come before `cp a a.bak`, or twice. So the calls so far keep their order, and `m
 
 1. Drop repeats. A new call that equals a valid one so far is left out.
    If no call so far is faulty, there is nothing to correct: the other new calls are appended, and that is all.
-2. Drop restatements. So is one that has the tool and the words of a valid call, unless it has a faulty one's words too.
+2. Drop restatements. So is one that has the tool and the words of a valid call, unless it may correct a faulty one.
 3. Pair new calls with faulty ones, each at most once, the most alike first. Where other calls wait behind the faulty
    one, its partner must surely be a correction: the same tool, and the same words. Where it is the last, any will do.
 4. Put them in place. A valid partner replaces the faulty call. A partner that is faulty too is dropped, and the older
@@ -91,12 +91,17 @@ def _put_in_place(
 def _restates_a_valid_call(new: CheckedCall, so_far: list[CheckedCall]) -> bool:
     """Whether it is a valid call again in other words, as `rm -f a` is `rm a`: step 2.
 
-    Taken for a new call, it might run before the correction that the valid one waits for.
+    Taken for a new call, it might run before the correction that the valid one waits for. So it passes for a faulty
+    call's correction only if it has that one's tool, or if the valid one does not wait behind that one.
     """
-    compared = [checked for checked in so_far[:_MOST_COMPARED] if _words(checked)]
-    like = [checked for checked in compared if _share_kept(checked, new) >= _NEARLY_ALL]
-    has_a_twin = any(checked.call.name == new.call.name for checked in like)
-    return has_a_twin and not any(checked.problem for checked in like)
+    alike = [
+        checked for checked in so_far[:_MOST_COMPARED] if _words(checked) and _share_kept(checked, new) >= _NEARLY_ALL
+    ]
+    twins = [place for place, checked in enumerate(alike) if not checked.problem and checked.call.name == new.call.name]
+    if not twins:
+        return False
+    faulty = [(place, checked) for place, checked in enumerate(alike) if checked.problem]
+    return not any(checked.tool == _tool_of(new) or place > twins[-1] for place, checked in faulty)
 
 
 def _places_of_corrections(so_far: list[CheckedCall], new: list[CheckedCall], faulty: list[int]) -> dict[int, int]:

@@ -132,6 +132,17 @@ def test_a_correction_may_be_much_like_a_later_call():
     assert len(exchange(first, [written("tee a.py with the same words")]).commands) == 2
 
 
+@pytest.mark.parametrize("tool", ["bash", "save"], ids=["another tool", "an undeclared tool"])
+def test_a_restated_call_does_not_jump_ahead_of_a_faulty_one_that_shares_its_words(tool):
+    got = exchange([written("a", tool, key="cmd"), RM], [written("rm -f a"), written("a", "bash")])
+    assert got.commands == ["a", "rm a"]
+
+
+def test_a_correction_may_have_all_words_of_a_call_before_it():
+    got = exchange([written("ls"), written("ls -la src", "list")], [written("ls -la src")])
+    assert got.commands == ["ls", "ls -la src"]
+
+
 def test_a_call_that_begins_the_answer_is_run_though_a_result_holds_it():
     assert exchange([RM], **after_result(RM)).commands == ["rm a"]
 
