@@ -3,6 +3,13 @@
 A template is a row of words, with any whitespace allowed around each. A word stands for itself, and may be missing if
 it ends in `?`. The words in `_PLACEHOLDERS` stand for text that is captured. So they need spaces around them:
 `<run NAME >`, not `<run NAME>`.
+
+    The template           The text           What is captured
+    ---------------------  -----------------  -------------------------
+    <function= NAME >      <function=get>     NAME is `get`
+    functions.? NAME:N     functions.get:0    NAME:N is `get:0`
+    <parameter= KEY >      <parameter=a b>    KEY is `a b`
+    <function= NAME >      <functi            Nothing, but `ran_out` is set
 """
 
 import re
@@ -13,6 +20,7 @@ from typing import Any, NamedTuple
 from proxy.text.calls.tools import DeclaredTools
 from proxy.text.scanner import skip_space
 
+# `get`, `my-now`, `functions.get:0`: all up to whitespace, a bracket, a quote, `=` or a comma
 _NAME = re.compile(r"""[^\s<>\[\]{}()"'`=,]{0,256}""")
 _PLACEHOLDERS = {"NAME": _NAME, "NAME:N": _NAME, "ID": _NAME, "WORD": _NAME, "KEY": re.compile(r'[^<>"]{0,1024}')}
 
@@ -22,7 +30,7 @@ class Mismatch(Exception):
 
 
 class OutOfSteps(Exception):
-    pass
+    """The budget of `Steps` is used up."""
 
 
 class Steps:
@@ -38,6 +46,11 @@ class Steps:
 
 
 class Cursor:
+    """Holds the place that one try to read a form has reached, and what that try has learnt on the way.
+
+    reading.py makes one for each form that it tries, and hands it to the form's reader of arguments.
+    """
+
     def __init__(self, text: str, at: int, tools: DeclaredTools, steps: Steps, *, is_uncut: bool = False) -> None:
         self.steps = steps
         self.text = text
@@ -48,49 +61,63 @@ class Cursor:
         self.has_opening_tag = False
         self.call_name: str | None = None  # set once the text is clearly meant as a call; empty until it has a name
         self.is_mended = False  # it was only nearly right
-        self.lacks_brace = False
+        self.lacks_brace = False  # a last `}` was missing, and has been added
 
     def at_end(self) -> bool:
-        """After any whitespace, which it skips."""
+        """Skips any whitespace, and says whether the text ends there."""
         self.at = skip_space(self.text, self.at)
-        self.ran_out |= self.at == len(self.text)
-        return self.at == len(self.text)
+        if self.at != len(self.text):
+            return False
+        self.ran_out = True
+        return True
 
     def take(self, literal: str) -> bool:
+        """Moves past this text if it comes next, after any whitespace, and says whether it did."""
         self.steps.spend(1)
         at = skip_space(self.text, self.at)
         if self.text.startswith(literal, at):
             self.at = at + len(literal)
             return True
-        self.ran_out |= literal.startswith(self.text[at : at + len(literal)])
+        if literal.startswith(self.text[at : at + len(literal)]):
+            self.ran_out = True
         return False
 
     def expect(self, literal: str) -> None:
+        """Moves past this text, or raises Mismatch."""
         if not self.take(literal):
             raise Mismatch
 
     def match(self, pattern: re.Pattern[str]) -> str:
-        """After any whitespace; empty if it does not match. The pattern must also match each beginning of a match."""
+        """Moves past any whitespace and a match, and returns the match, or "" if there is none.
+
+        The pattern must also match each beginning of a match, or `ran_out` would not be set for one that is cut.
+        """
         self.at = skip_space(self.text, self.at)
         found = pattern.match(self.text, self.at)
         self.steps.spend(1)
         self.at = found.end() if found else self.at
-        self.ran_out |= self.at == len(self.text)
+        if self.at == len(self.text):
+            self.ran_out = True
         return found[0] if found else ""
 
     def seek(self, pattern: re.Pattern[str]) -> re.Match[str]:
-        """Moves past the next match."""
+        """Moves past the next match, however far off, and returns it. Raises Mismatch if there is none."""
         self.steps.spend(2)
         found = pattern.search(self.text, self.at)
         if found is None:
-            self.at, self.ran_out = len(self.text), True
+            self.at = len(self.text)
+            self.ran_out = True
             raise Mismatch
         self.at = found.end()
         return found
 
     def follow(self, template: str) -> dict[str, str] | None:
-        """What its placeholders captured. None, without moving, if the text differs."""
-        start, captured = self.at, {}
+        """Moves past text that fits the template, and returns what its placeholders captured.
+
+        If the text differs, it returns None and does not move.
+        """
+        start = self.at
+        captured = {}
         for word in _words(template):
             if word in _PLACEHOLDERS:
                 captured[word] = self.match(_PLACEHOLDERS[word]).strip()
@@ -103,13 +130,14 @@ class Cursor:
         return captured
 
     def sees(self, template: str) -> bool:
+        """Whether text that fits the template comes next. It does not move."""
         start = self.at
         is_there = self.follow(template) is not None
         self.at = start
         return is_there
 
     def called(self, name: Any) -> str:
-        """For the name in what is clearly meant as a call. It must be a declared tool's."""
+        """Notes that the text is clearly meant as a call, and returns its name. Raises Mismatch if no tool has that."""
         self.call_name = name if isinstance(name, str) else ""
         if not self.tools.find(self.call_name):
             raise Mismatch
@@ -120,13 +148,15 @@ class Cursor:
 
 
 class WrittenCall(NamedTuple):
+    """One call as it was read from a model's text. recovery.py makes a `Call` of it if it counts."""
+
     name: str
     arguments: str  # a JSON object; of an unreadable call, all its text
     keys: frozenset[str]  # of the arguments
     end: int  # a place in the text
     id: Any = None
-    is_doubtful: bool = False
-    is_mended: bool = False
+    is_doubtful: bool = False  # it lacks a tag or its last brace, or its form has no tag
+    is_mended: bool = False  # it was only nearly right
     is_unreadable: bool = False  # or it names no declared tool
     loose_end: str = ""  # its form's `loose_end`
 
@@ -138,7 +168,7 @@ class Form(NamedTuple):
     read_arguments: Callable[[Cursor, "Form", str], list[WrittenCall]]  # it gets the head's NAME, if that has one
     tail: str = ""
     section: tuple[str, str] = ("", "")
-    may_lack_section_start: bool = False
+    may_lack_section_start: bool = False  # then the call is read, but is doubtful
     is_whole_answer: bool = False  # it looks like ordinary data, so nothing may come before it
     mistaken_tails: tuple[str, ...] = ()  # tags that small models write in place of `tail`
     escapes_values: bool = True  # False if a string value may hold the closing tag as it is
@@ -151,18 +181,19 @@ class Form(NamedTuple):
         """
         if not self.closing_tags:
             return "}"
-        return "" if self.escapes_values and not hasattr(self.read_arguments, "value_end") else self.closing_tags[0]
+        has_tagged_values = hasattr(self.read_arguments, "value_end")  # `Tagged`, which escapes nothing
+        return self.closing_tags[0] if has_tagged_values or not self.escapes_values else ""
 
     @property
     def closing_tags(self) -> list[str]:
-        """Those that it cannot do without."""
+        """The closing tags that a call of this form cannot do without."""
         return [word for word in _words(f"{self.tail} {self.section[1]}") if not word.endswith("?")]
 
 
 def first_words(template: str) -> list[str]:
-    """Those with which a text that follows the template can begin."""
+    """Returns the words with which a text that follows the template can begin: `a` and `b` for `a? b c`."""
     words = _words(template)
-    count = next((n for n, word in enumerate(words, 1) if not word.endswith("?")), len(words))
+    count = next((place for place, word in enumerate(words, 1) if not word.endswith("?")), len(words))
     return [word.removesuffix("?") for word in words[:count]]
 
 

@@ -22,11 +22,17 @@ from proxy.text.calls.tools import DeclaredTools, plain_name
 Quotation = Literal["code_fence", "inline_code", "set_off", "result"]  # set off: as a block quote, or indented
 Flaw = Literal["unknown_tool", "unreadable", "unknown_form", "too_long"]
 
+# `<tool_call>`, `{"name"` or `[get(`
 _KNOWN_START = re.compile(rf"{BEGINNINGS.pattern.pattern}|{JSON_CALL_START.pattern}|\[\s*[\w.-]{{1,200}}\(")
+# What follows the name in `{"name": "other", "arguments": …`
 _HAS_ARGUMENTS = re.compile(r"""\s*,\s*["'](?:arguments|parameters|args)["']""")
-_STANDS_FOR_A_NAME = re.compile(r"\W*(?:function|tool)?[\W_]?(?:name)?\W*", re.IGNORECASE)  # in prose about calls
+# What prose about calls has in place of a name: `function_name`, `<tool-name>`, `...`
+_STANDS_FOR_A_NAME = re.compile(r"\W*(?:function|tool)?[\W_]?(?:name)?\W*", re.IGNORECASE)
+# The `get` of `<invoke name="get">`, `<get>` or `[TOOL]get(`
 _NAME_IN_MARKUP = re.compile(r"""(?<=["'=<>:\[\]|｜])\s?([A-Za-z_][\w.-]{0,127}+)(?=["'<>\[({\s|｜])""")
+# The `city` of `<city>`, `"city":` or `(city=`
 _KEY_IN_MARKUP = re.compile(r"""(?<=["'=<>({,\s])([A-Za-z_][\w.-]{0,127}+)(?=["'<>=:])""")
+# Text that ends in `<invoke name="`, in `[TOOL]`, or in `{"arguments": {…}, "name": "`
 _MARKUP_BEFORE_A_NAME = re.compile(
     r"""(?: (?:<(?!\s)|[{\[]) [^<>{}\[\]]{0,200}                     # the name is inside a tag or an object,
           | [<\[] [^<>\[\]\n]{1,100} [>\]] \s?                       # or right after a tag,
@@ -34,12 +40,19 @@ _MARKUP_BEFORE_A_NAME = re.compile(
         )\Z""",
     re.VERBOSE | re.DOTALL,
 )
+# What a call is wrapped in, at the end of the text before it: `<calls><call>`, `[` or `{"function": `
 _OUTER_MARKUP = re.compile(r"(?:(?:<(?!/)[^<>\n]{1,100}+>|\[|\{[^{}]{0,100}+)\s*+)*+\Z")
-_REST_OF_A_CALL = re.compile(r"[\w:.-]{0,100}+>?(?:[\s,}\]]|</[^<>]{1,100}>)*+")  # after the end of its value
+# What may follow the end of a call's value: the `task></invoke>` after `</`
+_REST_OF_A_CALL = re.compile(r"[\w:.-]{0,100}+>?(?:[\s,}\]]|</[^<>]{1,100}>)*+")
+# The `</` of `<task>Port it</task>`, or the `}` of `{"task": "Port it"}`
 _END_OF_A_VALUE = re.compile(r"[}\]]|</|/>|\Z")
+# Nothing but tags, fences and whitespace, as "</tool_call> ```"
 _ONLY_CLOSING_MARKUP = re.compile(r"(?:[\s`~]|</?[^<>]{1,100}>)*+")
+# `<tool_call>` or `"arguments":`
 _SIGN_OF_A_CALL = re.compile(rf"""{BEGINNINGS.pattern.pattern}|["'](?:arguments|parameters)["']\s*:""")
+# "- ", "1. " or "2) "
 _LIST_ITEM = re.compile(r"(?:[-*+]|\d+[.)])\s")
+# "```" or "```json"
 _OPENING_FENCE = re.compile(r"\s*```(?:json)?\s*")
 _LAST_CHARACTERS = {"<": (">", "}"), "{": ("}", ">"), "[": ("]", "}")}  # of markup that begins so
 _MOST_STEPS = 50_000
@@ -49,6 +62,8 @@ _SEARCHED_FOR_NAMES = 2**17
 
 
 class LeftCall(NamedTuple):
+    """One stretch of an answer that looks like a call, with all that tells whether the model meant it."""
+
     start: int
     end: int  # of one that cannot be read, only as far as it surely reaches
     name: str  # as the model wrote it
@@ -62,12 +77,15 @@ class LeftCall(NamedTuple):
 
 
 def ends_in_markup(answer: str) -> bool:
-    """A quick test, for an answer that matters only if it ends in a call."""
+    """Whether the answer ends as a call would. It is a quick test, for one that matters only if it ends in a call."""
     return answer[-_NEAR:].rstrip(" \t\r\n`~").endswith((">", "}", "]"))
 
 
 def find_left_calls(answer: str, tools: DeclaredTools, results: ToolResults) -> list[LeftCall]:
-    """All of them, in order. If the search takes too long, the last stands for any calls in the rest."""
+    """Returns all that looks like a call in the answer, in order.
+
+    If the search takes too long, the last stands for any calls in the rest.
+    """
     found: list[LeftCall] = []
     steps = Steps(_MOST_STEPS)
     markdown = Markdown()
@@ -90,6 +108,7 @@ def find_left_calls(answer: str, tools: DeclaredTools, results: ToolResults) -> 
 
 
 def _in_any_form(answer: str, tools: DeclaredTools, steps: Steps) -> Iterator[LeftCall]:
+    """Yields the calls in a known form and the lookalikes between them, in order."""
     searched_to = at = max(0, len(answer) - _SEARCHED_FOR_FORMS)
     while start := _KNOWN_START.search(answer, at):
         steps.spend(20)
@@ -102,6 +121,7 @@ def _in_any_form(answer: str, tools: DeclaredTools, steps: Steps) -> Iterator[Le
 
 
 def _in_a_known_form(answer: str, start: int, tools: DeclaredTools, steps: Steps) -> list[LeftCall]:
+    """Returns the calls that begin at `start` in one of the forms of forms.py, readable or not."""
     if not BEGINNINGS.at(answer, start) and JSON_CALL_START.match(answer, start):
         return _bare_json(answer, start, tools, steps)
     is_tagged = BEGINNINGS.at(answer, start) is not None
@@ -118,7 +138,10 @@ def _in_a_known_form(answer: str, start: int, tools: DeclaredTools, steps: Steps
 
 
 def _bare_json(answer: str, start: int, tools: DeclaredTools, steps: Steps) -> list[LeftCall]:
-    """Unlike the filter, it also reads a call that lacks a required argument."""
+    """Returns the calls that begin at `start` as JSON with no tag.
+
+    Unlike the filter, it also reads a call that lacks a required argument.
+    """
     cursor = Cursor(answer, start, tools, steps)
     try:
         calls = json_calls(cursor, UNOPENED_JSON, "")
@@ -131,11 +154,14 @@ def _bare_json(answer: str, start: int, tools: DeclaredTools, steps: Steps) -> l
 
 
 def _lookalikes(answer: str, begin: int, end: int, tools: DeclaredTools, steps: Steps) -> Iterator[LeftCall]:
-    """Markup or JSON, between two places, that names a declared tool and one of its arguments."""
+    """Yields the markup or JSON, between two places, that names a declared tool and one of its arguments."""
     end_of_meant_call: int | None = None  # of the latest, unless that may be data
     for name in _NAME_IN_MARKUP.finditer(answer, max(begin, len(answer) - _SEARCHED_FOR_NAMES), end):
         steps.spend(2)
-        if name.start() < begin or not (tool := tools.find_loosely(name[1])):
+        if name.start() < begin:
+            continue
+        tool = tools.find_loosely(name[1])
+        if not tool:
             continue
         steps.spend(50)
         if not _end_of_a_key(answer, max(begin, name.start() - _NEAR), name, tools.schemas[tool]):
@@ -145,9 +171,10 @@ def _lookalikes(answer: str, begin: int, end: int, tools: DeclaredTools, steps: 
         if markup and (key_end := _end_of_a_key(answer, markup.start(), name, tools.schemas[tool])):
             outer = _OUTER_MARKUP.search(answer, max(begin, markup.start() - _NEAR), markup.start()) or markup
             value_end = _END_OF_A_VALUE.search(answer, key_end, max(end, key_end))
-            start, begin = outer.start(), max(name.end(), value_end.end() if value_end else key_end)
+            start = outer.start()
+            begin = max(name.end(), value_end.end() if value_end else key_end)
             is_tagged = answer[start] == "<"
-            flaw: Flaw = "unknown_form" if is_tagged else "unreadable" if tools.find(name[1]) else "unknown_tool"
+            flaw = _flaw_of_lookalike(name[1], tools, is_tagged=is_tagged)
             has_known_start = _KNOWN_START.match(answer, start) is not None
             starts_line = not answer[max(0, start - _NEAR) : start].rpartition("\n")[2].strip()
             follows_a_call = end_of_meant_call and _REST_OF_A_CALL.fullmatch(answer, end_of_meant_call, start)
@@ -156,8 +183,14 @@ def _lookalikes(answer: str, begin: int, end: int, tools: DeclaredTools, steps: 
             yield LeftCall(start, begin, name[1], tool, is_tagged, flaw=flaw, may_be_data=may_be_data)
 
 
+def _flaw_of_lookalike(name: str, tools: DeclaredTools, *, is_tagged: bool) -> Flaw:
+    if is_tagged:
+        return "unknown_form"
+    return "unreadable" if tools.find(name) else "unknown_tool"
+
+
 def _end_of_a_key(answer: str, start: int, name: re.Match[str], schema: object) -> int | None:
-    """Where the first of the tool's arguments is named, near the tool's own name."""
+    """Returns the place after the first of the tool's arguments that is named near the tool's own name, if any is."""
     properties = dig(schema, "properties")
     keys = set(map(plain_name, properties)) if isinstance(properties, dict) else set()
     for key in _KEY_IN_MARKUP.finditer(answer, start, name.end() + _NEAR):
@@ -167,7 +200,10 @@ def _end_of_a_key(answer: str, start: int, name: re.Match[str], schema: object) 
 
 
 def _quotation(answer: str, left: LeftCall, markdown: Markdown, results: ToolResults, steps: Steps) -> Quotation | None:
-    """`markdown` is the state at the call's start. A fence around JSON that is the whole answer quotes nothing."""
+    """Returns what shows the call to be a quotation, if anything does. `markdown` is the state at the call's start.
+
+    A fence around JSON that is the whole answer quotes nothing.
+    """
     steps.spend(20)
     if results.hold(answer[left.start : left.end], steps):
         return "result"
@@ -181,7 +217,10 @@ def _quotation(answer: str, left: LeftCall, markdown: Markdown, results: ToolRes
 
 
 def _is_set_off_from_prose(answer: str, start: int) -> bool:
-    """For a line that is a block quote or indented. Under an item of a list, an indent only continues that item."""
+    """Whether a line that is a block quote or indented stands apart from prose before it.
+
+    A block quote always does. Under an item of a list, an indent only continues that item.
+    """
     *earlier_lines, line = answer[max(0, start - 4 * _NEAR) : start].split("\n")
     unindented = [earlier for earlier in earlier_lines if earlier[:1].strip()]
     is_in_a_list = bool(unindented) and _LIST_ITEM.match(unindented[-1]) is not None

@@ -8,22 +8,25 @@ from typing import NamedTuple
 from proxy.jsonio import dumps
 from proxy.text.calls.cursor import Steps
 
+# A line such as "```", "```json" or "~~~~ c++". It captures the marks and the language.
 _FENCE_LINE = re.compile(r"^[ \t]{0,32}(`{3,32}|~{3,32})[ \t]{0,4}([\w+#.-]{0,32})[ \t\r]{0,32}\n", re.MULTILINE)
+# The start of a line such as "> quoted" or "    indented"
 _BLOCK_QUOTE_OR_INDENT = re.compile(r" {0,3}[>\t]| {4}")
 _LONGEST_FENCE_LINE = 132
 _CHARACTERS_SEARCHED_IN_A_STEP = 2000
-NO_FENCE_LINE = "x"
+NO_FENCE_LINE = "x"  # stands for any line that can no longer become a fence's
 
 
 class Markdown(NamedTuple):
     """The state of Markdown after some text. It is the same however that text was cut."""
 
-    has_odd_backticks: bool = False
+    has_odd_backticks: bool = False  # so inline code may be open
     fence: str = ""  # the one that is open
     line: str = ""  # the current one, for as long as it may be a fence's
     is_set_off: bool = False  # the current line is a block quote, or indented code
 
     def after(self, text: str) -> "Markdown":
+        """Returns the state after this further text."""
         has_odd_backticks = self.has_odd_backticks ^ (text.count("`") % 2 == 1)
         fence = self.fence
         text = self.line + text
@@ -39,11 +42,15 @@ class Markdown(NamedTuple):
 
     @property
     def is_in_fence(self) -> bool:
+        """Whether a code fence is open, if the current line ends here."""
         return bool(self.after("\n").fence)
 
 
 class ToolResults:
-    """The results in a request's conversation. They are decoded only once something is sought, and then only once."""
+    """The results in a request's conversation, in which a call is sought that the model may only be quoting.
+
+    They are decoded only once something is sought, and then only once.
+    """
 
     def __init__(self, decode: Callable[[], str]) -> None:
         self._decode = decode

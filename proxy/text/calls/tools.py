@@ -22,7 +22,10 @@ DEEPEST_SCHEMA = 48  # what lies deeper cannot be read
 
 
 class DeclaredTools:
-    """They are decoded only when something asks for them. Most replies never do."""
+    """The tools of one request, for all that reads or checks a call.
+
+    They are decoded only when something asks for them. Most replies never do.
+    """
 
     def __init__(self, decode: Callable[[], Schemas]) -> None:
         self._decode = decode
@@ -38,7 +41,7 @@ class DeclaredTools:
         return {lower: list(names) for lower, names in groupby(sorted(self.schemas, key=str.lower), str.lower)}
 
     def find(self, name: str) -> str | None:
-        """The one tool that has this name, but for case or a `functions.` prefix."""
+        """Returns the one tool that has this name, but for case or a prefix: `get` for `Get` or `functions.get`."""
         for spelling in (name, name.removeprefix("functions.")):
             matches = [spelling] if spelling in self.schemas else self._by_lower_name.get(spelling.lower(), [])
             if len(matches) == 1:
@@ -50,11 +53,14 @@ class DeclaredTools:
         return {plain_name(name): name for name in self.schemas}
 
     def find_loosely(self, name: str) -> str | None:
-        """A tool that has this name in another style. That is enough to ask about a call, but not to run it."""
+        """Returns a tool that has this name, if only in another style: `startHelper` for `start_helper`.
+
+        That is enough to ask about a call, but not to run it.
+        """
         return self.find(name) or self._by_plain_name.get(plain_name(name.removeprefix("functions.")))
 
     def target(self, schema: dict[str, Any], root: Any) -> Any:
-        """What its `$ref` leads to. Only a reference into the same schema is followed."""
+        """Returns what the `$ref` of a part of `root` leads to. Only one into `root` is followed, as `#/$defs/list`."""
         reference = schema.get("$ref")
         if isinstance(reference, str) and id(schema) not in self._targets:
             start, *steps = (step.replace("~1", "/").replace("~0", "~") for step in reference.split("/"))
@@ -62,7 +68,10 @@ class DeclaredTools:
         return self._targets.get(id(schema))
 
     def types(self, schema: Any, root: Any, depth: int = 0) -> frozenset[str]:
-        """Those that a part of the schema `root` names; none if it does not say. Each part is read only once."""
+        """Returns the JSON types that a part of the schema `root` names; none if it does not say.
+
+        `{"anyOf": [{"type": "string"}, {"type": "null"}]}` gives string and null. Each part is read only once.
+        """
         if not isinstance(schema, dict) or depth > DEEPEST_SCHEMA:
             return frozenset()
         if id(schema) not in self._types:
@@ -78,12 +87,12 @@ class DeclaredTools:
 
 
 def plain_name(name: str) -> str:
-    """The same for `startHelper`, `start_helper` and `Start-Helper`."""
+    """Returns a spelling that is the same for `startHelper`, `start_helper` and `Start-Helper`."""
     return name.lower().replace("_", "").replace("-", "")
 
 
 def own_types(schema: dict[str, Any]) -> set[str]:
-    """None at all if one of them is unknown."""
+    """Returns the types that a schema's `type` and `nullable` name, or none at all if one of them is unknown."""
     named = listed(schema, "type") or [schema.get("type")]
     if not all(name in JSON_TYPES.values() for name in named):
         return set()
@@ -91,4 +100,5 @@ def own_types(schema: dict[str, Any]) -> set[str]:
 
 
 def choices(schema: dict[str, Any]) -> list[Any]:
+    """Returns the values that a schema's `const` or `enum` allows."""
     return [schema["const"]] if "const" in schema else listed(schema, "enum")
