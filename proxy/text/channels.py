@@ -14,6 +14,9 @@ from proxy.text.scanner import markers, skip_space
 ANALYSIS_HEADER = "<|channel|>analysis<|message|>"
 _END, _HEADER_END = "<|end|>", "<|message|>"
 _HEADER_STARTS = ("<|start|>assistant", "<|channel|>")
+# All before `<|message|>`. It captures the channel:
+#   <|channel|>final
+#   <|start|>assistant<|channel|>commentary to=functions.get <|constrain|>json
 _HEADER = re.compile(
     r"(?:<\|start\|>assistant[^<]*)?<\|channel\|>(analysis|commentary|final)\b[^<]*(?:<\|constrain\|>[^<]*)?"
 )
@@ -22,6 +25,8 @@ _LONGEST_HEADER = 256
 
 
 class ChannelReader:
+    """Turns gpt-oss's headers into pieces, and holds one that is unfinished. `Chain` runs it before the parser."""
+
     def __init__(self) -> None:
         self._unread = ""  # the start of the reply, or of a header
         self.has_channels: bool | None = None  # None until the reply's first word
@@ -49,6 +54,7 @@ class ChannelReader:
         return piece_if_nonempty("close" if is_header else "answer", unread)
 
     def _read(self, text: str, at: int) -> list[Piece]:
+        """Returns the pieces of the text from `at`, and keeps an end that may still become a header or `<|end|>`."""
         out: list[Piece] = []
         while found := _MARKERS.pattern.search(text, at):
             out += piece_if_nonempty("answer", text[at : found.start()])
@@ -61,8 +67,10 @@ class ChannelReader:
             if end < 0 and len(text) < at + _LONGEST_HEADER:
                 self._unread = text[at:]
                 return out
-            if header := end >= 0 and _HEADER.fullmatch(text, at, end):
-                self.has_channels, at = True, end + len(_HEADER_END)
+            header = _HEADER.fullmatch(text, at, end) if end >= 0 else None
+            if header:
+                self.has_channels = True
+                at = end + len(_HEADER_END)
                 out += _header_pieces(header[0] + _HEADER_END, header[1])
             elif self.has_channels:
                 out.append(Piece("answer", found[0]))
@@ -76,6 +84,7 @@ class ChannelReader:
 
 
 def _header_pieces(header: str, channel: str) -> list[Piece]:
+    """Returns the pieces for one whole header. That of a call stays in the content, for calls/ to read."""
     if "to=" in header:
         return [Piece("open" if channel == "analysis" else "close", ""), Piece("answer", header)]
     return [Piece("open" if channel == "analysis" else "close", header)]

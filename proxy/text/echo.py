@@ -6,7 +6,10 @@ _MOST_SPACES = 8  # after an echo
 
 
 class EchoFilter:
-    """It holds the answer while that may become one of the texts. Blank lines before it are markup."""
+    """Discards an answer that only repeats one of the proxy's own texts, such as the note of a retry.
+
+    It holds the answer while that may become one of the texts. Blank lines before it are markup.
+    """
 
     def __init__(self, texts: tuple[str, ...]) -> None:
         self._texts = texts
@@ -25,17 +28,22 @@ class EchoFilter:
         text = self._held + piece.text
         self._held = text.lstrip("\r\n")
         blank_lines = piece_if_nonempty("markup", text[: len(text) - len(self._held)])
-        words, size = self._held.rstrip(), len(self._held)
-        may_be_echo = any(one.startswith(words) and size < len(one) + _MOST_SPACES for one in self._texts)
+        words = self._held.rstrip()
+        size = len(self._held)
+        may_be_echo = any(echo.startswith(words) and size < len(echo) + _MOST_SPACES for echo in self._texts)
         return blank_lines if may_be_echo else blank_lines + self.flush()
 
     def flush(self, end: End = "finished") -> list[Piece]:
-        text, self._held, self._is_decided = self._held, "", True
+        text, self._held = self._held, ""
+        self._is_decided = True
         return piece_if_nonempty("discarded" if text.strip() in self._texts else "answer", text)
 
 
 class PrefillFilter:
-    """It holds the answer's beginning for as long as that is the prefill's."""
+    """Discards the client's prefill where the server repeats it: after "It is", "It is cold" gives " cold".
+
+    It holds the answer's beginning for as long as that is the prefill's.
+    """
 
     def __init__(self, prefill: str) -> None:
         self._prefill = prefill

@@ -37,14 +37,17 @@ class Piece(msgspec.Struct, frozen=True, gc=False):
 
 
 class Filter(Protocol):
+    """One stage of a `Chain`. It relabels pieces, and holds back text whose label depends on what follows."""
+
     @property
     def holds(self) -> bool:
         """Whether it holds the end of the text so far."""
 
-    def feed(self, piece: Piece) -> list[Piece]: ...
+    def feed(self, piece: Piece) -> list[Piece]:
+        """Takes one piece, and returns those that are decided now, which may be none."""
 
     def flush(self, end: End) -> list[Piece]:
-        """Give up what is held; a second call gives nothing."""
+        """Returns all that is held. A second call returns nothing."""
 
 
 def piece_if_nonempty(kind: Kind, text: str) -> list[Piece]:
@@ -52,7 +55,7 @@ def piece_if_nonempty(kind: Kind, text: str) -> list[Piece]:
 
 
 def text_of(pieces: Iterable[Piece], *kinds: Kind) -> str:
-    """Of those kinds, or else of all."""
+    """Returns the joined text of the pieces of those kinds, or of all if no kind is given."""
     return "".join([piece.text for piece in pieces if not kinds or piece.kind in kinds])
 
 
@@ -73,11 +76,15 @@ class Held(msgspec.Struct, gc=False):
             self._last_kind = kind
 
     def pieces(self) -> list[Piece]:
+        """Returns what is held, with one piece for each stretch of one kind, and keeps it."""
         return [Piece(kind, data.decode("utf-8", "surrogatepass")) for kind, data in self._runs]
 
     def take(self) -> list[Piece]:
+        """Returns the same as `pieces`, and holds it no longer."""
         pieces = self.pieces()
-        self._runs, self._last_kind, self.size = [], None, 0
+        self._runs = []
+        self._last_kind = None
+        self.size = 0
         return pieces
 
     def text(self) -> str:

@@ -11,9 +11,13 @@ LOOKBEHIND = 128  # characters before a tag that decide
 
 
 def mark_that_would_close(before: str) -> str | None:
-    """If this text ends in a mark that opens a quotation, the mark that would close it."""
+    """Returns the mark that would close a quotation, if this text ends in a mark that opens one.
+
+    A mark that both opens and closes is judged by the character before it, or else by how many of them the line has.
+    """
     mark = before[-1:]
-    if (closing := _CLOSING_MARKS.get(mark)) != mark:  # it is no mark, or one that only ever opens
+    closing = _CLOSING_MARKS.get(mark)
+    if closing != mark:  # it is no mark, or one that only ever opens
         return closing
     line = before[-LOOKBEHIND:].rpartition("\n")[2]
     if line.endswith("```"):  # a code fence

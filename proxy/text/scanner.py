@@ -1,7 +1,7 @@
 """Finds markers in text that arrives in parts.
 
 Of several markers, the one that ends first wins, and the longest on a tie. That is the only order
-that can be decided without waiting for more text.
+that can be decided without waiting for more text. So of `abcd` and `bc`, the text `abcde` has `bc`.
 """
 
 import re
@@ -13,6 +13,7 @@ _SPACES = re.compile(f"[{WHITESPACE}]*")
 
 
 def skip_space(text: str, at: int = 0) -> int:
+    """Returns the first place from `at` that is not whitespace."""
     return _SPACES.match(text, at).end()  # type: ignore[union-attr]  # it matches the empty string
 
 
@@ -30,11 +31,11 @@ class Markers:
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
-        """Unlike `find`, it gives the marker that starts first."""
+        """A pattern for any of the markers. Unlike `find`, it gives the one that starts first."""
         return re.compile("|".join(map(re.escape, self.strings)))
 
     def find(self, text: str) -> tuple[str | None, int]:
-        """The winning marker, and where it ends."""
+        """Returns the winning marker and where it ends, or None and the text's length."""
         best, end = None, len(text)
         for marker in self._by_length:
             if len(marker) > end:
@@ -45,6 +46,7 @@ class Markers:
         return best, end
 
     def at(self, text: str, position: int) -> str | None:
+        """Returns the shortest marker that starts at this place, if any does."""
         if text.startswith(self._by_length, position):
             for marker in self._by_length:
                 if text.startswith(marker, position):
@@ -52,11 +54,12 @@ class Markers:
         return None
 
     def begin_with(self, text: str) -> bool:
+        """Whether some marker begins with this text, as `</think>` does with `</thi`."""
         position = bisect_left(self.strings, text)
         return position < len(self.strings) and self.strings[position].startswith(text)
 
     def tail(self, text: str) -> int:
-        """Where the longest ending of `text` starts that may still grow into a marker."""
+        """Returns where the longest ending of `text` starts that may still grow into a marker, or else its length."""
         position = max(0, len(text) - self._longest + 1)
         while initial := self._next_initial(text, position):
             if self.begin_with(text[initial.start() :]):
@@ -69,7 +72,7 @@ markers = lru_cache(maxsize=64)(Markers)
 
 
 class Scanner:
-    """Holds back only a tail that could still become a marker; `flush` gives it up."""
+    """Looks for markers in one stream of text. It holds back only a tail that could still become one."""
 
     __slots__ = ("_markers", "_tail")
 
@@ -82,7 +85,7 @@ class Scanner:
         return bool(self._tail)
 
     def feed(self, text: str) -> tuple[str, str | None, str]:
-        """The text known to precede any marker; the marker, if one ended; and the unscanned text after it."""
+        """Returns the text known to precede any marker; the marker, if one ended; and the unscanned text after it."""
         if not self._tail and self._markers.none_begins_in(text):
             return text, None, ""
         text, self._tail = self._tail + text, ""
@@ -94,5 +97,6 @@ class Scanner:
         return text[:end], None, ""
 
     def flush(self) -> str:
+        """Returns the tail that is held, and holds it no longer."""
         tail, self._tail = self._tail, ""
         return tail

@@ -1,4 +1,13 @@
-"""The filters for start strings and stop strings."""
+"""The filters for start strings and stop strings. The first discards all up to a string, the second all from one.
+
+The rule          The model writes               The answer
+----------------  -----------------------------  ----------
+start `A:`        Hm. A:yes                      yes
+start `A:`        <think>A: no</think>A:yes      yes
+start `A:`        Hm.                            Hm.
+start `</think>`  [THINK]a[/THINK]b              b
+stop `END`        <think>END</think>yesEND no    yes
+"""
 
 from proxy.text.pieces import End, Held, Piece, piece_if_nonempty, text_of
 from proxy.text.scanner import Scanner, markers
@@ -6,7 +15,11 @@ from proxy.text.think import ReasoningParser
 
 
 class StartGate:
-    """Holds a reply until a start string has ended. It wraps the parser, since a match can relabel what follows."""
+    """Holds a reply until a start string has ended, and discards what came before.
+
+    It wraps the parser, since a match can relabel what follows. A start string that is a closing think tag matches
+    the end of any block. If a call, the limit or the reply's end comes first, all that was held goes out as it was.
+    """
 
     def __init__(self, parser: ReasoningParser, strings: tuple[str, ...], limit: int) -> None:
         self._parser = parser
@@ -27,6 +40,7 @@ class StartGate:
         return self._hold_until_match(pieces) if self.matched is None else pieces
 
     def flush(self, end: End) -> list[Piece]:
+        """Returns what is held. If the reply broke off before a match, that is discarded, since it may be a draft."""
         pieces = self._hold_until_match(self._parser.flush(end)) if self.matched is None else []
         if self.matched is None:
             if end == "broken_off":
@@ -35,12 +49,14 @@ class StartGate:
         return pieces + self._parser.flush(end)
 
     def _hold_until_match(self, pieces: list[Piece]) -> list[Piece]:
+        """Holds these pieces, and returns nothing until the gate opens or gives up."""
         for position, piece in enumerate(pieces):
             if piece.kind == "call":
                 return self._give_up() + pieces[position:]
-            match, rest = None, ""
+            match = None
+            rest = ""
             if piece.kind == "reasoning" and self._closers:
-                self._scanner.flush()
+                self._scanner.flush()  # no start string counts inside a thought, or across one
             else:
                 _, match, rest = self._scanner.feed(piece.text)
             self.held.add(piece.kind, piece.text[: len(piece.text) - len(rest)])
@@ -55,8 +71,14 @@ class StartGate:
         return self.held.take()
 
     def _open_gate(self, match: str | None, rest: Piece, later: list[Piece]) -> list[Piece]:
+        """Discards what is held, and returns it with the `rest` of the matching piece and the `later` pieces.
+
+        If the parser took all so far for the answer, it reads the rest anew:
+        in `x go <think>a</think>b`, a block follows `go`.
+        """
         self.matched = True
-        text = text_of(before := self.held.take())
+        before = self.held.take()
+        text = text_of(before)
         if match not in self._closers and any(piece.kind == "answer" and piece.text.strip() for piece in before):
             self.answer_removed_by = match
         if rest.kind == "answer" and not later and all(piece.kind == "answer" for piece in before):
@@ -67,7 +89,7 @@ class StartGate:
 
 
 class StopCutter:
-    """Ends the answer at the first stop string."""
+    """Ends the answer at the first stop string, and discards all from there. A thought is not searched."""
 
     def __init__(self, strings: tuple[str, ...]) -> None:
         self._scanner = Scanner(markers(strings))

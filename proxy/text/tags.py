@@ -10,7 +10,7 @@ FENCES = ("```", "~~~")
 
 
 class BlockTags(NamedTuple):
-    """Those that count inside one block."""
+    """The tags that count inside one block. After `[THINK]`, only `[/THINK]` closes it, and `</think>` is text."""
 
     closers: Markers
     repeatable_openers: Markers  # at the block's start, these are markup too
@@ -20,6 +20,8 @@ NO_BLOCK_TAGS = BlockTags(Markers(()), Markers(()))
 
 
 class TagSet:
+    """Holds the markers for one list of tag pairs, as `(("<think>", "</think>"),)`. Get one through `tag_set`."""
+
     def __init__(self, tags: Tags) -> None:
         openers, closers = tuple(tag for tag, _ in tags), tuple(tag for _, tag in tags)
         self.openers, self.closers, self.all = Markers(openers), Markers(closers), Markers(openers + closers)

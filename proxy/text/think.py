@@ -56,7 +56,11 @@ class Opening(msgspec.Struct, frozen=True):
 
 
 class ReasoningParser:
-    """With `json_answer`, a reply that starts with `{` or `[` is an answer, even where a block was opened."""
+    """Holds the state of the table above for one reply, and the text whose label is not yet known.
+
+    `Chain` feeds it a model's reply, and request/history.py an earlier one. With `json_answer`, a reply that starts
+    with `{` or `[` is an answer, even where a block was opened.
+    """
 
     def __init__(
         self,
@@ -81,8 +85,8 @@ class ReasoningParser:
         self._partial_tag = ""
         self._repeatable_openers = self.tags.openers
         self._closer_scanner = Scanner(self.tags.closers)
-        self._keep_indent = False
-        self._answered = False
+        self._keep_indent = False  # after a block, spaces before the first word belong to the answer
+        self._answered = False  # some of the answer has gone out
         self._latest_reasoning = ""  # its last few characters
         self._maybe_quoted_tag = ""  # a closing one after an opening mark; the next character decides
         self._closing_mark = ""  # the character that would show it to be quoted
@@ -100,6 +104,7 @@ class ReasoningParser:
 
     @property
     def is_thinking(self) -> bool:
+        """Whether the model is in a thought, or likely to be, with none of the answer before it."""
         if self._state == "waiting":
             return self._waiting_is_likely_thought
         return self._state in ("block_start", "in_block", "split_block") and not self._answered
@@ -108,6 +113,7 @@ class ReasoningParser:
         return self._held.pieces() if self._state == "waiting" else []
 
     def feed(self, piece: Piece) -> list[Piece]:
+        """Takes one piece, and returns the labelled pieces that are decided now."""
         if piece.kind == "answer":
             if len(piece.text) > _STEP_CHARACTERS:
                 return _in_steps(lambda step: self.feed(Piece("answer", step)), piece.text)
@@ -121,39 +127,47 @@ class ReasoningParser:
         return self._channel_markup(piece)
 
     def flush(self, end: End = "finished") -> list[Piece]:
+        """Returns what is held, labelled as it must be if no more content comes."""
         if self._state == "in_answer":  # where nothing is held
             return []
         if self._state == "waiting" and self.has_tag_at_the_end():
             return _in_steps(self._content, self._stop_waiting()) + self.flush(end)
         if self._maybe_quoted_tag:
             return [self._closing(self._maybe_quoted_tag)]
-        held, rest = self._held.take_text(), self._partial_tag + self._closer_scanner.flush()
+        held = self._held.take_text()
+        rest = self._partial_tag + self._closer_scanner.flush()
         self._partial_tag = ""
         if self._state == "waiting" and self.waiting_is_thought:
-            start, self._state = skip_space(held), "in_block"
+            self._state = "in_block"
+            start = skip_space(held)
             return piece_if_nonempty("markup", held[:start]) + piece_if_nonempty("reasoning", held[start:])
         if self._state == "waiting" or (self._state == "reply_start" and self._start != "opened"):
             return self._begin_answer(held + rest)
         if self._state == "after_block" and rest:
             is_tag = rest in self.tags.openers.strings
             return [Piece("markup", held + rest)] if is_tag else self._begin_answer(held + rest)
-        self.is_untagged_thought |= self._state == "reply_start"
+        if self._state == "reply_start":
+            self.is_untagged_thought = True
         return piece_if_nonempty("markup", held) + piece_if_nonempty("reasoning", rest)
 
     def has_tag_at_the_end(self) -> bool:
-        """For a reply that has ended while it waited: whether a tag counts that seemed to be quoted."""
+        """Whether, in a reply that has ended while it waited, a tag counts that seemed to be quoted."""
         self.unopened.end()
         return self.unopened.tag is not None
 
     def relabel(self, text: str, *, after_block: bool) -> list[Piece]:
         """Reads text that was labelled answer again, as at the start of a reply or as after a closing tag."""
         self._state = "after_block" if after_block else "reply_start"
-        self._start, self._answered = "plain", False
+        self._start = "plain"
+        self._answered = False
         self._hides_leading_tag = lambda tag: False  # the finder has read past this text
         return _in_steps(self._content, text)
 
     def _content(self, text: str) -> list[Piece]:
-        """Each state's method gives up when the state changes, so that the rest of the text is read here."""
+        """Labels content, by the method of each state that it passes through.
+
+        Such a method adds its pieces to `out`. When the state changes, it returns the rest of the text.
+        """
         out: list[Piece] = []
         while text:
             match self._state:
@@ -174,6 +188,7 @@ class ReasoningParser:
         return out
 
     def _at_reply_start(self, text: str, out: list[Piece]) -> str:
+        """Holds whitespace and the beginning of a tag, until the first word shows how the reply starts."""
         text, self._partial_tag = self._partial_tag + text, ""
         at = skip_space(text)
         self._held.add("markup", text[:at])
@@ -189,7 +204,10 @@ class ReasoningParser:
                 self._partial_tag = text
                 return ""
             tag = closers.at(text, 0)
-            if tag and (self._start == "opened" or (tag == self.unopened.tag and self._hides_leading_tag(tag))):
+            ends_empty_block = tag and (
+                self._start == "opened" or (tag == self.unopened.tag and self._hides_leading_tag(tag))
+            )
+            if ends_empty_block:
                 self._open_block(self.tags.in_any_block)
                 return self._held.take_text() + text
         if self._start == "plain" or (self._json_answer and text.startswith(("{", "["))):
@@ -202,13 +220,14 @@ class ReasoningParser:
         return self._held.take_text() + text
 
     def _while_waiting(self, text: str, out: list[Piece]) -> str:
+        """Holds all text, until a closing tag counts or the limit is passed."""
         self._held.add("answer", text)
         if self._meter and self._waiting_is_likely_thought:
             self._meter.add(text)
         return self._stop_waiting() if self.unopened.tag or self._held.size > self._limit else ""
 
     def _stop_waiting(self) -> str:
-        """Gives all that waited, to be read again: as a thought if a closing tag has come, and else as the answer."""
+        """Returns all that waited, to be read again: as a thought if a closing tag has come, else as the answer."""
         text = self._held.take_text()
         up_to_the_tag = text[: self.unopened.characters_read]
         is_within_limit = len(up_to_the_tag.encode("utf-8", "surrogatepass")) <= self._limit
@@ -227,6 +246,7 @@ class ReasoningParser:
         self._repeatable_openers = tags.repeatable_openers
 
     def _at_block_start(self, text: str, out: list[Piece]) -> str:
+        r"""Labels whitespace and repeated opening tags as markup, as in `<think>\n<think>\nHm`."""
         text, self._partial_tag = self._partial_tag + text, ""
         repeats = self._repeatable_openers
         at = skip_space(text)
@@ -241,7 +261,10 @@ class ReasoningParser:
         return text
 
     def _in_block(self, text: str, out: list[Piece]) -> str:
-        """A closing tag in quotes is one that the thought talks about."""
+        """Labels text as reasoning, up to the closing tag.
+
+        One in quotes, as in `It looks for "</think>" and`, is one that the thought talks about.
+        """
         if held_tag := self._maybe_quoted_tag:
             self._maybe_quoted_tag = ""
             self._latest_reasoning += held_tag
@@ -261,10 +284,17 @@ class ReasoningParser:
         return rest
 
     def _closing(self, tag: str) -> Piece:
-        self._state, self._maybe_quoted_tag, self.is_untagged_thought = "after_block", "", False
+        """Ends the block, and returns the piece for its closing tag."""
+        self._state = "after_block"
+        self._maybe_quoted_tag = ""
+        self.is_untagged_thought = False
         return Piece("close", tag)
 
     def _after_block(self, text: str, out: list[Piece]) -> str:
+        r"""Labels blank lines and further tags as markup, up to the answer's first word.
+
+        The indent of that word's line is kept: `</think>\n\n  b` gives "  b", but `</think>  b` gives "b".
+        """
         text, self._partial_tag = self._partial_tag + text, ""
         word = skip_space(text)
         indent = max(text.rfind("\n", 0, word), text.rfind("\r", 0, word)) + 1
@@ -275,13 +305,16 @@ class ReasoningParser:
         if indent:
             out += piece_if_nonempty("markup", self._held.take_text() + text[:indent])
         self._held.add("markup", text[indent:word])
-        text, tags, openers = text[word:], self.tags.all, self.tags.openers.strings
+        text = text[word:]
+        tags, openers = self.tags.all, self.tags.openers.strings
         if self._held.size <= self._limit:
             tag = tags.at(text, 0)
-            if not text or (text in openers if tag else tags.begin_with(text)):
+            is_undecided = text in openers if tag else tags.begin_with(text)
+            if not text or is_undecided:
                 self._partial_tag = text  # after an opening tag, the next character decides
                 return ""
-            if tag and not (tag in openers and text.startswith(" ", len(tag))):
+            is_mentioned = tag and tag in openers and text.startswith(" ", len(tag))  # "<think> is a tag"
+            if tag and not is_mentioned:
                 out.append(Piece("markup", self._held.take_text() + tag))
                 self._keep_indent = False
                 if tag in openers:
@@ -292,21 +325,25 @@ class ReasoningParser:
 
     def _begin_answer(self, text: str) -> list[Piece]:
         if text:
-            self._state, self._answered = "in_answer", True
+            self._state = "in_answer"
+            self._answered = True
         return piece_if_nonempty("answer", text)
 
     def _split_reasoning(self, text: str) -> list[Piece]:
+        """Takes reasoning that the upstream split out, and opens a block for it if none is open."""
         if self._meter:
             self._meter.add(text)
         if self._state in ("split_block", "block_start", "in_block"):
             return [Piece("reasoning", text)]
         before = self.flush() if self._partial_tag or self._state == "waiting" else self._held.take()
-        self._state, self.is_untagged_thought = "split_block", False
+        self._state = "split_block"
+        self.is_untagged_thought = False
         return [*before, Piece("markup", "<think>"), Piece("reasoning", text)]
 
     def _channel_markup(self, piece: Piece) -> list[Piece]:
-        """From channels.py, which has found the tags itself."""
-        self.unopened.is_decided |= piece.kind == "open"
+        """Takes an "open" or "close" piece from channels.py, which has found the tags itself."""
+        if piece.kind == "open":
+            self.unopened.is_decided = True
         if self._state == "reply_start":
             self._state = "after_block"
         out = self._close_block(piece.text if piece.kind == "close" else "")
@@ -321,9 +358,11 @@ class ReasoningParser:
         """Ends what is open, without a closing tag in the content."""
         pieces = self.flush()
         if self._state == "split_block":
-            self._state, self._keep_indent = "in_answer" if self._answered else "after_block", True
+            self._state = "in_answer" if self._answered else "after_block"
+            self._keep_indent = True
             return [Piece("close", "</think>")]
-        if self._state in ("block_start", "in_block") or (self._state == "reply_start" and self._start == "opened"):
+        is_opened_by_template = self._state == "reply_start" and self._start == "opened"
+        if self._state in ("block_start", "in_block") or is_opened_by_template:
             self._state = "after_block"
             return [*pieces, Piece("close", markup)]
         if self._state == "reply_start":

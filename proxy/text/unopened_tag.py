@@ -1,7 +1,15 @@
-"""Finds a closing think tag that nothing opened, which shows that the chat template opened the block.
+r"""Finds a closing think tag that nothing opened, which shows that the chat template opened the block.
 
 A tag in a code fence or in quotes is one that the model only talks about, and is passed over. In a reply that is known
-to begin with its answer, so is one between spaces, as in "It ends with </think> and no more".
+to begin with its answer, so is one between spaces.
+
+    The content                        The tag counts
+    ---------------------------------  --------------------------------
+    Hm.</think>Hi                      Yes
+    Write `</think>` there             No
+    ```\n</think>\n```                 No
+    <think>Hm.</think>Hi               No, since a tag opened the block
+    It ends with </think> and no more  Only if the reply is held
 """
 
 from proxy.text.quote_marks import LOOKBEHIND, mark_that_would_close
@@ -14,7 +22,10 @@ _SETS_A_WORD_OFF = frozenset(" `'\"\u2018\u2019\u201c\u201d\u00ab\u00bb")
 
 
 class UnopenedTagFinder:
-    """`ReasoningParser` feeds it a reply's content, until it `is_decided`."""
+    """Holds what a reply has shown so far of fences, quotes and think tags, and in the end the `tag` that counts.
+
+    `ReasoningParser` feeds it the reply's content, until it `is_decided`.
+    """
 
     def __init__(self, tags: TagSet, *, is_held: bool) -> None:
         self._closers = tags.closers.strings
@@ -33,6 +44,7 @@ class UnopenedTagFinder:
         self.tag: str | None = None  # that tag, if it is a closing one
 
     def feed(self, text: str) -> None:
+        """Reads more content, up to the first think tag that counts."""
         while text and not self.is_decided:
             if tag := self._tag_before_fence:
                 self._tag_before_fence = None
@@ -55,17 +67,19 @@ class UnopenedTagFinder:
         return None
 
     def end(self) -> None:
-        """At the end of a held reply, a tag counts after all if its quotation or its fence was never closed."""
+        """Decides at the end of a held reply: a tag counts after all if its quotation or its fence was never closed."""
         tag = self._maybe_quoted_tag or self._tag_in_open_fence
         if self._is_held and not self.is_decided and tag in self._closers:
             self._decide(tag)
 
     def _shows_a_quotation(self, next_character: str) -> bool:
+        """Whether this character, right after a tag that may be quoted, shows that it is."""
         if self._closing_mark:
             return next_character == self._closing_mark
         return not (next_character.isalnum() or next_character in "\r\n")
 
     def _see(self, marker: str) -> None:
+        """Takes note of one fence or think tag, and decides if it is a tag that counts."""
         self._markers_seen += 1
         if self._markers_seen > _MOST_MARKERS:
             self.is_decided = True
@@ -84,6 +98,7 @@ class UnopenedTagFinder:
             self._decide(marker)
 
     def _may_be_quoted(self, tag: str) -> bool:
+        """Whether the text before a tag may open a quotation. It notes the mark that would close that."""
         if self._is_held:
             self._closing_mark = mark_that_would_close(self._latest_text)
             return self._closing_mark is not None
