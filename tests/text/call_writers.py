@@ -24,18 +24,20 @@ def each(write, before="", after="", between=""):
 
 
 def function(name, arguments, frame="\n", spell=plain):
-    values = "".join(f"<parameter={k}>{frame}{spell(v)}{frame}</parameter>\n" for k, v in arguments.items())
+    values = "".join(f"<parameter={key}>{frame}{spell(value)}{frame}</parameter>\n" for key, value in arguments.items())
     return f"<function={name}>\n{values}</function>\n"
 
 
 def pairs(name, arguments):
-    values = "".join(f"<arg_key>{k}</arg_key><arg_value>{plain(v)}</arg_value>" for k, v in arguments.items())
+    values = "".join(
+        f"<arg_key>{key}</arg_key><arg_value>{plain(value)}</arg_value>" for key, value in arguments.items()
+    )
     return f"<tool_call>{name}{values}</tool_call>"
 
 
 def gemma(value):
     if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{gemma(one)}" for key, one in value.items()) + "}"
+        return "{" + ",".join(f"{key}:{gemma(inner)}" for key, inner in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ",".join(map(gemma, value)) + "]"
     return f'<|"|>{value}<|"|>' if isinstance(value, str) else json.dumps(value)
@@ -47,7 +49,9 @@ def python(name, arguments):
 
 def dsml(name, arguments, mark="｜DSML｜"):
     tag = f'<{mark}parameter name="{{}}" string="{{}}">{{}}</{mark}parameter>\n'
-    values = "".join(tag.format(key, json.dumps(isinstance(v, str)), plain(v)) for key, v in arguments.items())
+    values = "".join(
+        tag.format(key, json.dumps(isinstance(value, str)), plain(value)) for key, value in arguments.items()
+    )
     return f'<{mark}invoke name="{name}">\n{values}</{mark}invoke>\n'
 
 
@@ -72,9 +76,9 @@ def tagged(call, member):
     def write(name, arguments):
         values = [
             member.replace("KEY", key)
-            .replace("TYPE", "string" if isinstance(v, str) else "other")
-            .replace("VALUE", plain(v))
-            for key, v in arguments.items()
+            .replace("TYPE", "string" if isinstance(value, str) else "other")
+            .replace("VALUE", plain(value))
+            for key, value in arguments.items()
         ]
         return call.replace("NAME", name).replace("VALUES", "".join(values))
 

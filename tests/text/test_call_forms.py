@@ -99,13 +99,13 @@ def test_json_counts_only_as_the_whole_answer_and_where_none_was_asked_for(form)
     ],
 )
 def test_a_doubtful_call_needs_its_arguments_and_an_ordinary_end(form, missing):
-    text, partial = (WRITERS[form](one).replace(missing, "") for one in (OSLO, [("get", {"n": 1})]))
+    text, partial = (WRITERS[form](written).replace(missing, "") for written in (OSLO, [("get", {"n": 1})]))
     assert calls_in(text) == OSLO
     assert calls_in(partial) == calls_in(text, cut_short=True) == calls_in(text, stops=("END",)) == []
 
 
 @pytest.mark.parametrize("form", [form for form in AFTER_PROSE if "opening tag" not in form])
-@pytest.mark.parametrize("gap", [" ", "\n\n"])
+@pytest.mark.parametrize("gap", [pytest.param(" ", id="space"), pytest.param("\n\n", id="blank line")])
 def test_calls_that_begin_the_answer_count_before_prose(form, gap):
     text = f"\n{WRITERS[form](OSLO * 2).rstrip()}{gap}I will report back."
     assert recovered([text]) == recovered(text) == ("I will report back.", OSLO * 2)
@@ -142,33 +142,68 @@ def test_a_made_up_result_in_code_ends_nothing():
 @pytest.mark.parametrize(
     ("inner", "city"),
     [
-        ("""{'name': 'get', 'arguments': {'city': 'it\\'s "a"', 'on': True}}""", 'it\'s "a"'),
-        ('{"arguments": {"city": "a\\/b",}, "name": "get",}', "a/b"),
-        ('{"name": "get", "arguments": {"city": "it\\\'s"}}', None),
-        ('{"name": "get", "arguments": {"city": "is\nhere"}}', "is\nhere"),
-        ("{'name': 'get', 'arguments': {'city': '\\d+'}}", "\\d+"),
+        pytest.param(
+            """{'name': 'get', 'arguments': {'city': 'it\\'s "a"', 'on': True}}""", 'it\'s "a"', id="Python's literals"
+        ),
+        pytest.param('{"arguments": {"city": "a\\/b",}, "name": "get",}', "a/b", id="last commas"),
+        pytest.param('{"name": "get", "arguments": {"city": "it\\\'s"}}', None, id="escape that JSON lacks"),
+        pytest.param('{"name": "get", "arguments": {"city": "is\nhere"}}', "is\nhere", id="raw line break"),
+        pytest.param("{'name': 'get', 'arguments': {'city': '\\d+'}}", "\\d+", id="pattern in Python's quotes"),
         *(
-            (f"{{'name': 'get', 'arguments': {{'city': '{path}'}}}}", None)
+            pytest.param(f"{{'name': 'get', 'arguments': {{'city': '{path}'}}}}", None, id=f"ambiguous {path}")
             for path in (r"C:\new\dir", r"C:\bin", r"a\"b")
         ),
-        ("<function=get>\n<parameter=city>\na</parameter>\n</parameter>\n</function>", "a</parameter>"),
-        ("<function=get>\n<parameter=city>\na\nb\n</parameter>\n</parameter>\n</function>", None),
-        ("<function=get>\n<parameter=city>\na\nb\n<parameter=n>\n1\n</parameter>\n</function>", None),
-        ('{"type": "function", "function": {"name": "get", "arguments": "{\\"city\\": \\"a\\"}"}}', "a"),
-        ('{"name": "get", "arguments": {"city": "a"}\n', "a"),
-        ("<function=get>\n<parameter=city>\na\n</parameter>\n</parameter>\n</function>", "a"),
-        ("<function=get>\n<parameter=city>\na\n</parameter>\n</parameter>\n<parameter=n>1</parameter></function>", "a"),
-        ("<function=get>\n<parameter=city>\na\n<parameter=n>\n1\n</parameter>\n</function>", "a"),
-        ("<function=get>\n<parameter=city>\na\n</function>", "a"),
-        ('{"name": "get", "arguments": {"city": "C:\\new\\dir"}}', None),
-        ('{"name": "get", "arguments": {"city": "a"', None),
-        ('{"name": "get", "arguments": {"city": "a", "more": [1}}', None),
-        ('{"name": "get", "arguments": {city: "a"}}', None),
-        *(
-            (f"<function=get>\n<parameter=city>\na\n{ending}\n</function>", None)
-            for ending in ("</city>", "</parameter>\n</city>", "</parameter>\n" * 3, "<parameter=x>\n1\n</parameter>")
+        pytest.param(
+            "<function=get>\n<parameter=city>\na</parameter>\n</parameter>\n</function>",
+            "a</parameter>",
+            id="end tag as the last word",
         ),
-        (json.dumps({"name": "get", "parameters": TOOLS["get"]}), None),
+        pytest.param(
+            "<function=get>\n<parameter=city>\na\nb\n</parameter>\n</parameter>\n</function>",
+            None,
+            id="doubled end tag after two lines",
+        ),
+        pytest.param(
+            "<function=get>\n<parameter=city>\na\nb\n<parameter=n>\n1\n</parameter>\n</function>",
+            None,
+            id="missing end tag after two lines",
+        ),
+        pytest.param(
+            '{"type": "function", "function": {"name": "get", "arguments": "{\\"city\\": \\"a\\"}"}}',
+            "a",
+            id="wrapped and encoded twice",
+        ),
+        pytest.param('{"name": "get", "arguments": {"city": "a"}\n', "a", id="missing last brace"),
+        pytest.param(
+            "<function=get>\n<parameter=city>\na\n</parameter>\n</parameter>\n</function>",
+            "a",
+            id="doubled last end tag",
+        ),
+        pytest.param(
+            "<function=get>\n<parameter=city>\na\n</parameter>\n</parameter>\n<parameter=n>1</parameter></function>",
+            "a",
+            id="doubled end tag before a key",
+        ),
+        pytest.param(
+            "<function=get>\n<parameter=city>\na\n<parameter=n>\n1\n</parameter>\n</function>",
+            "a",
+            id="missing end tag before a key",
+        ),
+        pytest.param("<function=get>\n<parameter=city>\na\n</function>", "a", id="missing last end tag"),
+        pytest.param('{"name": "get", "arguments": {"city": "C:\\new\\dir"}}', None, id="path with bare backslashes"),
+        pytest.param('{"name": "get", "arguments": {"city": "a"', None, id="two missing braces"),
+        pytest.param('{"name": "get", "arguments": {"city": "a", "more": [1}}', None, id="unclosed list"),
+        pytest.param('{"name": "get", "arguments": {city: "a"}}', None, id="bare key"),
+        *(
+            pytest.param(f"<function=get>\n<parameter=city>\na\n{ending}\n</function>", None, id=shows)
+            for shows, ending in {
+                "misspelled end tag": "</city>",
+                "stray tag after the end tag": "</parameter>\n</city>",
+                "tripled end tag": "</parameter>\n" * 3,
+                "missing end tag before an undeclared key": "<parameter=x>\n1\n</parameter>",
+            }.items()
+        ),
+        pytest.param(json.dumps({"name": "get", "parameters": TOOLS["get"]}), None, id="the tool's own declaration"),
     ],
 )
 def test_what_is_nearly_right_is_read_and_nothing_is_guessed(inner, city):
@@ -176,7 +211,12 @@ def test_what_is_nearly_right_is_read_and_nothing_is_guessed(inner, city):
 
 
 @pytest.mark.parametrize(
-    ("last", "cut_short", "count"), [('"a"', False, 1), ('"a"', True, 0), ('"a", "n": 3', False, 0)]
+    ("last", "cut_short", "count"),
+    [
+        pytest.param('"a"', False, 1, id="after a string"),
+        pytest.param('"a"', True, 0, id="cut short"),
+        pytest.param('"a", "n": 3', False, 0, id="after a number"),
+    ],
 )
 def test_a_last_brace_is_added_only_where_nothing_can_have_been_cut(last, cut_short, count):
     assert len(calls_in(f'[TOOL_CALLS]get[ARGS]{{"city": {last}', cut_short=cut_short)) == count
@@ -184,8 +224,8 @@ def test_a_last_brace_is_added_only_where_nothing_can_have_been_cut(last, cut_sh
 
 def in_the_text(value, text):
     if isinstance(value, dict):
-        return all(in_the_text(one, text) for one in value.values())
-    return all(in_the_text(one, text) for one in value) if isinstance(value, list) else str(value) in text
+        return all(in_the_text(inner, text) for inner in value.values())
+    return all(in_the_text(inner, text) for inner in value) if isinstance(value, list) else str(value) in text
 
 
 @examples(3.75)
@@ -207,12 +247,25 @@ def test_a_bare_function_is_no_call_in_a_thought():
 
 
 @pytest.mark.parametrize("cut_short", [True, False])
-@pytest.mark.parametrize("outer", ["<tool_call><function=get><parameter=city>", '[TOOL_CALLS]get[ARGS]{"city": "'])
+@pytest.mark.parametrize(
+    "outer",
+    [
+        pytest.param("<tool_call><function=get><parameter=city>", id="in a tagged value"),
+        pytest.param('[TOOL_CALLS]get[ARGS]{"city": "', id="in a JSON string"),
+    ],
+)
 def test_a_call_that_is_quoted_in_an_unfinished_one_stays_text(outer, cut_short):
     assert calls_in(outer + WRITERS["qwen-coder"](OSLO), cut_short=cut_short) == []
 
 
-@pytest.mark.parametrize(("before", "found"), [("Never run:\n```xml\n", []), ("Write `", []), ("Using `get`: ", OSLO)])
+@pytest.mark.parametrize(
+    ("before", "found"),
+    [
+        pytest.param("Never run:\n```xml\n", [], id="open fence"),
+        pytest.param("Write `", [], id="open backtick"),
+        pytest.param("Using `get`: ", OSLO, id="closed backticks"),
+    ],
+)
 def test_a_doubtful_call_in_open_code_stays_text(before, found):
     assert calls_in(before + WRITERS["no opening tag"](OSLO)) == found
 
@@ -242,17 +295,24 @@ def test_mistrals_own_id_is_kept_since_its_template_takes_no_other():
 @pytest.mark.parametrize(
     "text",
     [
-        '{"name": "Ada", "born": 1815',
-        '{"name": "get", "born": 1815',
-        "```python\nprint(1)",
-        "functools.partial is",
-        "So: `<tool_call><function=get><parameter=city>a</parameter></function></tool_call>\n` is",
-        "a[0] < b[1] and <div>x",
-        "[TOOL_CALLS] is a token",
-        "So <|tool_call_start|>[get(city=oh no)]<|tool_call_end|> is wrong",
-        'Some data:\n{"version": 2',
-        "[read this](https://example.org)",
-        "So `<function=get><parameter=city>a</parameter></function>\n` is the form",
+        pytest.param('{"name": "Ada", "born": 1815', id="JSON with another name"),
+        pytest.param('{"name": "get", "born": 1815', id="JSON with another key"),
+        pytest.param("```python\nprint(1)", id="fenced Python"),
+        pytest.param("functools.partial is", id="Phi's marker as a word"),
+        pytest.param(
+            "So: `<tool_call><function=get><parameter=city>a</parameter></function></tool_call>\n` is",
+            id="whole call in backticks",
+        ),
+        pytest.param("a[0] < b[1] and <div>x", id="brackets and HTML"),
+        pytest.param("[TOOL_CALLS] is a token", id="Mistral's marker in prose"),
+        pytest.param(
+            "So <|tool_call_start|>[get(city=oh no)]<|tool_call_end|> is wrong", id="unreadable call in prose"
+        ),
+        pytest.param('Some data:\n{"version": 2', id="JSON after prose"),
+        pytest.param("[read this](https://example.org)", id="Markdown link"),
+        pytest.param(
+            "So `<function=get><parameter=city>a</parameter></function>\n` is the form", id="bare function in backticks"
+        ),
     ],
 )
 def test_what_cannot_be_a_call_streams(text):

@@ -1,3 +1,5 @@
+"""Calls in the three commonest forms: their values, their types, and where they count."""
+
 import json
 
 import pytest
@@ -46,7 +48,7 @@ def is_call(piece):
 
 
 def recover(text, **options):
-    """The text that is left, and the calls."""
+    """Returns the text that is left and the calls, which must be the same whole and character by character."""
     results = []
     for parts in ([text], text):
         chain = new_chain(**options)
@@ -62,16 +64,24 @@ def recover(text, **options):
 @pytest.mark.parametrize(
     "value",
     [
-        "",
-        "\n  two\nlines \n",
-        'quotes " and \\" and \\',
-        "<think>a</think>",
-        "<tool_call>",
-        "a </tool_call> b",
-        "</parameter> and </function> and </arg_value> end things",
-        "x</parameter>\n</function>\n</tool_call> y </arg_value></tool_call> z",
-        "<tool_call><function=other> is how one starts",
-        *(f"Like so:\n{form('f', text='a', number=1)}\nand so: {form('unknown', a='b')}" for form in FORMS),
+        pytest.param("", id="empty"),
+        pytest.param("\n  two\nlines \n", id="outer whitespace"),
+        pytest.param('quotes " and \\" and \\', id="quotes and backslashes"),
+        pytest.param("<think>a</think>", id="think block"),
+        pytest.param("<tool_call>", id="opening tag"),
+        pytest.param("a </tool_call> b", id="closing tag"),
+        pytest.param("</parameter> and </function> and </arg_value> end things", id="end tags in prose"),
+        pytest.param(
+            "x</parameter>\n</function>\n</tool_call> y </arg_value></tool_call> z", id="whole endings in mid-line"
+        ),
+        pytest.param("<tool_call><function=other> is how one starts", id="start of a call"),
+        *(
+            pytest.param(
+                f"Like so:\n{form('f', text='a', number=1)}\nand so: {form('unknown', a='b')}",
+                id=f"quoted calls {form.__name__}",
+            )
+            for form in FORMS
+        ),
     ],
 )
 def test_arguments_are_kept_exactly(form, value):
@@ -103,36 +113,42 @@ def test_json_slips_are_read():
 
 @pytest.mark.parametrize("form", FORMS)
 def test_only_the_calls_that_end_the_reply(form):
-    one, other = form(text="a"), form("unknown", text="a")
-    for text in (f"So {one} and so on", other, f"So {one}<tool_", f"<think>{one}</think>No.", one[:25] + one):
+    call, unknown = form(text="a"), form("unknown", text="a")
+    for text in (f"So {call} and so on", unknown, f"So {call}<tool_", f"<think>{call}</think>No.", call[:25] + call):
         assert recover(text) == (text, [])
-    for before in (f"So {one} or ", other, "<tool_call> it is: ", f"<think>{one}</think>"):
-        assert recover(before + one) == (before, [("f", {"text": "a"})])
+    for before in (f"So {call} or ", unknown, "<tool_call> it is: ", f"<think>{call}</think>"):
+        assert recover(before + call) == (before, [("f", {"text": "a"})])
 
 
 @pytest.mark.parametrize(
     "inner",
     [
-        '{"name": "f", "text": "flattened"}',
-        '{"name": "f", "arguments": [1]}',
-        '{"name": ["f"]}',
-        "<function=f>stray words</function>",
-        "<function=f><parameter=a>1</parameter><parameter=a>2</parameter></function>",
-        "",
+        pytest.param('{"name": "f", "text": "flattened"}', id="flattened arguments"),
+        pytest.param('{"name": "f", "arguments": [1]}', id="arguments as a list"),
+        pytest.param('{"name": ["f"]}', id="name as a list"),
+        pytest.param("<function=f>stray words</function>", id="words outside a parameter"),
+        pytest.param("<function=f><parameter=a>1</parameter><parameter=a>2</parameter></function>", id="repeated key"),
+        pytest.param("", id="empty"),
     ],
 )
 def test_a_malformed_call_stays_text(inner):
     assert recover(f"<tool_call>{inner}</tool_call>") == (f"<tool_call>{inner}</tool_call>", [])
 
 
-@pytest.mark.parametrize("ending", ["", "</think>\n"])
+@pytest.mark.parametrize("ending", [pytest.param("", id="open block"), pytest.param("</think>\n", id="closed block")])
 def test_from_the_reasoning_when_no_answer_follows(ending):
     assert recover(f"<think>a{as_function(text='b')}{ending}") == (f"<think>a{ending}", [("f", {"text": "b"})])
 
 
 @pytest.mark.parametrize(
     "text",
-    ["a < b", "<tool_call> is a tag", "<tool_call>{ opens it", f"So {as_json()} Then", f"So {as_json('unknown')} Then"],
+    [
+        pytest.param("a < b", id="less than"),
+        pytest.param("<tool_call> is a tag", id="tag in prose"),
+        pytest.param("<tool_call>{ opens it", id="tag and brace in prose"),
+        pytest.param(f"So {as_json()} Then", id="call amid prose"),
+        pytest.param(f"So {as_json('unknown')} Then", id="unknown call amid prose"),
+    ],
 )
 def test_what_cannot_be_a_call_is_not_held(text):
     chain = new_chain()

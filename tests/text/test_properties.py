@@ -114,17 +114,19 @@ def steps(work):
 @pytest.mark.parametrize(
     ("lead", "repeated"),
     [
-        ("", " "),
-        ("", "<think>"),
-        ("<think>", "</thin"),
-        ("<think></think>", "<think></think>"),
-        ("x", "<|im_end|> "),
-        ("<|channel|>final<|message|>", "<|channel|>x<|end|>"),
-        ("", '<tool_call>{"'),
-        ("", "<tool_call>read</tool_call>"),
-        ("", "<tool_call><function=read>"),
-        ('<tool_call>{"name":"read","arguments":{"a":[', '"x",'),
-        ("<tool_call><function=read><parameter=a>", "</function></tool_call>x"),
+        pytest.param("", " ", id="spaces"),
+        pytest.param("", "<think>", id="openers"),
+        pytest.param("<think>", "</thin", id="unfinished closers"),
+        pytest.param("<think></think>", "<think></think>", id="empty blocks"),
+        pytest.param("x", "<|im_end|> ", id="end tokens"),
+        pytest.param("<|channel|>final<|message|>", "<|channel|>x<|end|>", id="false headers"),
+        pytest.param("", '<tool_call>{"', id="unfinished JSON calls"),
+        pytest.param("", "<tool_call>read</tool_call>", id="whole calls"),
+        pytest.param("", "<tool_call><function=read>", id="unfinished functions"),
+        pytest.param('<tool_call>{"name":"read","arguments":{"a":[', '"x",', id="endless list"),
+        pytest.param(
+            "<tool_call><function=read><parameter=a>", "</function></tool_call>x", id="closing tags in a value"
+        ),
     ],
 )
 @sizes("short", 2_000, 4_000)

@@ -18,7 +18,14 @@ def verdict(text, budget=None):
 
 @pytest.mark.parametrize(
     ("stretch", "copies", "expected"),
-    [(8, 700, "loop"), (8, 500, None), (785, 8, "loop"), (2048, 5, "loop"), (2048, 3, None), (2049, 9, None)],
+    [
+        pytest.param(8, 700, "loop", id="short stretch"),
+        pytest.param(8, 500, None, id="under 4 KiB in all"),
+        pytest.param(785, 8, "loop", id="middling stretch"),
+        pytest.param(2048, 5, "loop", id="longest stretch"),
+        pytest.param(2048, 3, None, id="too few copies"),
+        pytest.param(2049, 9, None, id="stretch too long"),
+    ],
 )
 def test_loops(stretch, copies, expected):
     assert verdict(noise(3000) + noise(stretch) * copies) == expected
