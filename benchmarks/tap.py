@@ -17,7 +17,7 @@ import aiohttp
 from aiohttp import web
 
 from proxy.config.schema import Listen
-from proxy.server.run import listening
+from proxy.server.listening import listening
 
 _TIMINGS = re.compile(rb'"timings": ?(\{[^}]*\})')
 _CALL_ID = re.compile(r"call_[0-9a-f]{8,}")  # a proxy makes these up at random

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, settings
 
 from proxy.observe.log import log
 from proxy.server.app import Proxy
-from proxy.server.run import SERVER_OPTIONS
+from proxy.server.listening import SERVER_OPTIONS
 from tests.support import Command, Upstream, config_of
 
 settings.register_profile(

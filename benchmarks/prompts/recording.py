@@ -18,7 +18,7 @@ from benchmarks.servers import running
 from benchmarks.tap import one_off_session
 from proxy.config.schema import Listen
 from proxy.jsonio import Json
-from proxy.server.run import listening
+from proxy.server.listening import listening
 
 _SECONDS_FOR_A_TURN = 180
 _NOT_REPLAYED = ("host", "content-length", "connection", "accept-encoding", "authorization", "x-api-key")

@@ -18,7 +18,7 @@ from benchmarks.prompts.replaying import Address, Start, launched
 from benchmarks.random_model import ARCHITECTURES
 from proxy.agents.base import Agent
 from proxy.config.schema import Listen
-from proxy.server.run import listening
+from proxy.server.listening import listening
 
 _MANUAL = Path(__file__).parents[2] / "docs/prompts.md"
 _SWITCHED_OFF = "defaults: {read_ahead: false, late_lines: []}"

@@ -11,7 +11,8 @@ from proxy.agents.shell import is_powershell, quoted
 from proxy.config.load import UPSTREAM, Source
 from proxy.config.schema import Listen
 from proxy.jsonio import Json, dumps, loads
-from proxy.server.run import listening, serve
+from proxy.server.listening import listening
+from proxy.server.run import serve
 
 MODEL = "scripted-demo"
 REPLY = (

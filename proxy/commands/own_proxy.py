@@ -7,11 +7,12 @@ from aiohttp import web
 
 from proxy.config.schema import Config, Listen
 from proxy.observe.log import log
-from proxy.server.access import has_session, is_among, key_in_header
+from proxy.server.access import is_among, key_in_header
 from proxy.server.app import Proxy
 from proxy.server.client_stream import json_response
+from proxy.server.listening import listening
 from proxy.server.pages import inspector, own_pages
-from proxy.server.run import listening
+from proxy.server.pages.session import has_session
 from proxy.upstream.headers import KEY_HEADERS
 
 # These ask no upstream. The inspector checks the key by itself, and its page is where the owner types it.

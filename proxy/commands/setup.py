@@ -16,7 +16,7 @@ from proxy.commands.terminal import printable, say
 from proxy.commands.vscode.write import write_settings
 from proxy.config.load import UPSTREAM, Source
 from proxy.failure import Failure
-from proxy.server.run import client_address
+from proxy.server.listening import client_address
 from proxy.wire.models import Offer
 
 

@@ -13,11 +13,12 @@ from proxy.failure import Failure
 from proxy.observe.log import log, type_and_place
 from proxy.observe.record import CLIENT_LEFT, Record
 from proxy.recording.folder import RecordingWriter
-from proxy.server.access import hide_upstreams_from_a_stranger, is_preflight
+from proxy.server.access import hide_upstreams_from_a_stranger
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import json_response
 from proxy.server.config_state import ConfigState
 from proxy.server.dispatch import Dispatch, OnGeneration
+from proxy.server.origins import is_preflight
 from proxy.server.pages import own_pages
 from proxy.server.relay import Relay
 from proxy.upstream.upstreams import Upstreams

@@ -19,6 +19,7 @@ from proxy.request.plan import Plan
 from proxy.server import access, limited_keys
 from proxy.server.caller import Caller
 from proxy.server.client_stream import ClientStream
+from proxy.server.origins import is_same_origin
 from proxy.server.paths import resolve
 from proxy.server.request_body import RequestBody
 from proxy.upstream.allowed_models import not_allowed
@@ -129,7 +130,7 @@ class ClientRequest(Caller):
     def headers_for(self, upstream: Upstream, without: frozenset[str] = frozenset()) -> CIMultiDict[str]:
         """The proxy's own Origin is left out, since servers differ in which they allow. A foreign one stays."""
         headers = end_to_end(self.http.headers, _NOT_FOR_UPSTREAM, without)
-        if "Origin" in headers and access.is_same_origin(self.http):
+        if "Origin" in headers and is_same_origin(self.http):
             del headers["Origin"]
         headers.update(self.credentials.headers_for(upstream))
         return headers

@@ -1,4 +1,4 @@
-"""Sends a probe, or asks what prompt a chat becomes, and reads the answer."""
+"""Sends a probe, or asks what prompt a chat becomes, and reads the answer. `probing.py` says when."""
 
 import asyncio
 import contextlib
@@ -26,6 +26,7 @@ WAIT_FOR_USAGE_SECONDS = 3  # after the last finish
 async def _send_with_mends(
     plan: Plan, capabilities: Capabilities, send: Callable[[UpstreamRequest], Awaitable[T]]
 ) -> T:
+    """Sends the plan's request, and after each refusal a mended one. Raises Failure once no mend is left."""
     mender = Mender(plan, capabilities)
     request = mender.build()
     while True:
@@ -36,7 +37,7 @@ async def _send_with_mends(
 
 
 async def rendered_prompt(plan: Plan, capabilities: Capabilities, post: Callable[[str, Body], Awaitable[Any]]) -> str:
-    """llama-server shows the prompt that a request becomes. Raises Failure."""
+    """Returns the prompt that a request becomes, from llama-server's `/apply-template`. Raises Failure."""
     answer = await _send_with_mends(plan, capabilities, lambda request: post("/apply-template", Body(request.body)))
     if not isinstance(prompt := dig(answer, "prompt"), str):
         raise Failure.unreadable("it has no prompt")
@@ -49,7 +50,10 @@ async def run_probe(
     post: Callable[[UpstreamRequest], Awaitable[ClientResponse]],
     patience: float,
 ) -> Finding:
-    """Sends a probe, and hangs up as soon as it knows. It waits `patience` seconds for each token. Raises Failure."""
+    """Sends a probe and returns its finding. It hangs up as soon as it knows.
+
+    It waits `patience` seconds for each token, and raises Failure if none comes or the upstream fails.
+    """
 
     async def send(request: UpstreamRequest) -> Finding:
         async with asyncio.timeout(patience) as limit, await post(request) as response:
@@ -67,10 +71,15 @@ async def run_probe(
 
 
 async def _read(body: UpstreamStream, reader: ProbeReader, limit: asyncio.Timeout, patience: float) -> Finding:
+    """Reads a probe's reply until it shows a finding or ends. Each token moves the deadline `limit` on.
+
+    After the finish it waits a little for the usage, which may show that the reply was cut at its token limit.
+    """
+
     def take(data: bytes) -> bool:
-        tokens = reader.tokens
+        tokens_before = reader.tokens
         reader.feed(data)
-        if reader.tokens > tokens and not limit.expired():  # a keep-alive does not count
+        if reader.tokens > tokens_before and not limit.expired():  # a keep-alive does not count
             limit.reschedule(asyncio.get_running_loop().time() + patience)
         return not (reader.finding or reader.finish)
 

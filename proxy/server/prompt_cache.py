@@ -1,4 +1,27 @@
-"""What one generation has to do with the server's prompt cache: why it missed, and what is read ahead after it."""
+"""What one generation has to do with the server's prompt cache: why it missed, and what is read ahead after it.
+
+A server reuses its cache only up to the first token that differs. Many templates drop a tool loop's thoughts once the
+user writes again, so the whole loop would be read anew while the user waits. To *read ahead* is to send that next turn
+early, with a placeholder for the user's words, while the user is still reading the answer.
+
+A reply leaves such a *reading* behind if all of these hold:
+
+- The request may end a tool loop (`may_end_a_tool_loop` in `request/read_ahead.py`): `read_ahead` is on, tools are in
+  use, one choice is asked for, the assistant's latest message made calls, and `cache_prompt` is not false.
+- The reply does end it: it has an answer and no call, and was short enough to be kept.
+- The server keeps a prompt cache and costs no money, as llama-server and Ollama do.
+- The config has not been reloaded since the request began, and the proxy is not shutting down.
+
+For example, in a chat with tools:
+
+    The request ends with   The reply is   Read ahead
+    ----------------------  -------------  -----------------------------------------
+    The user's first words  An answer      Nothing, since there was no loop
+    A tool's result         Another call   Nothing, since the loop goes on
+    A tool's result         An answer      The chat, that answer and the placeholder
+
+Nothing is sent from here. The reading becomes the attempt's `follow_up`, and `reading.py` tells the rest of its life.
+"""
 
 import contextlib
 
@@ -19,7 +42,11 @@ from proxy.wire.outline import Outline, outline_of
 
 
 class PromptCache:
-    """A `Generation` has one, and writes its reply through `writer`."""
+    """Holds what one generation knows of its prompt: the outline, and the answer that the client was sent.
+
+    A `Generation` has one. It writes its reply through `writer`, which keeps a copy if a reading may follow, and calls
+    `after_reply` once the reply is complete.
+    """
 
     def __init__(self, request: ClientRequest, job: GenerationJob, plan: Plan, writer: Writer) -> None:
         self._request = request
@@ -30,32 +57,43 @@ class PromptCache:
         self.writer: Writer = self._sent or writer
 
     def outline(self) -> Outline | None:
-        """None unless the request is a chat that can be read."""
+        """Returns the hashes by which this chat is compared with others, or None if it is no readable chat."""
         if self._outline is None and self._plan.dialect is CHAT:
             with contextlib.suppress(Failure, ValueError, RecursionError):
                 self._outline = outline_of(self._plan.body)
         return self._outline
 
     def after_reply(self, attempt: Attempt, capabilities: Capabilities, workarounds: Workarounds) -> None:
-        """`workarounds` are those with which the server has taken the request. Nothing here may cost the reply."""
-        if capabilities.server.keeps_prompt_cache:
-            with contextlib.suppress(Failure, ValueError, RecursionError):
-                self._explain_a_miss(attempt, capabilities)
-                may_read_ahead = self._request.upstreams.pool.may_read_ahead(self._request.config)
-                if self._sent and self._sent.ends_the_turn and may_read_ahead:
-                    attempt.follow_up = self._reading_of_next_turn(self._sent, attempt, capabilities, workarounds)
+        """Explains a cache miss, and leaves a reading if the reply has ended a tool loop.
+
+        `workarounds` are those with which the server has taken the request. A request that cannot be read or predicted
+        is passed over in silence, since nothing here may cost the client its reply.
+        """
+        if not capabilities.server.keeps_prompt_cache:
+            return
+        with contextlib.suppress(Failure, ValueError, RecursionError):
+            self._explain_a_miss(attempt, capabilities)
+            may_read_ahead = self._request.upstreams.pool.may_read_ahead(self._request.config)
+            if self._sent and self._sent.ends_the_turn and may_read_ahead:
+                attempt.follow_up = self._reading_of_next_turn(self._sent, attempt, capabilities, workarounds)
 
     def _explain_a_miss(self, attempt: Attempt, capabilities: Capabilities) -> None:
-        stats, read_prompts = self._request.record.stats, self._request.upstreams.read_prompts
+        """Compares a long prompt with those that the server has read, and notes for the log why it missed."""
+        stats = self._request.record.stats
         prompt, cached, _ = stats.tries[0].tokens
-        if prompt and prompt >= NOTABLE_TOKENS and cached is not None and (outline := self.outline()):
-            url, server = attempt.upstream.url, capabilities.server
-            stats.cache_miss = read_prompts.note(url, server, self._plan.body, outline, prompt, cached)
+        if not prompt or prompt < NOTABLE_TOKENS or cached is None:
+            return
+        if outline := self.outline():
+            stats.cache_miss = self._request.upstreams.read_prompts.note(
+                attempt.upstream.url, capabilities.server, self._plan.body, outline, prompt, cached
+            )
 
     def _reading_of_next_turn(
         self, sent: SentAnswer, attempt: Attempt, capabilities: Capabilities, workarounds: Workarounds
     ) -> PromptReading:
-        request, job, needs = self._request, self._job, self._plan.client
+        """Makes the reading: the client's next request as it is predicted, under the same rules and headers."""
+        request, job = self._request, self._job
+        needs = self._plan.client
         body = next_turn(job.body, sent.thought.text, sent.answer.text, client_drops_thoughts=needs.drops_thoughts)
         headers = request.json_headers(attempt.upstream, is_translated=needs.is_translated, mark=READ_AHEAD_HEADER)
         return PromptReading(

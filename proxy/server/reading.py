@@ -1,4 +1,24 @@
-"""Sends one request that only has a server read a prompt. `upstream/read_ahead.py` says when."""
+"""Sends a *reading*: a request for one token, whose only purpose is to get a prompt into the server's cache.
+
+`prompt_cache.py` makes one after a reply that ends a tool loop, and `launch` makes one for an agent's instructions and
+tools. An upstream holds at most one, and `upstream/read_ahead.py` starts and stops it.
+
+It starts once the upstream has had no request for a second. It sends nothing if the model is no longer loaded, since it
+must not make the server load one. It stops when the prompt is read, or on an error, and is then forgotten. Before that,
+these may happen:
+
+    Meanwhile                                  A reading that waits   One that runs
+    -----------------------------------------  ---------------------  --------------------------------------
+    The predicted turn comes                   Is dropped             Goes on, and the request waits for it
+    A side request comes, as for a title       Waits on               Hangs up, and starts again afterwards
+    Another conversation's request comes       Is dropped             Hangs up, and is dropped
+    A reload, a shutdown, or an outage         Is dropped             Hangs up, and is dropped
+
+To hang up is to cancel `run`. A request that has caused that first waits in `wait_until_stopped`, since a server whose
+slot is still busy would give it another slot, which has none of the prompt.
+
+Each run writes one line, "read ahead", in the log. Its result is `read`, `not_loaded`, `hung_up` or `failed`.
+"""
 
 import asyncio
 import time
@@ -44,7 +64,11 @@ class Destination(NamedTuple):
 
 
 class PromptReading:
-    """Holds a prompt until the server has read it. Its last `guessed_messages` may differ from the real request's."""
+    """Holds a prompt until the server has read it. The upstream's `ReadAhead` calls it, as its `Reading`.
+
+    The prompt's last `guessed_messages` may differ from the real request's. So `outline` leaves them out, and a request
+    that begins with the rest counts as the predicted one.
+    """
 
     def __init__(
         self,
@@ -69,8 +93,15 @@ class PromptReading:
         self.outline = replace(whole, messages=whole.messages[:-guessed_messages])
 
     async def run(self) -> None:
-        began, result, error = time.monotonic(), "hung_up", None
-        self._tokens, self._was_sent = ReportedTokens(), False
+        """Has the server read the prompt, and logs the result.
+
+        A failure is only logged, since no client is there to be told. After a hang-up it may be called again.
+        """
+        began = time.monotonic()
+        result = "hung_up"  # it stays so only if this is cancelled
+        error = None
+        self._tokens = ReportedTokens()
+        self._was_sent = False
         try:
             if await self._model_is_loaded():
                 self._was_sent = True
@@ -89,10 +120,10 @@ class PromptReading:
             self._report(result, error, time.monotonic() - began)
 
     async def wait_until_stopped(self) -> None:
-        """Returns once no slot is at work, or the server must have noticed the hang-up.
+        """Returns once no slot is at work after a hang-up, or the server must have noticed it.
 
-        The limit is a time, not a number of questions: the server answers only between two batches, which may be
-        those of a client that does not use the proxy.
+        Only llama-server is waited for. The limit is a time, not a number of questions: the server answers only between
+        two batches, which may be those of a client that does not use the proxy.
         """
         if not (self._was_sent and self._capabilities.server.shows_progress):
             return
@@ -107,10 +138,11 @@ class PromptReading:
                 return
 
     async def _slots(self) -> list[object] | None:
-        """None if the server does not show them, as under `--no-slots`."""
-        config, _, _, _, credentials = self._destination
-        upstream, model = self._destination.upstream, quote(self._capabilities.name, safe="", errors="replace")
-        target, headers = f"/slots?model={model}&autoload=false", credentials.headers_for(upstream)
+        """Returns llama-server's slots, or None if it does not show them, as under `--no-slots`."""
+        config, upstream = self._destination.config, self._destination.upstream
+        model = quote(self._capabilities.name, safe="", errors="replace")
+        target = f"/slots?model={model}&autoload=false"
+        headers = self._destination.credentials.headers_for(upstream)
         try:
             slots = await self._upstreams.inquirer.get(upstream, target, headers, patience=config.timeouts.idle)
         except Failure:
@@ -118,28 +150,34 @@ class PromptReading:
         return slots if isinstance(slots, list) else None
 
     async def _model_is_loaded(self) -> bool:
-        """Asked anew, since a side request may have made the server put another model in its place."""
+        """Asks the server anew, since a side request may have made it put another model in this one's place."""
         upstream, credentials = self._destination.upstream, self._destination.credentials
         now = await self._upstreams.capabilities.for_request(upstream, self._plan.model, credentials, anew=True)
         return now.is_loaded
 
     async def _send(self) -> None:
-        config, _, target, headers, _ = self._destination
-        request, reader = self._request, self._request.new_reader(self._plan)
+        """Sends the request and reads its response to the end. Raises Failure or TimeoutError.
+
+        It keeps the counts of tokens as they come, so that the log can say how far it got even after a hang-up.
+        """
+        destination, request = self._destination, self._request
+        timeouts = destination.config.timeouts
+        reader = request.new_reader(self._plan)
 
         def take(data: bytes) -> bool:
             if not limit.expired():
-                limit.reschedule(asyncio.get_running_loop().time() + config.timeouts.idle)
+                limit.reschedule(asyncio.get_running_loop().time() + timeouts.idle)
             for delta in reader.feed(data):
                 if isinstance(delta, Delta) and (progress := delta.extras.event.get("prompt_progress")):
                     self._tokens = _tokens_so_far(decoded(progress))
             return not reader.done
 
-        target, send = request.own_path or target, self._upstreams.transport.send
+        target = request.own_path or destination.target
+        send = self._upstreams.transport.send
         async with (
-            asyncio.timeout(config.timeouts.idle) as limit,
+            asyncio.timeout(timeouts.idle) as limit,
             await send(
-                self._destination.upstream, "POST", target, headers, request.body, config.timeouts.connect
+                destination.upstream, "POST", target, destination.headers, request.body, timeouts.connect
             ) as http,
         ):
             if http.status != 200:
@@ -148,18 +186,23 @@ class PromptReading:
             await body.deliver(take)
         if body.broke_off and not reader.done:
             raise Failure.broken_off()
-        list(reader.end(body_complete=True))
-        if (reported := reported_tokens(reader.usage, decoded(reader.timings))).prompt:
+        list(reader.end(body_complete=True))  # only so that the reader takes in the rest, which may hold the usage
+        reported = reported_tokens(reader.usage, decoded(reader.timings))
+        if reported.prompt:
             self._tokens = reported
 
     def _remember_prompt(self) -> None:
+        """Notes that the server has this prompt now, so that a later cache miss is explained against it."""
         prompt, cached, _ = self._tokens
         if prompt and cached is not None and self.outline.messages:
-            url, server = self._destination.upstream.url, self._capabilities.server
+            url = self._destination.upstream.url
+            server = self._capabilities.server
             self._upstreams.read_prompts.note(url, server, self._plan.body, self.outline, prompt, cached)
 
     def _report(self, result: str, error: str | None, seconds: float) -> None:
-        name, (prompt, cached, _) = self._destination.name, self._tokens
+        """Counts the tokens that were newly read, and writes the line in the log."""
+        name = self._destination.name
+        prompt, cached, _ = self._tokens
         self._upstreams.metrics.read_ahead_tokens.labels(name).inc(max(0, (prompt or 0) - (cached or 0)))
         fields = {"id": self._after_request, "upstream": name, "model": self._plan.model[:200], "result": result}
         counts = {"prompt_tokens": prompt, "cached_tokens": cached, "duration_ms": milliseconds(seconds)}
@@ -167,5 +210,5 @@ class PromptReading:
 
 
 def _tokens_so_far(progress: object) -> ReportedTokens:
-    """From llama-server's `prompt_progress`."""
+    """Returns the counts in llama-server's `prompt_progress`, such as `{"processed": 2048, "cache": 512}`."""
     return reported_tokens({"prompt_tokens": dig(progress, "processed")}, {"cache_n": dig(progress, "cache")})

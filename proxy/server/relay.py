@@ -1,22 +1,28 @@
-"""Everything that is not rewritten. It is passed on unbuffered, and unchanged but for a model's name and a key."""
+"""Passes on every request that is not rewritten, unbuffered, and unchanged but for a model's name and a key.
 
-import asyncio
-import contextlib
+`relay_model.py` finds the model, which chooses the upstream, and `relay_websocket.py` takes over for a WebSocket.
+
+An upstream may quote its key, as in an error. So if it has one in the config, its answer is masked on the way, and a
+packed answer is unpacked for that. One that cannot be unpacked is not passed on.
+"""
+
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 
 import aiohttp
-from aiohttp import WSMsgType, web
+from aiohttp import web
+from multidict import CIMultiDict
 
 from proxy.config.routing import Routing
 from proxy.config.schema import Upstream
 from proxy.failure import Failure
 from proxy.reply.transcripts import ERROR_CHARACTERS
-from proxy.server import limited_keys
-from proxy.server.access import is_preflight
 from proxy.server.client_request import ClientRequest
 from proxy.server.client_stream import NO_BUFFERING
+from proxy.server.origins import is_preflight
+from proxy.server.relay_model import find_model
+from proxy.server.relay_websocket import relay_websocket
 from proxy.server.request_body import RequestBody
 from proxy.upstream.attempt import Attempt
 from proxy.upstream.headers import ABOUT_THE_BODY
@@ -25,17 +31,14 @@ from proxy.upstream.packed_body import can_be_unpacked, coding_to_ask_for, is_pa
 from proxy.upstream.pool import FAILOVER_STATUSES
 from proxy.upstream.transport import LONGEST_ERROR_BYTES, read_up_to
 from proxy.upstream.upstream_stream import UpstreamStream
-from proxy.wire.model_mention import FORM, ModelMention
+from proxy.wire.model_mention import ModelMention
 
 _UNCHECKABLE = "The upstream's answer is packed in a way that the proxy cannot check for its key"
-_ALWAYS_READ_BYTES = 2**16
 # The POST requests that are known to run no model. Any other may, so it takes a slot.
 _RUNS_NO_MODEL = re.compile(
     r"/(?:(?:de)?tokenize|apply-template|count_tokens|input_tokens|props|lora-adapters|slots/\d+|control|cancel|halt"
     r"|load|unload|pull|delete|params|log-level|files)$"
 )
-_HANDSHAKE = frozenset(f"sec-websocket-{name}" for name in ("key", "version", "extensions", "protocol"))
-_Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
 class Declined(Exception):
@@ -43,83 +46,52 @@ class Declined(Exception):
 
 
 class Relay:
+    """Takes one request to an upstream as it is, and the answer back. `app.py`, `dispatch.py` and `front_door` use it.
+
+    `declines` sees the upstream's answer before the client gets any of it. If it returns True, `Declined` is raised.
+    """
+
     def __init__(
         self, request: ClientRequest, declines: Callable[[aiohttp.ClientResponse], bool] | None = None
     ) -> None:
-        self._request, self._http, self._record = request, request.http, request.record
+        self._request = request
+        self._http = request.http
+        self._record = request.record
         self._declines = declines
         self._has_unread_body = False
-        self._mention: ModelMention
+        self._mention: ModelMention  # this and the next are set by `_find_route`
         self._routing: Routing
 
     async def run(self) -> web.StreamResponse:
+        """Relays the request to the first of its upstreams that serves it."""
         await self._find_route()
         return await self._request.serve(self._routing, self._attempt)
 
     async def _find_route(self) -> None:
+        """Finds the model and its upstreams. No rule applies to a relayed request."""
         self._record.api = "relay"
-        self._mention = await self._find_model()
+        self._mention, self._has_unread_body = await find_model(self._request)
         self._routing = self._request.routing(self._mention.name, with_rules=False)
 
     async def take_over(self, attempt: Attempt) -> web.StreamResponse:
-        """Relays in an attempt that was routed as a generation. Rules may have set another model for that."""
+        """Relays in an attempt that was routed as a generation.
+
+        The route is found anew and the key is checked again, since rules may have set another model for the generation.
+        """
         await self._find_route()
         await self._request.require_allowed_model(self._routing, attempt.name)
         return await self._attempt(attempt)
 
-    async def _find_model(self) -> ModelMention:
-        """Of a large body, no more is read than it takes to find the model, and only if the model matters."""
-        request, http, config = self._request, self._http, self._request.config
-        mention = partial(ModelMention, request.target.relayed, content_type=http.content_type)
-        if request.has_limited_key:
-            return await self._only_model_named()
-        if not http.body_exists or request.body.as_sent is not None:
-            return mention(request.body.as_sent)
-        is_small = (http.content_length or _ALWAYS_READ_BYTES) < _ALWAYS_READ_BYTES
-        is_json = http.content_type == "application/json"
-        model_matters = len(config.upstreams) > 1 or request.router.renames_models
-        if model_matters and http.content_type == FORM and not is_small:
-            data = bytearray()
-            while chunk := await request.body.next_chunk():
-                data += chunk
-                if len(data) - len(chunk) < _ALWAYS_READ_BYTES and (found := mention(bytes(data))).name:
-                    self._has_unread_body = True
-                    return found
-            return mention(bytes(data))
-        is_curls_default = http.content_type == "application/x-www-form-urlencoded"
-        if is_small or (is_json and len(config.servers) > 1) or (model_matters and (is_json or is_curls_default)):
-            return mention(await request.body.read())
-        self._has_unread_body = True
-        return mention(None)
-
-    async def _only_model_named(self) -> ModelMention:
-        """For a key that is limited to some models. The whole body is read, so that it can name no second one."""
-        request = self._request
-        target = request.target.relayed
-        if self._http.method != "POST":
-            return ModelMention(target, None, "")
-        if self._http.content_type == FORM and limited_keys.takes_a_form(request.path):
-            data = await request.body.read()
-            mention = ModelMention(target, data, FORM)
-            limited_keys.check_form(data, self._http.headers["Content-Type"], mention.name)
-            return mention
-        return ModelMention(target, (await request.body.json()).encode(), "application/json")
-
     async def _attempt(self, attempt: Attempt) -> web.StreamResponse:
-        request, http, upstream, mention = self._request, self._http, attempt.upstream, self._mention
+        """Sends the request to one upstream, and passes its answer on. The pool calls it for each in turn."""
+        request, http, mention = self._request, self._http, self._mention
+        upstream = attempt.upstream
         await attempt.begin(takes_slot=http.method == "POST" and not _RUNS_NO_MODEL.search(request.path))
         target, data = mention.renamed(upstream.name_for(self._routing.model) if mention.name else "")
         if http.method == "GET" and http.headers.get("Upgrade", "").lower() == "websocket":
-            return await _relay_websocket(request, upstream, target, partial(self._begin, attempt))
+            return await relay_websocket(request, upstream, target, partial(self._begin, attempt))
         body = _upload(data or b"", request.body, attempt) if self._has_unread_body else data
-        is_as_sent = data is mention.data and not request.has_limited_key
-        headers = request.headers_for(upstream, frozenset() if is_as_sent else ABOUT_THE_BODY)
-        if self._has_unread_body and data and mention.data and http.content_length:
-            headers["Content-Length"] = str(http.content_length + len(data) - len(mention.data))
-        if request.has_limited_key and not mention.is_in_a_form:
-            headers["Content-Type"] = "application/json"  # or a server might read the JSON as a form
-        if upstream.api_key:
-            headers["Accept-Encoding"] = coding_to_ask_for(http.headers)
+        headers = self._headers_for(upstream, data)
         async with await request.upstreams.transport.send(
             upstream, http.method, target, headers, body, request.config.timeouts.connect, unpack=False
         ) as answer:
@@ -129,7 +101,22 @@ class Relay:
                 raise Declined
             return await self._pass_on(answer, attempt)
 
+    def _headers_for(self, upstream: Upstream, data: bytes | None) -> CIMultiDict[str]:
+        """Returns the client's headers, made to fit `data`: what was read of the body, with the model renamed."""
+        request, http, mention = self._request, self._http, self._mention
+        is_as_sent = data is mention.data and not request.has_limited_key
+        headers = request.headers_for(upstream, frozenset() if is_as_sent else ABOUT_THE_BODY)
+        length_of_upload = http.content_length if self._has_unread_body else None
+        if length_of_upload and data and mention.data:  # the new name may be of another length
+            headers["Content-Length"] = str(length_of_upload + len(data) - len(mention.data))
+        if request.has_limited_key and not mention.is_in_a_form:
+            headers["Content-Type"] = "application/json"  # or a server might read the JSON as a form
+        if upstream.api_key:
+            headers["Accept-Encoding"] = coding_to_ask_for(http.headers)
+        return headers
+
     async def _pass_on(self, answer: aiohttp.ClientResponse, attempt: Attempt) -> web.StreamResponse:
+        """Gives the client the upstream's status, headers and body, with the upstream's key masked in them."""
         mask = key_mask(attempt.upstream.api_key)
         must_unpack = bool(attempt.upstream.api_key) and is_packed(answer)  # or the mask would not see the key
         headers = mask.headers_of(answer, ABOUT_THE_BODY if must_unpack else frozenset())
@@ -139,7 +126,8 @@ class Relay:
             return response
         is_short_body = self._http.method != "HEAD" and (answer.content_length or 0) <= LONGEST_ERROR_BYTES
         if attempt.upstream.api_key and answer.status >= 400 and is_short_body:
-            self._note_error(answer.status, data := mask.in_error(await _unpacked_error(answer)))
+            data = mask.in_error(await _unpacked_error(answer))
+            self._note_error(answer.status, data)
             return web.Response(status=answer.status, body=data, headers=mask.headers_of(answer, ABOUT_THE_BODY))
         has_body = self._http.method != "HEAD" and answer.status not in (204, 304) and answer.content_length != 0
         if must_unpack and has_body and not can_be_unpacked(answer):
@@ -154,10 +142,11 @@ class Relay:
         """Writes the body to the client as it arrives, masked. Raises Failure if it is not whole."""
         stream = self._request.stream
         mask = key_mask(attempt.upstream.api_key)
-        undecided = b""
+        undecided = b""  # the end of the latest read, if it may be the beginning of the key
         error = bytearray()
         is_inspected = self._record.stats.transcripts is not None
-        keeps_error = is_inspected and answer.status >= 400 and (must_unpack or not is_packed(answer))
+        is_readable = must_unpack or not is_packed(answer)
+        keeps_error = is_inspected and answer.status >= 400 and is_readable
 
         def write(data: bytes) -> bool:
             nonlocal undecided
@@ -188,11 +177,15 @@ class Relay:
             raise Failure.broken_off()
 
     def _note_error(self, status: int, data: bytes) -> None:
-        if (stats := self._record.stats).transcripts:
-            stats.note_upstream_error(words := Failure.reported(data, status).upstream_words or "")
+        """Keeps an upstream's error for the inspector, if that is on."""
+        stats = self._record.stats
+        if stats.transcripts:
+            words = Failure.reported(data, status).upstream_words or ""
+            stats.note_upstream_error(words)
             stats.note_client_error(words)
 
     async def _begin(self, attempt: Attempt, response: web.StreamResponse) -> None:
+        """Sends the response's headers. From then on, no other upstream can take the request."""
         attempt.may_fail_over = False
         attempt.lift_idle_limit()  # a relayed stream may rightly be quiet for hours
         self._record.first_token = self._record.elapsed()
@@ -200,6 +193,7 @@ class Relay:
 
 
 async def _upload(beginning: bytes, rest: RequestBody, attempt: Attempt) -> AsyncIterator[bytes]:
+    """Yields what was read of a body, and then the rest as it arrives. A slow client is not the upstream's silence."""
     attempt.may_fail_over = False  # what has been sent cannot be sent again
     yield beginning
     while True:
@@ -233,33 +227,3 @@ async def _unpacked_error(answer: aiohttp.ClientResponse) -> bytes:
     except Failure:
         return _UNCHECKABLE.encode()
     return bytes(data)
-
-
-async def _relay_websocket(
-    request: ClientRequest, upstream: Upstream, target: str, begin: Callable[[web.StreamResponse], Awaitable[None]]
-) -> web.StreamResponse:
-    limit, headers = request.config.limits.request_bytes, request.headers_for(upstream, _HANDSHAKE)
-    offered = ",".join(request.http.headers.getall("Sec-WebSocket-Protocol", ())).replace(",", " ").split()
-    if not web.WebSocketResponse(protocols=offered).can_prepare(request.http):
-        raise Failure(400, "The WebSocket handshake is not valid")
-    transport = request.upstreams.transport
-    async with await transport.open_socket(upstream, target, headers, offered, request.config) as theirs:
-        # Answering the client's close at once would cancel this handler before the close was passed on.
-        chosen = [theirs.protocol] if theirs.protocol else []
-        ours = web.WebSocketResponse(protocols=chosen, max_msg_size=limit, autoclose=False)
-        await begin(ours)
-        masked = key_mask(upstream.api_key).in_body
-        await asyncio.gather(_pass_messages(ours, theirs, bytes), _pass_messages(theirs, ours, masked))
-    return ours
-
-
-async def _pass_messages(source: _Socket, sink: _Socket, edit: Callable[[bytes], bytes]) -> None:
-    with contextlib.suppress(ConnectionError):
-        while (message := await source.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
-            data = message.data.encode() if message.type is WSMsgType.TEXT else message.data
-            await sink.send_frame(edit(data), message.type)
-        if message.type is WSMsgType.CLOSE:
-            for side in (sink, source):
-                await side.close(code=message.data or 1000, message=edit((message.extra or "").encode()))
-        elif message.type is not WSMsgType.CLOSING:
-            await sink.close(code=aiohttp.WSCloseCode.INTERNAL_ERROR)

@@ -8,7 +8,7 @@ import aiohttp
 from aiohttp import web
 
 from proxy.request.read_ahead import READ_AHEAD_HEADER
-from proxy.server.run import SERVER_OPTIONS
+from proxy.server.listening import SERVER_OPTIONS
 from tests.live.recital import END
 from tests.support import CHAT, DONE, chunk, events_of
 

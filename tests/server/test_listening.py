@@ -10,7 +10,7 @@ from aiohttp import web
 
 from proxy.config.load import ConfigError
 from proxy.config.schema import Listen
-from proxy.server.run import listening
+from proxy.server.listening import listening
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from proxy.config.load import Source
-from proxy.server.run import _reload
+from proxy.server.reloading import reload_config
 from tests.commands.test_check import check
 from tests.support import CHAT, HI, chat, run, stream, until
 
@@ -45,12 +45,14 @@ async def test_it_says_why_an_edit_was_refused_and_shows_no_key(serve, upstream,
     state.source = Source(tmp_path / "config.yaml")
     listen = client.proxy.router.config.listen
     began = state.since
-    _reload(state.source, edit.encode(), client.proxy, listen)
+    reload_config(state.source, edit.encode(), client.proxy, listen)
     page = words(await page_of(client))
     assert f"{state.source.file} is in force as it was at {began:%Y-%m-%d %H:%M:%S}" in page
     assert "was refused" in page and f"{state.source.file}:1: " in page and reason in page
     assert "S3CRET" not in page and "IN-FORCE" not in page
-    _reload(state.source, f"upstreams: {{a: '{upstream.url}'}}\nlisten: {{port: 1}}".encode(), client.proxy, listen)
+    reload_config(
+        state.source, f"upstreams: {{a: '{upstream.url}'}}\nlisten: {{port: 1}}".encode(), client.proxy, listen
+    )
     page = words(await page_of(client))
     assert "was refused" not in page and "takes a restart" in page and state.since >= began
 

@@ -12,8 +12,10 @@ from proxy.observe.explain import explain, remaining_fault
 from proxy.observe.record import Record, milliseconds
 from proxy.observe.timeline import timeline
 from proxy.reply.transcripts import BothEnds, Labelled, Transcripts
-from proxy.server.access import admit, begin_session, has_session, is_same_origin, require_known_host
+from proxy.server.access import admit
+from proxy.server.origins import is_same_origin, require_known_host
 from proxy.server.pages.html import PRIVATE, asset, page
+from proxy.server.pages.session import begin_session, has_session
 from proxy.text.pieces import Piece
 from proxy.upstream.recent import Recent
 

@@ -11,10 +11,11 @@ from proxy.agents import CLIENTS
 from proxy.config.schema import Listen
 from proxy.failure import Failure
 from proxy.observe.record import Record
-from proxy.server.access import admit, begin_session, has_session, is_among
+from proxy.server.access import admit, is_among
 from proxy.server.client_request import ClientRequest
 from proxy.server.config_state import ConfigState
 from proxy.server.pages.html import PRIVATE, page
+from proxy.server.pages.session import begin_session, has_session
 from proxy.server.pages.status_owner import owners_values
 from proxy.server.pages.templates import render
 
