@@ -27,7 +27,10 @@ _SENT_AT_ONCE_BYTES = 2**15  # the system takes that much at once, so a client c
 
 
 class Proxy:
-    """Made inside the running event loop."""
+    """Holds all that outlives a request: the config in force, the upstreams, the pages and the open requests.
+
+    `run.py` or a command makes one inside the running event loop, and has aiohttp call `handle`.
+    """
 
     def __init__(self, config: Config) -> None:
         self.open_requests: set[Record] = set()
@@ -40,7 +43,7 @@ class Proxy:
         self.configure(config)
 
     def configure(self, config: Config) -> None:
-        """For the requests that come from now on."""
+        """Puts a config in force for the requests that come from now on."""
         self.router = Router(config)
         self.upstreams.configure(config)
         if not config.inspector:
@@ -51,14 +54,20 @@ class Proxy:
         self._recordings.close()
 
     async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
+        """Answers one request, and accounts for it however it ends. aiohttp cancels it if the client leaves.
+
+        The proxy's own pages are neither logged nor counted.
+        """
         request = ClientRequest(http, self.router, self.upstreams)
-        record, stream, is_own_page = request.record, request.stream, f"{request.path}/".startswith(own_pages.PREFIX)
+        record, stream = request.record, request.stream
+        is_own_page = f"{request.path}/".startswith(own_pages.PREFIX)
         inspector = self._pages.inspector if request.config.inspector else None
         if not is_own_page:
             self.open_requests.add(record)
             if inspector:
                 inspector.watch(record, http.headers.get("X-Request-Id"))
-        response, body = None, b""
+        response = None
+        body = b""
         try:
             response = await self._answer(request, is_own_page)
             if self.closing:
@@ -74,21 +83,35 @@ class Proxy:
             raise asyncio.CancelledError from None
         finally:
             if not is_own_page:
-                self.open_requests.discard(record)
-                if stream.client_stalled:
-                    record.error = f"The client stopped reading for {request.config.timeouts.idle:g} s (timeouts.idle)"
-                record.duration = record.elapsed()
-                self.upstreams.metrics.count(record)
-                log.put("warning" if record.error else "info", "request", record.summary())
+                self._account_for(request)
                 if inspector:
                     inspector.note_end(record, response if stream.response is None else stream.response)
-                # Another site's page could push the user's own recordings out with requests that are refused.
-                if (reply := request.recorded_reply) and (reply.started or request.credentials.may_use_upstream_key):
-                    error_body = body if response is not None and response.status >= 400 else None
-                    self._recordings.keep(reply, error_body or None, request.config, request.keys())
+                is_error = response is not None and response.status >= 400
+                self._keep_recording(request, body if is_error else b"")
                 record.stats.forget_texts()
 
+    def _account_for(self, request: ClientRequest) -> None:
+        """Closes a request's record, counts it, and writes its line in the log."""
+        record = request.record
+        self.open_requests.discard(record)
+        if request.stream.client_stalled:
+            record.error = f"The client stopped reading for {request.config.timeouts.idle:g} s (timeouts.idle)"
+        record.duration = record.elapsed()
+        self.upstreams.metrics.count(record)
+        log.put("warning" if record.error else "info", "request", record.summary())
+
+    def _keep_recording(self, request: ClientRequest, error_body: bytes) -> None:
+        """Has the reply's recording written, if one was made.
+
+        Another site's page could push the user's own recordings out with requests that are refused. So one of its
+        requests is kept only if the reply has begun.
+        """
+        reply = request.recorded_reply
+        if reply and (reply.started or request.credentials.may_use_upstream_key):
+            self._recordings.keep(reply, error_body or None, request.config, request.keys())
+
     async def _answer(self, request: ClientRequest, is_own_page: bool) -> web.StreamResponse:
+        """Returns the response. Any error becomes one in the form of the client's API."""
         api, endpoint = registry.find(request.http.method, request.path)
         request.record.client_api = api.name
         try:
@@ -106,6 +129,7 @@ class Proxy:
     async def _hand_on(
         self, request: ClientRequest, endpoint: Endpoint | None, is_own_page: bool
     ) -> web.StreamResponse:
+        """Admits a request, and gives it to whatever answers it: the pages, the relay or `Dispatch`."""
         http = request.http
         if self.closing:
             raise Failure(503, "The proxy is shutting down", headers=[("Retry-After", "1")])
@@ -115,7 +139,8 @@ class Proxy:
             await request.body.invite()
         if is_own_page:
             return await self._pages.answer(request)
-        if request.path in ("/", "/v1") and http.method == "GET" and "text/html" in http.headers.get("Accept", ""):
+        is_from_a_browser = http.method == "GET" and "text/html" in http.headers.get("Accept", "")
+        if is_from_a_browser and request.path in ("/", "/v1"):
             return await own_pages.front_door(request, self._pages)
         asks_permission = is_preflight(http)
         request.admit(needs_key=not (asks_permission or (endpoint and endpoint.keyless)))
@@ -126,6 +151,7 @@ class Proxy:
 
 
 def _as_failure(error: Exception, request_id: str) -> Failure:
+    """Returns what the client is told of an exception. One that is a fault in the proxy is logged."""
     if isinstance(error, Failure):
         return error
     if isinstance(error, RecursionError):
@@ -135,13 +161,16 @@ def _as_failure(error: Exception, request_id: str) -> Failure:
 
 
 async def _error_response(request: ClientRequest, api: ClientApi, failure: Failure) -> web.StreamResponse:
+    """Makes the error response, or breaks off a response that has begun."""
     stream, record = request.stream, request.record
     hide_upstreams_from_a_stranger(failure, request.http, request.config)
     record.note_failure(failure)
     if stream.response is not None:  # headers are out, so only a broken connection can say it
         await stream.break_off()
         return stream.response
-    status = (failure.is_full_context and api.full_context_status) or failure.status
+    status = failure.status
+    if failure.is_full_context and api.full_context_status:
+        status = api.full_context_status
     if status in (502, 503, 504) and request.http.headers.get("User-Agent", "").startswith(vscode.USER_AGENT):
         # VS Code shows this status's body as it is. A 502 is only "Server error", and a 503 "Rate limit exceeded".
         response = web.Response(status=424, text=failure.message.encode(errors="replace").decode())

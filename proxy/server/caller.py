@@ -18,6 +18,11 @@ from proxy.wire.body import Body
 
 
 class Caller(ABC):
+    """Sends the requests that the proxy builds, with the headers and keys of whoever they are for.
+
+    `ClientRequest` and `OwnCaller` are the two kinds, so that `Prober` works with or without a client.
+    """
+
     upstreams: Upstreams
     config: Config
     credentials: Credentials
@@ -25,20 +30,26 @@ class Caller(ABC):
 
     @property
     def origin(self) -> str | None:
-        """That of the web page which is calling, if one is."""
+        """The Origin of the web page that is calling, or None if no page is."""
         return None
 
     @abstractmethod
     def json_headers(self, upstream: Upstream, *, is_translated: bool, mark: str | None) -> Mapping[str, str]:
-        """`mark` is the name of a header that says what kind of request it is."""
+        """Returns the headers for a JSON body that the proxy has built.
+
+        `is_translated` says that the client spoke another API. `mark` names a header that says what kind of request it
+        is, such as a probe.
+        """
 
     def post_json(
         self, upstream: Upstream, target: str, body: bytes, *, is_translated: bool, mark: str | None = None
     ) -> Awaitable[ClientResponse]:
+        """Sends a JSON body, and gives the response once its headers have come. The caller closes it."""
         headers = self.json_headers(upstream, is_translated=is_translated, mark=mark)
         return self.upstreams.transport.send(upstream, "POST", target, headers, body, self.config.timeouts.connect)
 
     async def json_answer(self, upstream: Upstream, path: str, body: Body) -> Any:
+        """Sends a body and returns the whole answer, decoded. Raises Failure for an error, even under status 200."""
         limit = self.config.limits.reply_bytes
         async with await self.post_json(upstream, path, body.encode(), is_translated=True) as response:
             if response.status != 200:
@@ -56,7 +67,7 @@ class Caller(ABC):
 
 
 class OwnCaller(Caller):
-    """The proxy itself, where no client has asked yet."""
+    """Sends on behalf of the proxy itself, as when `launch` reads ahead before any client has asked."""
 
     def __init__(self, upstreams: Upstreams, config: Config, path: str) -> None:
         self.upstreams = upstreams

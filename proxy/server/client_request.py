@@ -39,7 +39,11 @@ T = TypeVar("T")
 
 
 class ClientRequest(Caller):
-    """It keeps the config that it began with, whatever is loaded meanwhile."""
+    """Holds all about one request: its path, body, response stream and record, and who has sent it.
+
+    `app.py` makes one for each request and hands it on. It keeps the config that it began with, whatever is loaded
+    meanwhile.
+    """
 
     def __init__(self, http: web.BaseRequest, router: Router, upstreams: Upstreams) -> None:
         self.http = http
@@ -62,27 +66,33 @@ class ClientRequest(Caller):
         return self.http.headers.get("Origin")
 
     def admit(self, *, needs_key: bool) -> None:
-        """Raises 401 or 403, or sets the credentials and the profiles."""
+        """Checks who is asking, and sets the credentials and the profiles. Raises 401 or 403."""
         self.credentials, profiles_of_key = access.admit(self.http, self.config, needs_key=needs_key)
         named = self.target.profile or self.http.headers.get("X-Proxy-Profile") or None
-        self.profiles = self.record.profiles = self.router.profiles(named, profiles_of_key, self.http.headers)
+        self.profiles = self.router.profiles(named, profiles_of_key, self.http.headers)
+        self.record.profiles = self.profiles
         if self.has_limited_key:
             self.target = limited_keys.checked_target(self.http, self.target)
             self.body.must_name_one_model = True
 
     @property
     def has_limited_key(self) -> bool:
-        """Whether the key's profile has `models`."""
+        """Whether the key is limited to some models, since its profile has `models`."""
         return self.router.allowed_models(self.profiles) is not None
 
     def routing(self, model: str, *upstream_paths: str, with_rules: bool = True) -> Routing:
-        """A route's `match.path` sees the client's path, and the upstream's."""
+        """Returns where a request for this model goes and under which rules, and notes that for the log.
+
+        A route's `match.path` sees the client's path, and also `upstream_paths`, to which the request is translated.
+        """
         resolve_route = self.router.resolve if with_rules else self.router.resolve_without_rules
         routing = resolve_route(model, self.profiles, self.target.client_path, self.path, *upstream_paths)
-        self.record.model, self.record.route = model, routing.route
+        self.record.model = model
+        self.record.route = routing.route
         return routing
 
     def new_reply(self, plan: Plan, writer: Writer) -> Reply:
+        """Makes the reply for a generation. With recording on, it is one that also keeps what passes through it."""
         if self.as_recorded is None:
             return Reply(plan, writer, self.record.stats)
         self.record.stats.transcripts = self.record.stats.transcripts or Transcripts()
@@ -90,15 +100,16 @@ class ClientRequest(Caller):
         return self.recorded_reply
 
     def keys(self) -> set[str]:
-        """The config's, and whatever the client sent as one."""
-        config, headers = self.config, self.http.headers
+        """Returns every key that a recording or a page must not show: the config's, and any that the client sent."""
+        config = self.config
+        headers = self.http.headers
         sent = [value.strip().rpartition(" ")[2] for name in KEY_HEADERS for value in headers.getall(name, ())]
         of_profiles = [key for profile in config.profiles.values() for key in profile.api_keys]
         of_upstreams = [upstream.api_key for upstream in config.servers.values()]
         return set(filter(None, [*sent, *config.auth.api_keys, *of_profiles, *of_upstreams]))
 
     async def upstream_names(self, routing: Routing) -> list[str]:
-        """The upstreams that may serve it, in order. Raises 403 if the key is not for this model."""
+        """Returns the upstreams that may serve the request, in order. Raises 403 if the key is not for this model."""
         if self.path in limited_keys.ABOUT_NO_MODEL:
             return await self.upstreams.names_for(self.router, routing, self.credentials)
         return await self.upstreams.allowed_names_for(self.router, routing, self.profiles, self.credentials)
@@ -109,7 +120,7 @@ class ClientRequest(Caller):
             raise not_allowed(routing.model)
 
     async def serve(self, routing: Routing, work: Callable[[Attempt], Awaitable[T]]) -> T:
-        """Calls `work` for one upstream after another, until one serves. It notes which model that one runs."""
+        """Calls `work` for one upstream after another until one serves, and notes which model that one runs."""
 
         def note_served_model(upstream: Upstream) -> None:
             self.record.served_model = self.upstreams.catalog.known(upstream).model_that_runs(routing.model, upstream)
@@ -128,7 +139,10 @@ class ClientRequest(Caller):
         return await self.upstreams.pool.serve(self.config, await self.upstream_names(routing), self.record, noted_work)
 
     def headers_for(self, upstream: Upstream, without: frozenset[str] = frozenset()) -> CIMultiDict[str]:
-        """The proxy's own Origin is left out, since servers differ in which they allow. A foreign one stays."""
+        """Returns the client's headers as this upstream gets them, with the key that is meant for it.
+
+        The proxy's own Origin is left out, since servers differ in which they allow. A foreign one stays.
+        """
         headers = end_to_end(self.http.headers, _NOT_FOR_UPSTREAM, without)
         if "Origin" in headers and is_same_origin(self.http):
             del headers["Origin"]

@@ -7,9 +7,11 @@ from datetime import datetime
 
 from proxy.config.load import Source
 
+# A problem that names an unknown or duplicate setting in a section where keys stand.
 _STRAY_NAME = re.compile(
     r"(?P<section>: (?:auth|(?:upstreams|profiles)\.[^.]*)\.)(?P<name>.*)(?P<fault>: (?:unknown|duplicate) key.*)", re.S
 )
+# YAML takes an unquoted key that begins with `*`, `&` or `!` for one of these, and its error quotes it.
 _QUOTED_BY_YAML = re.compile(r"(alias|anchor|tag handle) (['\"]).*\2")
 
 
@@ -19,7 +21,7 @@ def _now() -> datetime:
 
 @dataclass
 class ConfigState:
-    """What became of the latest attempts to load the config. `run.py` writes it, and the status page reads it."""
+    """What became of the latest attempts to load the config. `reloading.py` writes it; the status page reads it."""
 
     source: Source | None = None  # None under a command such as `launch`, which never reloads
     since: datetime = field(default_factory=_now)

@@ -27,7 +27,7 @@ OnGeneration = Callable[[ClientRequest, Body, Plan], None]  # the body is as it 
 
 
 class Dispatch:
-    """Takes one request for one endpoint to its response."""
+    """Takes one request for one endpoint to its response. `app.py` makes one for each."""
 
     def __init__(self, request: ClientRequest, endpoint: Endpoint, on_generation: OnGeneration | None) -> None:
         self._on_generation = on_generation
@@ -36,6 +36,11 @@ class Dispatch:
         self._generation: Generation | None = None  # one for all attempts, since its stream may have begun
 
     async def answer(self) -> web.StreamResponse:
+        """Asks the endpoint, and acts on what it gives: a document is sent, a job is generated, and None is relayed.
+
+        An upstream with `translate: never` speaks the client's API itself. If all are such, the request is relayed
+        without asking. If only some are, each attempt decides for its own upstream.
+        """
         request, endpoint = self._request, self._endpoint
         request.record.api = endpoint.label or request.record.api
         if endpoint.upstream_may_have_it:
@@ -53,11 +58,16 @@ class Dispatch:
             return await Relay(request).run()
         if not isinstance(answer, GenerationJob):
             return json_response(answer)
-        if NO_THINKING_PROFILE in request.profiles and answer.body.model.endswith(NO_THINKING_SUFFIX):
-            answer.body.replace("model", answer.body.model.removesuffix(NO_THINKING_SUFFIX))
-        upstream_paths = answer.target.partition("?")[0], answer.dialect.path or request.path
-        routing = request.routing(answer.body.model, *upstream_paths)
-        return await self._serve(routing, self._new_generation(answer, routing).attempt)
+        return await self._generate(answer)
+
+    async def _generate(self, job: GenerationJob) -> web.StreamResponse:
+        """Routes a job by its model and path, and runs it as a `Generation`."""
+        request = self._request
+        if NO_THINKING_PROFILE in request.profiles and job.body.model.endswith(NO_THINKING_SUFFIX):
+            job.body.replace("model", job.body.model.removesuffix(NO_THINKING_SUFFIX))
+        target_path = job.target.partition("?")[0]
+        routing = request.routing(job.body.model, target_path, job.dialect.path or request.path)
+        return await self._serve(routing, self._new_generation(job, routing).attempt)
 
     async def _serve(
         self, routing: Routing, work: Callable[[Attempt], Awaitable[web.StreamResponse]]
@@ -74,7 +84,10 @@ class Dispatch:
                 self._generation.stop_pinging()
 
     async def _relay_or_translate(self, routing: Routing, attempt: Attempt) -> web.StreamResponse:
-        """For a config in which only some upstreams have `translate: never`. It translates only once one needs that."""
+        """Makes one attempt, for a config in which only some upstreams have `translate: never`.
+
+        The request is translated only once an upstream needs that.
+        """
         if attempt.upstream.translate == "never":
             return await self._relay(attempt)
         self._request.record.api = self._endpoint.label or ""
@@ -87,6 +100,7 @@ class Dispatch:
         return json_response(answer)
 
     async def _ask_endpoint(self) -> Answer:
+        """Returns the endpoint's answer. With recording on, it keeps the request that a job was made from."""
         request = self._request
         answer = await self._endpoint.answer(RequestServices(request))
         if request.config.record and isinstance(answer, GenerationJob):
@@ -95,6 +109,7 @@ class Dispatch:
         return answer
 
     def _new_generation(self, job: GenerationJob, routing: Routing) -> Generation:
+        """Makes the request's one `Generation`, with what is known of its client's habits."""
         self._request.record.api = self._endpoint.label or job.dialect.name
         job.needs = with_habits(job.needs, self._request.http.headers)
         self._generation = Generation(self._request, job, routing.rules)
@@ -103,6 +118,7 @@ class Dispatch:
         return self._generation
 
     async def _relay(self, attempt: Attempt) -> web.StreamResponse:
+        """Relays one attempt, unless an earlier attempt's generation has already begun the stream."""
         if self._request.stream.response is not None:
             raise Failure(503, f"The request cannot be relayed to `{attempt.name}`, since its stream has begun")
         if self._generation:

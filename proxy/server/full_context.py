@@ -14,7 +14,7 @@ from proxy.server.client_request import ClientRequest
 async def with_context_and_advice(
     refusal: Failure, request: ClientRequest, upstream: Upstream, model: str, refused: UpstreamRequest
 ) -> Failure:
-    """The same refusal with the context's size, by which agents compact, and with the way to raise it.
+    """Returns the same refusal with the context's size, by which agents compact, and with the way to raise it.
 
     The log and the status page are told too, unless only a retry was too long.
     """
@@ -28,8 +28,11 @@ async def with_context_and_advice(
         request.upstreams.overflows.note(upstream, known.name, context, advice)
         event = "a prompt is too long for the context, so it is refused"
         log.warning(event, id=request.record.id, model=model[:200], context=context, advice=advice)
-    counts = {"n_prompt_tokens": context + 1, "n_ctx": context} if context else {}
-    message = f"The prompt may have many more, since the server does not say. {advice}" if context else advice
+    counts = {}
+    message = advice
+    if context:  # all that is known of the prompt is that it is longer
+        counts = {"n_prompt_tokens": context + 1, "n_ctx": context}
+        message = f"The prompt may have many more, since the server does not say. {advice}"
     failure = Failure.reported(dumps({"message": message, "code": "context_length_exceeded", **counts}), 400)
     failure.upstream_words = refusal.upstream_words
     return failure

@@ -1,4 +1,15 @@
-"""Carries one generation over the network: each request up, and each read of its response down."""
+"""Carries one generation over the network: each request up, and each read of its response down.
+
+What to send and what to make of the response is decided by `Reply`, which touches no socket. This file does the waiting
+and the writing, at three levels:
+
+    attempt             One upstream. It takes a slot, and finds out what the model can do
+    _run_try            One time that the model is asked. A retry or a mended request is another try
+    _rewrite_and_write  One read from the upstream, which becomes one write to the client
+
+A stream's headers wait for the reply's beginning, or for the first ping. Until then an error can be an HTTP status, and
+afterwards it is written into the stream.
+"""
 
 import asyncio
 import contextlib
@@ -34,11 +45,20 @@ _NOT_RETURNED = ABOUT_THE_BODY | {"content-type", "cache-control", "x-accel-buff
 
 
 class Generation:
+    """Holds one client's reply while it is made: the plan, the `Reply`, and the task that pings the client.
+
+    `Dispatch` makes one for a request. The pool calls `attempt` for each upstream that it tries. `Dispatch` then calls
+    `after_failure` if none has served, and `stop_pinging` in any case.
+    """
+
     def __init__(self, request: ClientRequest, job: GenerationJob, rules: Rules) -> None:
-        self._request, self._stream, self._record = request, request.stream, request.record
+        self._request = request
+        self._stream = request.stream
+        self._record = request.record
         self._target = job.target
         self._cache = request.upstreams.capabilities
-        self.plan = plan = make_plan(job.dialect, job.body, job.needs, rules, request.config.limits)
+        plan = make_plan(job.dialect, job.body, job.needs, rules, request.config.limits)
+        self.plan = plan
         self._prompt_cache = PromptCache(request, job, plan, job.new_writer(plan.writing))
         self._writer = self._prompt_cache.writer
         self._reply = request.new_reply(plan, self._writer)
@@ -49,9 +69,12 @@ class Generation:
             self._record.held_text = self._reply.held_text
 
     async def attempt(self, attempt: Attempt) -> web.StreamResponse:
-        request, plan, upstream = self._request, self.plan, attempt.upstream
+        """Has one upstream make the whole reply, and returns the client's response. Raises Failure."""
+        request, plan = self._request, self.plan
+        upstream = attempt.upstream
         if plan.writing.stream and not self._pinging:
-            timeouts, ping = request.config.timeouts, partial(self._write, with_ping=True)
+            timeouts = request.config.timeouts
+            ping = partial(self._write, with_ping=True)
             self._pinging = asyncio.create_task(keep_alive(self._stream, ping, timeouts.headers, timeouts.keepalive))
         await attempt.begin(takes_slot=True, outline=self._prompt_cache.outline)
         capabilities = self._cache.with_observed(upstream, await self._capabilities(upstream))
@@ -116,8 +139,9 @@ class Generation:
             self._cache.observe(upstream, name, reasoning_field=response.reasoning_field)
 
     async def _capabilities(self, upstream: Upstream) -> Capabilities:
-        """The upstream is asked no more about itself than this request needs."""
-        plan, cache, credentials = self.plan, self._cache, self._request.credentials
+        """Returns what the model can do here. The upstream is asked no more about itself than this request needs."""
+        plan, cache = self.plan, self._cache
+        credentials = self._request.credentials
         if not depends_on_capabilities(plan):
             return await cache.of_server(upstream, plan.model, credentials)
         capabilities = await cache.for_request(upstream, plan.model, credentials)
@@ -127,15 +151,22 @@ class Generation:
             return await cache.after_loading(upstream, plan.model, credentials, self._request.config.timeouts.idle)
 
     async def _response(self) -> web.StreamResponse:
+        """Returns the response for a complete reply: a stream with its rest written, or one whole body."""
         if self.plan.writing.stream:
             return await self._write()
         return web.Response(body=self._reply.take_output(), headers=self._response_headers())
 
     async def after_failure(self, failure: Failure) -> web.StreamResponse:
-        """Raises it again if it can still be an HTTP error."""
-        if not (remaining := self._reply.fall_back(failure)):
+        """Ends the reply once no upstream is left to try.
+
+        The reply falls back on what it has, if it can. Otherwise the failure is raised if it can still be an HTTP
+        error, and is written into the stream if it cannot.
+        """
+        remaining = self._reply.fall_back(failure)
+        if not remaining:
             return await self._response()
-        if not (self._pinging and (self._reply.started or self._stream.response is not None)):
+        has_begun = self._reply.started or self._stream.response is not None
+        if not (self._pinging and has_begun):  # only a stream is pinged
             raise remaining
         self._record.note_failure(remaining)
         self._reply.fail(remaining)
@@ -147,6 +178,7 @@ class Generation:
             self._pinging = None
 
     async def _carry(self, response: UpstreamResponse, attempt: Attempt) -> None:
+        """Sends one try's request, and reads its response to the end. Raises Failure, with no key in it."""
         upstream = attempt.upstream
         target = response.request.own_path or self._target
         post = partial(self._request.post_json, upstream, target, is_translated=self.plan.client.is_translated)
@@ -154,9 +186,8 @@ class Generation:
             if not 200 <= http.status < 300:
                 raise await refusal(http)
             response.server_name = server_name_of(http)
-            if (
-                self._model.server.header or response.server_name != "other"
-            ):  # else it may be a kind that sends no header
+            # A response with no known header says nothing against a kind of server that sends none.
+            if self._model.server.header or response.server_name != "other":
                 self._cache.observe(upstream, upstream.name_for(self.plan.model), server_name=response.server_name)
             self._upstream_headers = key_mask(upstream.api_key).headers_of(http, _NOT_RETURNED)
             body = UpstreamStream(http)
@@ -166,23 +197,30 @@ class Generation:
                 if advice and response.is_done_without_a_finish:
                     raise Failure(502, f"The upstream cut this reply short for another request. To stop that, {advice}")
             except Failure as failure:
-                if response.had_no_event and (reason := await self._silent_refusal(response.request, post)):
-                    raise reason from None
+                if response.had_no_event:
+                    reason = await self._silent_refusal(response.request, post)
+                    if reason:
+                        raise reason from None
                 if body.lost_connection:
                     self._request.upstreams.forget_models(upstream)
                 raise mask_of_request(http).in_failure(failure) from None
             finally:
-                attempt.may_fail_over &= not self._reply.started
+                if self._reply.started:
+                    attempt.may_fail_over = False
 
     async def _silent_refusal(self, sent: UpstreamRequest, post: Post) -> Failure | None:
-        """Why the server ended a stream with no event, if it has a reason to give."""
+        """Returns why the server ended a stream with no event, if it has a reason to give."""
         if not self.plan.writing.stream:
             return None
         again = build_request(self.plan, self._model, sent.workarounds, sent.retries)  # since `sent` keeps no body
         return await refusal_of_the_whole(again.body, post)
 
     async def _read(self, body: UpstreamStream, response: UpstreamResponse, attempt: Attempt) -> None:
-        """`_rewrite_and_write` handles the tokens. This loop is woken only for what has to be awaited."""
+        """Reads a response until it is over.
+
+        `_rewrite_and_write` handles the tokens. This loop is woken only for what has to be awaited: the headers, a
+        client that is behind, and the usage, which gets only a short time after the last finish.
+        """
         take = partial(self._rewrite_and_write, response, attempt)
         usage_wait = min(WAIT_FOR_USAGE_SECONDS, self._request.config.timeouts.idle / 2)
         while not response.is_over:
@@ -199,7 +237,10 @@ class Generation:
                     await self._stream.drain()
 
     def _rewrite_and_write(self, response: UpstreamResponse, attempt: Attempt, data: bytes) -> bool:
-        """One read, one write. True if the next read may follow at once."""
+        """Feeds one read to the reply, and writes what that gives. It runs in the event loop's read callback.
+
+        It returns True if the next read may follow at once, and False to wake `_read`.
+        """
         reply, record = self._reply, self._record
         now = attempt.last_activity = attempt.now()
         reply.feed(response, data)
@@ -212,21 +253,26 @@ class Generation:
         return self._stream.response is not None and self._stream.write(reply.take_output(), now)
 
     def _response_headers(self) -> CIMultiDict[str]:
+        """Returns the response's headers. They include the upstream's only if the reply has begun."""
         headers = self._upstream_headers if self._reply.started else CIMultiDict()
         headers["Content-Type"] = self._writer.content_type
         headers.setdefault("X-Request-Id", self._record.id)
         return headers
 
     async def _write_if_begun(self) -> None:
+        """Writes what a streamed reply has ready, but does not send headers for one that has nothing yet."""
         if self.plan.writing.stream and self._reply.started:
             await self._write()
 
     async def _write(self, *, with_ping: bool = False) -> web.StreamResponse:
         """Writes what the reply has ready, after the headers if they are not out. It does not wait for the client."""
-        if (response := self._stream.response) is None:
+        response = self._stream.response
+        if response is None:
             response = web.StreamResponse(headers=self._response_headers())
             response.headers.update({"Cache-Control": "no-cache"} | NO_BUFFERING)
             await self._stream.begin(response)
-        data = self._reply.take_output() + (self._writer.ping() if with_ping else b"")
+        data = self._reply.take_output()
+        if with_ping:
+            data += self._writer.ping()
         self._stream.write(data, asyncio.get_running_loop().time())
         return response

@@ -25,6 +25,7 @@ _RUNS_OR_COUNTS = re.compile(
 )
 _TAKES_A_FORM = re.compile(r"(/v1)?/(audio/(transcriptions|translations)|images/edits)")
 _FORM_TYPE = re.compile(r"""multipart/form-data; ?boundary=("?)([\w'()+,./:=?-]+)\1""", re.ASCII)
+# The headers of one part of a form, such as: Content-Disposition: form-data; name="file"; filename="a.wav"
 _PLAIN_FIELD = re.compile(
     rb"""\r\n (?: Content-Type: [^\r\n]* \r\n )?
         Content-Disposition:\ form-data;\ name=("?) (?P<name> [\w\[\]]+ ) \1
@@ -36,6 +37,7 @@ _NO_TIME = re.compile(r"[0.]+[a-z]*")  # as Ollama's `keep_alive`: 0, "0s"
 
 
 def _manages_the_server() -> Failure:
+    """Makes the refusal of a request that does more than use or list models."""
     return Failure(403, "This key is limited to some models. It can use them, count tokens and list them, and no more")
 
 
@@ -74,6 +76,7 @@ def naming_one_model(body: Body) -> Body:
 
 
 def _asks_only_to_unload(body: Body) -> bool:
+    """Returns whether this is Ollama's way to unload a model: `{"model": "m", "keep_alive": 0}`, with no input."""
     if not _NO_TIME.fullmatch(str(body.get("keep_alive"))):
         return False
     return not (body.has_items("messages") or body.get("prompt") or body.get("input"))

@@ -29,8 +29,8 @@ There are two more occasions:
 
 - A request that shows the model tools, and gets past step 1, also settles the situation that an agent will be in next:
   after a tool's result if it is now after the user's words, and the other way round.
-- A reply was cut before any tag, and there is only a guess, or none for its `/no_think`. A long probe then decides
-  whether the text was a thought or the answer (`late_finding_for`).
+- A reply was cut before any tag, and its finding was `unclear` or `failed`, or its prompt has `/no_think`, which may
+  have closed the block. A long probe then decides whether the text was a thought or the answer (`late_finding_for`).
 
 `upstream/findings.py` keeps the findings and the pauses, and lets requests share a probe. `probe_exchange.py` sends it.
 """

@@ -25,11 +25,17 @@ from proxy.wire.models import Capabilities, Model
 
 
 class RequestServices:
+    """Gives an endpoint of a client API what it needs from the network, for one request.
+
+    `Dispatch` makes one when it asks the endpoint, so that `apis/` need know nothing of aiohttp or the upstreams.
+    """
+
     def __init__(self, request: ClientRequest) -> None:
         self._request = request
         self._catalog = request.upstreams.catalog
         self._cache = request.upstreams.capabilities
-        self.path, self.target = request.path, request.target.plain
+        self.path = request.path
+        self.target = request.target.plain
         self.headers: Mapping[str, str] = request.http.headers
 
     @property
@@ -45,8 +51,10 @@ class RequestServices:
         if self.has_limited_key:
             return True
         upstreams = self._request.config.upstreams.values()
-        adds_names = self._request.router.aliases(self._request.profiles.top) or any(one.models for one in upstreams)
-        return len(upstreams) > 1 or bool(adds_names) or any(upstream.max_concurrent for upstream in upstreams)
+        has_aliases = bool(self._request.router.aliases(self._request.profiles.top))
+        adds_names = has_aliases or any(upstream.models for upstream in upstreams)
+        limits_concurrency = any(upstream.max_concurrent for upstream in upstreams)
+        return len(upstreams) > 1 or adds_names or limits_concurrency
 
     def body(self, limit: int | None = None) -> Awaitable[Body]:
         return self._request.body.json(limit)
@@ -60,7 +68,8 @@ class RequestServices:
         return await self._cache.for_clients(request.router, request.profiles, models, request.credentials)
 
     async def known_name(self, spellings: list[str], upstream_path: str) -> str | None:
-        request, paths = self._request, [self.path, upstream_path]
+        request = self._request
+        paths = [self.path, upstream_path]
         return await self._catalog.known_name(
             request.router, request.profiles.top, spellings, paths, request.credentials
         )
@@ -78,7 +87,7 @@ class RequestServices:
         return str(dig(answer, "done_reason") or "load")
 
     async def _servers_of(self, model: str) -> list[tuple[Upstream, Capabilities]]:
-        """The upstreams that a chat with this model may go to."""
+        """Returns the upstreams that a chat with this model may go to, each with what is known of its server."""
         request = self._request
         routing = request.routing(model, CHAT_PATH)
         names = await request.upstream_names(routing)
@@ -100,9 +109,9 @@ class RequestServices:
         upstream = request.config.servers[name]
         capabilities = await self._cache.for_request(upstream, plan.model, request.credentials, anew=True)
         capabilities = self._cache.with_observed(upstream, capabilities)
-        in_openais_api = (
-            capabilities if capabilities.server.chat_api == "openai" else replace(capabilities, server_name="other")
-        )
+        in_openais_api = capabilities  # `sent` must be in that form, even for a server with an API of its own
+        if capabilities.server.chat_api != "openai":
+            in_openais_api = replace(capabilities, server_name="other")
         sent = loads(Mender(plan, in_openais_api).build().take_body())
         post = partial(request.json_answer, upstream)
         if not capabilities.is_loaded:  # an exact count is not worth loading it, and perhaps unloading another
@@ -112,7 +121,8 @@ class RequestServices:
                 async with asyncio.timeout(patience):
                     prompt = await rendered_prompt(plan, capabilities, post)
                     text = Body({"model": capabilities.name, "content": prompt, "add_special": True})
-                    if isinstance(tokens := dig(await post("/tokenize", text), "tokens"), list):
+                    tokens = dig(await post("/tokenize", text), "tokens")
+                    if isinstance(tokens, list):
                         return sent, len(tokens)
         return sent, None
 
@@ -126,6 +136,7 @@ class RequestServices:
             raise Failure(504, f"The upstream did not answer within {patience} s") from None
 
     async def _post(self, path: str, body: Body, model: str, attempt: Attempt, *, takes_slot: bool) -> Any:
+        """Makes one attempt: it sends the body under that upstream's name for the model, and returns the answer."""
         await attempt.begin(takes_slot=takes_slot)
         if model:
             body.set("model", attempt.upstream.name_for(model))

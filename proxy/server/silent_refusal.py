@@ -21,7 +21,7 @@ _ABOUT_THE_REQUEST = range(400, 501)  # any later status is about the server, an
 
 
 async def refusal_of_the_whole(streamed: bytes, post: Post) -> Failure | None:
-    """Sends the same request for one token, not streamed. None unless the server refuses that."""
+    """Sends the same request for one token, not streamed, and returns the server's refusal of it, or else None."""
     left_out = ("stream_options", *OUTPUT_LIMITS)
     fields = {key: value for key, value in loads(streamed).items() if key not in left_out}
     with contextlib.suppress(Failure):

@@ -25,14 +25,16 @@ _HEAD = """<!doctype html>
 
 @cache
 def asset(name: str) -> str:
+    """Returns the text of a file that ships in this folder."""
     return files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
 def page(title: str, html: str, *, script: str = "", status: int = 200) -> web.Response:
-    """It comes with a policy under which only its own style and script apply."""
+    """Returns a whole page as a response, with a policy under which only its own style and script apply."""
     style = asset("pages.css")
     document = f"{_HEAD}<title>{title}</title>\n<style>{style}</style>\n{html}\n"
-    document += f"<script>{script}</script>\n" if script else ""
+    if script:
+        document += f"<script>{script}</script>\n"
     policy = f"{_POLICY}; style-src {_hash(style)}; script-src {_hash(script)}"
     headers = PRIVATE | {"Content-Security-Policy": policy}
     body = document.encode(errors="replace")
@@ -40,4 +42,5 @@ def page(title: str, html: str, *, script: str = "", status: int = 200) -> web.R
 
 
 def _hash(source: str) -> str:
+    """Returns the hash by which a Content-Security-Policy allows one inline style or script."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"

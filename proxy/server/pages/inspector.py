@@ -19,7 +19,8 @@ from proxy.server.pages.session import begin_session, has_session
 from proxy.text.pieces import Piece
 from proxy.upstream.recent import Recent
 
-PAGE, DATA = "/_proxy/inspect", "/_proxy/inspect/requests"
+PAGE = "/_proxy/inspect"
+DATA = "/_proxy/inspect/requests"
 _KEPT = 50
 _KEPT_LOOKUPS = 10
 _KEPT_PINNED = 8  # for several pages at once
@@ -31,6 +32,8 @@ _SWITCHED_OFF = """<h1><a href="/_proxy/">think-proxy</a> inspector</h1>
 
 @dataclass
 class _Entry:
+    """One request that the inspector keeps. Its record goes on changing while the request runs."""
+
     record: Record
     transcripts: Transcripts
     time: float
@@ -41,8 +44,13 @@ class _Entry:
         return self.record.method in ("GET", "HEAD", "OPTIONS")
 
     def row(self, sought: list[str]) -> Json:
-        """`sought` are the words of the page's filter. The page itself looks for them in the row."""
-        record, texts = self.record, self._searchable_text() if sought else ""
+        """Returns the request's row in the page's list.
+
+        `sought` are the words of the page's filter. `found` has those that are in the request's texts; the page itself
+        looks for them in the row.
+        """
+        record = self.record
+        texts = self._searchable_text() if sought else ""
         return record.summary() | {
             "time": self.time,
             "other_ids": self.other_ids,
@@ -55,25 +63,33 @@ class _Entry:
         }
 
     def texts(self) -> Json:
-        both = self.transcripts
+        """Returns what the page shows of the chosen request: what came in, what went out, the steps, and why."""
+        transcripts = self.transcripts
+        sent = transcripts.sent.labelled()
+        if transcripts.client_error is not None:
+            sent = [*sent, ("error", transcripts.client_error)]
         return {
             "id": self.record.id,
             "upstream": self._received(),
-            "upstream_errors": both.upstream_errors,
-            "client": both.sent.labelled() + ([] if both.client_error is None else [("error", both.client_error)]),
-            "shortened": any(one.text and one.text.characters_left_out for one in self.record.stats.tries),
+            "upstream_errors": transcripts.upstream_errors,
+            "client": sent,
+            "shortened": any(tried.text and tried.text.characters_left_out for tried in self.record.stats.tries),
             "steps": timeline(self.record),
             "why": explain(self.record.stats),
         }
 
     def _received(self) -> Labelled:
+        """Returns the upstream's text of all tries, with a line before each retry, and then what is still held."""
         pieces: Labelled = []
-        for number, one in enumerate(self.record.stats.tries, 1):
-            if one.reason:
-                after = f"after this note: {one.note}" if one.note else "which goes on from the thought"
+        for number, tried in enumerate(self.record.stats.tries, 1):
+            if tried.reason:
+                after = f"after this note: {tried.note}" if tried.note else "which goes on from the thought"
                 pieces.append(("retry", f"\nTry {number}, {after}\n"))
-            pieces += one.text.labelled() if one.text else []
-        return pieces + ([("held", held)] if (held := _held_text(self.record)) else [])
+            if tried.text:
+                pieces += tried.text.labelled()
+        if held := _held_text(self.record):
+            pieces.append(("held", held))
+        return pieces
 
     def _searchable_text(self) -> str:
         texts = self.texts()
@@ -81,16 +97,24 @@ class _Entry:
         return "\n".join([*words, *texts["upstream_errors"], *texts["why"]]).lower()
 
     def note_id(self, request_id: str | None) -> None:
+        """Keeps another id by which the request can be found."""
         if request_id and request_id[:200] not in (self.record.id, *self.other_ids):
             self.other_ids.append(request_id[:200])
 
 
 def _held_text(record: Record) -> str:
+    """Returns the text that a reply holds back. Of a long one it gives only both ends."""
     pieces = BothEnds(record.held_text()).labelled()
     return "".join(["\n…\n" if kind == "gap" else text for kind, text in pieces])
 
 
 class Inspector:
+    """Keeps the latest requests with their texts, and answers the page and its calls for data.
+
+    `app.py` calls `watch` and `note_end` for each request while the inspector is on. A request that a page asks for by
+    its id is *pinned*, so that newer ones do not push it out while it is being read.
+    """
+
     def __init__(self) -> None:
         self._latest: dict[str, _Entry] = {}  # both by id, the oldest first
         self._pinned = Recent[_Entry](_KEPT_PINNED)
@@ -100,14 +124,16 @@ class Inspector:
         self._pinned.clear()
 
     def watch(self, record: Record, clients_id: str | None) -> None:
+        """Begins to keep a request that has just come, and drops another if there are too many."""
         record.stats.transcripts = Transcripts()
-        entry = self._latest[record.id] = _Entry(record, record.stats.transcripts, time.time(), [])
+        entry = _Entry(record, record.stats.transcripts, time.time(), [])
+        self._latest[record.id] = entry
         entry.note_id(clients_id)
         if len(self._latest) > _KEPT:
             del self._latest[self._least_wanted().record.id]
 
     def note_end(self, record: Record, begun: web.StreamResponse | None) -> None:
-        """`begun` is None if the client left before its response."""
+        """Notes that a request is over. `begun` is its response, or None if the client left before that."""
         record.held_text = [Piece("answer", _held_text(record))].copy  # a snapshot, so that the Reply is not kept
         if entry := self._find(record.id):
             entry.note_id(None if begun is None else begun.headers.get("X-Request-Id"))
@@ -115,6 +141,7 @@ class Inspector:
                 entry.transcripts.sent = BothEnds()
 
     def answer(self, http: web.BaseRequest, path: str, config: Config) -> web.Response:
+        """Returns the page, or the JSON that its script asks for: all rows, and the texts of one request."""
         if not config.inspector and path == PAGE and "text/html" in http.headers.get("Accept", ""):
             return page("think-proxy inspector", _SWITCHED_OFF, status=404)
         refusal = _refusal_of_key(http, path, config)
@@ -126,8 +153,10 @@ class Inspector:
         if pinned := self._find(http.query.get("id", "")):
             self._pinned.put(pinned.record.id, pinned)
         entries = list(reversed(self._latest.values()))
-        entries += [pinned] if pinned and pinned.record.id not in self._latest else []
-        chosen = pinned or min(entries, key=lambda entry: entry.is_lookup, default=None)  # the latest of the others
+        if pinned and pinned.record.id not in self._latest:
+            entries.append(pinned)
+        # With none pinned, it shows the latest request that is no lookup, or failing that the latest lookup.
+        chosen = pinned or min(entries, key=lambda entry: entry.is_lookup, default=None)
         sought = http.query.get("find", "").split()[:_MOST_WORDS]
         data = {"requests": [entry.row(sought) for entry in entries], "chosen": chosen.texts() if chosen else None}
         response = web.Response(body=dumps(data), content_type="application/json", headers=PRIVATE)
@@ -135,24 +164,35 @@ class Inspector:
         return response
 
     def _least_wanted(self) -> _Entry:
-        """Health checks and a web UI's files must not push out generations, nor short requests one that still runs."""
+        """Returns the entry to drop: the oldest lookup if there are many, or else the oldest that has ended.
+
+        Health checks and a web UI's files must not push out generations, nor short requests one that still runs.
+        """
         finished = [entry for entry in self._latest.values() if entry.record.duration is not None]
         lookups = [entry for entry in finished if entry.is_lookup]
-        return (lookups if len(lookups) > _KEPT_LOOKUPS else finished or list(self._latest.values()))[0]
+        if len(lookups) > _KEPT_LOOKUPS:
+            return lookups[0]
+        if finished:
+            return finished[0]
+        return next(iter(self._latest.values()))
 
     def _find(self, request_id: str) -> _Entry | None:
         return self._latest.get(request_id) or self._pinned.get(request_id)
 
 
 def _refusal_of_key(http: web.BaseRequest, path: str, config: Config) -> Failure | None:
-    """Raises where no key would help."""
+    """Returns the refusal that the owner's key would lift, or None if the request may see the inspector.
+
+    Where no key would help, as for another site or with the inspector off, it raises the refusal instead.
+    """
     if not config.inspector:
         raise Failure(404, "The inspector is off; --inspector, or `inspector: true` in the config, switches it on")
     require_known_host(http, config)
     headers = http.headers
     followed_link = path == PAGE and headers.get("Sec-Fetch-Mode") == "navigate"
     other_site = headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin") and not followed_link
-    if other_site or ("Origin" in headers and not is_same_origin(http)):
+    other_origin = "Origin" in headers and not is_same_origin(http)
+    if other_site or other_origin:
         raise Failure(403, "The inspector is closed to other origins")
     if has_session(http, config):
         return None

@@ -21,6 +21,8 @@ _WAIT_FOR_A_PAGE_SECONDS = 0.75
 
 
 class OwnPages:
+    """Holds what the pages show of the running proxy. `app.py` has one, and gives it each request under /_proxy/."""
+
     def __init__(self, open_requests: Collection[Record], config_state: ConfigState) -> None:
         self._config_state = config_state
         self._open_requests = open_requests
@@ -30,6 +32,7 @@ class OwnPages:
         return await status.answer(request, self._open_requests, self._config_state)
 
     async def answer(self, request: ClientRequest) -> web.Response:
+        """Answers by the path. Each page decides for itself whether it needs a key."""
         if f"{request.path}/" == PREFIX:
             return await self.status_page(request)
         if request.path == "/_proxy/health":
@@ -48,18 +51,22 @@ class OwnPages:
             raise Failure(
                 404, f"The proxy's own pages are {PREFIX}, and under it health, ready, models, metrics and inspect"
             )
-        queued = {name: request.upstreams.pool.queued(one) for name, one in request.config.servers.items()}
+        servers = request.config.servers
+        queued = {name: request.upstreams.pool.queued(upstream) for name, upstream in servers.items()}
         text = request.upstreams.metrics.as_text(len(self._open_requests), queued)
         return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
 
 async def front_door(request: ClientRequest, pages: OwnPages) -> web.StreamResponse:
-    """A browser at / or /v1 gets the status page, unless the upstream promptly serves a page there."""
+    """Answers a browser at / or /v1 with the status page, unless the upstream promptly serves a page there.
+
+    llama-server does, with its web UI.
+    """
 
     def has_no_page(answer: ClientResponse) -> bool:
         is_page = answer.status == 304 or (answer.status == 200 and answer.content_type == "text/html")
         if is_page:
-            waiting.reschedule(None)
+            waiting.reschedule(None)  # the page may take its time from here on
         return not is_page
 
     request.record.api = "discovery"
@@ -70,7 +77,8 @@ async def front_door(request: ClientRequest, pages: OwnPages) -> web.StreamRespo
     except (Declined, TimeoutError):
         pass
     except Failure as failure:
-        if request.stream.response is not None or (failure.status < 500 and failure.status != 401):
+        page_can_help = failure.status >= 500 or failure.status == 401
+        if request.stream.response is not None or not page_can_help:
             raise
         if failure.status == 401:  # the owner's cookie is sent only there
             return web.Response(status=303, headers={"Location": "/_proxy/"})

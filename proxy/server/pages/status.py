@@ -48,7 +48,11 @@ async def answer(request: ClientRequest, open_requests: Collection[Record], conf
 
 
 def _is_owner(request: ClientRequest) -> bool:
-    """By a key in a header, or by the pages' cookie. A profile's key does not count."""
+    """Returns whether the owner is asking, and sets the request's credentials.
+
+    The owner shows by a key in a header, or by the pages' cookie. A profile's key does not count. With no
+    `auth.api_keys`, everyone who is admitted does.
+    """
     http, config = request.http, request.config
     try:
         request.credentials, profiles_of_key = admit(http, config, needs_key=True)
@@ -61,7 +65,7 @@ def _is_owner(request: ClientRequest) -> bool:
 
 
 async def _models_for_a_stranger(request: ClientRequest) -> list[str]:
-    """Lists those that the upstreams name in time. A profile's key is shown that profile's."""
+    """Lists the models that the upstreams name in time. A profile's key is shown that profile's."""
     _, profiles_of_key = admit(request.http, request.config, needs_key=False)
     profiles = request.router.profiles(None, profiles_of_key, request.http.headers)
     try:
@@ -77,9 +81,19 @@ def _setup_commands(listen: Listen, address: str) -> dict[str, str]:
 
 
 def _flags_to_reach(listen: Listen, address: str) -> list[str]:
-    """As the browser did. But `setup` speaks no TLS, so behind it they are for the proxy's own machine."""
-    host, port, usual = listen.host, listen.port, Listen()
+    """Returns the flags with which `setup` reaches the proxy at the address that the browser used.
+
+    But `setup` speaks no TLS, so behind TLS the flags are for the proxy's own machine.
+    """
+    host, port = listen.host, listen.port
     with contextlib.suppress(ValueError):
-        if (url := urlsplit(address)).scheme == "http":
-            host, port = url.hostname or host, url.port or 80
-    return ["--host", host] * (host != usual.host) + ["--port", str(port)] * (port != usual.port)
+        url = urlsplit(address)
+        if url.scheme == "http":
+            host, port = url.hostname or host, url.port or 80  # in one step, since a bad port must change neither
+    usual = Listen()
+    flags = []
+    if host != usual.host:
+        flags += ["--host", host]
+    if port != usual.port:
+        flags += ["--port", str(port)]
+    return flags

@@ -67,6 +67,7 @@ async def owners_values(
 
 
 async def _answered_question(request: ClientRequest) -> Question:
+    """Reads the form "What a client gets" from the query, and answers it if it was sent."""
     query = request.http.query
     question = Question(profiles=query.getall("profile", []), model=query.get("model", ""))
     if "profile" not in query and "model" not in query:
