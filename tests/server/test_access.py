@@ -42,7 +42,13 @@ async def test_a_keys_profile_lies_on_top_of_the_clients(serve, upstream, path, 
     assert upstream.bodies[0]["messages"][1]["reasoning_content"] == "an earlier thought"
 
 
-@pytest.mark.parametrize(("own", "sent"), [({}, "Bearer THEIRS"), ({"api_key": "UP"}, "Bearer UP")])
+@pytest.mark.parametrize(
+    ("own", "sent"),
+    [
+        pytest.param({}, "Bearer THEIRS", id="the upstream has no key"),
+        pytest.param({"api_key": "UP"}, "Bearer UP", id="it has one"),
+    ],
+)
 async def test_the_upstreams_key_replaces_the_clients(serve, upstream, own, sent):
     await chat(await serve(upstreams={"u": {"url": upstream.url} | own}), headers=bearer("THEIRS"))
     assert upstream.requests[0].headers["Authorization"] == sent
@@ -116,18 +122,26 @@ async def test_all_that_is_sent_for_another_sites_page_has_its_origin_and_no_key
     for path in ("/_proxy/ready", "/_proxy/models", "/_proxy/", "/api/tags"):
         await client.get(path, headers={"Origin": page})
     sent = [*upstream.requests, *upstream.probes]
-    assert upstream.probes and {"/api/show", "/api/chat"} <= {one.target for one in sent}
-    assert {(*one.headers.getall("Origin"), one.headers.get("Authorization")) for one in sent} == {(page, None)}
+    assert upstream.probes and {"/api/show", "/api/chat"} <= {request.target for request in sent}
+    assert {(*request.headers.getall("Origin"), request.headers.get("Authorization")) for request in sent} == {
+        (page, None)
+    }
 
 
 @pytest.mark.parametrize(
     ("headers", "key"),
     [
-        ({"Sec-Fetch-Site": "cross-site"}, None),
-        ({"Referer": "https://site.example/page"}, None),
-        ({"Sec-Fetch-Site": "none"}, "Bearer UP"),
-        ({"Sec-Fetch-Site": "cross-site", "Origin": "vscode-file://vscode-app"}, "Bearer UP"),
-        ({"Sec-Fetch-Site": "cross-site", "Referer": "http://localhost:3000/"}, "Bearer UP"),
+        pytest.param({"Sec-Fetch-Site": "cross-site"}, None, id="marked as cross-site"),
+        pytest.param({"Referer": "https://site.example/page"}, None, id="referred by another site"),
+        pytest.param({"Sec-Fetch-Site": "none"}, "Bearer UP", id="typed into the browser"),
+        pytest.param(
+            {"Sec-Fetch-Site": "cross-site", "Origin": "vscode-file://vscode-app"}, "Bearer UP", id="a desktop app"
+        ),
+        pytest.param(
+            {"Sec-Fetch-Site": "cross-site", "Referer": "http://localhost:3000/"},
+            "Bearer UP",
+            id="a page on this machine",
+        ),
     ],
 )
 async def test_a_cross_site_get_is_lent_no_key(serve, upstream, headers, key):

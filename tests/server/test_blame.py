@@ -61,7 +61,13 @@ async def test_nor_is_one_that_ran_for_a_while_on_a_kept_connection(serve, upstr
 
 @pytest.mark.parametrize(
     ("path", "body", "missing"),
-    [(CHAT, STREAM, 0), (CHAT, HI, 0), ("/v1/other", STREAM, 0), ("/v1/other", HI, 99_999), (CHAT, HI, 9)],
+    [
+        pytest.param(CHAT, STREAM, 0, id="reading a stream"),
+        pytest.param(CHAT, HI, 0, id="reading a whole reply"),
+        pytest.param("/v1/other", STREAM, 0, id="reading a relayed stream"),
+        pytest.param("/v1/other", HI, 99_999, id="sending a relayed body"),
+        pytest.param(CHAT, HI, 9, id="sending a chat"),
+    ],
 )
 async def test_a_client_that_stalls_is_named_and_loses_its_slot(command, upstream, path, body, missing):
     proxy = command(config={"upstreams": {"u": {"url": upstream.url, "max_concurrent": 1}}, "timeouts": {"idle": 1}})
@@ -126,7 +132,7 @@ async def test_sigterm_waits_for_a_whole_reply_that_is_being_written(command, up
 
 
 @pytest.mark.parametrize("status", [200, 500])
-@pytest.mark.parametrize("together", [True, False])
+@pytest.mark.parametrize("together", [pytest.param(True, id="in one write"), pytest.param(False, id="in two writes")])
 @pytest.mark.parametrize("path", [CHAT, "/api/embed"])
 async def test_bad_chunk_framing_is_an_error_at_once(serve, upstream, path, together, status):
     steps = [CHUNKED % status + framed(chunk("a")), b"not a size\r\n"]
@@ -141,8 +147,16 @@ async def test_an_http_1_0_stream_ends_despite_keep_alive(serve, path):
     assert (await asyncio.wait_for(raw((await serve()).port, request), 10)).endswith(DONE)
 
 
-@pytest.mark.parametrize("result", [{"tokens_predicted": 3}, {"tokens": [1]}, {"content": "a"}, {}])
-@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize(
+    "result",
+    [
+        pytest.param({"tokens_predicted": 3}, id="a count"),
+        pytest.param({"tokens": [1]}, id="the tokens"),
+        pytest.param({"content": "a"}, id="the content"),
+        pytest.param({}, id="no known field"),
+    ],
+)
+@pytest.mark.parametrize("count", [pytest.param(1, id="one completion"), pytest.param(2, id="two completions")])
 async def test_a_completion_has_just_the_fields_that_were_selected(serve, upstream, result, count):
     expected = [result] * count if count > 1 else result
     upstream.script = web.json_response(expected)

@@ -11,13 +11,16 @@ BROWSER = {"Accept": "text/html,*/*;q=0.8"}
 
 
 @pytest.mark.parametrize("path", ["/", "/v1", "/v1/"])
-@pytest.mark.parametrize(("is_down", "api_status"), [(False, 404), (True, 502)])
+@pytest.mark.parametrize(
+    ("is_down", "api_status"),
+    [pytest.param(False, 404, id="the upstream has no page"), pytest.param(True, 502, id="the upstream is down")],
+)
 async def test_only_a_browser_gets_the_status_page_in_place_of_an_error(serve, upstream, path, is_down, api_status):
     client = await serve()
     if is_down:
         await upstream.stop()
     text = await (await client.get(path, headers=BROWSER, raise_for_status=True)).text()
-    assert f"http://127.0.0.1:{client.port}/v1" in text and all(f"setup {one.name}" in text for one in CLIENTS)
+    assert f"http://127.0.0.1:{client.port}/v1" in text and all(f"setup {agent.name}" in text for agent in CLIENTS)
     response = await client.get(path)
     assert response.status == api_status and "error" in await response.json()
 
@@ -25,11 +28,11 @@ async def test_only_a_browser_gets_the_status_page_in_place_of_an_error(serve, u
 @pytest.mark.parametrize(
     ("status", "kind", "hangs", "is_theirs"),
     [
-        (200, "text/html", False, True),
-        (200, "text/html", True, False),
-        (503, "text/html", False, False),
-        (200, "text/plain", False, False),
-        (200, "application/json", False, False),
+        pytest.param(200, "text/html", False, True, id="a prompt page"),
+        pytest.param(200, "text/html", True, False, id="a page that hangs"),
+        pytest.param(503, "text/html", False, False, id="an error page"),
+        pytest.param(200, "text/plain", False, False, id="plain text"),
+        pytest.param(200, "application/json", False, False, id="JSON"),
     ],
 )
 async def test_only_a_prompt_page_of_the_upstreams_comes_first(serve, upstream, status, kind, hangs, is_theirs):
@@ -84,7 +87,15 @@ async def test_the_link_to_an_inspector_that_is_off_says_how_to_switch_it_on(ser
     assert response.content_type == "text/html" and "--inspector" in await response.text()
 
 
-@pytest.mark.parametrize(("key", "sees_all"), [("", False), ("wrong", False), ("OWN", False), ("MAIN", True)])
+@pytest.mark.parametrize(
+    ("key", "sees_all"),
+    [
+        pytest.param("", False, id="no key"),
+        pytest.param("wrong", False, id="a wrong key"),
+        pytest.param("OWN", False, id="a profile's key"),
+        pytest.param("MAIN", True, id="the owner's key"),
+    ],
+)
 @pytest.mark.parametrize("path", ["/", "/_proxy/"])
 async def test_a_stranger_learns_nothing_new(serve, upstream, key, sees_all, path):
     profiles = {"team": {"api_keys": "OWN", "system_prompt": "Be brief"}}
@@ -104,9 +115,19 @@ async def test_the_log_says_when_no_upstream_answers(command, upstream):
 @pytest.mark.parametrize(
     ("context", "trained", "stated", "advice"),
     [
-        (4096, 32768, {}, "--ctx-size 32768, which is all that it was trained for."),
-        (32768, 32768, {}, "all that the model was trained for, so choose one with a longer context."),
-        (131072, 131072, {"context": 8192}, "set this model&#39;s `context` to 65536."),
+        pytest.param(
+            4096, 32768, {}, "--ctx-size 32768, which is all that it was trained for.", id="the server's flag"
+        ),
+        pytest.param(
+            32768,
+            32768,
+            {},
+            "all that the model was trained for, so choose one with a longer context.",
+            id="the model's own limit",
+        ),
+        pytest.param(
+            131072, 131072, {"context": 8192}, "set this model&#39;s `context` to 65536.", id="the config's context"
+        ),
     ],
 )
 async def test_the_advice_names_the_setting_that_holds(serve, upstream, context, trained, stated, advice):

@@ -56,19 +56,20 @@ async def test_compression_in_both_directions(serve, upstream):
 @pytest.mark.parametrize(
     ("body", "named"),
     [
-        (b'{"model": ', "not valid JSON"),
-        (b"", "not valid JSON"),
-        (b'{"a": "\xff"}', "not UTF-8"),
-        (b"[]", "a JSON object"),
-        (b'{"a":' + b"[" * 100_000 + b"]" * 100_000 + b"}", "nested too deeply"),
-        (b'{"model": 5}', "`model`"),
-        (b'{"stream": "yes"}', "`stream`"),
-        (b'{"start_strings": [1]}', "`start_strings`"),
-        (json.dumps({"stop": list(map(str, range(129)))}).encode(), "more than 128"),
-        (json.dumps({"stop": "x" * 1025}).encode(), "more than 1024"),
-        (b'{"reasoning_format": "x"}', "`reasoning_format`"),
+        pytest.param(b'{"model": ', "not valid JSON", id="cut-off JSON"),
+        pytest.param(b"", "not valid JSON", id="an empty body"),
+        pytest.param(b'{"a": "\xff"}', "not UTF-8", id="not UTF-8"),
+        pytest.param(b"[]", "a JSON object", id="a list"),
+        pytest.param(b'{"a":' + b"[" * 100_000 + b"]" * 100_000 + b"}", "nested too deeply", id="nested too deeply"),
+        pytest.param(b'{"model": 5}', "`model`", id="a number as the model"),
+        pytest.param(b'{"stream": "yes"}', "`stream`", id="a string as stream"),
+        pytest.param(b'{"start_strings": [1]}', "`start_strings`", id="a number as a start string"),
+        pytest.param(
+            json.dumps({"stop": list(map(str, range(129)))}).encode(), "more than 128", id="too many stop strings"
+        ),
+        pytest.param(json.dumps({"stop": "x" * 1025}).encode(), "more than 1024", id="too long a stop string"),
+        pytest.param(b'{"reasoning_format": "x"}', "`reasoning_format`", id="an unknown reasoning format"),
     ],
-    ids=lambda value: value[:24],
 )
 async def test_a_bad_request_names_its_cause(serve, upstream, body, named):
     response = await (await serve()).post(CHAT, data=body)
@@ -125,7 +126,13 @@ async def test_a_stop_string_closes_the_upstream_request(serve, upstream):
     await until(lambda: upstream.open == 0)
 
 
-@pytest.mark.parametrize("more", [{"start_strings": "GO"}, {"reasoning_format": "drop"}])
+@pytest.mark.parametrize(
+    "more",
+    [
+        pytest.param({"start_strings": "GO"}, id="before a start string"),
+        pytest.param({"reasoning_format": "drop"}, id="a dropped thought"),
+    ],
+)
 async def test_pings_while_tokens_come_and_none_is_sent(serve, upstream, more):
     upstream.script = [chunk("<think>"), *[chunk("a"), 0.02] * 1000]
     response = await (await serve(timeouts={"keepalive": 0.2})).post(CHAT, json=STREAM | more)

@@ -11,17 +11,24 @@ from tests.support import CHAT, HI, STREAM, chat, stream, until
 @pytest.mark.parametrize(
     ("base", "asked", "sent"),
     [
-        ("/v3", "/v3/chat/completions", "/v3/chat/completions"),
-        ("/v3", "/v1/../v3/chat/completions", "/v3/chat/completions"),
-        ("/v3", "/p/copilot/v3/chat/completions?a=%2f#b", "/v3/chat/completions?a=%2f"),
-        ("/api/v1", "/api/v1/chat/completions", "/api/v1/chat/completions"),
-        ("/api/v1", "/chat/completions", "/api/v1/chat/completions"),
-        ("/llama", "/llama/v1/chat/completions", "/llama/v1/chat/completions"),
-        ("", f"{CHAT}#x", CHAT),
-        ("", "/v1/Chat/Completions", CHAT),
-        ("", "/chat/completions", "/chat/completions"),
-        ("", "/v3/chat/completions", "/v3/chat/completions"),
-        ("", "/api/v0/chat/completions", "/api/v0/chat/completions"),
+        pytest.param("/v3", "/v3/chat/completions", "/v3/chat/completions", id="the upstream's own base"),
+        pytest.param("/v3", "/v1/../v3/chat/completions", "/v3/chat/completions", id="dots that lead to the base"),
+        pytest.param(
+            "/v3",
+            "/p/copilot/v3/chat/completions?a=%2f#b",
+            "/v3/chat/completions?a=%2f",
+            id="a profile, a query and a fragment",
+        ),
+        pytest.param("/api/v1", "/api/v1/chat/completions", "/api/v1/chat/completions", id="a base of two segments"),
+        pytest.param(
+            "/api/v1", "/chat/completions", "/api/v1/chat/completions", id="no base, though the upstream has one"
+        ),
+        pytest.param("/llama", "/llama/v1/chat/completions", "/llama/v1/chat/completions", id="a prefix before v1"),
+        pytest.param("", f"{CHAT}#x", CHAT, id="a fragment"),
+        pytest.param("", "/v1/Chat/Completions", CHAT, id="capital letters"),
+        pytest.param("", "/chat/completions", "/chat/completions", id="no version"),
+        pytest.param("", "/v3/chat/completions", "/v3/chat/completions", id="another version"),
+        pytest.param("", "/api/v0/chat/completions", "/api/v0/chat/completions", id="another base"),
     ],
 )
 async def test_every_way_to_chat_meets_its_route(serve, upstream, base, asked, sent):
@@ -35,9 +42,9 @@ async def test_every_way_to_chat_meets_its_route(serve, upstream, base, asked, s
 @pytest.mark.parametrize(
     ("asked", "sent"),
     [
-        ("/api/v1/a%2fb", "/api/v1/a%2fb"),
-        ("/v1/x/%2e%2e/../../a b#c".replace(" ", "%20"), "/api/a%20b"),
-        ("/%761/a", "/api/v1/a"),
+        pytest.param("/api/v1/a%2fb", "/api/v1/a%2fb", id="an escaped slash stays"),
+        pytest.param("/v1/x/%2e%2e/../../a b#c".replace(" ", "%20"), "/api/a%20b", id="dots are resolved"),
+        pytest.param("/%761/a", "/api/v1/a", id="an escaped v1"),
     ],
 )
 async def test_a_relayed_path_is_sent_as_it_was_judged(serve, upstream, asked, sent):
@@ -94,7 +101,9 @@ async def test_a_servers_own_aliases_count_and_an_unlisted_model_is_logged_once(
     assert [(line["model"], line["upstream"]) for line in proxy.log("no upstream lists")] == [("x", "a")]
 
 
-@pytest.mark.parametrize("model_comes_first", [True, False])
+@pytest.mark.parametrize(
+    "model_comes_first", [pytest.param(True, id="the model first"), pytest.param(False, id="the file first")]
+)
 async def test_a_large_form_goes_to_its_models_upstream(serve, upstream, new_upstream, model_comes_first):
     second, form = await new_upstream(), aiohttp.FormData()
     second.pages["/v1/audio/transcriptions"] = {}

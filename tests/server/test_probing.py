@@ -114,7 +114,7 @@ async def test_a_failed_probe_is_tried_again_later_and_at_once_for_another_key(s
     assert len(opening.probes) == 3
 
 
-@pytest.mark.parametrize("slots", [1, 2])
+@pytest.mark.parametrize("slots", [pytest.param(1, id="one slot"), pytest.param(2, id="two slots")])
 async def test_if_its_client_leaves_the_next_request_takes_over(serve, opening, slots):
     client = await serve(upstreams={"u": {"url": opening.url, "max_concurrent": slots}})
     opening.probe_script = [asyncio.Event()]
@@ -141,12 +141,14 @@ async def test_a_name_that_is_refused_pauses_no_probe_for_another(serve, opening
 @pytest.mark.parametrize(
     ("rules", "fields", "sent", "probes"),
     [
-        ({}, {}, "deepseek", 0),
-        ({"reasoning_format": "drop"}, {}, "deepseek", 0),
-        ({}, {"reasoning_format": "none"}, "none", 0),
-        ({"think": {"opened": True}}, {}, None, 0),
-        ({"think": False}, {}, None, 0),
-        ({"request": {"remove": "reasoning_format"}}, {}, None, 1),
+        pytest.param({}, {}, "deepseek", 0, id="by default"),
+        pytest.param({"reasoning_format": "drop"}, {}, "deepseek", 0, id="though the thought is dropped"),
+        pytest.param({}, {"reasoning_format": "none"}, "none", 0, id="not if the client wants it raw"),
+        pytest.param({"think": {"opened": True}}, {}, None, 0, id="not if the config says opened"),
+        pytest.param({"think": False}, {}, None, 0, id="not with think off"),
+        pytest.param(
+            {"request": {"remove": "reasoning_format"}}, {}, None, 1, id="not if the config removes the field"
+        ),
     ],
 )
 async def test_llama_server_is_asked_to_split(serve, upstream, rules, fields, sent, probes):
@@ -155,7 +157,13 @@ async def test_llama_server_is_asked_to_split(serve, upstream, rules, fields, se
     assert (upstream.bodies[0].get("reasoning_format"), len(upstream.probes)) == (sent, probes)
 
 
-@pytest.mark.parametrize(("prompt", "probes"), [("assistant\n<think>\n", 1), ("assistant\n", 0)])
+@pytest.mark.parametrize(
+    ("prompt", "probes"),
+    [
+        pytest.param("assistant\n<think>\n", 1, id="it opens the block"),
+        pytest.param("assistant\n", 0, id="it does not"),
+    ],
+)
 async def test_llama_server_is_probed_only_if_its_template_opens_the_block(serve, opening, prompt, probes):
     for path, page in {"/props": {"chat_template": "<think>"}, "/apply-template": {"prompt": prompt}}.items():
         opening.pages[path] = partial(from_llama_server, page)
@@ -163,7 +171,13 @@ async def test_llama_server_is_probed_only_if_its_template_opens_the_block(serve
     assert bool((await chat(await serve())).reasoning) == bool(probes) and len(opening.probes) == probes
 
 
-@pytest.mark.parametrize(("capabilities", "probes"), [(["completion", "thinking"], 0), (["completion"], 1)])
+@pytest.mark.parametrize(
+    ("capabilities", "probes"),
+    [
+        pytest.param(["completion", "thinking"], 0, id="a thinking model"),
+        pytest.param(["completion"], 1, id="any other model"),
+    ],
+)
 async def test_ollama_is_probed_only_where_it_does_not_split(serve, upstream, capabilities, probes):
     upstream.pages |= {"/api/ps": {"models": []}, "/api/show": {"capabilities": capabilities}}
     await chat(await serve())
@@ -206,7 +220,13 @@ async def test_llama_server_is_probed_if_it_did_not_show_its_template(serve, ope
     assert (await chat(await serve())).content == "Paris"
 
 
-@pytest.mark.parametrize(("fields", "reasoning"), [({}, ""), ({"reasoning_format": "deepseek"}, "Paris")])
+@pytest.mark.parametrize(
+    ("fields", "reasoning"),
+    [
+        pytest.param({}, "", id="it split unasked"),
+        pytest.param({"reasoning_format": "deepseek"}, "Paris", id="it was asked to split"),
+    ],
+)
 async def test_a_stated_true_gives_way_to_a_server_that_splits_unasked(serve, upstream, fields, reasoning):
     client, upstream.script = await serve(defaults={"think": {"opened": True}}), stream({"reasoning": "a"}, "b")
     await chat(client, STREAM | fields)

@@ -139,7 +139,7 @@ async def test_sigterm_lets_streams_finish_up_to_the_deadline(command, upstream)
 
 
 @linux
-@pytest.mark.parametrize("prefix", [[], ["nohup"]])
+@pytest.mark.parametrize("prefix", [pytest.param([], id="in a terminal"), pytest.param(["nohup"], id="under nohup")])
 async def test_closing_its_terminal_ends_it_but_sighup_does_not(prefix, tmp_path):
     command = [*prefix, sys.executable, "-m", "proxy", "--port", port := free_port(), "--upstream", "127.0.0.1:1"]
     with Terminal(command, env=environment(), cwd=tmp_path) as terminal:

@@ -63,7 +63,7 @@ async def test_a_header_that_is_not_utf8_fails_no_request(serve, upstream, path)
     assert upstream.requests[-1].headers["X-Name"].startswith("caf")
 
 
-@pytest.mark.parametrize("chunked", [None, True])
+@pytest.mark.parametrize("chunked", [pytest.param(None, id="with a length"), pytest.param(True, id="chunked")])
 async def test_uploads(serve, upstream, chunked):
     upstream.pages["/v1/audio/transcriptions"] = {"text": "ok"}
     data = os.urandom(900_000)

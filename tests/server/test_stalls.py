@@ -104,7 +104,13 @@ async def test_a_large_packed_request(serve, upstream):
 
 
 @pytest.mark.parametrize(
-    ("path", "waits"), [("/tokenize", False), ("/apply-template", False), ("/slots/0", False), ("/v1/embeddings", True)]
+    ("path", "waits"),
+    [
+        pytest.param("/tokenize", False, id="tokenizing does not"),
+        pytest.param("/apply-template", False, id="applying the template does not"),
+        pytest.param("/slots/0", False, id="managing a slot does not"),
+        pytest.param("/v1/embeddings", True, id="embedding does"),
+    ],
 )
 async def test_only_work_that_runs_the_model_takes_a_slot(serve, upstream, path, waits):
     upstream.script, upstream.pages[path] = [chunk("a"), asyncio.Event()], {}
@@ -130,7 +136,7 @@ async def test_a_log_line_is_json_in_any_encoding(command, upstream):
 
 async def test_a_refused_request_is_freed_without_the_garbage_collector(serve):
     def requests_in_memory():
-        return sum(type(one) is ClientRequest for one in gc.get_objects())
+        return sum(type(thing) is ClientRequest for thing in gc.get_objects())
 
     client = await serve()
     gc.disable()
