@@ -106,8 +106,10 @@ async def test_a_stranger_learns_nothing_new(serve, upstream, key, sees_all, pat
 
 
 async def test_the_log_says_when_no_upstream_answers(command, upstream):
-    working, url = command("--upstream", upstream.url), f"http://127.0.0.1:{free_port()}"
+    url = f"http://127.0.0.1:{free_port()}"
     broken = command("--upstream", url)
+    working = command("--upstream", upstream.url)  # last, since starting a command keeps the upstream from answering
+    await until(lambda: upstream.requests)
     (line,) = await until(lambda: broken.log("no upstream answers"))
     assert "--upstream" in line["event"] and url in line["problems"][0] and not working.log("no upstream")
 
