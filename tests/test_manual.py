@@ -80,3 +80,17 @@ def test_every_link_leads_somewhere(page):
 def test_every_file_that_a_contributor_is_sent_to_exists():
     named = re.findall(r"`((?:proxy|tests)/[\w./]+)`", (ROOT / "CONTRIBUTING.md").read_text())
     assert named and [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_every_file_that_a_comment_or_a_page_names_exists():
+    """Only for the way of a request. The commands and agents name files of made-up projects."""
+    existing = [file.as_posix() for folder in ("proxy", "tests") for file in (ROOT / folder).rglob("*.py")]
+    layers = ("server", "upstream", "request", "reply", "wire", "config")
+    sources = [file for layer in layers for file in (ROOT / "proxy" / layer).rglob("*.py")]
+    missing = [
+        (file.name, name)
+        for file in [*PAGES, *sources]
+        for name in re.findall(r"(?<![\w/.*-])(\w\w[\w/]*\.py)\b", file.read_text("utf-8"))
+        if not any(path.endswith(f"/{name}") for path in existing)
+    ]
+    assert not missing, missing

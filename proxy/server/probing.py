@@ -15,7 +15,7 @@ nothing tells its thought from an answer. To stream such text under the right la
 
 A probe costs the user time, so it is the last resort. Before each try, the first of these that holds decides:
 
-1. The config or the request settles it, as `think.opened: true` does (`stated_finding` in `reply/opening.py`).
+1. The config or the request settles it, as `think.opened: true` does (`stated_finding` in `reply/start.py`).
 2. A finding is kept for this upstream, model and `Situation`, and no reply has contradicted it.
 3. A probe with the same key and Origin has just failed. The finding is `failed` until a pause is over.
 4. The server is known to split the reasoning out, as Ollama does for a model with the capability `thinking`, and

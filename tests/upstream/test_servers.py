@@ -1,10 +1,12 @@
 """Servers that are scripted after their source: llama-swap, Lemonade, LM Studio and mlx-lm."""
 
 import json
+from typing import get_args
 
 import pytest
 from aiohttp import web
 
+from proxy.wire.servers import SERVERS, ServerName
 from tests.support import DONE, HI, READ_TOOL, STREAM, chat, chunk, stream
 
 FORCED = STREAM | {"tools": [READ_TOOL], "tool_choice": "required"}
@@ -96,3 +98,7 @@ async def test_a_refused_think_value_is_lowered(serve, upstream):
     refusing_once(upstream, 400, 'invalid think value: "xhigh" (must be "high", "medium", "low", true, or false)')
     assert (await chat(await serve(), STREAM | {"reasoning_effort": "xhigh"})).content == "Hi"
     assert upstream.bodies[1]["reasoning_effort"] == "high"
+
+
+def test_each_kind_of_server_has_a_row():
+    assert set(get_args(ServerName)) == set(SERVERS)
