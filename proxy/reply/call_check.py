@@ -84,7 +84,7 @@ class CallCheck:
         repairs = []
         if tool not in (None, call.name):
             repairs.append("name")
-        if call.is_mended:
+        if call.is_repaired:
             repairs.append("syntax")
         call = replace(call, name=tool or "")
         if tool and self._demanded not in (None, tool):

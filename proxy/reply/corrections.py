@@ -9,7 +9,9 @@ come before `cp a a.bak`, or twice. So the calls so far keep their order, and `m
 
 1. Drop repeats. A new call that equals a valid one so far is left out.
    If no call so far is faulty, there is nothing to correct: the other new calls are appended, and that is all.
-2. Drop restatements. So is one that has the tool and the words of a valid call, unless it may correct a faulty one.
+2. Drop restatements. A new call that has the tool and the words of a valid one is left out, unless it may correct a
+   faulty one. This errs on the safe side: beside `kill 100`, it also drops `kill 200`, and `kill 100 && ls`. The model
+   sees from the results what has not run, whereas a call that runs twice, or too early, cannot be undone.
 3. Pair new calls with faulty ones, each at most once, the most alike first. Where other calls wait behind the faulty
    one, its partner must surely be a correction: the same tool, and the same words. Where it is the last, any will do.
 4. Put them in place. A valid partner replaces the faulty call. A partner that is faulty too is dropped, and the older
@@ -49,7 +51,7 @@ from proxy.reply.call_check import CheckedCall
 _KEYS_AND_TAGS = re.compile(r"""["'][\w-]+["']\s*:|<[^<>]*>|\[[A-Z_]+\]""")
 _WORD = re.compile(r"[\w./-]+")
 _COMPARED_CHARACTERS = 500
-_MOST_COMPARED = 32  # calls of each kind, since all pairs are compared
+_MOST_COMPARED = 32  # calls of each kind, since all pairs are compared. Later ones are kept, but get no partner
 _NEARLY_ALL = 0.75  # of a call's words
 
 
@@ -67,8 +69,8 @@ def merged_calls(so_far: list[CheckedCall], of_retry: list[CheckedCall]) -> Merg
     faulty_places = [place for place, checked in enumerate(so_far) if checked.problem]
     if not faulty_places:  # there was no call, or the server could not read one
         return Merged(so_far + new, has_corrected=False)
-    new = [checked for checked in new[:_MOST_COMPARED] if not _restates_a_valid_call(checked, so_far)]
-    places = _places_of_corrections(so_far, new, faulty_places)
+    new = [checked for checked in new if not _restates_a_valid_call(checked, so_far)]
+    places = _places_of_corrections(so_far, new[:_MOST_COMPARED], faulty_places)
     calls = _put_in_place(so_far, new, places, first_faulty_place=faulty_places[0])
     return Merged(calls, has_corrected=any(not new[number].problem for number in places))
 
@@ -91,17 +93,20 @@ def _put_in_place(
 def _restates_a_valid_call(new: CheckedCall, so_far: list[CheckedCall]) -> bool:
     """Whether it is a valid call again in other words, as `rm -f a` is `rm a`: step 2.
 
-    Taken for a new call, it might run before the correction that the valid one waits for. So it passes for a faulty
-    call's correction only if it has that one's tool, or if the valid one does not wait behind that one.
+    Taken for a new call, `rm -f a` might run before the correction that `rm a` waits for. But it may also have the
+    words of a faulty call. It counts as a correction of that if the tool is the same, or if `rm a` stands earlier.
     """
-    alike = [
-        checked for checked in so_far[:_MOST_COMPARED] if _words(checked) and _share_kept(checked, new) >= _NEARLY_ALL
-    ]
-    twins = [place for place, checked in enumerate(alike) if not checked.problem and checked.call.name == new.call.name]
-    if not twins:
+    alike = {
+        place: checked
+        for place, checked in enumerate(so_far[:_MOST_COMPARED])
+        if _words(checked) and _share_kept(checked, new) >= _NEARLY_ALL
+    }
+    faulty = {place: checked for place, checked in alike.items() if checked.problem}
+    restated = [place for place in alike if place not in faulty and alike[place].call.name == new.call.name]
+    if not restated:
         return False
-    faulty = [(place, checked) for place, checked in enumerate(alike) if checked.problem]
-    return not any(checked.tool == _tool_of(new) or place > twins[-1] for place, checked in faulty)
+    may_correct = any(checked.tool == _tool_of(new) or place > max(restated) for place, checked in faulty.items())
+    return not may_correct
 
 
 def _places_of_corrections(so_far: list[CheckedCall], new: list[CheckedCall], faulty: list[int]) -> dict[int, int]:

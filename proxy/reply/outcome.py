@@ -73,7 +73,7 @@ def outcome_of(plan: Plan, tries: list[Try], choice: int = 0, *, has_failed: boo
     )
 
 
-def is_mended_by_a_retry(tries: list[Try]) -> bool:
+def is_made_good_by_a_retry(tries: list[Try]) -> bool:
     """Whether a later try has brought something, so that a failure of the first need not be reported."""
     return _used_try(tries) is not tries[0]
 

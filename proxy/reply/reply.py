@@ -13,7 +13,7 @@ from proxy.failure import Failure
 from proxy.jsonio import Json, new_id
 from proxy.reply.blocks import Blocks
 from proxy.reply.explanations import about_the_reply
-from proxy.reply.outcome import Outcome, is_mended_by_a_retry, outcome_of
+from proxy.reply.outcome import Outcome, is_made_good_by_a_retry, outcome_of
 from proxy.reply.stats import Stats
 from proxy.reply.transcripts import BothEnds
 from proxy.reply.tries import Tries, Try
@@ -99,7 +99,7 @@ class Reply:
     def complete(self) -> None:
         """Writes the reply's end. If the first try failed and no retry made up for it, it raises that failure."""
         tries = self._stats.tries
-        if tries[0].failure and not is_mended_by_a_retry(tries):
+        if tries[0].failure and not is_made_good_by_a_retry(tries):
             raise tries[0].failure
         self._close(None)
 

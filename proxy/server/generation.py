@@ -4,7 +4,7 @@ What to send and what to make of the response is decided by `Reply`, which touch
 and the writing, at three levels:
 
     attempt             One upstream. It takes a slot, and finds out what the model can do
-    _run_try            One time that the model is asked. A retry or a mended request is another try
+    _run_try            One request. A retry adds a try to the list; a mended request takes the refused one's place
     _rewrite_and_write  One read from the upstream, which becomes one write to the client
 
 A stream's headers wait for the reply's beginning, or for the first ping. Until then an error can be an HTTP status, and

@@ -13,7 +13,8 @@ nothing tells its thought from an answer. To stream such text under the right la
     Reaches its token limit with no tag     unclear
     Is an error, or does not come in time   failed
 
-A probe costs the user time, so it is the last resort. Before each try, the first of these that holds decides:
+A probe costs the user time, so it is the last resort. Before each try, the first of these that holds decides. Steps 1
+and 2 are in `Prober.finding_for`, step 3 in `Findings`, and steps 4 to 6 in `Prober._probe`, which `Findings` calls.
 
 1. The config or the request settles it, as `think.opened: true` does (`stated_finding` in `reply/start.py`).
 2. A finding is kept for this upstream, model and `Situation`, and no reply has contradicted it.
@@ -27,8 +28,8 @@ A probe costs the user time, so it is the last resort. Before each try, the firs
 
 There are two more occasions:
 
-- A request that shows the model tools, and gets past step 1, also settles the situation that an agent will be in next:
-  after a tool's result if it is now after the user's words, and the other way round.
+- A first try that shows the model tools, and gets past step 1 without the finding `failed`, also settles the situation
+  that an agent will be in next: after a tool's result if it is now after the user's words, and the other way round.
 - A reply was cut before any tag, and its finding was `unclear` or `failed`, or its prompt has `/no_think`, which may
   have closed the block. A long probe then decides whether the text was a thought or the answer (`late_finding_for`).
 
@@ -119,7 +120,7 @@ class Prober:
     async def late_finding_for(self, request: UpstreamRequest) -> Finding:
         """Returns how the reply to a request began, now that it has been cut before any tag.
 
-        A guess will not do here, so it sends a long probe unless a real finding is kept or probes are paused.
+        A guess will not do here, so it sends a long probe unless a sure finding is kept or probes are paused.
         """
         situation = situation_of(self._plan, request)._replace(no_think_role=no_think_role(self._plan.body))
         return await self._find(self._findings.after_cut, situation)

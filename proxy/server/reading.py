@@ -3,16 +3,8 @@
 `prompt_cache.py` makes one after a reply that ends a tool loop, and `launch` makes one for an agent's instructions and
 tools. An upstream holds at most one, and `upstream/read_ahead.py` starts and stops it.
 
-It starts once the upstream has had no request for a second. It sends nothing if the model is no longer loaded, since it
-must not make the server load one. It stops when the prompt is read, or on an error, and is then forgotten. Before that,
-these may happen:
-
-    Meanwhile                                  A reading that waits   One that runs
-    -----------------------------------------  ---------------------  --------------------------------------
-    The predicted turn comes                   Is dropped             Goes on, and the request waits for it
-    A side request comes, as for a title       Waits on               Hangs up, and starts again afterwards
-    Another conversation's request comes       Is dropped             Hangs up, and is dropped
-    A reload, a shutdown, or an outage         Is dropped             Hangs up, and is dropped
+The table there says when it hangs up, and when it starts again. It sends nothing if the model is no longer loaded,
+since it must not make the server load one.
 
 To hang up is to cancel `run`. A request that has caused that first waits in `wait_until_stopped`, since a server whose
 slot is still busy would give it another slot, which has none of the prompt.

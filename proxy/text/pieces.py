@@ -24,7 +24,7 @@ class Call(msgspec.Struct, frozen=True, gc=False):
     id: Any = None
     extras: Json = {}  # the call's other fields
     function_extras: Json = {}
-    is_mended: bool = False  # this and the next are for a call that was written as text
+    is_repaired: bool = False  # this and the next are for a call that was written as text
     is_unreadable: bool = False
 
 

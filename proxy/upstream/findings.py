@@ -10,8 +10,8 @@ thought from an answer.
     A reply has contradicted what is known       A long one, before the next request
     A reply was cut, and there is only a guess   A long one, while that reply waits
 
-Only a probe that ended gives a finding. One that reached its limit gives the guess `unclear`, which never replaces a
-finding. A client's reply can ask for a new probe, but cannot answer it, so no client can spoil another's replies.
+A probe that reached its limit gives the finding `unclear`. That is only a guess, and never replaces a sure finding.
+A client's reply can ask for a new probe, but cannot answer it, so no client can spoil another's replies.
 """
 
 import asyncio

@@ -3,13 +3,17 @@
 Some chat templates, such as Qwen3.5's, drop a tool loop's thoughts at the user's next message, so the server must read
 the whole loop again. Reading ahead sends that prompt early, so that it is in the cache when the user's comes.
 
-An upstream has at most one *reading*, which waits or runs. It starts after a second with no request.
+An upstream has at most one *reading*, which waits or runs. It starts after a second with no request, and ends when the
+prompt is read or on an error. Before that, these may come:
 
-    A request comes that         A reading that waits    One that runs
-    ---------------------------  ----------------------  -------------------------------------------
-    Continues it                 Is dropped              Goes on, and the request waits for its end
-    Is a side request            Waits on                Hangs up, and starts again afterwards
-    Is another conversation's    Is dropped              Hangs up, and is dropped
+    Meanwhile                                   A reading that runs                    Once that request has ended
+    ------------------------------------------  -------------------------------------  ---------------------------
+    The turn that it has predicted              Goes on, and the request waits for it  It is gone
+    A side request: no tools, no answer so far  Hangs up                               It starts again
+    A request that is no chat, as to embed      Hangs up                               It starts again
+    Any other chat                              Hangs up                               It is dropped
+    A request that runs no model, as for lists  Goes on
+    A reload, a shutdown, or an outage          Hangs up, and is dropped at once
 
 A request waits because a busy slot would send it to another, which has none of the prompt. For the same reason, after a
 hang-up it waits until the server has stopped.

@@ -40,7 +40,7 @@ class Outline(Struct, frozen=True, gc=False):
 
     @property
     def is_side_request(self) -> bool:
-        """Whether it is a single question with no tools, such as one for a title."""
+        """Whether it has no tools and no answer yet, as a request for a title has. So has a plain chat's first turn."""
         return self.tools is None and self.first_answer is None
 
     def begins_with(self, other: "Outline") -> bool:

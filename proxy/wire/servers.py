@@ -9,12 +9,13 @@ To add one, say "acme", which sends the header `Server: acme/1.2`, and runs past
 3. Test it in tests/upstream/test_quirks.py. `test_mlx_lm_is_sent_no_stop_string` does just this for mlx-lm.
 4. Tell its users in docs/backends.md. If its errors have words of their own, add them to error_patterns.py.
 
-A row applies only once an upstream is recognised as that kind. With `header`, nothing more is needed. A server that has
-no header of its own needs a line in one of the other two places:
+A row applies only once an upstream is recognised as that kind. `header` is enough if the server sends it with its
+list of models and with each chat's reply. The list decides at first, and then the model's latest reply, since a switch
+such as llama-swap writes the list itself. A server with no header of its own needs a line in one of the other places:
 
 it is known by                            | in                                   | as is
 ------------------------------------------+--------------------------------------+----------------------
-the `Server` header of /v1/models or chat | `header` in its row; this beats both | llama-server, mlx-lm
+the `Server` header of its list and chats | `header` in its row; this beats both | llama-server, mlx-lm
 an entry of /v1/models, by `owned_by`     | `_server_that_lists` in models.py    | llama-cpp-python
 an API of its own about models            | model_reports.py                     | Ollama
 

@@ -138,6 +138,11 @@ def test_a_restated_call_does_not_jump_ahead_of_a_faulty_one_that_shares_its_wor
     assert got.commands == ["a", "rm a"]
 
 
+def test_none_of_a_retrys_many_calls_is_lost():
+    more = [f"touch file-{number}" for number in range(39)]
+    assert exchange([invalid("cp a b")], [CP, *map(written, more)]).commands == ["cp a b", *more]
+
+
 def test_a_correction_may_have_all_words_of_a_call_before_it():
     got = exchange([written("ls"), written("ls -la src", "list")], [written("ls -la src")])
     assert got.commands == ["ls", "ls -la src"]

@@ -56,12 +56,19 @@ async def test_1bits_refusal_of_tools_brings_them_as_text(serve, upstream):
 
 
 async def test_mlx_lm_is_sent_no_stop_string(serve, upstream):
-    async def its_list(request):
-        return web.json_response({"data": [{"id": "m"}]}, headers={"Server": "BaseHTTP/0.6 Python/3.11"})
+    """The first request goes by the list's header, and the second by the first reply's."""
+    header = {"Server": "BaseHTTP/0.6 Python/3.11"}
 
-    upstream.pages["/v1/models"], upstream.script = its_list, stream("The capital of France is")
-    got = await chat(await serve(), STREAM | {"stop": "France"})
-    assert (got.content, "stop" in upstream.bodies[0]) == ("The capital of ", False)
+    async def its_list(request):
+        return web.json_response({"data": [{"id": "m"}]}, headers=header)
+
+    upstream.pages["/v1/models"] = its_list
+    upstream.stream_headers |= header
+    upstream.script = stream("The capital of France is")
+    client = await serve()
+    for _ in range(2):
+        assert (await chat(client, STREAM | {"stop": "France"})).content == "The capital of "
+    assert ["stop" in body for body in upstream.bodies] == [False, False]
 
 
 @pytest.mark.parametrize(

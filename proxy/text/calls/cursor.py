@@ -60,7 +60,7 @@ class Cursor:
         self.ran_out = False  # something looked at the end of the text, so more text could change the outcome
         self.has_opening_tag = False
         self.call_name: str | None = None  # set once the text is clearly meant as a call; empty until it has a name
-        self.is_mended = False  # it was only nearly right
+        self.is_repaired = False  # it was only nearly right
         self.lacks_brace = False  # a last `}` was missing, and has been added
 
     def at_end(self) -> bool:
@@ -156,7 +156,7 @@ class WrittenCall(NamedTuple):
     end: int  # a place in the text
     id: Any = None
     is_doubtful: bool = False  # it lacks a tag or its last brace, or its form has no tag
-    is_mended: bool = False  # it was only nearly right
+    is_repaired: bool = False  # it was only nearly right
     is_unreadable: bool = False  # or it names no declared tool
     loose_end: str = ""  # its form's `loose_end`
 

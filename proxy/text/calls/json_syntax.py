@@ -149,7 +149,7 @@ def _value(cursor: Cursor, *, may_lack_brace: bool = False) -> str:
     if depth and cursor.at == len(cursor.text):  # it is JSON so far, and only unfinished
         raise Mismatch
     cursor.at = start
-    cursor.is_mended = True
+    cursor.is_repaired = True
     return nearly_json(cursor)
 
 
@@ -200,7 +200,7 @@ def _add_missing_brace(cursor: Cursor) -> None:
     may_add_one = cursor.is_uncut and ends_well and not cursor.lacks_brace
     if not (may_add_one and (cursor.at_end() or cursor.sees("<"))):
         raise Mismatch
-    cursor.lacks_brace = cursor.is_mended = True
+    cursor.lacks_brace = cursor.is_repaired = True
 
 
 def _arguments(text: str) -> tuple[str, frozenset[str]]:

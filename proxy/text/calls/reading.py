@@ -121,7 +121,8 @@ def _try_form(cursor: Cursor, form: Form, setting: Setting) -> list[WrittenCall]
         return []
     calls[-1] = calls[-1]._replace(end=cursor.at)
     return [
-        call._replace(is_doubtful=is_doubtful, is_mended=cursor.is_mended, loose_end=form.loose_end) for call in calls
+        call._replace(is_doubtful=is_doubtful, is_repaired=cursor.is_repaired, loose_end=form.loose_end)
+        for call in calls
     ]
 
 

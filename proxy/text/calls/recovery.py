@@ -186,7 +186,7 @@ def _call_pieces(text: str, run: Run) -> list[Piece]:
         end = len(text) if call is run.calls[-1] else call.end
         call_id = call.id if isinstance(call.id, str) and MISTRAL_ID.fullmatch(call.id) else None
         written = Call(
-            call.name, call.arguments, id=call_id, is_mended=call.is_mended, is_unreadable=call.is_unreadable
+            call.name, call.arguments, id=call_id, is_repaired=call.is_repaired, is_unreadable=call.is_unreadable
         )
         pieces.append(Piece("call", text[start:end], written))
         start = end

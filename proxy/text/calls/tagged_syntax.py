@@ -86,7 +86,7 @@ class Tagged:
             is_one_line = self.frames_values and not has_tags and _ONE_FRAMED_LINE.fullmatch(text, start, place)
             if cursor.take(value_end):
                 if is_one_line and _LINE_END.match(text, cursor.at) and cursor.take(value_end):
-                    cursor.is_mended = True  # the tag was doubled
+                    cursor.is_repaired = True  # the tag was doubled
                 if open_keys:
                     open_keys -= 1
                     if not quotes_a_call and self._could_end_value(cursor, form, schema):
@@ -101,14 +101,14 @@ class Tagged:
             elif not has_tags and cursor.is_uncut and _is_all_that_is_left(cursor, form):  # the last end tag is missing
                 if text[start:place].rstrip().rpartition("\n")[2].lstrip().startswith("</"):
                     raise Mismatch  # it is there, but misspelled, as `</city>`
-                cursor.is_mended = True
+                cursor.is_repaired = True
                 return text[start:place]
             elif tag := cursor.follow(self.key):
                 if self.nests:
                     raise Mismatch
                 if is_one_line and _declares_key(schema, tag["KEY"]) and text.startswith("\n", cursor.at):
                     cursor.at = place
-                    cursor.is_mended = True  # the end tag is missing
+                    cursor.is_repaired = True  # the end tag is missing
                     return text[start:place]
                 open_keys += 1
             else:
