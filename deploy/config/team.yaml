@@ -15,4 +15,4 @@ profiles:
   script:
     api_keys: ["${SCRIPT_KEY}"]
     models: ["*Qwen3.5-4B*"]   # the default MODEL; the script may use no other
-    reasoning_format: drop
+    reasoning_format: drop      # it gets answers, and no thoughts

@@ -60,6 +60,8 @@ async def _print_preview(upstreams: Upstreams, router: Router, model: str, profi
         answer = await preview(upstreams, router, model, profiles)
     except Failure as failure:
         print(printable(f"{request} is refused: {failure.message}"))
+        if not model:
+            print("Name a model with --model.")
         return 1
     print(printable(f"{request} has the route: {answer.route}"))
     print_table(["UPSTREAM", "ASKED FOR", "FROM"], [list(map(printable, row)) for row in answer.destinations])

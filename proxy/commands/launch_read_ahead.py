@@ -107,5 +107,5 @@ async def _probe_and_offer(caller: OwnCaller, plan: Plan, attempt: Attempt) -> N
     headers = caller.json_headers(upstream, is_translated=True, mark=READ_AHEAD_HEADER)
     destination = Destination(config, attempt.name, CHAT_PATH, headers, caller.credentials)
     attempt.follow_up = PromptReading(
-        caller.upstreams, destination, plan, capabilities, Workarounds(), guessed_messages=1, after_request=None
+        caller.upstreams, destination, plan, capabilities, Workarounds(), guessed_messages=1
     )

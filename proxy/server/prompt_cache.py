@@ -38,7 +38,7 @@ from proxy.wire.cache_miss import NOTABLE_TOKENS
 from proxy.wire.dialects import CHAT
 from proxy.wire.events import Writer
 from proxy.wire.models import Capabilities
-from proxy.wire.outline import Outline, outline_of
+from proxy.wire.outline import Outline, conversation_of, outline_of
 
 
 class PromptCache:
@@ -84,8 +84,9 @@ class PromptCache:
         if not prompt or prompt < NOTABLE_TOKENS or cached is None:
             return
         if outline := self.outline():
+            conversation = conversation_of(self._job.body)
             stats.cache_miss = self._request.upstreams.read_prompts.note(
-                attempt.upstream.url, capabilities.server, self._plan.body, outline, prompt, cached
+                attempt.upstream.url, capabilities.server, conversation, self._plan.body, outline, prompt, cached
             )
 
     def _reading_of_next_turn(
@@ -104,4 +105,5 @@ class PromptCache:
             workarounds,
             guessed_messages=2,  # the answer, and the user's words
             after_request=request.record.id,
+            conversation=conversation_of(job.body),
         )

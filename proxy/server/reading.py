@@ -71,7 +71,8 @@ class PromptReading:
         workarounds: Workarounds,
         *,
         guessed_messages: int,
-        after_request: str | None,
+        after_request: str | None = None,
+        conversation: int | None = None,
     ) -> None:
         self._upstreams = upstreams
         self._destination = destination
@@ -79,6 +80,7 @@ class PromptReading:
         self._capabilities = capabilities
         self._request = one_token_request(plan, capabilities, workarounds)
         self._after_request = after_request  # its id in the log
+        self._conversation = conversation  # None if none has begun
         self._tokens = ReportedTokens()
         self._was_sent = False
         whole = outline_of(plan.body)
@@ -186,10 +188,12 @@ class PromptReading:
     def _remember_prompt(self) -> None:
         """Notes that the server has this prompt now, so that a later cache miss is explained against it."""
         prompt, cached, _ = self._tokens
-        if prompt and cached is not None and self.outline.messages:
+        if prompt and cached is not None and self._conversation is not None:
             url = self._destination.upstream.url
             server = self._capabilities.server
-            self._upstreams.read_prompts.note(url, server, self._plan.body, self.outline, prompt, cached)
+            self._upstreams.read_prompts.note(
+                url, server, self._conversation, self._plan.body, self.outline, prompt, cached
+            )
 
     def _report(self, result: str, error: str | None, seconds: float) -> None:
         """Counts the tokens that were newly read, and writes the line in the log."""

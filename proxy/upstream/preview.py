@@ -22,7 +22,7 @@ class Destination(NamedTuple):
 class Preview(NamedTuple):
     """A request's route, upstreams and rules. `preview` makes it, and `check` and the status page show it."""
 
-    route: str  # its place in the config, or `none`
+    route: str  # its place in the config, or words that say it has none
     destinations: list[Destination]  # in the order in which they are tried
     rules: list[MergedRule]
 
@@ -37,7 +37,7 @@ async def preview(
     names = await upstreams.allowed_names_for(router, routing, profiles, credentials)
     servers = router.config.servers
     return Preview(
-        route="none" if routing.route is None else f"routes[{routing.route}]",
+        route="none, so `defaults` apply" if routing.route is None else f"routes[{routing.route}]",
         destinations=[
             Destination(name, servers[name].name_for(routing.model), _why(name, upstreams, router, routing))
             for name in names

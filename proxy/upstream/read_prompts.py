@@ -27,10 +27,10 @@ class ReadPrompts:
         self._rivalries: dict[str, tuple[float, str]] = {}  # by URL: the time of the latest, and the advice
 
     def note(
-        self, url: str, server: Server, body: Body, outline: Outline, tokens: int, cached: int
+        self, url: str, server: Server, conversation: int, body: Body, outline: Outline, tokens: int, cached: int
     ) -> CacheMiss | None:
         """Remembers a prompt, and says why so little of it was cached, if that is so."""
-        conversation_key = (url, outline.model, outline.conversation)
+        conversation_key = (url, outline.model, conversation)
         tools_key = (url, outline.model, outline.tools)
         earlier = self._by_conversation.get(conversation_key)
         is_same_turn = earlier is not None and earlier.outline.last_question == outline.last_question
@@ -38,7 +38,7 @@ class ReadPrompts:
         now = ReadPrompt(outline, self._opening(body, outline), tokens, tokens_at_question)
         miss = None
         if earlier:
-            miss = miss_within_a_conversation(earlier, now, body, cached, self._if_lost(url, server, outline))
+            miss = miss_within_a_conversation(earlier, now, body, cached, self._if_lost(url, server, conversation))
         elif outline.tools is not None and (with_same_tools := self._by_tools.get(tools_key)):
             miss = miss_in_a_new_conversation(with_same_tools, now, body, cached)
         if miss and miss.is_rivalry:
@@ -46,7 +46,7 @@ class ReadPrompts:
         self._by_conversation.put(conversation_key, now)
         self._by_tools.put(tools_key, now)
         if not outline.is_side_request:
-            self._latest_conversation[url] = outline.conversation
+            self._latest_conversation[url] = conversation
         return miss
 
     def rivalry(self, url: str) -> str | None:
@@ -67,9 +67,9 @@ class ReadPrompts:
             self._openings.put(key, opening)
         return opening
 
-    def _if_lost(self, url: str, server: Server, outline: Outline) -> CacheMiss:
+    def _if_lost(self, url: str, server: Server, conversation: int) -> CacheMiss:
         """Gives the explanation to use if the prompt has not changed, and yet the server has read it again."""
-        if self._latest_conversation.get(url, outline.conversation) != outline.conversation:
+        if self._latest_conversation.get(url, conversation) != conversation:
             advice = f"Conversations take each other's cache. To keep them apart, {server.how_to_keep_caches_apart}."
             return CacheMiss("lost_by_server", advice, is_rivalry=True)
         advice = (

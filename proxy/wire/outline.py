@@ -34,11 +34,6 @@ class Outline(Struct, frozen=True, gc=False):
     opening_share: float  # of the chat's bytes, for the tools and the instructions together
 
     @property
-    def conversation(self) -> int:
-        """A number that is the same for all requests of one conversation: a hash of what precedes the first reply."""
-        return hash(self.messages[: self.first_answer])
-
-    @property
     def is_side_request(self) -> bool:
         """Whether it has no tools and no answer yet, as a request for a title has. So has a plain chat's first turn."""
         return self.tools is None and self.first_answer is None
@@ -86,6 +81,16 @@ def outline_of(body: Body) -> Outline:
         ),
         opening_share=opening_bytes / all_bytes,
     )
+
+
+def conversation_of(sent: Body) -> int:
+    """Gives a number that is the same for all requests of one conversation: a hash of the user's first messages.
+
+    `sent` is the chat before any rule, since `late_lines` puts lines there that may change from turn to turn.
+    """
+    before_the_first_answer = takewhile(lambda message: role_of(message) != "assistant", sent.objects("messages"))
+    contents = [message.get("content") for message in before_the_first_answer if not is_system(message)]
+    return xxh3_64_intdigest(dumps(contents))
 
 
 def opening_hashes_of(body: Body) -> OpeningHashes:

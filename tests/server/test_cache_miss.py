@@ -3,7 +3,7 @@
 import pytest
 
 from tests.server.scripted_llama import ANSWER, END_OF_LOOP, LOOP, NEXT_TURN, QUESTION, Llama, with_tools
-from tests.support import DONE, READ_TOOL, chat, chunk, think_proxy
+from tests.support import DONE, READ_TOOL, chat, chunk, config_of, think_proxy
 
 FIRST_TURN = with_tools(*LOOP[:2])
 WRITE_TOOL = {"type": "function", "function": {"name": "write"}}
@@ -51,6 +51,14 @@ async def test_the_log_names_what_changed(ask, second, cached, cause, where):
     assert await ask(END_OF_LOOP, 9000, 5000) == (None, None)
     found, detail = await ask(second, 9100, cached)
     assert (found, where in detail, "SECRET" in detail) == (cause, True, False)
+
+
+async def test_a_moved_line_that_changes_within_a_conversation_is_a_miss(ask, upstream):
+    rules = {"read_ahead": False, "late_lines": "Time is *"}
+    ask.client.proxy.configure(config_of({"upstreams": {"main": upstream.url}, "defaults": rules}))
+    await ask(with_tools(system("Time is 1\nBe brief."), LOOP[1]), 20_000, 0)
+    second = with_tools(system("Time is 2\nBe brief."), LOOP[1], ANSWER, QUESTION)
+    assert await ask(second, 20_100, 5000) == ("history_changed", "Message 2 is not what it was.")
 
 
 async def test_much_that_is_new_is_no_miss(ask):

@@ -66,7 +66,7 @@ async def test_the_page_and_check_agree_on_a_refused_key_and_on_models(serve, up
 
 async def test_the_setup_commands_reach_the_proxy_as_the_browser_did(serve):
     page = await (await (await serve()).get("/_proxy/", headers={"Host": "192.168.1.9:9000"})).text()
-    assert "think-proxy setup codex --host 192.168.1.9 --port 9000" in page
+    assert "think-proxy setup codex --proxy http://192.168.1.9:9000" in page
     assert "without the end: <code>http://192.168.1.9:9000</code>" in page
 
 

@@ -1,9 +1,8 @@
 """The status page, and who sees how much of it. It is made on the server and has no script."""
 
-import contextlib
 import shlex
 from collections.abc import Collection
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs
 
 from aiohttp import web
 
@@ -14,6 +13,7 @@ from proxy.observe.record import Record
 from proxy.server.access import admit, is_among
 from proxy.server.client_request import ClientRequest
 from proxy.server.config_state import ConfigState
+from proxy.server.listening import client_address
 from proxy.server.pages.html import PRIVATE, page
 from proxy.server.pages.session import begin_session, has_session
 from proxy.server.pages.status_owner import owners_values
@@ -43,7 +43,7 @@ async def answer(request: ClientRequest, open_requests: Collection[Record], conf
     else:
         template = "status_stranger.html"
         values = {"models": await _models_for_a_stranger(request), "key_was_wrong": http.method == "POST"}
-    setup_commands = _setup_commands(config.listen, address)
+    setup_commands = _setup_commands(address)
     return page("think-proxy", render(template, address=address, setup_commands=setup_commands, **values))
 
 
@@ -74,26 +74,7 @@ async def _models_for_a_stranger(request: ClientRequest) -> list[str]:
         return []
 
 
-def _setup_commands(listen: Listen, address: str) -> dict[str, str]:
-    """Gives each client's command, by its title."""
-    flags = _flags_to_reach(listen, address)
+def _setup_commands(address: str) -> dict[str, str]:
+    """Gives each client's command, by its title. It reaches the proxy at the address that the browser used."""
+    flags = [] if address == client_address(Listen()) else ["--proxy", address]
     return {agent.title: shlex.join(["think-proxy", "setup", agent.name, *flags]) for agent in CLIENTS}
-
-
-def _flags_to_reach(listen: Listen, address: str) -> list[str]:
-    """Returns the flags with which `setup` reaches the proxy at the address that the browser used.
-
-    But `setup` speaks no TLS, so behind TLS the flags are for the proxy's own machine.
-    """
-    host, port = listen.host, listen.port
-    with contextlib.suppress(ValueError):
-        url = urlsplit(address)
-        if url.scheme == "http":
-            host, port = url.hostname or host, url.port or 80  # in one step, since a bad port must change neither
-    usual = Listen()
-    flags = []
-    if host != usual.host:
-        flags += ["--host", host]
-    if port != usual.port:
-        flags += ["--port", str(port)]
-    return flags
