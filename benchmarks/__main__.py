@@ -11,18 +11,18 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+import aiohttp
 import uvloop
 
 from benchmarks import tasks
+from benchmarks.apis import loads_by_title, report_apis
 from benchmarks.chart import chart
 from benchmarks.launch import report_launch
-from benchmarks.load import MESSAGES, RESPONSES, Load, agent_request, cpu, latency, memory, tools
+from benchmarks.load import MESSAGES, RESPONSES, Load, WrongReply, agent_request, cpu, latency, memory, tools
 from benchmarks.prompts import tables as prompts
-from benchmarks.servers import Server, started
+from benchmarks.rounds import Rounds, alternate, ratio
+from benchmarks.servers import OURS, Server, started
 from benchmarks.stalls import report_stalls
-
-Rounds = dict[str, list[float]]
-OURS = "think-proxy"
 
 PACED = Load(tokens=500, clients=200, rate=50)
 BURSTS = Load(tokens=20_000, clients=4, rate=10_000, burst=50)
@@ -42,20 +42,6 @@ CPU = {
 }
 
 
-async def alternate(rounds: int, runs: Mapping[str, Callable[[], Awaitable[float]]]) -> Rounds:
-    """The order turns with each round. The first round only warms up."""
-    results: Rounds = {name: [] for name in runs}
-    for number in range(rounds + 1):
-        names = list(runs)
-        for name in names[number % len(names) :] + names[: number % len(names)]:
-            results[name].append(await runs[name]())
-    return {name: values[1:] for name, values in results.items()}
-
-
-def ratio(results: Rounds, name: str, base: str) -> float:
-    return median(value / other for value, other in zip(results[name], results[base], strict=True))
-
-
 def report(title: str, results: Rounds, base: str) -> dict[str, float]:
     print(title)
     for name, values in results.items():
@@ -70,22 +56,49 @@ async def compare(servers: dict[str, Server], options: argparse.Namespace) -> No
     for title, load in CPU.items():
         if not re.search(options.rows, title):
             continue
-        # LiteLLM gets a tenth of the load and shorter bursts, or a round would take minutes.
-        less = replace(
-            load,
-            requests=max(1, load.requests // 10),
-            tokens=min(load.tokens, 1000),
-            clients=max(1, load.clients // 10),
-        )
-        runs = {name: partial(cpu, server, less if name == "litellm" else load) for name, server in servers.items()}
+        runs = {name: partial(cpu, server, load) for name, server in servers.items() if name != "litellm"}
+        problem = None
+        if "litellm" in servers:
+            run = partial(cpu, servers["litellm"], lighter(load))
+            problem = await problem_of(run)
+            if not problem:
+                runs["litellm"] = run
         results = await alternate(options.rounds, runs)
-        ratios[title] = report(title, results, "nginx")[OURS]
+        ratios[title] = report(title, results, "nginx")
+        if problem:
+            print(f"  LiteLLM cannot serve this: {problem}")
         if "litellm" in results:
             print(f"  LiteLLM costs {ratio(results, 'litellm', OURS):.0f}x think-proxy")
         if "baseline" in results:
             print(f"  think-proxy costs {ratio(results, OURS, 'baseline'):.2f}x the baseline")
+    print_table(ratios, [name for name in servers if name != "nginx"])
     if options.chart:
-        options.chart.write_text(chart(ratios))
+        options.chart.write_text(chart({title: row[OURS] for title, row in ratios.items()}))
+
+
+def lighter(load: Load) -> Load:
+    """A tenth of the load and shorter replies, for LiteLLM, where a round would otherwise take minutes."""
+    requests, clients = max(1, load.requests // 10), max(1, load.clients // 10)
+    return replace(load, requests=requests, clients=clients, tokens=min(load.tokens, 1000))
+
+
+async def problem_of(run: Callable[[], Awaitable[float]]) -> str | None:
+    """Tries a run once, and says what went wrong, if anything did."""
+    try:
+        await run()
+    except aiohttp.ClientResponseError as error:
+        return f"it answers {error.status} {error.message}"
+    except (WrongReply, aiohttp.ClientError, TimeoutError) as error:
+        return str(error) or type(error).__name__
+    return None
+
+
+def print_table(ratios: dict[str, dict[str, float]], names: list[str]) -> None:
+    """Prints all rows again in Markdown, for the documentation."""
+    print(f"\n| CPU, relative to nginx | {' | '.join(names)} |\n|---|{'---:|' * len(names)}")
+    for title, row in ratios.items():
+        cells = [f"{row[name]:.1f}x" if name in row else "cannot serve it" for name in names]
+        print(f"| {title} | {' | '.join(cells)} |", flush=True)
 
 
 async def added_latency(servers: dict[str, Server], rounds: int) -> None:
@@ -140,7 +153,7 @@ async def footprint(names: list[str], start: Callable[[str], contextlib.Abstract
 
 
 async def main() -> None:
-    parts = ["cpu", "latency", "features", "ollama", "growth", "memory", "launch"]
+    parts = ["cpu", "apis", "latency", "features", "ollama", "growth", "memory", "launch"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument(
@@ -184,6 +197,9 @@ async def measure_costs(chosen: list[str], options: argparse.Namespace) -> None:
             with contextlib.ExitStack() as only_here:
                 more = {"litellm": only_here.enter_context(start("litellm"))} if options.litellm else {}
                 await compare(servers | more, options)
+        if "apis" in chosen:
+            loads = {title: load for title, load in loads_by_title() if re.search(options.rows, title)}
+            await report_apis(servers, loads, options.rounds)
         if "latency" in chosen:
             await added_latency(servers | {"upstream": upstream}, options.rounds)
         if "features" in chosen:

@@ -9,11 +9,17 @@ from dataclasses import dataclass, field
 
 import aiohttp
 
+from benchmarks.history import history
 from benchmarks.servers import KEY, Server
 from benchmarks.upstream import words
 from proxy.jsonio import Json, loads
 
 PATH, MESSAGES, RESPONSES = "/v1/chat/completions", "/v1/messages", "/v1/responses"
+OLLAMA = "/api/chat"
+
+
+class WrongReply(Exception):
+    """A server's reply is not what the upstream sent."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,7 @@ class Load:
     kind: str = "m"
     stream: bool = True
     path: str = PATH
+    has_history: bool = False  # an agent's long one, in place of a greeting
     fields: Json = field(default_factory=dict)
     headers: dict[str, str] = field(default_factory=dict)
 
@@ -38,7 +45,10 @@ class Load:
         model = f"{self.kind}-{self.tokens}-{self.rate}-{self.burst}"
         question = [{"role": "user", "content": "Hello"}]
         request = {"model": model, "stream": self.stream, "messages": question} | self.fields
-        return json.dumps(_in_api(request, self.path)).encode()
+        request = _in_api(request, self.path)
+        if self.has_history:
+            request |= history(self.path)
+        return json.dumps(request, ensure_ascii=False).encode()
 
 
 def _in_api(chat: Json, path: str) -> Json:
@@ -104,11 +114,10 @@ async def cpu(server: Server, load: Load) -> float:
 
 
 def _verify(server: Server, load: Load, reply: bytes) -> None:
-    if (
-        load.path != PATH and b'"choices"' not in reply
-    ):  # the tests check these APIs' shapes; here, that no token is lost
+    is_translated = load.path != PATH and b'"choices"' not in reply
+    if is_translated:  # the tests check these APIs' shapes; here, that no token is lost
         if not set(re.findall(r"w\d+ ", reply.decode())) >= set(words(0, load.tokens)):
-            raise SystemExit(f"{server.name} gave a wrong reply: {reply[:300]!r}")
+            raise WrongReply(f"{server.name} gave a wrong reply: {reply[:300]!r}")
         return
     if load.stream:
         events = [loads(line[5:]) for line in reply.splitlines() if line.startswith(b"data: {")]
@@ -125,7 +134,7 @@ def _verify(server: Server, load: Load, reply: bytes) -> None:
     if server.name not in ("think-proxy", "baseline"):
         right.append(("", f"<think>{thought}</think>{answer}"))
     if (reasoning, content) not in right:
-        raise SystemExit(f"{server.name} gave a wrong reply: {reasoning[:80]!r}, {content[:80]!r}")
+        raise WrongReply(f"{server.name} gave a wrong reply: {reasoning[:80]!r}, {content[:80]!r}")
 
 
 async def latency(server: Server, load: Load) -> float:

@@ -18,6 +18,7 @@ from pathlib import Path
 import aiohttp
 import psutil
 
+OURS = "think-proxy"
 KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM does not start without one; the others pass it on
 _CORES = os.sched_getaffinity(0)
 _NGINX = """

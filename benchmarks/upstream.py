@@ -3,7 +3,8 @@
 `m-TOKENS-RATE-BURST`: that many tokens, half of them in a think block; RATE a second (0: as fast as
 they are taken), BURST in each write. `clock-...` sends the time of sending as each token.
 `call-...` puts the second half in a tool call left as text. `arguments-...` sends all tokens as the arguments of a
-structured call. A request with `timings_per_token` gets llama-server's timings on every event.
+structured call. A request with `timings_per_token` gets llama-server's timings on every event, and one with
+`include_usage` gets a last event with the usage.
 """
 
 import asyncio
@@ -20,6 +21,10 @@ NOT_FOUND = b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n"
 _CHUNK = (
     'data: {"choices":[{"finish_reason":%s,"index":0,"delta":%s}],"created":%d,"id":"chatcmpl-%032d",'
     '"model":"bench.gguf","system_fingerprint":"b9222-3c585b3","object":"chat.completion.chunk"%s}\n\n'
+)
+_USAGE_CHUNK = (
+    'data: {"choices":[],"created":%d,"id":"chatcmpl-%032d","model":"bench.gguf",'
+    '"system_fingerprint":"b9222-3c585b3","object":"chat.completion.chunk","usage":%s}\n\n'
 )
 _TIMINGS = (
     ',"timings":{"cache_n":0,"prompt_n":9,"prompt_ms":31.25,"prompt_per_token_ms":3.4722222222222223,'
@@ -65,7 +70,8 @@ def framed(event: str) -> bytes:
     return f"{len(event):x}\r\n{event}\r\n".encode()
 
 
-async def _stream(writer: asyncio.StreamWriter, kind: str, count: int, rate: int, burst: int, timings: bool) -> None:
+async def _stream(writer: asyncio.StreamWriter, kind: str, count: int, rate: int, burst: int, request: bytes) -> None:
+    timings = b"timings_per_token" in request
     number, sent = time.monotonic_ns(), itertools.count()
 
     def event(delta: str, finish: str = "null") -> str:
@@ -84,17 +90,26 @@ async def _stream(writer: asyncio.StreamWriter, kind: str, count: int, rate: int
             if rate:
                 due += burst / rate
                 await asyncio.sleep(max(0, due - time.monotonic()))
-    writer.write(b"".join(map(framed, [*waiting, event("{}", '"stop"'), "data: [DONE]\n\n"])) + b"0\r\n\r\n")
+    waiting.append(event("{}", '"stop"'))
+    if b"include_usage" in request:
+        waiting.append(_USAGE_CHUNK % (time.time(), number, _usage(count, request)))
+    writer.write(b"".join(map(framed, [*waiting, "data: [DONE]\n\n"])) + b"0\r\n\r\n")
 
 
-def _whole(count: int, prompt_tokens: int) -> bytes:
+def _usage(count: int, request: bytes) -> str:
     """With cached tokens, as llama-server reports them, so that the proxy compares the request with earlier ones."""
+    prompt_tokens = len(request) // 4
+    return (
+        f'{{"completion_tokens":{count},"prompt_tokens":{prompt_tokens},"total_tokens":{count + prompt_tokens},'
+        f'"prompt_tokens_details":{{"cached_tokens":{prompt_tokens - 1}}}}}'
+    )
+
+
+def _whole(count: int, request: bytes) -> bytes:
     message = f'{{"role":"assistant","content":"{"".join(_tokens("m", count))}"}}'
     body = (
         f'{{"choices":[{{"finish_reason":"stop","index":0,"message":{message}}}],"created":1,"id":"chatcmpl-1",'
-        f'"model":"bench.gguf","object":"chat.completion","usage":{{"completion_tokens":{count},'
-        f'"prompt_tokens":{prompt_tokens},"total_tokens":{count + prompt_tokens},'
-        f'"prompt_tokens_details":{{"cached_tokens":{prompt_tokens - 1}}}}}}}'
+        f'"model":"bench.gguf","object":"chat.completion","usage":{_usage(count, request)}}}'
     )
     headers = f"Server: llama.cpp\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
     return f"HTTP/1.1 200 OK\r\n{headers}\r\n\r\n{body}".encode()
@@ -106,9 +121,9 @@ async def _answer(writer: asyncio.StreamWriter, path: bytes, body: bytes) -> Non
         writer.write(NOT_FOUND)
     elif b'"stream":true' in body or b'"stream": true' in body:
         count, rate, burst = map(int, script.groups()[1:])
-        await _stream(writer, script[1].decode(), count, rate, burst, b"timings_per_token" in body)
+        await _stream(writer, script[1].decode(), count, rate, burst, body)
     else:
-        writer.write(_whole(int(script[2]), prompt_tokens=len(body) // 4))
+        writer.write(_whole(int(script[2]), body))
 
 
 async def serve(port: int, answer: Callable[[asyncio.StreamWriter, bytes, bytes], Awaitable[None]]) -> None:

@@ -7,7 +7,7 @@ from tests.support import ROOT
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks need Linux")
-@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/messages", "/v1/responses"])
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/messages", "/v1/responses", "/api/chat"])
 async def test_the_load_client_gets_every_token_over_each_api(path, command, tmp_path):
     from benchmarks.load import Load, cpu  # they import only on Linux
     from benchmarks.servers import Server, running
@@ -19,4 +19,6 @@ async def test_the_load_client_gets_every_token_over_each_api(path, command, tmp
         proxy = command("--upstream", upstream.url)
         server = Server("think-proxy", proxy.url, psutil.Process(proxy.process.pid))
         for stream in (True, False):
-            assert await cpu(server, Load(tokens=20, path=path, stream=stream)) > 0  # it exits on a wrong reply
+            for has_history in (False, True):
+                load = Load(tokens=20, path=path, stream=stream, has_history=has_history)
+                assert await cpu(server, load) > 0  # it raises on a wrong reply
