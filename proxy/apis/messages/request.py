@@ -15,6 +15,7 @@ from proxy.apis.chat_request import (
     named_tool_choice,
     schema_format,
     stream_fields,
+    text_only,
 )
 from proxy.apis.client_tools import ANTHROPICS
 from proxy.failure import Failure
@@ -47,7 +48,7 @@ class _Source(Struct):
     content: "str | list[_Block] | None" = None
 
 
-class _Block(Struct):
+class _Block(Struct, gc=False):
     """Every type of block in one, so that a type that is new to this code is not an error."""
 
     type: str
@@ -69,7 +70,7 @@ class _Block(Struct):
                 raise ValueError(f"A block of type `{self.type}` needs `{field}`")
 
 
-class _Message(Struct):
+class _Message(Struct, gc=False):
     role: Literal["user", "assistant", "system"]
     content: str | list[_Block]
 
@@ -170,43 +171,54 @@ def _blocks(content: str | list[_Block] | Json | None) -> list[_Block]:
 
 
 def _add_message(conversation: Conversation, message: _Message) -> None:
+    """Adds one message. The tools' results in it go before the rest, since they must follow their calls."""
     blocks = _blocks(message.content)
     if message.role == "assistant":
         conversation.add_assistant()
         for block in blocks:
             _add_assistant_block(conversation, block)
         return
-    others = [block for block in blocks if block.type != "tool_result"]
-    for result in blocks:
-        if result.type == "tool_result":
-            failed: list[Part] = ["The tool reported an error:"] if result.is_error else []
-            conversation.add_result(result.tool_use_id or "", failed + _parts(result.content))
+    others = []
+    for block in blocks:
+        if block.type == "tool_result":
+            failed: list[Part] = ["The tool reported an error:"] if block.is_error else []
+            conversation.add_result(block.tool_use_id or "", failed + _parts(block.content))
+        else:
+            others.append(block)
     if others or not blocks:
-        (conversation.add_system if message.role == "system" else conversation.add_user)(_parts(others))
+        add = conversation.add_system if message.role == "system" else conversation.add_user
+        add(_parts(others))
 
 
 def _add_assistant_block(conversation: Conversation, block: _Block) -> None:
-    if block.type == "thinking":
-        conversation.add_assistant(reasoning=block.thinking or "")
-    elif block.type == "redacted_thinking":
-        conversation.add_assistant(reasoning=left_out("Encrypted reasoning"))
-    elif block.type == "tool_use":
-        conversation.add_call(block.id or "", block.name or "", dumps(block.input or {}).decode())
-    else:
-        texts = [part if isinstance(part, str) else left_out("An image") for part in _parts([block])]
-        conversation.add_assistant(answer="\n\n".join(texts))
+    match block.type:
+        case "thinking":
+            conversation.add_assistant(reasoning=block.thinking or "")
+        case "text":
+            conversation.add_assistant(answer=block.text or "")
+        case "tool_use":
+            conversation.add_call(block.id or "", block.name or "", dumps(block.input or {}).decode())
+        case "redacted_thinking":
+            conversation.add_assistant(reasoning=left_out("Encrypted reasoning"))
+        case _:
+            conversation.add_assistant(answer=text_only(_parts([block]), "\n\n"))
 
 
 def _parts(content: str | list[_Block] | Json | None) -> list[Part]:
-    return [part for block in _blocks(content) for part in _block_parts(block)]
+    parts: list[Part] = []
+    for block in _blocks(content):
+        if block.type == "text":
+            parts.append(block.text or "")
+        else:
+            parts += _block_parts(block)
+    return parts
 
 
 def _block_parts(block: _Block) -> list[Part]:
+    """Translates a block that is not plain text. One that a chat has no room for becomes a note."""
     source = block.source if isinstance(block.source, _Source) else _Source("")
     title: list[Part] = [block.title] if block.title else []
     match block.type:
-        case "text":
-            return [block.text or ""]
         case "image" if source.data:
             return [image_part(f"data:{source.media_type};base64,{source.data}")]
         case "image" if source.url:
@@ -222,7 +234,8 @@ def _block_parts(block: _Block) -> list[Part]:
 
 def _tool_fields(request: _Request) -> Json:
     choice = request.tool_choice
-    named = {*_named_tools(request.messages), choice and choice.name}
+    defers_some = any(tool.defer_loading for tool in request.tools or [])
+    named = {*_named_tools(request.messages), choice and choice.name} if defers_some else set()
     tools = []
     for position, tool in enumerate(request.tools or []):
         if known := ANTHROPICS.get((tool.type or "").rpartition("_")[0]):

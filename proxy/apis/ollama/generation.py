@@ -31,17 +31,17 @@ _DROPPED = (*_ONLY_FOR_OLLAMA, "context", "logprobs", "top_logprobs", "width", "
 _IMAGE_TYPES = {"/9j/": "jpeg", "R0lG": "gif", "UklG": "webp"}  # by how their base64 begins
 
 
-class _Function(Struct):
+class _Function(Struct, gc=False):
     name: str
     arguments: Any = None
 
 
-class _Call(Struct):
+class _Call(Struct, gc=False):
     function: _Function
     id: str | None = None
 
 
-class _Message(Struct):
+class _Message(Struct, gc=False):
     role: str
     content: str | None = None
     thinking: str | None = None

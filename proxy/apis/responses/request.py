@@ -12,6 +12,7 @@ from proxy.apis.chat_request import (
     named_tool_choice,
     schema_format,
     stream_fields,
+    text_only,
 )
 from proxy.apis.responses.items import THOUGHT_PREFIX
 from proxy.apis.responses.tools import ARGUMENTS_FIELDS, CUSTOM_ARGUMENT, SEARCH_NAME, Tool, Toolbox
@@ -56,7 +57,7 @@ _REQUIRED = {
 }
 
 
-class _Part(Struct):
+class _Part(Struct, gc=False):
     type: str = ""  # a shell's result has none
     text: str | None = None
     refusal: str | None = None
@@ -72,7 +73,7 @@ class _Part(Struct):
             raise ValueError(f"A part of type `{self.type[:100]}` needs `text`")
 
 
-class _Item(Struct):
+class _Item(Struct, gc=False):
     """Every type of item in one, so that a type that is new to this code is not an error."""
 
     type: str = "message"
@@ -175,13 +176,20 @@ def _add_item(conversation: Conversation, toolbox: Toolbox, item: _Item, place: 
     match item.type:
         case "message" if item.role == "assistant":
             conversation.add_assistant(answer=_text(item.content))
+        case "message" if item.role == "user":
+            conversation.add_user(_parts(item.content))
         case "message":
-            (conversation.add_user if item.role == "user" else conversation.add_system)(_parts(item.content))
+            conversation.add_system(_parts(item.content))
         case "reasoning":
-            sealed = item.encrypted_content or ""
-            own = sealed.removeprefix(THOUGHT_PREFIX) if sealed.startswith(THOUGHT_PREFIX) else ""
-            note = left_out("Encrypted reasoning") if sealed else ""
-            conversation.add_assistant(reasoning=_text(item.content) or own or _text(item.summary, "\n\n") or note)
+            conversation.add_assistant(reasoning=_text(item.content) or _thought_without_content(item))
+        case "function_call":
+            name = toolbox.flat_name(item.name or "", item.namespace)
+            conversation.add_call(call_id, name, _arguments(item.arguments))
+        case "custom_tool_call":
+            name = toolbox.flat_name(item.name or "", item.namespace)
+            conversation.add_call(call_id, name, _arguments({CUSTOM_ARGUMENT: item.input or ""}))
+        case "function_call_output" | "custom_tool_call_output":
+            conversation.add_result(call_id, _parts(item.output))
         case "agent_message":
             conversation.add_user(_agents_parts(item.content))
         case "apply_patch_call" | "shell_call":
@@ -190,13 +198,8 @@ def _add_item(conversation: Conversation, toolbox: Toolbox, item: _Item, place: 
         case "apply_patch_call_output" | "shell_call_output":
             status: list[Part] = [f"Status: {item.status}"] if item.status else []
             conversation.add_result(call_id, status + _parts(item.output))
-        case "function_call" | "custom_tool_call":
-            arguments = item.arguments if item.type == "function_call" else {CUSTOM_ARGUMENT: item.input or ""}
-            conversation.add_call(call_id, toolbox.flat_name(item.name or "", item.namespace), _arguments(arguments))
         case "tool_search_call":
             conversation.add_call(call_id, toolbox.flat_name(SEARCH_NAME), _arguments(item.arguments))
-        case "function_call_output" | "custom_tool_call_output":
-            conversation.add_result(call_id, _parts(item.output))
         case "tool_search_output":
             toolbox.declare(item.tools or [], f"{place}.tools")
             names = ", ".join(toolbox.flat_names(item.tools or []))
@@ -212,6 +215,14 @@ def _add_item(conversation: Conversation, toolbox: Toolbox, item: _Item, place: 
             raise Failure.bad_field(place, 'asks the server to compact. In Codex, do not name the provider "OpenAI"')
         case _:
             conversation.add_user([left_out(f"An item of type `{item.type}`")])
+
+
+def _thought_without_content(item: _Item) -> str:
+    """Returns the best that is left of a thought: the proxy's own copy, a summary, or a note that it is encrypted."""
+    sealed = item.encrypted_content or ""
+    own = sealed.removeprefix(THOUGHT_PREFIX) if sealed.startswith(THOUGHT_PREFIX) else ""
+    note = left_out("Encrypted reasoning") if sealed else ""
+    return own or _text(item.summary, "\n\n") or note
 
 
 def _arguments(arguments: str | Json | None) -> str:
@@ -241,7 +252,7 @@ def _part(part: _Part) -> Part:
 
 
 def _text(content: str | list[_Part] | None, separator: str = "") -> str:
-    return separator.join([part if isinstance(part, str) else left_out("An image") for part in _parts(content)])
+    return text_only(_parts(content), separator)
 
 
 def _response_format(format_: _Format | None) -> Json | None:
