@@ -55,7 +55,10 @@ class Body:
     def fully_decoded(self, key: str) -> Any:
         """Like `get`, but with no undecoded JSON inside, and decoded only once. The value must not be changed."""
         if key not in self._fully_decoded:
-            self._fully_decoded[key] = loads(dumps(self.get(key)), finite=True)
+            value = self.get(key)
+            if type(self._fields.get(key)) is not msgspec.Raw:  # an edit may have left undecoded parts in it
+                value = loads(dumps(value), finite=True)
+            self._fully_decoded[key] = value
         return self._fully_decoded[key]
 
     def with_field(self, key: str, fully_decoded: Any) -> "Body":
@@ -160,7 +163,7 @@ class Body:
                 return self._objects[key][1]
             except (msgspec.DecodeError, UnicodeError):
                 value = self.get(key)
-        return value if isinstance(value, list) and all(isinstance(item, dict) for item in value) else []
+        return value if isinstance(value, list) and set(map(type, value)) <= {dict} else []
 
 
 def role_of(message: Json) -> Any:
