@@ -87,7 +87,9 @@ async def test_errors_have_ollamas_shape_and_say_what_to_do(serve, upstream):
 
 
 @pytest.mark.parametrize(
-    ("more", "context"), [([], 1024), (["--kv-unified"], 4096), (["-kvu", "--kv-unified-per-slot", "2048"], 2048)]
+    ("more", "context"),
+    [([], 1024), (["--kv-unified"], 4096), (["-kvu", "--kv-unified-per-slot", "2048"], 2048)],
+    ids=["divided among the slots", "unified cache", "unified with a limit per slot"],
 )
 async def test_an_unloaded_router_models_context_is_one_slots(serve, upstream, more, context):
     status = {"value": "unloaded", "args": ["--ctx-size", "4096", "--parallel", "4", *more]}

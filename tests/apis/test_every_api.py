@@ -94,6 +94,7 @@ async def test_a_full_context_is_worded_so_that_the_client_compacts(serve, upstr
         (MESSAGES, [chunk("a")], b'"text_delta","text":""'),
         (RESPONSES, [], b'"response.in_progress"'),
     ],
+    ids=["Messages before any text", "Messages inside a text block", "Responses before any text"],
 )
 async def test_keep_alives_leave_the_reply_whole(serve, upstream, path, before, ping):
     go = asyncio.Event()
@@ -162,21 +163,55 @@ async def test_failover_from_an_upstream_that_is_relayed_to_one_that_is_translat
 @pytest.mark.parametrize(
     ("path", "fields", "named"),
     [
-        (MESSAGES, {"messages": []}, "`messages`"),
-        (MESSAGES, {"messages": [{"role": "tool", "content": ""}]}, "`messages[0].role`"),
-        (MESSAGES, {"messages": [{"role": "user", "content": [{"type": "tool_result"}]}]}, "tool_use_id"),
-        (MESSAGES, {"max_tokens": "many"}, "`max_tokens`"),
-        (MESSAGES, {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "`tools[0].type`"),
-        (MESSAGES, {"max_tokens": -1}, "`max_tokens`"),
-        (MESSAGES, {"stop_sequences": ["a"] * 200}, "`stop_sequences`"),
-        (MESSAGES, {"tool_choice": {"type": "tool", "name": "f"}}, "`tool_choice.name`"),
-        (RESPONSES, {"tool_choice": {"type": "function", "name": "f"}}, "`tool_choice.name`"),
-        (RESPONSES, {"input": []}, "`input`"),
-        (RESPONSES, {"input": 5}, "`input`"),
-        (RESPONSES, {"input": [{"type": "function_call", "name": "f"}]}, "call_id"),
-        (RESPONSES, {"tools": [{"type": "file_search"}]}, "`tools[0].type`"),
-        ("/api/generate", {"prompt": 5}, "`prompt`"),
-        ("/api/embed", {"input": [5]}, "`input[0]`"),
+        pytest.param(MESSAGES, {"messages": []}, "`messages`", id="Messages with no message"),
+        pytest.param(
+            MESSAGES,
+            {"messages": [{"role": "tool", "content": ""}]},
+            "`messages[0].role`",
+            id="Messages with an unknown role",
+        ),
+        pytest.param(
+            MESSAGES,
+            {"messages": [{"role": "user", "content": [{"type": "tool_result"}]}]},
+            "tool_use_id",
+            id="Messages with a result that names no call",
+        ),
+        pytest.param(MESSAGES, {"max_tokens": "many"}, "`max_tokens`", id="Messages with a limit that is no number"),
+        pytest.param(
+            MESSAGES,
+            {"tools": [{"type": "web_search_20250305", "name": "web_search"}]},
+            "`tools[0].type`",
+            id="Messages with a hosted tool",
+        ),
+        pytest.param(MESSAGES, {"max_tokens": -1}, "`max_tokens`", id="Messages with a negative limit"),
+        pytest.param(
+            MESSAGES, {"stop_sequences": ["a"] * 200}, "`stop_sequences`", id="Messages with too many stop sequences"
+        ),
+        pytest.param(
+            MESSAGES,
+            {"tool_choice": {"type": "tool", "name": "f"}},
+            "`tool_choice.name`",
+            id="Messages choosing an undeclared tool",
+        ),
+        pytest.param(
+            RESPONSES,
+            {"tool_choice": {"type": "function", "name": "f"}},
+            "`tool_choice.name`",
+            id="Responses choosing an undeclared tool",
+        ),
+        pytest.param(RESPONSES, {"input": []}, "`input`", id="Responses with no input"),
+        pytest.param(RESPONSES, {"input": 5}, "`input`", id="Responses with a number as input"),
+        pytest.param(
+            RESPONSES,
+            {"input": [{"type": "function_call", "name": "f"}]},
+            "call_id",
+            id="Responses with a call that has no id",
+        ),
+        pytest.param(
+            RESPONSES, {"tools": [{"type": "file_search"}]}, "`tools[0].type`", id="Responses with a hosted tool"
+        ),
+        pytest.param("/api/generate", {"prompt": 5}, "`prompt`", id="Ollama with a number as prompt"),
+        pytest.param("/api/embed", {"input": [5]}, "`input[0]`", id="Ollama with a number to embed"),
     ],
 )
 async def test_a_bad_request_names_the_field_in_the_apis_shape(serve, upstream, path, fields, named):

@@ -55,11 +55,19 @@ def test_a_conversation_and_each_of_its_beginnings():
 @pytest.mark.parametrize(
     ("block", "shown"),
     [
-        ({"type": "document", "source": {"type": "text", "data": "Its text"}}, "Its text"),
-        ({"type": "document", "source": {"type": "base64", "data": "JVBE"}}, "`document` was left out"),
-        ({"type": "hologram"}, "`hologram` was left out"),
-        (result("x", "No such file") | {"is_error": True}, "error:\n\nNo such file"),
-        (text("half an emoji \ud83d"), "\ud83d"),
+        pytest.param(
+            {"type": "document", "source": {"type": "text", "data": "Its text"}}, "Its text", id="text document"
+        ),
+        pytest.param(
+            {"type": "document", "source": {"type": "base64", "data": "JVBE"}},
+            "`document` was left out",
+            id="binary document",
+        ),
+        pytest.param({"type": "hologram"}, "`hologram` was left out", id="unknown type"),
+        pytest.param(
+            result("x", "No such file") | {"is_error": True}, "error:\n\nNo such file", id="failed tool result"
+        ),
+        pytest.param(text("half an emoji \ud83d"), "\ud83d", id="lone surrogate"),
     ],
 )
 def test_no_block_vanishes(block, shown):
@@ -108,6 +116,7 @@ def test_broken_arguments_reach_a_whole_reply():
 @pytest.mark.parametrize(
     ("props", "is_sent"),
     [({"modalities": {"vision": False}}, False), ({"modalities": {"vision": True}}, True), ({}, True)],
+    ids=["cannot see", "can see", "not stated"],
 )
 async def test_an_image_becomes_a_note_for_a_model_that_cannot_see(serve, upstream, props, is_sent):
     upstream.pages["/props"] = props
@@ -139,7 +148,9 @@ async def test_counting_tokens_takes_no_slot(serve, upstream):
             assert await (await client.post(f"{MESSAGES}/count_tokens", json=HI)).json() == {"input_tokens": count}
 
 
-@pytest.mark.parametrize("own_count", [None, {"input_tokens": 1000}])
+@pytest.mark.parametrize(
+    "own_count", [None, {"input_tokens": 1000}], ids=["the server has no count", "the server counts"]
+)
 async def test_count_tokens_counts_what_is_sent(serve, upstream, own_count):
     upstream.script, upstream.pages["/v1/messages/count_tokens"] = web.Response(status=404), own_count
     body = HI | {"tools": [{"name": "long", "description": "word " * 800, "input_schema": {}}]}

@@ -66,6 +66,7 @@ async def test_options_think_format_and_images(client, upstream):
         ([chunk("a"), event({"error": {"message": "crashed"}}), DONE], "crashed"),
         (stream(call(arguments='{"pa'), finish="length"), "cut off a tool call"),
     ],
+    ids=["error before any text", "error after some text", "call cut off"],
 )
 async def test_errors_reach_the_user(client, upstream, script, message):
     upstream.script = script
@@ -113,6 +114,7 @@ async def test_generate(client, upstream):
         ("other", {"suffix": "c"}, "/v1/completions", {"prompt": "a", "suffix": "c"}),
         ("llama.cpp", {"suffix": "c"}, "/infill", {"input_prefix": "a", "input_suffix": "c"}),
     ],
+    ids=["raw prompt", "suffix without an infill route", "suffix with an infill route"],
 )
 async def test_autocomplete_goes_to_a_text_route(client, upstream, server, more, target, fields):
     async def models(request):

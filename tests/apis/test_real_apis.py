@@ -18,11 +18,11 @@ def message(parts, **request):
 @pytest.mark.parametrize(
     ("fields", "kinds"),
     [
-        ({}, ["text"]),
-        ({"thinking": {"type": "disabled"}}, ["text"]),
-        ({"thinking": {"type": "adaptive"}}, ["thinking", "text"]),
-        ({"tools": TOOLS}, ["thinking", "text"]),
-        ({"rules": {"reasoning_format": "deepseek"}}, ["thinking", "text"]),
+        pytest.param({}, ["text"], id="not asked for"),
+        pytest.param({"thinking": {"type": "disabled"}}, ["text"], id="disabled"),
+        pytest.param({"thinking": {"type": "adaptive"}}, ["thinking", "text"], id="adaptive"),
+        pytest.param({"tools": TOOLS}, ["thinking", "text"], id="tools declared"),
+        pytest.param({"rules": {"reasoning_format": "deepseek"}}, ["thinking", "text"], id="set in the config"),
     ],
 )
 def test_a_thinking_block_comes_only_where_it_is_expected(fields, kinds):
@@ -32,11 +32,11 @@ def test_a_thinking_block_comes_only_where_it_is_expected(fields, kinds):
 @pytest.mark.parametrize(
     ("written", "answer"),
     [
-        ("It is Paris", " Paris"),
-        ("<think>\n\n</think>\n\nIt is Paris", " Paris"),
-        (" Paris", " Paris"),
-        ("It", "It"),
-        ("It was", "It was"),
+        pytest.param("It is Paris", " Paris", id="echoed"),
+        pytest.param("<think>\n\n</think>\n\nIt is Paris", " Paris", id="echoed after an empty thought"),
+        pytest.param(" Paris", " Paris", id="not echoed"),
+        pytest.param("It", "It", id="ends inside the prefill"),
+        pytest.param("It was", "It was", id="only begins like it"),
     ],
 )
 def test_a_prefill_is_not_echoed(written, answer):
@@ -46,7 +46,9 @@ def test_a_prefill_is_not_echoed(written, answer):
 
 
 @pytest.mark.parametrize(
-    ("counted", "expected"), [({}, 20), ({"completion_tokens_details": {"reasoning_tokens": 7}}, 7)]
+    ("counted", "expected"),
+    [({}, 20), ({"completion_tokens_details": {"reasoning_tokens": 7}}, 7)],
+    ids=["estimated", "counted by the server"],
 )
 def test_reasoning_tokens(counted, expected):
     usage = event({"choices": [], "usage": {"prompt_tokens_details": {}, "completion_tokens": 40} | counted})
@@ -75,7 +77,9 @@ def test_an_untouched_reply_keeps_its_bytes_and_a_rewritten_one_has_all_fields()
     assert (choice["logprobs"], choice["message"]["refusal"], choice["message"]["annotations"]) == (None, None, [])
 
 
-@pytest.mark.parametrize("server", [{"server_name": "ollama"}, {"server_name": "llama-server"}])
+@pytest.mark.parametrize(
+    "server", [{"server_name": "ollama"}, {"server_name": "llama-server"}], ids=["ollama", "llama-server"]
+)
 def test_where_no_echo_can_come_an_answer_may_begin_like_the_prefill(server):
     messages = [{"role": "user", "content": "Rows?"}, {"role": "assistant", "content": "["}]
     assert b'"text":"[1]]"' in rewrite(stream("[1]]"), "/v1/messages", messages=messages, capabilities=server)

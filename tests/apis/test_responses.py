@@ -87,6 +87,7 @@ def test_a_search_declares_what_it_found():
             {"type": "tool_search_call", "execution": "client", "arguments": {"query": "q"}},
         ),
     ],
+    ids=["function with its namespace", "function without its namespace", "custom tool", "tool search"],
 )
 def test_a_call_comes_back_as_its_kind_of_tool(name, arguments, item, streams):
     (got,) = response_of(rewrite(stream(call(name, arguments)), RESPONSES, tools=KINDS, stream=streams))["output"]
@@ -153,6 +154,7 @@ async def test_a_previous_response_gets_the_code_at_which_vscode_sends_all(serve
             "a\n",
         ),
     ],
+    ids=["apply_patch", "shell"],
 )
 def test_one_of_the_apis_own_tools_makes_the_round_trip(tool, arguments, output, shown):
     tools = [{"type": tool}]
