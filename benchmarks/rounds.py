@@ -18,5 +18,3 @@ async def alternate(rounds: int, runs: Mapping[str, Callable[[], Awaitable[float
 
 def ratio(results: Rounds, name: str, base: str) -> float:
     return median(value / other for value, other in zip(results[name], results[base], strict=True))
-
-

@@ -68,7 +68,7 @@ def _command(name: str, port: int, upstream: str, folder: Path, litellm: str | N
             model = {"model": "custom_openai/*", "api_base": f"{upstream}/v1", "api_key": "none"}
             settings = {"model_list": [{"model_name": "*", "litellm_params": model}]}
             config = folder / "litellm.yaml"
-            config.write_text(json.dumps(settings | {"litellm_settings": {"telemetry": False}}))
+            config.write_text(json.dumps(settings | {"litellm_settings": {"telemetry": False, "drop_params": True}}))
             return [litellm, f"--config={config}", "--host=127.0.0.1", f"--port={port}", "--telemetry=False"]
     return [sys.executable, "-m", "proxy", "--port", str(port), "--upstream", upstream]
 
