@@ -21,12 +21,16 @@ _encode = msgspec.json.Encoder().encode
 
 
 def loads(data: bytes | str, *, finite: bool = False) -> Any:
-    """Raises ValueError, whose message quotes nothing of the data. `finite` refuses what `dumps` would make null."""
+    """Decodes JSON, or raises a ValueError whose message quotes nothing of the data.
+
+    `finite` refuses NaN and the infinities, which `dumps` would turn into null.
+    """
     try:
         try:
             return _decode(data)
         except (msgspec.DecodeError, UnicodeError):
-            text, number = data if isinstance(data, str) else data.decode("utf-8-sig"), _finite if finite else None
+            text = data if isinstance(data, str) else data.decode("utf-8-sig")
+            number = _finite if finite else None
             return json.loads(text, strict=False, parse_float=number, parse_constant=number)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
@@ -35,13 +39,14 @@ def loads(data: bytes | str, *, finite: bool = False) -> Any:
 
 
 def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
+    number = float(text)
+    if not math.isfinite(number):
         raise ValueError("it has NaN or an infinite number")
     return number
 
 
 def json_object(text: str) -> Json | None:
-    """None if the text is anything else."""
+    """Decodes a JSON object, and returns None if the text is anything else."""
     try:
         value = loads(text, finite=True)
     except ValueError:
@@ -61,7 +66,10 @@ def loads_exactly(text: str | bytes) -> Any:
 
 
 def exact_object(text: str) -> Any:
-    """For `dumps` to put into a document, on one line. None if the text is no JSON object."""
+    """Returns a JSON object in a form that `dumps` puts into a document on one line, with its numbers to the digit.
+
+    It returns None if the text is no JSON object, or is not strict and has too many values to decode.
+    """
     if is_strict_object(text):
         return msgspec.Raw(msgspec.json.format(text, indent=-1))
     return None if has_many_values(text) or json_object(text) is None else loads_exactly(text)
@@ -75,7 +83,7 @@ def has_many_values(text: str) -> bool:
 
 
 def most_values_in(text: str) -> int:
-    """At least as many as the JSON has, for one that has not many."""
+    """Estimates the number of values from above, without decoding. It is for JSON that has not many."""
     return min(sum(map(text.count, ",[{")), _MANY_VALUES)
 
 
@@ -90,7 +98,8 @@ def is_deeper_than(data: bytes, levels: int) -> bool:
     """Whether JSON is nested more deeply. For speed it looks only now and then, so it is sure from twice that depth."""
     if len(data) <= levels:
         return False
-    marks, depth, quotes = _marks_and_quotes(data, b"[]{}"), 0, 0
+    marks = _marks_and_quotes(data, b"[]{}")
+    depth = quotes = 0
     for start in range(0, len(marks), levels):
         pieces = marks[start : start + levels].split(b'"')
         brackets = b"".join(pieces[quotes % 2 :: 2])  # those outside strings
@@ -109,8 +118,10 @@ def _marks_and_quotes(data: bytes, marks: bytes) -> bytes:
 
 
 def is_strict_json(text: str) -> bool:
+    """Whether the text is JSON by the standard, with none of the leniency of `loads`."""
+    check = _skip if has_many_values(text) else _decode
     try:
-        (_skip if has_many_values(text) else _decode)(text)
+        check(text)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return False
     return True
@@ -121,6 +132,7 @@ def is_strict_object(text: str) -> bool:
 
 
 def dumps(value: Any) -> bytes:
+    """Encodes compact JSON. Parts that were left undecoded, as `msgspec.Raw`, are copied in."""
     try:
         return _encode(value)
     except UnicodeError:
@@ -128,31 +140,32 @@ def dumps(value: Any) -> bytes:
 
 
 def decoded(value: Any) -> Any:
-    """The value itself, where it may have been left as undecoded JSON."""
+    """Decodes a value that was left as undecoded JSON, and returns any other as it is."""
     return loads(bytes(value)) if isinstance(value, msgspec.Raw) else value
 
 
 def dig(value: Any, *keys: str) -> Any:
-    """value[key][key]..., or None where that does not exist."""
+    """Returns value[key][key]..., or None where that does not exist."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
 def listed(value: Any, key: str) -> list[Any]:
-    """value[key], or an empty list where that is no list."""
-    return found if isinstance(found := dig(value, key), list) else []
+    """Returns value[key], or an empty list where that is no list."""
+    found = dig(value, key)
+    return found if isinstance(found, list) else []
 
 
 def merged(below: Any, above: Any) -> Any:
-    """Mappings merge in depth; anything else is replaced."""
+    """Lays `above` over `below`. Mappings merge in depth; anything else is replaced."""
     if isinstance(below, dict) and isinstance(above, dict):
         return below | {key: merged(below.get(key), value) for key, value in above.items()}
     return above
 
 
 def keep_latest_keys(fields: Json, count: int = 100) -> Json:
-    """An upstream that sends a new key with every event must not grow memory."""
+    """Keeps only the last keys, so that an upstream that sends a new one with every event cannot grow memory."""
     return fields if len(fields) <= count else dict(list(fields.items())[-count:])
 
 

@@ -26,7 +26,10 @@ class Services(Protocol):
         """Whether the client's key is only for some models."""
 
     def refuse_if_limited(self, model: str) -> None:
-        """For a name that is not among `models`. Such a key gets 403, where any other is told that there is none."""
+        """Raises 403 if the key is only for some models. It is for a name that is not among `models`.
+
+        Any other key is told that there is no such model.
+        """
 
     @property
     def merges_models(self) -> bool:
@@ -39,7 +42,7 @@ class Services(Protocol):
     async def capabilities(self, models: list[Model]) -> list[Capabilities]: ...
 
     async def known_name(self, spellings: list[str], upstream_path: str) -> str | None:
-        """The first spelling of a model's name that is known. None only if it is certain that none is."""
+        """Returns the first spelling of a model's name that is known, and None only if it is certain that none is."""
 
     async def has_infill(self, model: str) -> bool:
         """Whether the model's upstream has a route for the middle of a file."""
@@ -48,17 +51,17 @@ class Services(Protocol):
         """Loads or unloads a model, where its upstream does that when asked. Gives Ollama's `done_reason`."""
 
     async def run_model(self, path: str, body: Body) -> Any:
-        """The JSON answer of the upstream for the body's model."""
+        """Sends the body to the upstream for its model, and returns the JSON answer."""
 
     async def count_prompt(self, job: "GenerationJob", patience: float) -> tuple[Json, int | None]:
-        """The chat as an upstream would be sent it, and its tokens if that upstream counts them within `patience`."""
+        """Returns the chat as an upstream would get it, and its tokens if that counts them within `patience`."""
 
     async def ask_about_chat(self, path: str, body: Body, patience: float) -> Any:
-        """The same, for the model that a chat would get. It takes no slot, and waits for `patience` seconds."""
+        """Like `run_model`, for the model that a chat would get. It takes no slot, and waits `patience` seconds."""
 
 
 class GenerationJob(msgspec.Struct):
-    """Have an upstream generate, under the rules."""
+    """An endpoint's order to the server: have an upstream generate, under the rules, and write the reply so."""
 
     dialect: Dialect
     target: str  # the upstream's path and query
@@ -72,6 +75,8 @@ Answer = GenerationJob | Json | None  # a generation, a JSON document, or None t
 
 @dataclass(frozen=True)
 class Endpoint:
+    """What an API does at one path. The server calls `answer` once it has admitted the request."""
+
     answer: Callable[[Services], Awaitable[Answer]]
     method: str | None = None  # a request with another method is relayed
     keyless: bool = False
@@ -81,6 +86,8 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class ClientApi:
+    """One API that clients speak: its endpoints, and the shape of its errors. `registry.py` lists them all."""
+
     name: str
     endpoints: Mapping[str, Endpoint]  # by path or glob; a final /* matches the path before it too
     error: Callable[[Failure], Json]
@@ -89,6 +96,8 @@ class ClientApi:
 
 
 def refusing(status: int, message: str) -> Endpoint:
+    """Makes an endpoint that answers every request with this error."""
+
     async def refuse(services: Services) -> Answer:
         raise Failure(status, message)
 

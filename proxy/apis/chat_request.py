@@ -8,6 +8,7 @@ Part = str | Json  # text, or an `image_url` part
 
 
 def named_tool_choice(name: str | None, tools: list[Json]) -> Json:
+    """Returns the `tool_choice` that demands this tool. Raises a 400 if it is not among `tools`."""
     if not any(tool["function"]["name"] == name for tool in tools):
         raise Failure.bad_field("tool_choice.name", "must name one of the declared tools")
     return {"type": "function", "function": {"name": name}}
@@ -23,6 +24,7 @@ def schema_format(schema: Json, name: str | None = None) -> Json:
 
 
 def stream_fields(stream: bool) -> Json:
+    """Returns the fields that ask for a stream, with its usage, or for a whole reply."""
     return {"stream": True, "stream_options": {"include_usage": True}} if stream else {"stream": False}
 
 
@@ -31,7 +33,7 @@ def image_part(url: str) -> Json:
 
 
 def left_out(what: str) -> str:
-    """A note that the model sees in place of what cannot be translated."""
+    """Returns a note that the model sees in place of what cannot be translated."""
     return f"[{what[:100]} was left out here, because this model cannot read it.]"
 
 

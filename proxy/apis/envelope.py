@@ -9,10 +9,10 @@ _ENCODED_SLOT = dumps(SLOT)
 
 
 def split_at_slot(event: bytes) -> list[bytes]:
-    """`dumps(text).join(parts)` then gives the event for that text."""
+    """Splits an encoded event whose text is `SLOT`. `dumps(text).join(parts)` then gives the event for any text."""
     return event.split(_ENCODED_SLOT)
 
 
 def named_event(name: str, fields: Json) -> bytes:
-    """A server-sent event as the Messages and Responses APIs have it."""
+    """Encodes a server-sent event as the Messages and Responses APIs have it."""
     return b"event: %b\ndata: %b\n\n" % (name.encode(), dumps({"type": name} | fields))

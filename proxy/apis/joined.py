@@ -17,6 +17,8 @@ JSON_TYPE = "application/json; charset=utf-8"
 
 
 class JoinedChoice(Struct):
+    """All that one choice has said so far: its texts, its calls, the upstream's other fields, and how it ended."""
+
     reasoning: Held = field(default_factory=Held)
     answer: Held = field(default_factory=Held)
     calls_so_far: list[tuple[Call, Held]] = []
@@ -30,6 +32,8 @@ class JoinedChoice(Struct):
 
 
 class JoinedReply(Struct):
+    """A reply so far. A writer gives it events through `add`, which fails once it holds more than the limit."""
+
     _limit: int
     _size: int = 0
     start: Start = Start("", 0, "")
@@ -52,6 +56,7 @@ class JoinedReply(Struct):
             self.usage = event
 
     def _choice_with_extras(self, event: Text | Aside | Finish) -> JoinedChoice:
+        """Returns the event's choice, after adding the event's extras to it."""
         choice = self.choices[event.choice]
         if event.extras.message:
             self._count(len(dumps(event.extras.message)))
@@ -80,6 +85,10 @@ class JoinedReply(Struct):
 
 
 def _updated(old: Extras, new: Extras) -> Extras:
+    """Lays an event's extras over the earlier ones.
+
+    A report of progress is dropped, since it is out of date by the end.
+    """
     event: Json = old.event | new.event
     event.pop("prompt_progress", None)
     message = old.message | {key: _continued(key, old.message.get(key), value) for key, value in new.message.items()}
@@ -87,7 +96,7 @@ def _updated(old: Extras, new: Extras) -> Extras:
 
 
 def _continued(key: str, old: Any, new: Any) -> Any:
-    """A message's field that streams in parts, or else its latest value."""
+    """Returns a message's field with the new part added if it streams in parts, and else its latest value."""
     if key == "refusal" and isinstance(old, str):
         return old + new if isinstance(new, str) else old
     return appended(old, new) if isinstance(new, list) else new

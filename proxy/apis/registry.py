@@ -16,16 +16,17 @@ _BY_GLOB: list[tuple[str, Found]] = [
 
 
 def usual_spelling(path: str) -> str:
-    """Some servers ignore case, so an endpoint's path counts in any."""
+    """Returns an endpoint's path in lower case, since some servers ignore case. Any other path stays as it is."""
     return path.lower() if path.lower() in _BY_PATH else path
 
 
 def find(method: str, path: str) -> Found:
-    """The API in whose shape errors are given, and the endpoint, unless the request is only relayed."""
+    """Returns the API in whose shape errors are given, and the endpoint, or None if the request is only relayed."""
     if path in _BY_PATH and _BY_PATH[path][1].method in (None, method):
         return _BY_PATH[path]
     for glob, (api, endpoint) in _BY_GLOB:
-        is_match = fnmatchcase(path.lower() + "/" * glob.endswith("/*"), glob)
+        ending = "/" if glob.endswith("/*") else ""  # so that /a/* matches /a too
+        is_match = fnmatchcase(path.lower() + ending, glob)
         if is_match and (endpoint is None or endpoint.method in (None, method)):
             return api, endpoint
     return openai.API, None

@@ -11,6 +11,8 @@ _TOKENS_PER_IMAGE = 1000
 
 
 class TokenCounts(NamedTuple):
+    """The tokens of one request and its reply, which the Messages and Responses writers report."""
+
     prompt: int  # with the cached ones
     cached: int
     output: int
@@ -18,7 +20,7 @@ class TokenCounts(NamedTuple):
 
 
 def count_tokens(usage: Usage, chat: Json, output_characters: int) -> TokenCounts:
-    """What the upstream did not count is estimated."""
+    """Returns the upstream's counts, with an estimate for each that it did not give."""
 
     def count(*keys: str) -> int | None:
         value = dig(usage.tokens, *keys)
@@ -32,9 +34,12 @@ def count_tokens(usage: Usage, chat: Json, output_characters: int) -> TokenCount
 
 
 def estimate_prompt_tokens(chat: Json) -> int:
-    size, images = len(dumps([chat["messages"], chat.get("tools")])), 0
+    """Estimates a chat's tokens from its bytes. An image counts as a fixed number, whatever its size."""
+    size = len(dumps([chat["messages"], chat.get("tools")]))
+    images = 0
     for message in chat["messages"]:
         for part in message["content"] if isinstance(message["content"], list) else ():
             if "image_url" in part:
-                size, images = size - len(part["image_url"]["url"]), images + 1
+                size -= len(part["image_url"]["url"])
+                images += 1
     return math.ceil(size / _BYTES_PER_TOKEN) + images * _TOKENS_PER_IMAGE

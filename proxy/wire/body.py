@@ -29,6 +29,13 @@ Shape = TypeVar("Shape", bound=msgspec.Struct)
 
 
 class Body:
+    """A request's JSON object, which the APIs, the rules and the mends read and edit field by field.
+
+    A client's bytes are only split at the top level. Each value stays undecoded, as a `msgspec.Raw`, until it is asked
+    for, so a long history that no rule reads is never decoded. `encode` gives the client's own bytes back until a field
+    is changed. A translated request is made from a dict instead, whose values may be of either kind.
+    """
+
     def __init__(self, source: bytes | Json) -> None:
         self._source = source if isinstance(source, bytes) else None
         self._fields = _split(source) if isinstance(source, bytes) else source
@@ -43,6 +50,11 @@ class Body:
         return not keys.isdisjoint(self._fields)
 
     def get(self, key: str) -> Any:
+        """Returns a field's value, or None. Raises a 400 if it is too large or cannot be read.
+
+        A field that is still undecoded is decoded anew for each call. One that was replaced is returned as it was
+        given, perhaps with undecoded parts.
+        """
         value = self._fields.get(key)
         if type(value) is not msgspec.Raw:
             return value
@@ -62,14 +74,16 @@ class Body:
         return self._fully_decoded[key]
 
     def with_field(self, key: str, fully_decoded: Any) -> "Body":
+        """Returns a copy with this field replaced, by a value that has no undecoded JSON inside."""
         twin = self.copy()
         twin.replace(key, fully_decoded)
         twin._fully_decoded[key] = fully_decoded
         return twin
 
     def check_size(self, key: str) -> None:
-        """A few bytes of JSON can take a hundred when decoded, so a field's values are counted first."""
-        most, value = _MOST_VALUES.get(key, _MOST_VALUES_IN_A_SETTING), self._fields.get(key)
+        """Raises a 400 if an undecoded field is too large: a few bytes of JSON can take a hundred when decoded."""
+        most = _MOST_VALUES.get(key, _MOST_VALUES_IN_A_SETTING)
+        value = self._fields.get(key)
         if type(value) is msgspec.Raw and len(value) > most and key not in self._size_checked:
             if key not in _MOST_VALUES and len(value) > _MOST_BYTES_IN_A_SETTING:
                 raise Failure.bad_field(key, f"is too large: it has more than {_MOST_BYTES_IN_A_SETTING:,} bytes")
@@ -78,7 +92,7 @@ class Body:
             self._size_checked += (key,)
 
     def read_as(self, shape: type[Shape]) -> Shape:
-        """The fields that `shape` has, checked against its types. Raises a 400 that names the field."""
+        """Returns the fields that `shape` has, checked against its types. Raises a 400 that names the field."""
         fields = {key: self.get(key) for key in shape.__struct_encode_fields__ if key in self._fields}
         try:
             return msgspec.convert(fields, shape)
@@ -95,7 +109,9 @@ class Body:
             self.replace(key, value)
 
     def replace(self, key: str, value: Any) -> None:
-        self._fields[key], self._source = value, None
+        """Sets a field. From then on, the body is encoded anew."""
+        self._fields[key] = value
+        self._source = None
         self._fully_decoded.pop(key, None)
 
     def remove(self, *keys: str) -> None:
@@ -105,9 +121,11 @@ class Body:
                 del self._fields[key]
 
     def at(self, path: FieldPath) -> Any:
+        """Returns the value that the path leads to, or None."""
         return dig(self.get(path[0]), *path[1:]) if path[0] in self._fields else None
 
     def set_at(self, path: FieldPath, value: Any) -> None:
+        """Sets a value inside a field, and keeps the keys beside it."""
         for key in reversed(path[1:]):
             value = {key: value}
         self.set(path[0], merged(self.get(path[0]), value))
@@ -119,12 +137,15 @@ class Body:
             self.set(path[0], _without(self.get(path[0]), path[1:]))
 
     def without(self, *keys: str) -> Json:
-        """All other fields, still undecoded."""
+        """Returns all other fields as they are held, so perhaps undecoded."""
         return {key: value for key, value in self._fields.items() if key not in keys}
 
     def copy(self) -> "Body":
+        """Returns a body whose fields can be replaced without changing this one. The values are shared."""
         twin = Body(dict(self._fields))
-        twin._source, twin._size_checked, twin._objects = self._source, self._size_checked, self._objects
+        twin._source = self._source
+        twin._size_checked = self._size_checked
+        twin._objects = self._objects
         return twin
 
     def encode(self) -> bytes:
@@ -132,6 +153,7 @@ class Body:
 
     @property
     def model(self) -> str:
+        """The model's name, or "" if there is none. Raises a 400 if it is no string, or too long."""
         model = self.get("model")
         if type(model) is str:
             self._fields["model"] = model  # it is read several times
@@ -140,6 +162,7 @@ class Body:
         return model or ""
 
     def has_items(self, key: str) -> bool:
+        """Whether the field is a list that is not empty. It decodes nothing."""
         value = self._fields.get(key)
         if isinstance(value, msgspec.Raw):
             return bool(_FILLED_LIST.match(memoryview(value)))
@@ -147,13 +170,18 @@ class Body:
 
     @property
     def last_role(self) -> Any:
-        return role_of(messages[-1]) if (messages := self.objects("messages")) else None
+        messages = self.objects("messages")
+        return role_of(messages[-1]) if messages else None
 
     def has_in_a_message(self, *keys: str) -> bool:
+        """Whether any message has any of these keys."""
         return not all(map(frozenset(keys).isdisjoint, self.objects("messages")))
 
     def objects(self, key: str) -> list[Json]:
-        """A list of objects whose values may be undecoded; empty if the field is anything else. Do not change it."""
+        """Returns a field's list of objects, or an empty list if it is anything else.
+
+        The objects' values may be undecoded. The list is shared, and must not be changed.
+        """
         value = self._fields.get(key)
         if isinstance(value, msgspec.Raw):
             self.check_size(key)
@@ -175,7 +203,10 @@ def is_system(message: Json) -> bool:
 
 
 def _without(value: Any, path: FieldPath) -> Any:
-    """A key may have dots of its own, as `a.b` has, and then stands for the rest of the path."""
+    """Returns the value without what the path leads to.
+
+    A key may have dots of its own, as `a.b` has, and then stands for the rest of the path.
+    """
     if not isinstance(value, dict):
         return value
     if (name := ".".join(path)) in value:
@@ -184,6 +215,7 @@ def _without(value: Any, path: FieldPath) -> Any:
 
 
 def _split(source: bytes) -> Json:
+    """Splits a JSON object into its undecoded fields, or raises a 400. One that is not strict JSON is decoded whole."""
     if len(source) > 5 * _MOST_KEYS and has_more_outside_strings(source, b":", _MOST_KEYS):
         raise Failure(400, f"The request body is too large: it has more than {_MOST_KEYS:,} JSON keys")
     if not _DECODER_LIMITS_DEPTH and is_deeper_than(source, _MOST_LEVELS):
@@ -198,7 +230,8 @@ def _split(source: bytes) -> Json:
         except msgspec.DecodeError:
             if len(source) > _REREAD_UP_TO_BYTES and not _SURROGATE.search(source):
                 raise  # a second, lenient reading would cost many times the body's size
-            if _has_more_values(source, most := _MOST_VALUES["messages"]):
+            most = _MOST_VALUES["messages"]
+            if _has_more_values(source, most):
                 problem = f"The request body is not strict JSON, and has more than {most:,} JSON values"
                 raise Failure(400, problem) from None
             fields = loads(source, finite=True)

@@ -20,6 +20,8 @@ def _ending(finish: Finish) -> Json:
 
 
 class NativeStream(TextStream):
+    """Streams one result for each event. No `[DONE]` follows the last."""
+
     _last_line = b""
 
     def _chunk(self, index: int, fields: Json, extras: Extras, token_data: Extras | None = None) -> Json:
@@ -30,12 +32,14 @@ class NativeStream(TextStream):
 
 
 class WholeNative(WholeText):
+    """Writes one result, or a list if there are several choices. It keeps to the client's `response_fields`."""
+
     def end(self, failure: Failure | None) -> bytes:
         reply = self._reply
-        results = [
-            _result(reply.start.model, index, one.answer.text(), one.extras, one.token_data) | _ending(one.finish)
-            for index, one in sorted(reply.choices.items())
-        ]
+        results = []
+        for index, choice in sorted(reply.choices.items()):
+            result = _result(reply.start.model, index, choice.answer.text(), choice.extras, choice.token_data)
+            results.append(result | _ending(choice.finish))
         if selected := self._options.selected_fields:
             unasked = [key for key in ("index", "content", "stop", "stop_type", "stopping_word") if key not in selected]
             results = [{key: value for key, value in result.items() if key not in unasked} for result in results]

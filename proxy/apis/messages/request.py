@@ -41,6 +41,8 @@ _REQUIRED = {
 
 
 class _Source(Struct):
+    """Where an image's or a document's content is."""
+
     type: str
     media_type: str = "image/png"
     data: str | None = None
@@ -104,6 +106,8 @@ class _OutputConfig(Struct):
 
 
 class _Request(Struct):
+    """The fields of a Messages request that are translated."""
+
     messages: list[_Message]
     system: str | list[_Block] | None = None
     max_tokens: Annotated[int, Meta(ge=0)] | None = None
@@ -118,18 +122,22 @@ class _Request(Struct):
 
 
 def translate(body: Body) -> tuple[Json, ClientNeeds]:
-    request, conversation = body.read_as(_Request), Conversation()
+    """Returns the chat request, and what the client needs of its reply. Raises a 400 that names a bad field."""
+    request = body.read_as(_Request)
     if not request.messages:
         raise Failure.bad_field("messages", "must hold at least one message")
     if request.mcp_servers:
         raise Failure.bad_field("mcp_servers", "is not supported: a local model's server calls no tools itself")
+    conversation = Conversation()
     conversation.add_system([_without_billing_line(part) for part in _parts(request.system)])
     for message in _with_early_system_text_first(request.messages):
         _add_message(conversation, message)
-    thinking, output = request.thinking or _Thinking(""), request.output_config or _OutputConfig()
+    messages = conversation.messages()
+    thinking = request.thinking or _Thinking("")
+    output = request.output_config or _OutputConfig()
     format_ = output.format or request.output_format
     fields = {
-        "messages": (messages := conversation.messages()),
+        "messages": messages,
         "max_tokens": request.max_tokens,
         "stop": request.stop_sequences or None,
         "thinking_budget_tokens": thinking.budget_tokens,
@@ -150,14 +158,19 @@ def translate(body: Body) -> tuple[Json, ClientNeeds]:
 
 
 def _with_early_system_text_first(messages: list[_Message]) -> list[_Message]:
-    """Claude Code's is the same in every conversation, so before the user's words it stays in the cache."""
+    """Moves the system messages that follow the user's first, before any reply, to the front of that message.
+
+    Claude Code's is the same in every conversation, so before the user's words it stays in the cache.
+    """
     opening = list(takewhile(lambda message: message.role != "assistant", messages))
     first = next((place for place, message in enumerate(opening) if message.role == "user"), len(opening))
     later = opening[first + 1 :]
-    if not (moved := [block for one in later if one.role == "system" for block in _blocks(one.content)]):
+    moved = [block for message in later if message.role == "system" for block in _blocks(message.content)]
+    if not moved:
         return messages
     question = _Message("user", moved + _blocks(opening[first].content))
-    return [*opening[:first], question, *(one for one in later if one.role == "user"), *messages[len(opening) :]]
+    further_questions = [message for message in later if message.role == "user"]
+    return [*opening[:first], question, *further_questions, *messages[len(opening) :]]
 
 
 def _without_billing_line(part: Part) -> Part:
@@ -165,6 +178,7 @@ def _without_billing_line(part: Part) -> Part:
 
 
 def _blocks(content: str | list[_Block] | Json | None) -> list[_Block]:
+    """Returns content of any shape as blocks. An object becomes its JSON text."""
     if isinstance(content, dict):
         return [_Block("text", dumps(content).decode())]
     return [_Block("text", content)] if isinstance(content, str) else content or []
@@ -233,6 +247,7 @@ def _block_parts(block: _Block) -> list[Part]:
 
 
 def _tool_fields(request: _Request) -> Json:
+    """Returns the chat's `tools`, `tool_choice` and `parallel_tool_calls`, as far as the request has them."""
     choice = request.tool_choice
     defers_some = any(tool.defer_loading for tool in request.tools or [])
     named = {*_named_tools(request.messages), choice and choice.name} if defers_some else set()
@@ -258,7 +273,7 @@ def _tool_fields(request: _Request) -> Json:
 
 
 def _named_tools(messages: list[_Message]) -> Iterator[str | None]:
-    """A deferred tool is hidden from the model until the conversation refers to it."""
+    """Yields the tools that the conversation refers to. A deferred one is hidden from the model until then."""
     for message in messages:
         for block in _blocks(message.content):
             yield block.name or block.tool_name

@@ -11,6 +11,7 @@ from proxy.wire.delta import NO_EXTRAS
 from proxy.wire.events import NO_USAGE, BlockEnd, BlockStart, Event, Finish, Start, Text, Usage, Writer, WriterOptions
 
 _SIGNATURE = "think-proxy"  # nothing checks it, but some clients return only thinking that has one
+_BLOCK_OVERHEAD = 100  # characters, for the limit on what is kept
 _BY_MODEL = {"type": "direct"}
 # The API requires these, and a local model has nothing to put in them.
 _NO_STOP = dict.fromkeys(["stop_reason", "stop_sequence", "stop_details", "container"])
@@ -48,7 +49,10 @@ def _usage(uncached: int, cached: int, output: int) -> Json:
 
 
 def _empty_block(event: BlockStart) -> Json:
-    """A call gets a new id: Claude Code loses the result of one whose id it has seen in an earlier turn."""
+    """Returns a block as it is before its text.
+
+    A call gets a new id: Claude Code loses the result of one whose id it has seen in an earlier turn.
+    """
     if event.call:
         return {"type": "tool_use", "id": new_id("toolu_"), "name": event.call.name, "input": {}, "caller": _BY_MODEL}
     if event.kind == "reasoning":
@@ -57,7 +61,7 @@ def _empty_block(event: BlockStart) -> Json:
 
 
 class _MessageWriter(Writer):
-    """What is said about the message as a whole."""
+    """What both writers share: the message's head, why it stopped, and its usage."""
 
     def __init__(self, chat: Json) -> None:
         self._chat = chat
@@ -81,7 +85,7 @@ class _MessageWriter(Writer):
         choice = self._finish.extras.choice  # vLLM and SGLang say there which string they stopped at
         asked = decoded(self._chat.get("stop")) or ()
         candidates = (self._finish.stop_string, choice.get("stop_reason"), choice.get("matched_stop"))
-        matched = next((one for one in candidates if isinstance(one, str) and one in asked), None)
+        matched = next((stop for stop in candidates if isinstance(stop, str) and stop in asked), None)
         reason = _STOP_REASONS.get(self._finish.reason, "stop_sequence" if matched else "end_turn")
         return _NO_STOP | {"stop_reason": reason, "stop_sequence": matched if reason == "stop_sequence" else None}
 
@@ -91,6 +95,8 @@ class _MessageWriter(Writer):
 
 
 class _Stream(_MessageWriter):
+    """Writes `message_start`, then each block's start, deltas and stop, then `message_delta` and `message_stop`."""
+
     content_type = "text/event-stream"
 
     def __init__(self, chat: Json) -> None:
@@ -117,7 +123,10 @@ class _Stream(_MessageWriter):
         return self._start_once()
 
     def ping(self) -> bytes:
-        """Claude Code gives up on nothing but pings after some 13 minutes, but not on empty deltas."""
+        """Returns an empty delta while a block is open, and else a ping.
+
+        Claude Code gives up on nothing but pings after some 13 minutes, but not on empty deltas.
+        """
         return b'""'.join(self._envelope) or self._start_once() + named_event("ping", {})
 
     def end(self, failure: Failure | None) -> bytes:
@@ -138,6 +147,8 @@ class _Stream(_MessageWriter):
 
 
 class _Whole(_MessageWriter):
+    """Keeps the blocks, up to a limit, and writes them as one message at the end."""
+
     content_type = JSON_TYPE
 
     def __init__(self, chat: Json, limit: int) -> None:
@@ -153,7 +164,7 @@ class _Whole(_MessageWriter):
             self._text = StringIO()
         elif isinstance(event, Text):
             self._characters += self._text.write(event.text)
-            if self._characters + len(self._blocks) * 100 > self._limit:
+            if self._characters + len(self._blocks) * _BLOCK_OVERHEAD > self._limit:
                 raise Failure.reply_too_large(self._limit)
         elif isinstance(event, BlockEnd):
             self._blocks[-1] |= _filled(event, self._text.getvalue())
@@ -165,6 +176,7 @@ class _Whole(_MessageWriter):
 
 
 def _filled(event: BlockEnd, text: str) -> Json:
+    """Returns the fields that a finished block's text goes into."""
     if event.kind == "call":  # the input must be an object, so broken JSON is wrapped, as Anthropic's docs advise
         arguments = exact_object(text or "{}")
         return {"input": {"INVALID_JSON": text} if arguments is None else arguments}

@@ -29,7 +29,7 @@ def required_model(name: Any) -> str:
 
 
 async def known_name(services: Services, name: str, upstream_path: str) -> str:
-    """Raises Ollama's 404 where it is certain that no such model exists."""
+    """Returns the name by which the model is known. Raises Ollama's 404 where it is certain that there is none."""
     return await services.known_name(_spellings(name), upstream_path) or (await _find(services, name)).name
 
 
@@ -42,6 +42,7 @@ async def tags(services: Services) -> Answer:
 
 
 async def show(services: Services) -> Answer:
+    """Answers /api/show: what a model can do, and the size of its context."""
     body = await services.body(_KEYLESS_BODY_BYTES)
     name = required_model(body.model or body.get("name"))
     (model,) = await services.capabilities([await _find(services, name)])
@@ -63,10 +64,13 @@ async def show(services: Services) -> Answer:
 
 
 async def running(services: Services) -> Answer:
+    """Answers /api/ps: the models that are loaded."""
     loaded = [model for model in (await services.models()).values() if model.loaded]
     never_unloads = {"expires_at": "2100-01-01T00:00:00Z", "size_vram": 0}
-    contexts = [{"context_length": one.context_or_assumed} for one in await services.capabilities(loaded)]
-    return {"models": [_tag(model) | never_unloads | size for model, size in zip(loaded, contexts, strict=True)]}
+    models = []
+    for model, able in zip(loaded, await services.capabilities(loaded), strict=True):
+        models.append(_tag(model) | never_unloads | {"context_length": able.context_or_assumed})
+    return {"models": models}
 
 
 def _spellings(name: str) -> list[str]:
@@ -75,8 +79,9 @@ def _spellings(name: str) -> list[str]:
 
 async def _find(services: Services, name: str) -> Model:
     models = await services.models()
-    if model := next(filter(None, (find_model(models, one) for one in _spellings(name))), None):
-        return model
+    for spelling in _spellings(name):
+        if model := find_model(models, spelling):
+            return model
     services.refuse_if_limited(name)
     known = ", ".join(list(models)[:20]) or "none"
     raise Failure(404, f"model '{name[:200]}' not found. Use one of those that /api/tags lists: {known}")

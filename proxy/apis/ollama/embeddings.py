@@ -25,11 +25,14 @@ class _Entry(msgspec.Struct):
 
 
 class _Result(msgspec.Struct):
+    """The upstream's answer, in OpenAI's shape."""
+
     data: list[_Entry]
     usage: Any = None
 
 
 async def embed(services: Services) -> Answer:
+    """Answers /api/embed, which takes one text or several."""
     body = await services.body()
     request = body.read_as(_Request)
     texts = [request.input] if request.input and isinstance(request.input, str) else list(request.input or [])
@@ -37,6 +40,7 @@ async def embed(services: Services) -> Answer:
 
 
 async def embed_one(services: Services) -> Answer:
+    """Answers the older /api/embeddings, which takes one text and gives one vector."""
     body = await services.body()
     prompt = body.read_as(_Request).prompt
     vectors = (await _embeddings(services, body, [prompt] if prompt else [], None))["embeddings"]

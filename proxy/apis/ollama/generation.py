@@ -52,6 +52,8 @@ class _Message(Struct, gc=False):
 
 
 class _Request(Struct):
+    """The fields that /api/chat and /api/generate share."""
+
     stream: bool | None = None
     options: Json | None = None
     think: bool | Literal["low", "medium", "high", "max"] | None = None
@@ -73,6 +75,7 @@ class _GenerateRequest(_Request):
 
 
 def _needs(body: Body, request: _Request, *, has_tools: bool = False) -> ClientNeeds:
+    """Returns what the client needs, with the settings that only an Ollama upstream understands."""
     fields = {key: value for key in _ONLY_FOR_OLLAMA if (value := body.get(key)) is not None}
     translated = (*OLLAMA_SAMPLING, "num_predict")
     if options := {key: value for key, value in (request.options or {}).items() if key not in translated}:
@@ -84,7 +87,7 @@ def _needs(body: Body, request: _Request, *, has_tools: bool = False) -> ClientN
 
 
 async def _load(services: Services, model: str, needs: ClientNeeds) -> Json:
-    """A request with no prompt is how Ollama's clients have a model loaded, or with a `keep_alive` of 0 unloaded."""
+    """Answers a request with no prompt. That is how clients have a model loaded, or with `keep_alive: 0` unloaded."""
     return {"done": True, "done_reason": await services.load_model(model, needs.for_ollama)}
 
 
@@ -105,6 +108,7 @@ def _prompt_messages(request: _GenerateRequest) -> list[Json]:
 
 
 def _sampling(options: Json) -> Json:
+    """Translates Ollama's `options` into a chat's sampling fields and output limit."""
     fields = {key: options[key] for key in OLLAMA_SAMPLING if options.get(key) is not None}
     if "repeat_penalty" in fields:  # as vLLM and most NPU servers spell it
         fields["repetition_penalty"] = fields["repeat_penalty"]
@@ -130,6 +134,7 @@ def _format(format_: str | Json | None) -> Json:
 
 
 def _messages(messages: list[_Message]) -> list[Json]:
+    """Translates the messages. A call without an id gets one from its place, so it is the same in every request."""
     translated = []
     unanswered = _UnansweredCalls([])
     for position, message in enumerate(messages):
@@ -137,7 +142,8 @@ def _messages(messages: list[_Message]) -> list[Json]:
         if message.thinking:
             out["reasoning_content"] = message.thinking
         if message.tool_calls:
-            out["tool_calls"] = [_call(call, f"call_{position}_{n}") for n, call in enumerate(message.tool_calls)]
+            numbered = enumerate(message.tool_calls)
+            out["tool_calls"] = [_call(call, f"call_{position}_{number}") for number, call in numbered]
             unanswered = _UnansweredCalls(out["tool_calls"])
         if message.role == "tool":
             out["tool_call_id"] = unanswered.take_id(message) or f"call_{position}"
@@ -146,7 +152,10 @@ def _messages(messages: list[_Message]) -> list[Json]:
 
 
 class _UnansweredCalls:
-    """Ollama's tool results need not name their call: then it is the first of that tool, else the first of all."""
+    """The calls of the assistant's latest turn, which gives each result the id of its own.
+
+    Ollama's tool results need not name their call: then it is the first of that tool, else the first of all.
+    """
 
     def __init__(self, calls: list[Json]) -> None:
         self._ids = deque(call["id"] for call in calls)
@@ -182,8 +191,10 @@ def _call(call: _Call, fallback_id: str) -> Json:
 
 
 async def chat(services: Services) -> Answer:
+    """Answers /api/chat."""
     body = await services.body()
-    name, request = required_model(body.model), body.read_as(_ChatRequest)
+    name = required_model(body.model)
+    request = body.read_as(_ChatRequest)
     fields = _common_fields(body, request) | _chat_fields(request)
     model = fields["model"] = await known_name(services, name, CHAT_PATH)
     needs = _needs(body, request, has_tools=bool(request.tools))
@@ -194,8 +205,10 @@ async def chat(services: Services) -> Answer:
 
 
 async def generate(services: Services) -> Answer:
+    """Answers /api/generate: as a chat, or with `raw` or `suffix` on one of the upstream's text routes."""
     body = await services.body()
-    name, request = required_model(body.model), body.read_as(_GenerateRequest)
+    name = required_model(body.model)
+    request = body.read_as(_GenerateRequest)
     if request.template and not request.raw:
         raise Failure.bad_field("template", "is not supported: the upstream applies its own. Use `raw` instead")
     fields = _common_fields(body, request)

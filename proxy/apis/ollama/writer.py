@@ -37,7 +37,10 @@ def generate_line(model: str, message: Json) -> Json:
 
 
 class LineWriter:
-    """Text streams as it comes. Tool calls are sent whole at the end, with their arguments as objects."""
+    """Writes a reply for /api/chat or /api/generate, whose lines `line_for` shapes.
+
+    Text streams as it comes. Tool calls are sent whole at the end, with their arguments as objects.
+    """
 
     def __init__(self, line_for: Callable[[Json], Json], options: WriterOptions) -> None:
         self._line_for = line_for
@@ -70,6 +73,7 @@ class LineWriter:
 
 
 def _message(choice: JoinedChoice) -> Json:
+    """Returns what was kept of the reply. It fails on arguments that are no object, which this API cannot carry."""
     calls = []
     for call in choice.calls:
         if (arguments := exact_object(call.arguments or "{}")) is None:
@@ -82,6 +86,7 @@ def _message(choice: JoinedChoice) -> Json:
 
 
 def _totals(usage: Usage) -> Json:
+    """Returns the counts and the durations, as far as the upstream gave them, under Ollama's names."""
     tokens = usage.tokens or usage_from_timings(usage.timings)
     counts = {key: count for key, source in _COUNTS.items() if isinstance(count := dig(tokens, source), int)}
     nanoseconds = {

@@ -15,7 +15,7 @@ NewWriter = Callable[[WriterOptions], Writer]
 
 
 def untranslated(dialect: Dialect, streamed: NewWriter, whole: NewWriter, *, fills_middle: bool = False) -> Endpoint:
-    """For a client that speaks the upstream's own dialect."""
+    """Makes the endpoint for a client that speaks the upstream's own dialect."""
     needs = UNTRANSLATED._replace(fills_middle=fills_middle)
 
     def new_writer(options: WriterOptions) -> Writer:
@@ -44,7 +44,7 @@ async def _one_model(services: Services) -> Answer:
 
 
 async def _list_without_a_version(services: Services) -> Answer:
-    """llama-server's own list. A router's has more than ours, so it is relayed where it need not be filtered."""
+    """Answers llama-server's /models. A router's has more than ours, so it is relayed unless it must be filtered."""
     return await _model_list(services) if services.has_limited_key else None
 
 

@@ -27,7 +27,10 @@ def call_entry(call: Call) -> Json:
 
 
 class TextStream:
-    """Text completions, and what chat shares with them. The finishes wait for the usage, which the last may carry."""
+    """Streams a text completion, and is the base of the chat's stream and of llama-server's own.
+
+    The finishes wait for the usage, which the last of them may carry.
+    """
 
     content_type = "text/event-stream"
     _object = "text_completion"
@@ -72,6 +75,7 @@ class TextStream:
         return chunk
 
     def _closing_chunks(self, usage: Usage) -> list[Json]:
+        """Returns the finishes that have waited. The usage is in the last, or in a chunk with no choices after it."""
         chunks = [self._finish_chunk(finish) for finish in self._finishes if self._is_sent(finish)]
         if usage.tokens and self._usage_goes_alone(usage) and self._finishes[-1].reason != "error":
             chunks.append({**self._finishes[-1].extras.event, **self._head, "choices": []})
@@ -109,6 +113,12 @@ class _ChatChoice(Struct, gc=False):
 
 
 class ChatStream(TextStream):
+    """Streams a chat completion.
+
+    Most chunks of a block differ only in their text and in the event's own extras, so the rest is encoded once, as the
+    block's envelope. A chunk that has more is encoded whole.
+    """
+
     _object = "chat.completion.chunk"
 
     def __init__(self, options: WriterOptions) -> None:
@@ -142,7 +152,8 @@ class ChatStream(TextStream):
     def _call_delta(self, event: Text) -> Json:
         entry: Json = {"index": self._choices[event.choice].open_call_index, "function": {"arguments": event.text}}
         if self._unsent_call:
-            entry, self._unsent_call = entry | call_entry(self._unsent_call), None
+            entry |= call_entry(self._unsent_call)
+            self._unsent_call = None
             entry["function"]["arguments"] = event.text
         elif event.call_extras:
             entry = {key: value for key, value in event.call_extras.items() if key != "type"} | entry
@@ -152,12 +163,14 @@ class ChatStream(TextStream):
         choice = self._choices[event.choice]
         choice.extras_in_envelope = None
         if event.call:
-            self._unsent_call, choice.open_call_index = event.call, event.call.index
+            self._unsent_call = event.call
+            choice.open_call_index = event.call.index
 
     def _aside_fields(self, event: Aside) -> Json:
-        """llama-server gives the role with each report of progress too."""
+        """Returns a delta without text. The first has the role, as has each report of progress, like llama-server's."""
         choice = self._choices[event.choice]
-        gives_role, choice.has_role = not choice.has_role or "prompt_progress" in event.extras.event, True
+        gives_role = not choice.has_role or "prompt_progress" in event.extras.event
+        choice.has_role = True
         return {"delta": ({"role": "assistant", "content": None} if gives_role else {}) | event.extras.message}
 
     def _finish_chunk(self, finish: Finish) -> Json:

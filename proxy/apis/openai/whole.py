@@ -9,6 +9,8 @@ from proxy.wire.events import Event, Writer, WriterOptions
 
 
 class WholeText(Writer):
+    """Writes a text completion at the reply's end. If nothing was changed, it sends the upstream's own bytes."""
+
     content_type = JSON_TYPE
     _object = "text_completion"
 
@@ -43,6 +45,8 @@ class WholeText(Writer):
 
 
 class WholeChat(WholeText):
+    """Writes a chat completion, whose choices have a message in place of a text."""
+
     _object = "chat.completion"
 
     def _with_required_fields(self, choice: Json) -> Json:
@@ -54,7 +58,8 @@ class WholeChat(WholeText):
         if choice.answer.size or not calls:
             message["content"] = choice.answer.text()
         if choice.reasoning.size:
-            message |= {"cot_id": new_id("cot_")} if self._options.reasoning_id else {}
+            if self._options.reasoning_id:
+                message["cot_id"] = new_id("cot_")
             message |= dict.fromkeys(self._options.reasoning_fields, choice.reasoning.text())
         if calls:
             message["tool_calls"] = list(map(call_entry, calls))

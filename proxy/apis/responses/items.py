@@ -19,6 +19,8 @@ def _summary_part(text: str) -> Json:
 
 
 class Item:
+    """One item of a response's output, for one block of the reply. The writer asks it for its fields and events."""
+
     opening_events: NamedEvents = ()
     delta_events: NamedEvents = ()  # none where the text cannot be sent before it is whole
     can_start_empty = True
@@ -27,7 +29,7 @@ class Item:
         self.head: Json = {"id": new_id(id_prefix), "type": kind}
 
     def fields(self, text: str | None) -> Json:
-        """`text` is None while the item is in progress."""
+        """Returns the fields that hold the item's text, which is None while the item is in progress."""
         raise NotImplementedError
 
     def closing_events(self, text: str) -> NamedEvents:
@@ -35,6 +37,8 @@ class Item:
 
 
 class _Message(Item):
+    """The answer."""
+
     opening_events = (("content_part.added", {"content_index": 0, "part": _answer_part("")}),)
     delta_events = (("output_text.delta", {"content_index": 0, "logprobs": []}),)
 
@@ -49,10 +53,12 @@ class _Message(Item):
 
 
 class _Reasoning(Item):
+    """A thought, as Codex gets it."""
+
     delta_events: NamedEvents = (("reasoning_text.delta", {"content_index": 0}),)
 
     def fields(self, text: str | None) -> Json:
-        """Codex shows only the summary, and drops an item that has none."""
+        """Gives the thought as the summary too: Codex shows only that, and drops an item that has none."""
         if text is None:
             return {"summary": [], "content": []}
         return {"summary": [_summary_part(text)], "content": [{"type": "reasoning_text", "text": text}]}
@@ -62,7 +68,10 @@ class _Reasoning(Item):
 
 
 class _SummarisedReasoning(_Reasoning):
-    """VS Code and the AI SDK stream only the summary, and send back only the `encrypted_content`."""
+    """A thought for other clients, which also streams as a summary and has a copy in `encrypted_content`.
+
+    VS Code and the AI SDK stream only the summary, and send back only the `encrypted_content`.
+    """
 
     opening_events = (("reasoning_summary_part.added", {"summary_index": 0, "part": _summary_part("")}),)
     delta_events = (*_Reasoning.delta_events, ("reasoning_summary_text.delta", {"summary_index": 0}))
@@ -79,6 +88,8 @@ class _SummarisedReasoning(_Reasoning):
 
 
 class _Call(Item):
+    """What all kinds of tool call share."""
+
     def __init__(self, id_prefix: str, kind: str, target: Target) -> None:
         super().__init__(id_prefix, kind)
         self.head["call_id"] = new_id("call_")  # an upstream's ids may repeat from turn to turn
@@ -87,6 +98,8 @@ class _Call(Item):
 
 
 class _FunctionCall(_Call):
+    """A call to a function. Its arguments stream."""
+
     delta_events = (("function_call_arguments.delta", {}),)
 
     def fields(self, text: str | None) -> Json:
@@ -97,8 +110,10 @@ class _FunctionCall(_Call):
 
 
 class _CustomCall(_Call):
+    """A call to a tool that takes plain text, which the model was shown as a function with one argument."""
+
     def fields(self, text: str | None) -> Json:
-        """If the model did not wrap its input as it was asked to, the tool gets what it wrote."""
+        """Unwraps the input. If the model did not wrap it as it was asked to, the tool gets what it wrote."""
         arguments = json_object(text or "") or {}
         value = next(iter(arguments.values())) if len(arguments) == 1 else arguments.get(CUSTOM_ARGUMENT)
         return {"input": value if isinstance(value, str) else text or ""}
@@ -109,11 +124,15 @@ class _CustomCall(_Call):
 
 
 class _SearchCall(_Call):
+    """A call to the client's search for deferred tools."""
+
     def fields(self, text: str | None) -> Json:
         return {"execution": "client", "arguments": exact_object(text or "") or {}}
 
 
 class _BuiltInCall(_Call):
+    """A call to `apply_patch` or `shell`, which have items of their own."""
+
     can_start_empty = False  # clients read its arguments when it is added
 
     def fields(self, text: str | None) -> Json:

@@ -58,6 +58,8 @@ _REQUIRED = {
 
 
 class _Part(Struct, gc=False):
+    """Every type of part, of an item's content, summary or output, in one."""
+
     type: str = ""  # a shell's result has none
     text: str | None = None
     refusal: str | None = None
@@ -123,6 +125,8 @@ class _Text(Struct):
 
 
 class _Request(Struct):
+    """The fields of a Responses request that are translated."""
+
     input: str | list[_Item]
     instructions: str | None = None
     max_output_tokens: Annotated[int, Meta(ge=0)] | None = None
@@ -135,6 +139,8 @@ class _Request(Struct):
 
 
 class Translation(NamedTuple):
+    """The chat request, and what the writer needs to answer in the client's terms."""
+
     chat: Json
     toolbox: Toolbox
     settings: Json  # those that a response repeats
@@ -142,13 +148,15 @@ class Translation(NamedTuple):
 
 
 def translate(body: Body) -> Translation:
+    """Translates a request. Raises a 400 that names a field that is bad, or that needs stored responses."""
     for field in _NEED_STORAGE:
         if body.get(field):
             failure = Failure.bad_field(field, _NO_STORAGE)
             if field == "previous_response_id":  # at this code, VS Code sends the whole conversation
                 failure.fields["code"] = "previous_response_not_found"
             raise failure
-    request, conversation = body.read_as(_Request), Conversation()
+    request = body.read_as(_Request)
+    conversation = Conversation()
     toolbox = Toolbox(request.tools or [])
     conversation.add_system([request.instructions or ""])
     items = [_Item(role="user", content=request.input)] if isinstance(request.input, str) else request.input
@@ -165,13 +173,20 @@ def translate(body: Body) -> Translation:
     chat = body.without(*_Request.__struct_fields__, *_DROPPED, *_NEED_STORAGE) | {"model": body.model}
     chat |= {key: value for key, value in fields.items() if value is not None}
     chat |= stream_fields(bool(request.stream)) | _tool_fields(request, toolbox)
+    return Translation(chat, toolbox, _repeated_settings(body), conversation.images > 0)
+
+
+def _repeated_settings(body: Body) -> Json:
+    """Returns the request's settings as a response repeats them, with the API's defaults for those that it left out."""
     sent = {key: value for key in _REPEATED_IN_THE_RESPONSE if (value := body.get(key)) is not None}
-    settings = merged(_REPEATED_IN_THE_RESPONSE, sent)
-    settings["tools"] = [_BLANK_FUNCTION | one if one.get("type") == "function" else one for one in settings["tools"]]
-    return Translation(chat, toolbox, settings, conversation.images > 0)
+    settings: Json = merged(_REPEATED_IN_THE_RESPONSE, sent)
+    tools = settings["tools"]
+    settings["tools"] = [_BLANK_FUNCTION | tool if tool.get("type") == "function" else tool for tool in tools]
+    return settings
 
 
 def _add_item(conversation: Conversation, toolbox: Toolbox, item: _Item, place: str) -> None:
+    """Adds one item of the input. `place` names it in errors, and is the id of a call that has none."""
     call_id = item.call_id or place
     match item.type:
         case "message" if item.role == "assistant":
@@ -226,7 +241,10 @@ def _thought_without_content(item: _Item) -> str:
 
 
 def _arguments(arguments: str | Json | None) -> str:
-    """Codex sends a call's broken JSON back with every later request, and chat templates fail on it."""
+    """Returns a call's arguments as JSON text, or `{}` if they are no object.
+
+    Codex sends a call's broken JSON back with every later request, and chat templates fail on it.
+    """
     if isinstance(arguments, str):
         return "{}" if json_object(arguments) is None else arguments
     return dumps(arguments or {}).decode()
@@ -237,7 +255,7 @@ def _parts(content: str | list[_Part] | None) -> list[Part]:
 
 
 def _agents_parts(content: str | list[_Part] | None) -> list[Part]:
-    return [content] if isinstance(content, str) else [one.encrypted_content or _part(one) for one in content or []]
+    return [content] if isinstance(content, str) else [part.encrypted_content or _part(part) for part in content or []]
 
 
 def _part(part: _Part) -> Part:
@@ -263,16 +281,20 @@ def _response_format(format_: _Format | None) -> Json | None:
     if format_.schema is None:
         raise Failure.bad_field("text.format.schema", "is required where the type is `json_schema`")
     chat_format = schema_format(format_.schema, format_.name)
-    chat_format["json_schema"] |= {} if format_.strict is None else {"strict": format_.strict}
+    if format_.strict is not None:
+        chat_format["json_schema"]["strict"] = format_.strict
     return chat_format
 
 
 def _tool_fields(request: _Request, toolbox: Toolbox) -> Json:
-    functions, choice = toolbox.functions, request.tool_choice
+    """Returns the chat's `tools`, `tool_choice` and `parallel_tool_calls`, or nothing if no tool is offered."""
+    functions = toolbox.functions
+    choice = request.tool_choice
     chat_choice: Any = choice
     if isinstance(choice, _ToolChoice) and choice.type == "allowed_tools":
         allowed = set(toolbox.flat_names(choice.tools))
-        functions, chat_choice = [one for one in functions if one["function"]["name"] in allowed], choice.mode
+        functions = [tool for tool in functions if tool["function"]["name"] in allowed]
+        chat_choice = choice.mode
     elif isinstance(choice, _ToolChoice):
         name = choice.type if choice.type in ARGUMENTS_FIELDS else choice.name
         chat_choice = named_tool_choice(toolbox.flat_name(name, choice.namespace), functions)

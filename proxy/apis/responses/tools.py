@@ -17,6 +17,8 @@ _DROPPED = ("web_search", "web_search_preview")  # Codex declares it by default,
 
 
 class Tool(Struct):
+    """Every type of tool that a request may declare, in one."""
+
     type: str
     name: str | None = None
     description: str | None = None
@@ -36,6 +38,12 @@ class Target(NamedTuple):
 
 
 class Toolbox:
+    """One request's tools, under the flat names that the model sees: `read` in the namespace `files` is `files__read`.
+
+    The translation declares them and sends `functions` upstream. The writer asks `target` what a call's name stands
+    for.
+    """
+
     def __init__(self, tools: list[Tool]) -> None:
         self.functions: list[Json] = []  # for the upstream
         self._targets: dict[str, Target] = {}  # by the name that the model sees
@@ -46,6 +54,7 @@ class Toolbox:
     def declare(
         self, tools: list[Tool], place: str, namespace: str | None = None, *, hide_deferred: bool = False
     ) -> None:
+        """Offers the tools to the model. Raises a 400, which names `place`, for one that a local model cannot have."""
         for position, tool in enumerate(tools):
             here = f"{place}[{position}]"
             if tool.type == "tool_search":
@@ -78,23 +87,26 @@ class Toolbox:
         return self._flat_names.get((namespace, name)) or (f"{namespace.rstrip('_')}__{name}" if namespace else name)
 
     def target(self, flat_name: str) -> Target:
-        """A model may leave out the namespace. That is accepted where only one tool has the name."""
+        """Returns the tool that a call names. A model may leave out the namespace, if only one tool has the name."""
         if flat_name in self._targets:
             return self._targets[flat_name]
         named = [target for target in self._targets.values() if target.name == flat_name]
         return named[0] if len(named) == 1 else Target("function", flat_name)
 
     def _add(self, target: Target, description: str | None, parameters: Json | None) -> None:
+        """Offers one function, unless it is there already. If another has its flat name, it gets a number too."""
         if (target.namespace, target.name) in self._flat_names:
             return
         flat_name = self.flat_name(target.name, target.namespace)
         if flat_name in self._targets:
             flat_name += f"_{len(self._targets)}"
-        self._targets[flat_name], self._flat_names[target.namespace, target.name] = target, flat_name
+        self._targets[flat_name] = target
+        self._flat_names[target.namespace, target.name] = flat_name
         self.functions.append(function_tool(flat_name, description, parameters))
 
 
 def _custom_parameters(tool: Tool) -> Json:
+    """Returns the schema for a tool that takes plain text: one string, described with its grammar if it has one."""
     grammar = dig(tool.format, "definition")
     description = "The tool's input, as plain text." + (f" It must follow this grammar:\n{grammar}" if grammar else "")
     properties = {CUSTOM_ARGUMENT: {"type": "string", "description": description}}

@@ -18,7 +18,7 @@ _ITEM_OVERHEAD = 200  # characters, for the limit on what is kept
 
 
 def error_code(failure: Failure) -> str:
-    """In a stream, Codex asks again after every code but the first two."""
+    """Returns the API's code for a failure. In a stream, Codex asks again after every code but the first two."""
     if failure.is_full_context:
         return "context_length_exceeded"
     if failure.status in (400, 413, 422):
@@ -33,6 +33,8 @@ def error_body(failure: Failure) -> Json:
 
 
 class ResponseWriter:
+    """Writes one reply, with an output item for each block. If it does not stream, it leaves the events out."""
+
     def __init__(self, translation: Translation, user_agent: str, options: WriterOptions) -> None:
         self._is_for_codex = user_agent.lower().startswith("codex")
         # At `response.incomplete`, Codex fails the turn, and OpenAI's Python SDKs, plain and for agents, raise.
@@ -77,7 +79,7 @@ class ResponseWriter:
         return b""
 
     def ping(self) -> bytes:
-        """Codex ignores a comment."""
+        """Returns an event that says that the response is in progress, since Codex ignores a comment."""
         progress: Json = {"response": self._response("in_progress") | {"output": []}}
         return self._start_once() or self._events([("in_progress", progress)])
 
@@ -109,19 +111,26 @@ class ResponseWriter:
         return self._events([(name, {"response": self._response("in_progress")}) for name in names])
 
     def _start_item(self, item: Item) -> bytes:
-        self._item, self._text, self._envelopes = item, StringIO(), []
+        self._item = item
+        self._text = StringIO()
+        self._envelopes = []
         self._room -= _ITEM_OVERHEAD
-        for name, fields in item.delta_events if self._stream else ():
-            delta = named_event(f"response.{name}", self._place(item) | fields | {"delta": SLOT, "sequence_number": 0})
-            self._envelopes.append(split_at_slot(delta.removesuffix(b"0}\n\n")))
+        if self._stream:
+            self._envelopes = [self._envelope(item, name, fields) for name, fields in item.delta_events]
         return self._events(self._adding(item, None)) if item.can_start_empty else b""
+
+    def _envelope(self, item: Item, name: str, fields: Json) -> list[bytes]:
+        """Encodes what comes before a delta's text, and what comes between that and its sequence number."""
+        delta = named_event(f"response.{name}", self._place(item) | fields | {"delta": SLOT, "sequence_number": 0})
+        return split_at_slot(delta.removesuffix(b"0}\n\n"))
 
     def _adding(self, item: Item, text: str | None) -> NamedEvents:
         added = {"output_index": len(self._output), "item": item.head | {"status": "in_progress"} | item.fields(text)}
         return [("output_item.added", added), *((name, self._place(item) | more) for name, more in item.opening_events)]
 
     def _end_item(self, item: Item, end: BlockEnd) -> bytes:
-        text, index = self._text.getvalue(), len(self._output)
+        text = self._text.getvalue()
+        index = len(self._output)
         is_half = end.is_cut and (end.kind != "call" or exact_object(text) is None)
         events = [] if item.can_start_empty else list(self._adding(item, text))
         events += [(name, self._place(item) | more) for name, more in item.closing_events(text)]
@@ -134,8 +143,11 @@ class ResponseWriter:
         return {"item_id": item.head["id"], "output_index": len(self._output)}
 
     def _events(self, events: NamedEvents) -> bytes:
+        """Numbers and encodes events. It returns nothing unless the reply streams."""
         if not self._stream:
             return b""
-        numbered = enumerate(events, self._sequence_number)
-        self._sequence_number += len(events)
-        return b"".join(named_event(f"response.{name}", own | {"sequence_number": n}) for n, (name, own) in numbered)
+        encoded = []
+        for name, fields in events:
+            encoded.append(named_event(f"response.{name}", fields | {"sequence_number": self._sequence_number}))
+            self._sequence_number += 1
+        return b"".join(encoded)
