@@ -1,7 +1,8 @@
 """The CPU time of one request over each client API, relative to nginx and to a bare aiohttp proxy.
 
 A small request is a greeting, and a large one is the agent's conversation in `history.py`. The reply to a large one
-ends a tool loop, so its cost includes preparing the next turn to be read ahead, which a step within the loop is spared.
+ends a tool loop, so its cost includes predicting the next turn. That is encoded only once the server is idle,
+which here it never is.
 """
 
 from collections.abc import Iterator

@@ -73,8 +73,9 @@ class PromptCache:
             return
         with contextlib.suppress(Failure, ValueError, RecursionError):
             self._explain_a_miss(attempt, capabilities)
-            may_read_ahead = self._request.upstreams.pool.may_read_ahead(self._request.config)
-            if self._sent and self._sent.ends_the_turn and may_read_ahead:
+            if not (self._sent and self._sent.ends_the_turn):
+                return
+            if self.outline() and self._request.upstreams.pool.may_read_ahead(self._request.config):
                 attempt.follow_up = self._reading_of_next_turn(self._sent, attempt, capabilities, workarounds)
 
     def _explain_a_miss(self, attempt: Attempt, capabilities: Capabilities) -> None:

@@ -15,6 +15,7 @@ Each run writes one line, "read ahead", in the log. Its result is `read`, `not_l
 import asyncio
 import time
 from collections.abc import Mapping
+from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -25,7 +26,7 @@ from proxy.failure import Failure
 from proxy.jsonio import decoded, dig
 from proxy.observe.log import log, type_and_place
 from proxy.observe.record import milliseconds
-from proxy.request.build import Workarounds
+from proxy.request.build import UpstreamRequest, Workarounds
 from proxy.request.plan import Plan
 from proxy.request.read_ahead import one_token_request
 from proxy.upstream.headers import Credentials
@@ -35,7 +36,7 @@ from proxy.upstream.upstreams import Upstreams
 from proxy.wire.delta import Delta
 from proxy.wire.events import ReportedTokens, reported_tokens
 from proxy.wire.models import Capabilities
-from proxy.wire.outline import outline_of
+from proxy.wire.outline import Outline, outline_of
 
 _POLL_SECONDS = 0.05
 NOTICE_SECONDS = 1.5  # llama-server notices a hang-up within a second, and then ends that task before it takes another
@@ -78,13 +79,23 @@ class PromptReading:
         self._destination = destination
         self._plan = plan
         self._capabilities = capabilities
-        self._request = one_token_request(plan, capabilities, workarounds)
+        self._workarounds = workarounds
+        self._guessed_messages = guessed_messages
         self._after_request = after_request  # its id in the log
         self._conversation = conversation  # None if none has begun
         self._tokens = ReportedTokens()
         self._was_sent = False
-        whole = outline_of(plan.body)
-        self.outline = replace(whole, messages=whole.messages[:-guessed_messages])
+
+    @cached_property
+    def outline(self) -> Outline:
+        """Hashes the part of the prompt that is certain to come again."""
+        whole = outline_of(self._plan.body)
+        return replace(whole, messages=whole.messages[: -self._guessed_messages])
+
+    @cached_property
+    def _request(self) -> UpstreamRequest:
+        """Builds the request. Like `outline`, that waits until the reading runs, so the client's reply does not."""
+        return one_token_request(self._plan, self._capabilities, self._workarounds)
 
     async def run(self) -> None:
         """Has the server read the prompt, and logs the result.

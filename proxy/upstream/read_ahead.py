@@ -33,7 +33,9 @@ OutlineOfRequest = Callable[[], Outline | None]  # None for what is no chat. It 
 class Reading(Protocol):
     """A prompt that an upstream may read ahead. `server/reading.py` has the one that sends it."""
 
-    outline: Outline  # of what is certain to come again
+    @property
+    def outline(self) -> Outline:
+        """Gives the hashes of what is certain to come again."""
 
     async def run(self) -> None:
         """Has the upstream read. It raises nothing, and hangs up if it is cancelled."""

@@ -1,5 +1,6 @@
 """A request body. Only the fields that a rule reads are decoded, and an untouched body keeps its bytes."""
 
+import contextlib
 import re
 import sys
 from typing import Any, TypeVar
@@ -92,8 +93,18 @@ class Body:
             self._size_checked += (key,)
 
     def read_as(self, shape: type[Shape]) -> Shape:
-        """Returns the fields that `shape` has, checked against its types. Raises a 400 that names the field."""
-        fields = {key: self.get(key) for key in shape.__struct_encode_fields__ if key in self._fields}
+        """Returns the fields that `shape` has, checked against its types. Raises a 400 that names the field.
+
+        It first decodes straight into `shape`, which is quicker. If that fails, it takes the way that also reads JSON
+        which is not strict, and that words what is wrong.
+        """
+        keys = [key for key in shape.__struct_encode_fields__ if key in self._fields]
+        if self._source:
+            for key in keys:
+                self.check_size(key)
+            with contextlib.suppress(msgspec.MsgspecError, ValueError, RecursionError):
+                return msgspec.json.decode(self._source, type=shape)
+        fields = {key: self.get(key) for key in keys}
         try:
             return msgspec.convert(fields, shape)
         except msgspec.ValidationError as error:
