@@ -107,7 +107,9 @@ def _no_proxy(served: Served, flag_settings: Json) -> dict[str, str]:
 
 def _take_settings(arguments: list[str]) -> tuple[Json, list[str]]:
     """The user's `--settings`, which would replace ours whole, and the other arguments."""
-    settings, others, words = {}, [], iter(arguments)
+    settings = {}
+    others = []
+    words = iter(arguments)
     for word in words:
         flag, _, value = word.partition("=")
         if flag == "--settings":

@@ -62,7 +62,8 @@ def catalog(models: list[Capabilities]) -> str:
 
 def _settings(served: Served) -> dict[str, str]:
     """As TOML values. Dotted keys suit both a file and `-c`."""
-    model, provider = served.models[0], "model_providers.think-proxy"
+    model = served.models[0]
+    provider = "model_providers.think-proxy"
     settings = {
         "model": _toml_string(model.name),
         "review_model": _toml_string(model.name),

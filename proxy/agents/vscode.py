@@ -13,7 +13,8 @@ from proxy.wire.models import Capabilities
 USER_AGENT = "GitHubCopilotChat/"  # how it begins
 VENDOR = "customendpoint"
 PROVIDER = "think-proxy"
-MODELS_FILE, SETTINGS_FILE = "chatLanguageModels.json", "settings.json"
+MODELS_FILE = "chatLanguageModels.json"
+SETTINGS_FILE = "settings.json"
 DEFAULT_SETTING = "chat.defaultModel"
 TITLE_SETTINGS = ("chat.utilityModel", "chat.utilitySmallModel")
 MODEL_SETTINGS = (DEFAULT_SETTING, *TITLE_SETTINGS)
@@ -77,7 +78,8 @@ def user_folder(environment: Mapping[str, str], platform: str = sys.platform) ->
         programs = Path.home() / "Library/Application Support"
     else:
         programs = Path(environment.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    stable, insiders = programs / "Code/User", programs / "Code - Insiders/User"
+    stable = programs / "Code/User"
+    insiders = programs / "Code - Insiders/User"
     return insiders if insiders.is_dir() and not stable.is_dir() else stable
 
 

@@ -34,7 +34,8 @@ def cautions(models: Iterable[Capabilities], about: Callable[[Capabilities], lis
 
 def how_to_raise_context(model: Capabilities) -> str:
     """It names the setting that holds, and a size that the model can have."""
-    size, trained = model.context_or_assumed, model.trained_context
+    size = model.context_or_assumed
+    trained = model.trained_context
     if model.context and trained and size >= trained:
         return "That is all that the model was trained for, so choose one with a longer context."
     wanted = _ENOUGH_FOR_ALL if size < _ENOUGH_FOR_ALL else 2 * size
@@ -56,7 +57,8 @@ def warning_about(model: Capabilities, agents: Iterable[Agent]) -> str:
 
 
 def about_the_context(model: Capabilities, agents: Iterable[Agent]) -> list[str]:
-    sentences, size = [], model.context_or_assumed
+    sentences = []
+    size = model.context_or_assumed
     unmet = ", ".join(f"{agent.title} (it needs {agent.context:,})" for agent in agents if size < agent.context)
     if model.context_awaits_loading:
         sentences.append(f"{model.name} is not loaded, so its context is not known yet, and {size} is assumed.")

@@ -120,7 +120,9 @@ class Conversation:
             message["tool_calls"] = self._calls
         self._messages.append(message)
         self._latest_calls = self._calls
-        self._reasoning, self._answer, self._calls = [], [], []
+        self._reasoning = []
+        self._answer = []
+        self._calls = []
         self._in_assistant_turn = False
 
     def _end_tool_turn(self) -> None:

@@ -30,7 +30,8 @@ def exact_command(program: str, arguments: list[str], environment: Mapping[str, 
 def _behind_npm_shim(file: Path, environment: Mapping[str, str]) -> list[str] | None:
     """Gives the command that a shim runs, or None for a file that is no shim or that does more than run an .exe."""
     text = file.read_text("utf-8", errors="replace")
-    call, variables = _SHIM_CALL.search(text), dict(_ASSIGNMENT.findall(text))
+    call = _SHIM_CALL.search(text)
+    variables = dict(_ASSIGNMENT.findall(text))
     if not call or ":find_dp0" not in text or variables.keys() - _SHIM_VARIABLES:
         return None
     target = file.parent / call["target"].replace("\\", "/")

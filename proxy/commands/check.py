@@ -117,7 +117,8 @@ def _config_warnings(router: Router, listed_models: set[str]) -> Iterator[str]:
 
 
 def _about_route(router: Router, position: int) -> Iterator[str]:
-    match, place = router.config.routes[position].match, f"routes[{position}]"
+    match = router.config.routes[position].match
+    place = f"routes[{position}]"
     if any(path.startswith("/p/") for path in match.path):
         yield f"Warning: {place}.match.path never matches /p/…, which is taken off first. Use `match.profile`."
     profiles = [name for name in router.config.profiles if matches(match.profile, name)]

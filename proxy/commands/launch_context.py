@@ -55,7 +55,8 @@ async def keeping_loaded(proxy: Proxy, models: list[Capabilities]) -> AsyncItera
 
 async def _renew(proxy: Proxy, upstream: Upstream, name: str, *, loads_it: bool) -> None:
     """Keeps a model loaded while it is loaded as we ask. Loading it again could evict one that the user has picked."""
-    cache, patience = proxy.upstreams.capabilities, proxy.router.config.timeouts.idle
+    cache = proxy.upstreams.capabilities
+    patience = proxy.router.config.timeouts.idle
     while True:
         if not loads_it:
             await asyncio.sleep(_RENEWAL_SECONDS)

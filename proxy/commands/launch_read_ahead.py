@@ -83,7 +83,9 @@ async def _offer(proxy: Proxy, file: Path, model: str) -> None:
 
 async def _offer_kept(proxy: Proxy, kept: _Kept, model: str) -> None:
     """It is built under today's config and for today's model, as the agent's own request will be."""
-    router, upstreams, config = proxy.router, proxy.upstreams, proxy.router.config
+    router = proxy.router
+    upstreams = proxy.upstreams
+    config = proxy.router.config
     routing = router.resolve(model, Profiles(kept.profile), kept.path, CHAT_PATH)
     if not routing.rules.read_ahead:
         return
@@ -96,7 +98,9 @@ async def _offer_kept(proxy: Proxy, kept: _Kept, model: str) -> None:
 
 async def _probe_and_offer(caller: OwnCaller, plan: Plan, attempt: Attempt) -> None:
     """The probes come first. Sent with the agent's request, they would take the place of what was read."""
-    config, upstream, cache = caller.config, attempt.upstream, caller.upstreams.capabilities
+    config = caller.config
+    upstream = attempt.upstream
+    cache = caller.upstreams.capabilities
     capabilities = await cache.for_request(upstream, plan.model, caller.credentials)
     if not capabilities.server.keeps_prompt_cache:
         return

@@ -21,7 +21,8 @@ async def offer_of_upstreams(
         if not (load and (first := chat_models(offer, chosen, small)[0]).context_awaits_loading):
             return offer
         model = (await upstreams.catalog.models(router, None, OWN_CREDENTIALS))[first.name]
-        upstream, name = config.servers[model.upstream], model.name if model.is_stated else model.served_as
+        upstream = config.servers[model.upstream]
+        name = model.name if model.is_stated else model.served_as
         await upstreams.capabilities.after_loading(upstream, name, OWN_CREDENTIALS, config.timeouts.idle)
         return await upstreams.offer(router)
 
@@ -39,7 +40,8 @@ def named_model(offer: Offer, name: str | None) -> Capabilities | None:
 
 def chat_models(offer: Offer, chosen: str | None, small: str | None = None) -> list[Capabilities]:
     """The chosen one comes first, or else the best default but the small one. Raises Failure if there is none."""
-    first, last = named_model(offer, chosen), named_model(offer, small)
+    first = named_model(offer, chosen)
+    last = named_model(offer, small)
     models = [model for model in offer.models if model.purpose == "chat" or model is first]
     if not models:
         raise Failure(404, NO_MODELS)

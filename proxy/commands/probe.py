@@ -62,21 +62,24 @@ def _jobs(router: Router, models: dict[str, dict[str, Model]], only: str | None)
 
 async def probe_all(upstreams: Upstreams, router: Router, models: dict[str, dict[str, Model]], only: str | None) -> int:
     """Returns the number of problems."""
-    jobs, config = _jobs(router, models, only), router.config
+    jobs = _jobs(router, models, only)
+    config = router.config
     if only and not jobs:
         print(f"\nNothing to probe: no upstream lists `{printable(only)}`, and it is no alias.")
         print("If a server has it all the same, state it under that upstream's `models` in the config.")
         return 1
     if not only and any(model.may_be_uninstalled for offers in models.values() for model in offers.values()):
         print("\nModels that a probe might download are left out. Name one with --model, or state it in the config.")
-    rows, problems = [], 0
+    rows = []
+    problems = 0
     for position, job in enumerate(jobs, 1):
         print(f"Probing {printable(job.label)} on {job.upstream} ({position} of {len(jobs)})", file=sys.stderr)
         try:
             usual = await _probe(upstreams, config, job, job.plan.thinking.enabled)
             switched_off = await _probe(upstreams, config, job, thinking_enabled=False)
         except Failure as failure:
-            problem, lines = f"FAILED: {failure.message[:200]}", []
+            problem = f"FAILED: {failure.message[:200]}"
+            lines = []
         else:
             lines = [_FINDINGS[usual], f"with thinking off, {_FINDINGS[switched_off]}"]
             problem = _leaking_setting(config, job) if "opened" in (usual, switched_off) else ""
@@ -89,7 +92,8 @@ async def probe_all(upstreams: Upstreams, router: Router, models: dict[str, dict
 
 
 async def _probe(upstreams: Upstreams, config: Config, job: _Job, thinking_enabled: bool | None) -> Finding:
-    upstream, plan = config.servers[job.upstream], job.plan
+    upstream = config.servers[job.upstream]
+    plan = job.plan
     if not plan.text.tags:  # under `think: false`, whose leak it has to see
         plan = make_plan(CHAT, plan.body, UNTRANSLATED, plan.rules.model_copy(update={"think": Think()}), plan.limits)
     capabilities = await upstreams.capabilities.of_server(upstream, plan.model, OWN_CREDENTIALS)

@@ -125,7 +125,8 @@ class RunningProxy:
         return await self._send(self.address + path, headers, seconds, body)
 
     async def _send(self, url: str, headers: Mapping[str, str], seconds: float, body: Json | None = None) -> _Answer:
-        method, timeout = "POST" if body else "GET", aiohttp.ClientTimeout(total=seconds)
+        method = "POST" if body else "GET"
+        timeout = aiohttp.ClientTimeout(total=seconds)
         try:
             async with aiohttp.request(
                 method, url, headers=headers, json=body, timeout=timeout, allow_redirects=False

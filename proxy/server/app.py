@@ -59,7 +59,8 @@ class Proxy:
         The proxy's own pages are neither logged nor counted.
         """
         request = ClientRequest(http, self.router, self.upstreams)
-        record, stream = request.record, request.stream
+        record = request.record
+        stream = request.stream
         is_own_page = f"{request.path}/".startswith(own_pages.PREFIX)
         inspector = self._pages.inspector if request.config.inspector else None
         if not is_own_page:
@@ -162,7 +163,8 @@ def _as_failure(error: Exception, request_id: str) -> Failure:
 
 async def _error_response(request: ClientRequest, api: ClientApi, failure: Failure) -> web.StreamResponse:
     """Makes the error response, or breaks off a response that has begun."""
-    stream, record = request.stream, request.record
+    stream = request.stream
+    record = request.record
     hide_upstreams_from_a_stranger(failure, request.http, request.config)
     record.note_failure(failure)
     if stream.response is not None:  # headers are out, so only a broken connection can say it

@@ -41,7 +41,8 @@ class Dispatch:
         An upstream with `translate: never` speaks the client's API itself. If all are such, the request is relayed
         without asking. If only some are, each attempt decides for its own upstream.
         """
-        request, endpoint = self._request, self._endpoint
+        request = self._request
+        endpoint = self._endpoint
         request.record.api = endpoint.label or request.record.api
         if endpoint.upstream_may_have_it:
             are_relayed = [upstream.translate == "never" for upstream in request.config.servers.values()]

@@ -70,7 +70,8 @@ class Generation:
 
     async def attempt(self, attempt: Attempt) -> web.StreamResponse:
         """Has one upstream make the whole reply, and returns the client's response. Raises Failure."""
-        request, plan = self._request, self.plan
+        request = self._request
+        plan = self.plan
         upstream = attempt.upstream
         if plan.writing.stream and not self._pinging:
             timeouts = request.config.timeouts
@@ -140,7 +141,8 @@ class Generation:
 
     async def _capabilities(self, upstream: Upstream) -> Capabilities:
         """Returns what the model can do here. The upstream is asked no more about itself than this request needs."""
-        plan, cache = self.plan, self._cache
+        plan = self.plan
+        cache = self._cache
         credentials = self._request.credentials
         if not depends_on_capabilities(plan):
             return await cache.of_server(upstream, plan.model, credentials)
@@ -241,7 +243,8 @@ class Generation:
 
         It returns True if the next read may follow at once, and False to wake `_read`.
         """
-        reply, record = self._reply, self._record
+        reply = self._reply
+        record = self._record
         now = attempt.last_activity = attempt.now()
         reply.feed(response, data)
         if record.first_token is None or (record.first_answer is None and record.stats.has_answer):

@@ -149,7 +149,8 @@ class Prober:
         self, find: Callable[[Subject, Hashable, Probe], Awaitable[Finding]], situation: Situation
     ) -> Finding:
         """Asks `Findings`, which calls `_probe` if it needs to. The wait is recorded, and does not count as idle."""
-        request, attempt = self._request, self._attempt
+        request = self._request
+        attempt = self._attempt
         # A refusal may be due to the key or the Origin, so it pauses only the probes that are sent with the same.
         asker = request.origin, *request.credentials.headers_for(attempt.upstream).values()
         with attempt.pausing_idle_limit(), request.record.waiting("probe", attempt.name) as wait:
@@ -162,7 +163,9 @@ class Prober:
 
         `Findings` calls it. It raises Failure if the probe fails.
         """
-        request, plan, upstream = self._request, self._plan, self._attempt.upstream
+        request = self._request
+        plan = self._plan
+        upstream = self._attempt.upstream
         capabilities = await request.upstreams.capabilities.for_request(upstream, plan.model, request.credentials)
         # The probe is built for the same kind of server as the request that waits for it.
         capabilities = replace(capabilities, server_name=self._capabilities.server_name)
@@ -174,7 +177,8 @@ class Prober:
             return "split"
 
         def post(sent: UpstreamRequest) -> Awaitable[ClientResponse]:
-            target, is_translated = sent.own_path or self._target, plan.client.is_translated
+            target = sent.own_path or self._target
+            is_translated = plan.client.is_translated
             return request.post_json(upstream, target, sent.body, is_translated=is_translated, mark=PROBE_HEADER)
 
         try:
@@ -190,7 +194,8 @@ class Prober:
 
         Under some templates that do end in one, such as `<think>`, it splits nothing though it is asked to.
         """
-        request, upstream = self._request, self._attempt.upstream
+        request = self._request
+        upstream = self._attempt.upstream
         if not capabilities.template_mentions_thinking:
             return request.upstreams.capabilities.is_complete(upstream, self._plan.model)
         with contextlib.suppress(Failure, TimeoutError):

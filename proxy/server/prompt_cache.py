@@ -94,7 +94,8 @@ class PromptCache:
         self, sent: SentAnswer, attempt: Attempt, capabilities: Capabilities, workarounds: Workarounds
     ) -> PromptReading:
         """Makes the reading: the client's next request as it is predicted, under the same rules and headers."""
-        request, job = self._request, self._job
+        request = self._request
+        job = self._job
         needs = self._plan.client
         body = next_turn(job.body, sent.thought.text, sent.answer.text, client_drops_thoughts=needs.drops_thoughts)
         headers = request.json_headers(attempt.upstream, is_translated=needs.is_translated, mark=READ_AHEAD_HEADER)

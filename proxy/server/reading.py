@@ -116,11 +116,14 @@ class PromptReading:
             else:
                 result = "not_loaded"
         except Failure as failure:
-            result, error = "failed", failure.cause
+            result = "failed"
+            error = failure.cause
         except TimeoutError:
-            result, error = "failed", "The upstream was silent for too long (timeouts.idle)"
+            result = "failed"
+            error = "The upstream was silent for too long (timeouts.idle)"
         except Exception as fault:
-            result, error = "failed", f"A fault in the proxy: {type_and_place(fault)}"
+            result = "failed"
+            error = f"A fault in the proxy: {type_and_place(fault)}"
         finally:
             self._report(result, error, time.monotonic() - began)
 
@@ -144,7 +147,8 @@ class PromptReading:
 
     async def _slots(self) -> list[object] | None:
         """Returns llama-server's slots, or None if it does not show them, as under `--no-slots`."""
-        config, upstream = self._destination.config, self._destination.upstream
+        config = self._destination.config
+        upstream = self._destination.upstream
         model = quote(self._capabilities.name, safe="", errors="replace")
         target = f"/slots?model={model}&autoload=false"
         headers = self._destination.credentials.headers_for(upstream)
@@ -156,7 +160,8 @@ class PromptReading:
 
     async def _model_is_loaded(self) -> bool:
         """Asks the server anew, since a side request may have made it put another model in this one's place."""
-        upstream, credentials = self._destination.upstream, self._destination.credentials
+        upstream = self._destination.upstream
+        credentials = self._destination.credentials
         now = await self._upstreams.capabilities.for_request(upstream, self._plan.model, credentials, anew=True)
         return now.is_loaded
 
@@ -165,7 +170,8 @@ class PromptReading:
 
         It keeps the counts of tokens as they come, so that the log can say how far it got even after a hang-up.
         """
-        destination, request = self._destination, self._request
+        destination = self._destination
+        request = self._request
         timeouts = destination.config.timeouts
         reader = request.new_reader(self._plan)
 

@@ -84,7 +84,9 @@ class Relay:
 
     async def _attempt(self, attempt: Attempt) -> web.StreamResponse:
         """Sends the request to one upstream, and passes its answer on. The pool calls it for each in turn."""
-        request, http, mention = self._request, self._http, self._mention
+        request = self._request
+        http = self._http
+        mention = self._mention
         upstream = attempt.upstream
         await attempt.begin(takes_slot=http.method == "POST" and not _RUNS_NO_MODEL.search(request.path))
         target, data = mention.renamed(upstream.name_for(self._routing.model) if mention.name else "")
@@ -103,7 +105,9 @@ class Relay:
 
     def _headers_for(self, upstream: Upstream, data: bytes | None) -> CIMultiDict[str]:
         """Returns the client's headers, made to fit `data`: what was read of the body, with the model renamed."""
-        request, http, mention = self._request, self._http, self._mention
+        request = self._request
+        http = self._http
+        mention = self._mention
         is_as_sent = data is mention.data and not request.has_limited_key
         headers = request.headers_for(upstream, frozenset() if is_as_sent else ABOUT_THE_BODY)
         length_of_upload = http.content_length if self._has_unread_body else None

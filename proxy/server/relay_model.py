@@ -31,7 +31,8 @@ class FoundModel(NamedTuple):
 
 async def find_model(request: ClientRequest) -> FoundModel:
     """Reads as much of the body as the table above says, and returns the model's mention."""
-    http, config = request.http, request.config
+    http = request.http
+    config = request.config
     if request.has_limited_key:
         return FoundModel(await _only_model_named(request))
     if not http.body_exists or request.body.as_sent is not None:
@@ -68,7 +69,8 @@ async def _find_in_large_form(request: ClientRequest) -> FoundModel:
 
 async def _only_model_named(request: ClientRequest) -> ModelMention:
     """Returns the mention for a key that is limited to some models. Raises 403 if the body may name a second one."""
-    http, target = request.http, request.target.relayed
+    http = request.http
+    target = request.target.relayed
     if http.method != "POST":
         return ModelMention(target, None, "")
     if http.content_type == FORM and limited_keys.takes_a_form(request.path):

@@ -12,7 +12,8 @@ from proxy.text.pieces import Piece, piece_if_nonempty
 from proxy.text.scanner import markers, skip_space
 
 ANALYSIS_HEADER = "<|channel|>analysis<|message|>"
-_END, _HEADER_END = "<|end|>", "<|message|>"
+_END = "<|end|>"
+_HEADER_END = "<|message|>"
 _HEADER_STARTS = ("<|start|>assistant", "<|channel|>")
 # All before `<|message|>`. It captures the channel:
 #   <|channel|>final

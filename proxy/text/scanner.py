@@ -36,13 +36,15 @@ class Markers:
 
     def find(self, text: str) -> tuple[str | None, int]:
         """Returns the winning marker and where it ends, or None and the text's length."""
-        best, end = None, len(text)
+        best = None
+        end = len(text)
         for marker in self._by_length:
             if len(marker) > end:
                 break
             start = text.find(marker, 0, end)
             if start >= 0:
-                best, end = marker, start + len(marker)
+                best = marker
+                end = start + len(marker)
         return best, end
 
     def at(self, text: str, position: int) -> str | None:

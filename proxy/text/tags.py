@@ -23,7 +23,8 @@ class TagSet:
     """Holds the markers for one list of tag pairs, as `(("<think>", "</think>"),)`. Get one through `tag_set`."""
 
     def __init__(self, tags: Tags) -> None:
-        openers, closers = tuple(tag for tag, _ in tags), tuple(tag for _, tag in tags)
+        openers = tuple(tag for tag, _ in tags)
+        closers = tuple(tag for _, tag in tags)
         self.openers, self.closers, self.all = Markers(openers), Markers(closers), Markers(openers + closers)
         self.and_fences = Markers(openers + closers + FENCES)
         self.in_any_block = BlockTags(self.closers, self.openers)  # where the tag that opened it is not known

@@ -194,7 +194,8 @@ class ReasoningParser:
         self._held.add("markup", text[:at])
         text = text[at:]
         if self._held.size <= self._limit:
-            openers, closers = self.tags.openers, self.tags.closers
+            openers = self.tags.openers
+            closers = self.tags.closers
             if tag := openers.at(text, 0):
                 out.append(Piece("markup", self._held.take_text() + tag))
                 is_opened = self._start == "opened"
@@ -306,7 +307,8 @@ class ReasoningParser:
             out += piece_if_nonempty("markup", self._held.take_text() + text[:indent])
         self._held.add("markup", text[indent:word])
         text = text[word:]
-        tags, openers = self.tags.all, self.tags.openers.strings
+        tags = self.tags.all
+        openers = self.tags.openers.strings
         if self._held.size <= self._limit:
             tag = tags.at(text, 0)
             is_undecided = text in openers if tag else tags.begin_with(text)

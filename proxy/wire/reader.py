@@ -49,7 +49,8 @@ class Reader(msgspec.Struct, gc=False):
 
     def feed(self, data: bytes) -> Iterator[Token | Delta]:
         """Yields what these bytes complete, one by one, so that what precedes an unreadable event is not lost."""
-        framer, is_chat = self.framer, self.dialect is CHAT
+        framer = self.framer
+        is_chat = self.dialect is CHAT
         for line in framer.lines(data):
             if not framer.in_event:
                 if not line:

@@ -52,7 +52,8 @@ def _entry(model: Model) -> Json:
     return {"object": "model", "created": 0, "owned_by": model.upstream, **model.entry, "id": model.name}
 
 
-_CHAT, _COMPLETIONS = untranslated(CHAT, ChatStream, WholeChat), untranslated(COMPLETIONS, TextStream, WholeText)
+_CHAT = untranslated(CHAT, ChatStream, WholeChat)
+_COMPLETIONS = untranslated(COMPLETIONS, TextStream, WholeText)
 API = ClientApi(
     name="openai",
     endpoints={

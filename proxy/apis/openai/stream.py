@@ -127,13 +127,15 @@ class ChatStream(TextStream):
         self._unsent_call: Call | None = None  # its id and name go out with its first arguments
 
     def _write_text(self, event: Text) -> bytes:
-        extras, choice = event.extras, self._choices[event.choice]
+        extras = event.extras
+        choice = self._choices[event.choice]
         if choice.extras_in_envelope == extras.choice and not (extras.message or event.token_data or event.call_extras):
             ending = b",%b\n\n" % dumps(extras.event)[1:] if extras.event else b"}\n\n"
             return dumps(event.text).join(choice.envelope) + ending
         chunk = super()._write_text(event)  # a block's first may have more than the others
         blank = super()._write_text(Text(event.choice, event.kind, SLOT, Extras({}, extras.choice, {})))
-        choice.envelope, choice.extras_in_envelope = split_at_slot(blank.removesuffix(b"}\n\n")), extras.choice
+        choice.envelope = split_at_slot(blank.removesuffix(b"}\n\n"))
+        choice.extras_in_envelope = extras.choice
         return chunk
 
     def _text_fields(self, event: Text) -> Json:

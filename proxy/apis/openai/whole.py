@@ -23,7 +23,8 @@ class WholeText(Writer):
         return b""
 
     def end(self, failure: Failure | None) -> bytes:
-        reply, usage = self._reply, self._reply.usage
+        reply = self._reply
+        usage = self._reply.usage
         document: Json = {}
         choices = []
         for index, choice in sorted(reply.choices.items()):

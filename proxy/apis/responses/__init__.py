@@ -12,7 +12,8 @@ from proxy.wire.dialects import CHAT, CHAT_PATH, ClientNeeds
 async def _response(services: Services) -> Answer:
     translation = translate(await services.body())
     user_agent = "codex" if "X-Codex-Turn-Metadata" in services.headers else services.headers.get("User-Agent", "")
-    writer, needs = partial(ResponseWriter, translation, user_agent), ClientNeeds(has_images=translation.has_images)
+    writer = partial(ResponseWriter, translation, user_agent)
+    needs = ClientNeeds(has_images=translation.has_images)
     return GenerationJob(CHAT, CHAT_PATH, Body(dict(translation.chat)), writer, needs)
 
 

@@ -59,7 +59,8 @@ class ResponseWriter:
             self._characters += self._text.write(event.text)
             if self._characters > self._room:
                 raise Failure.reply_too_large(self._limit)
-            data, text = b"", dumps(event.text)
+            data = b""
+            text = dumps(event.text)
             for before, between in self._envelopes:
                 data += b"%b%b%b%d}\n\n" % (before, text, between, self._sequence_number)
                 self._sequence_number += 1

@@ -29,7 +29,9 @@ _MOST_OUTPUT_TOKENS = 4096  # in one reply
 
 
 async def check_agent(source: Source, chosen: str | None, *, prints_json: bool) -> int:
-    config, findings, status = source.load(), Findings(), 1
+    config = source.load()
+    findings = Findings()
+    status = 1
     try:
         await _run_tasks(config, chosen, findings)
         status = 0 if findings.is_fit else 1
@@ -37,7 +39,8 @@ async def check_agent(source: Source, chosen: str | None, *, prints_json: bool) 
         during = f'The server failed in the task "{findings.results[-1].task.name}": ' if findings.results else ""
         findings.stopped = during + failure.message[:1000]
     except asyncio.CancelledError:  # by Ctrl-C
-        findings.stopped, status = "Interrupted", 130
+        findings.stopped = "Interrupted"
+        status = 130
     (print_json if prints_json else print_report)(findings)
     if findings.stopped:
         say(findings.stopped)

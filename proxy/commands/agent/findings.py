@@ -88,7 +88,8 @@ class Findings:
     def verdict(self) -> str:
         if self.is_fit is None or not self.model:
             return "No verdict: too few tasks were run."
-        name, score = self.model.name, f"it did {self.done} of {len(TASKS)} tasks"
+        name = self.model.name
+        score = f"it did {self.done} of {len(TASKS)} tasks"
         if self.does_the_tasks is None:
             return f"{name} is not fit for agent work as it is served: its context is too small for every agent."
         if self._server_is_to_blame:

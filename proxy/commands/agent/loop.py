@@ -110,7 +110,8 @@ class Agent:
         result.is_over = True
 
     async def _work(self, result: Result) -> Fault | None:
-        workspace, seen = result.task.new_workspace(), Counter[tuple[str, ...]]()
+        workspace = result.task.new_workspace()
+        seen = Counter[tuple[str, ...]]()
         messages = result.transcript
         messages += [{"role": "system", "content": SYSTEM_PROMPT}, {"role": "user", "content": result.task.prompt}]
         for _ in range(MOST_TURNS):
@@ -122,7 +123,8 @@ class Agent:
             if not turn.calls:
                 return self._judge(result, workspace, turn.content)
             for call in turn.calls.values():
-                name, arguments = call["function"]["name"], call["function"]["arguments"]
+                name = call["function"]["name"]
+                arguments = call["function"]["arguments"]
                 output = run_call(workspace, name, arguments)
                 messages.append({"role": "tool", "tool_call_id": call["id"], "content": output})
                 seen[name, arguments, output] += 1
@@ -153,7 +155,8 @@ class Agent:
             raise Failure.broken_off() from None
 
     async def _read(self, response: aiohttp.ClientResponse) -> Turn:
-        turn, reader = Turn(), Reader(CHAT, Framer(_MOST_EVENT_BYTES))
+        turn = Turn()
+        reader = Reader(CHAT, Framer(_MOST_EVENT_BYTES))
         characters_left = self.fields["max_tokens"] * _MOST_CHARACTERS_IN_A_TOKEN
         async for data in response.content.iter_any():
             characters_left -= sum(map(turn.add, reader.feed(data)))

@@ -18,7 +18,8 @@ def print_report(findings: Findings) -> None:
     not_run = len(TASKS) - findings.done - len(findings.failed)
     tasks = [f"{findings.done} of {len(TASKS)}" + (f"; {not_run} not run" if not_run else "")]
     tasks += [f"failed: {one.task.name}: {printable(one.fault.reason)}" for one in findings.failed if one.fault]
-    context, waits = [f"{findings.context:,} tokens" if findings.context else _UNKNOWN], []
+    context = [f"{findings.context:,} tokens" if findings.context else _UNKNOWN]
+    waits = []
     for agent in TERMINAL_AGENTS:
         context.append(f"{_ENOUGH[findings.has_context_for(agent)]} {agent.title}, which needs {agent.context:,}")
         if seconds := findings.first_prompt_seconds(agent):

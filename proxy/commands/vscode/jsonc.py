@@ -79,14 +79,16 @@ def _read_value(first: re.Match[str], tokens: Iterator[re.Match[str]]) -> _Value
     if first[0] not in ("{", "["):
         return _Value(first.start(), first.end(), {})
     members: dict[Key, _Value] = {}
-    last_member_end, follows_comma = None, False
+    last_member_end = None
+    follows_comma = False
     while (token := next(tokens))[0] not in ("}", "]"):
         if follows_comma := token[0] == ",":
             continue
         key: Key = len(members)
         if first[0] == "{":
             key = json5.loads(token[0]) if token[0][0] in "\"'" else token[0]
-            _colon, token = next(tokens), next(tokens)
+            _colon = next(tokens)
+            token = next(tokens)
         members[key] = _read_value(token, tokens)
         last_member_end = members[key].end
     return _Value(first.start(), token.end(), members, last_member_end, follows_comma)

@@ -25,7 +25,8 @@ _PATIENCE = 1  # seconds for which the page waits for upstreams
 
 async def answer(request: ClientRequest, open_requests: Collection[Record], config_state: ConfigState) -> web.Response:
     """Makes the page. Where there are keys, a stranger sees only what `/_proxy/ready` and `/api/tags` tell anyone."""
-    http, config = request.http, request.config
+    http = request.http
+    config = request.config
     is_owner = _is_owner(request)
     form = await request.body.read(_FORM_BYTES) if http.method == "POST" else b""
     typed_key = parse_qs(form.decode(errors="replace")).get("key", [""])[0].strip()
@@ -53,7 +54,8 @@ def _is_owner(request: ClientRequest) -> bool:
     The owner shows by a key in a header, or by the pages' cookie. A profile's key does not count. With no
     `auth.api_keys`, everyone who is admitted does.
     """
-    http, config = request.http, request.config
+    http = request.http
+    config = request.config
     try:
         request.credentials, profiles_of_key = admit(http, config, needs_key=True)
         return not profiles_of_key or not config.auth.api_keys

@@ -133,7 +133,9 @@ class _Search:
 
     def _read(self, *, is_at_ender: bool) -> Reading | None:
         """Returns what stands here, or None if the text that is still to come could change that."""
-        text, at, setting = self.text, self.at, self.setting
+        text = self.text
+        at = self.at
+        setting = self.setting
         follows_line_break = text[at - 1] == "\n" if at else setting.is_at_line_start
         starts_line = bool(self.calls) or self.leads or follows_line_break
         as_unopened = text[at] == "{" and starts_line and setting.is_answer

@@ -73,7 +73,8 @@ class Tagged:
 
         It goes from one of the form's tags to the next, and decides at each whether that is the value's own.
         """
-        text, start = cursor.text, cursor.at
+        text = cursor.text
+        start = cursor.at
         value_end = self.value_end.replace("KEY", key)
         marks = markers((value_end, *first_words(form.head), *first_words(self.key), *first_words(form.tail))).pattern
         open_keys = 0  # key tags inside the value that no end tag has closed yet
