@@ -71,6 +71,9 @@ class Inquirer:
                     raise Failure(status, f"{problem}. {advice}", cause=failure.cause)
                 return loads(mask_of_request(response).in_body(await read_up_to(response, _LONGEST_ANSWER_BYTES)))
         except TimeoutError:
+            if target != LIST_PATH:
+                seconds = patience or PATIENCE
+                raise Failure(504, f"The upstream at {upstream.url} did not answer within {seconds:g} s") from None
             message = f"The upstream at {upstream.url} is too busy to list its models. Try again, or state them"
             raise Failure(504, f"{message} in the config") from None
         except ValueError:

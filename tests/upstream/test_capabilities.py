@@ -2,8 +2,10 @@
 
 import asyncio
 
+import pytest
 from aiohttp import web
 
+from proxy.failure import Failure
 from proxy.upstream import capabilities, recent
 
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "iVBO"}}
@@ -56,3 +58,10 @@ async def test_only_the_latest_names_are_kept(serve, upstream, monkeypatch):
     for name in "abccba":
         await sees(client, upstream, name)
     assert times_asked(upstream) == 4
+
+
+async def test_a_slow_answer_that_is_no_list_is_not_called_one(serve, upstream):
+    upstream.script = [asyncio.Event()]
+    proxy = (await serve()).proxy
+    with pytest.raises(Failure, match=r"did not answer within 0\.05 s"):
+        await proxy.upstreams.inquirer.get(proxy.router.config.servers["main"], "/api/chat", {}, {}, patience=0.05)
