@@ -14,7 +14,10 @@ from proxy.commands.settings_file import replace_if_unchanged
 from tests.launching import LAUNCH, Terminal, processes_of, user_environment
 from tests.support import run, until
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it uses /proc and pseudo-terminals")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="it uses /proc and pseudo-terminals"),
+]
 
 OWN = '{"model":"opus"}'
 PROMISED_SECONDS = 1

@@ -14,6 +14,8 @@ from tests.apis.reading import QUESTIONS
 from tests.server.test_process import linux, posix
 from tests.support import CHAT, DONE, HI, STREAM, chat, chunk, raw, read, stream, until
 
+pytestmark = pytest.mark.slow  # they wait for real time limits
+
 CHUNKED = b"HTTP/1.1 %d OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 LARGE = [chunk("x" * 10_000)] * 1500
 

@@ -16,7 +16,10 @@ from tests.server.numbered_upstream import RUNAWAY, words
 from tests.support import HI, environment, free_port, sizes, until, wait_for_port
 
 resource = pytest.importorskip("resource")
-pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is asked to return memory")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is asked to return memory"),
+]
 
 
 class Backend:

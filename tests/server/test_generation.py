@@ -156,6 +156,7 @@ async def test_a_whole_reply_gets_no_pings(serve, upstream):
     assert (await response.read()).startswith(b"{")
 
 
+@pytest.mark.slow
 async def test_a_kept_connection_that_the_upstream_closes_costs_no_request(serve):
     async def once(reader, writer):
         await reader.readuntil(b"]}")

@@ -28,6 +28,8 @@ from tests.support import (
     wait_for_port,
 )
 
+pytestmark = pytest.mark.slow  # they wait for real processes and signals
+
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX: signals, file modes or sh")
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
 

@@ -20,6 +20,8 @@ from tests.server.test_process import linux, posix
 from tests.support import CHAT, HI, STREAM, chat, chunk, environment, free_port, metric, until, wait_for_port
 from tests.text.test_properties import steps
 
+pytestmark = pytest.mark.slow  # they send inputs at the limits
+
 
 def ollama_loop(count):
     calls = [{"function": {"name": f"f{n}"}} for n in range(count)]
