@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from proxy.agents.base import Agent, Served, Setup, input_limit, output_limit, without_profile
+from proxy.config.routing import Profiles
 from proxy.config.schema import NO_THINKING_PROFILE
 from proxy.jsonio import Json
 from proxy.wire.models import Capabilities
@@ -20,6 +21,11 @@ TITLE_SETTINGS = ("chat.utilityModel", "chat.utilitySmallModel")
 MODEL_SETTINGS = (DEFAULT_SETTING, *TITLE_SETTINGS)
 # Nothing marks a request for a title, so titles get an entry of their own. VS Code sends its id as the model's name.
 NO_THINKING_SUFFIX = "+no-thinking"
+
+
+def model_behind(name: str, profiles: Profiles) -> str:
+    """Gives the model that a request means. Under the profile `no-thinking`, its name may be an entry's for titles."""
+    return name.removesuffix(NO_THINKING_SUFFIX) if NO_THINKING_PROFILE in profiles else name
 
 
 def provider(served: Served, earlier_ids: Collection[str] = ()) -> Json:

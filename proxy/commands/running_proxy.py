@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import re
 from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -13,6 +12,7 @@ import msgspec
 
 from proxy.agents.base import KEY_VARIABLE, without_profile
 from proxy.commands.offered_models import chat_models
+from proxy.config.schema import checked_url
 from proxy.failure import Failure
 from proxy.jsonio import Json, json_object, loads
 from proxy.server.pages.own_pages import MODELS_PAGE
@@ -49,18 +49,9 @@ class _Answer(NamedTuple):
 
 def proxy_address(url: str) -> str:
     """Gives a URL as users write it with a scheme, and without /v1. Raises ValueError, which never quotes it."""
-    url = url.strip()
-    url = url if "://" in url else f"http://{url}"
-    try:
-        parts = urlsplit(url)
-        is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_usable = False
-    if not is_usable or re.search(r"[^!-~]|[?#]", url):
-        raise ValueError("must be an http or https address, such as https://llm.example.com")
-    if "@" in parts.netloc:
-        raise ValueError(f"must not hold a user or password; put the key in {KEY_VARIABLE}")
-    return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/v1')}"
+    url = checked_url(url, example="https://llm.example.com", advice_on_keys=f"put the key in {KEY_VARIABLE}")
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc}{parts.path.removesuffix('/v1')}"
 
 
 class RunningProxy:

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from proxy.config.describe import as_json
-from proxy.config.mistakes import suggestion
-from proxy.config.routing import Layer, Profiles, Router
-from proxy.config.schema import BUILT_IN_PROFILES, MODEL_FACTS, ClientRules, Rules
+from proxy.config.routing import Layer, Profiles, Router, stated_rules
+from proxy.config.schema import BUILT_IN_PROFILES, MODEL_FACTS
 from proxy.failure import Failure
 from proxy.jsonio import Json
 
@@ -30,8 +29,7 @@ def profiles_named(router: Router, names: Iterable[str]) -> Profiles:
     of_clients: list[str] = []
     of_keys: list[str] = []
     for name in dict.fromkeys(filter(None, names)):
-        if name not in known:
-            raise Failure(400, f"There is no profile `{name[:100]}`; {suggestion(name, known)}")
+        router.require_profile(name)
         if known[name].api_keys:
             of_keys.append(name)
         else:
@@ -49,15 +47,11 @@ def merged_rules(router: Router, model: str, profiles: Profiles, *paths: str) ->
     if routing.model != model:
         layers_of_facts = router.layers_of_facts(routing.route, profiles, routing.model, *paths)
     rules = []
-    for path, value in _leaves(_stated(routing.rules)):
+    for path, value in _leaves(stated_rules(routing.rules)):
         if origin := _origin(path, layers_of_facts if path[0] in MODEL_FACTS else layers):
             shown = value is not None if path == ("think",) else value  # the config spells it true or false
             rules.append(MergedRule(".".join(path), as_json(shown), origin))
     return rules
-
-
-def _stated(rules: ClientRules) -> Json:
-    return rules.model_dump(include=set(Rules.model_fields), exclude_unset=True)
 
 
 def _leaves(mapping: Json, above: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
@@ -72,7 +66,7 @@ def _leaves(mapping: Json, above: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]
 def _origin(path: KeyPath, layers: list[Layer]) -> str | None:
     """Names the highest layer that states the value. None if it is only a default."""
     for layer in reversed(layers):
-        stated = dict(_leaves(_stated(layer.rules)))
+        stated = dict(_leaves(stated_rules(layer.rules)))
         if path in stated:
             built_in = dict(_leaves(BUILT_IN_PROFILES.get(layer.place.removeprefix("profiles."), {})))
             is_built_in = path in built_in and built_in[path] == stated[path]

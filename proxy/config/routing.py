@@ -21,7 +21,7 @@ import msgspec
 from proxy.config.mistakes import suggestion
 from proxy.config.schema import MODEL_FACTS, ClientRules, Config, Route, Rules, spellings
 from proxy.failure import Failure
-from proxy.jsonio import merged
+from proxy.jsonio import Json, merged
 
 
 class Profiles(NamedTuple):
@@ -80,8 +80,8 @@ class Router:
         def is_another_keys(name: str) -> bool:
             return of_key is not None and bool(known[name].api_keys) and name not in of_key
 
-        if named is not None and named not in known:
-            raise Failure(400, f"There is no profile `{named[:100]}`; {suggestion(named, known)}")
+        if named is not None:
+            self.require_profile(named)
         if named is not None and is_another_keys(named):
             raise Failure(403, f"The profile `{named}` has keys of its own, and this key is not one of them")
         keys_profile = None
@@ -93,6 +93,11 @@ class Router:
             if name != keys_profile and _has_headers(headers, wanted) and not is_another_keys(name):
                 return Profiles(name, keys_profile)
         return Profiles(None, keys_profile)
+
+    def require_profile(self, name: str) -> None:
+        """Raises a 400 that suggests a name, unless the config has this profile."""
+        if name not in self.config.profiles:
+            raise Failure(400, f"There is no profile `{name[:100]}`; {suggestion(name, self.config.profiles)}")
 
     def allowed_models(self, profiles: Profiles) -> list[str] | None:
         """Gives the globs to which the key's profile limits a request. None if it may use any model."""
@@ -201,9 +206,14 @@ def _is_for(route: Route, profile: str | None) -> bool:
     return not route.match.profile or (profile is not None and matches(route.match.profile, profile))
 
 
+def stated_rules(rules: ClientRules) -> Json:
+    """Gives the rules that a section spells out, without their defaults and without its other keys, such as `match`."""
+    return rules.model_dump(include=set(Rules.model_fields), exclude_unset=True)
+
+
 def _merged_rules(layers: list[Layer]) -> Rules:
     """Merges the layers from the lowest up. Only what a layer states counts, and not its defaults."""
-    stated = [layer.rules.model_dump(include=set(Rules.model_fields), exclude_unset=True) for layer in layers]
+    stated = [stated_rules(layer.rules) for layer in layers]
     return Rules.model_validate(reduce(merged, stated))
 
 

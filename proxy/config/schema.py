@@ -73,8 +73,11 @@ def _key(text: str) -> str:
     return key
 
 
-def _url(text: str) -> str:
-    """Checks an upstream's address, and completes it: `box:8080/` becomes `http://box:8080`."""
+def checked_url(text: str, *, example: str, advice_on_keys: str) -> str:
+    """Checks a server's address, and completes it: `box:8080/` becomes `http://box:8080`.
+
+    Raises ValueError, which never quotes the address.
+    """
     text = text.strip()
     text = (text if "://" in text else f"http://{text}").rstrip("/")
     try:
@@ -83,10 +86,14 @@ def _url(text: str) -> str:
     except ValueError:
         usable = False
     if not usable or re.search(r"[^!-~]|[?#]", text):
-        raise ValueError("must be an http or https address, such as http://127.0.0.1:8080")
+        raise ValueError(f"must be an http or https address, such as {example}")
     if "@" in parts.netloc:
-        raise ValueError("must not hold a user or password; use `api_key`")
+        raise ValueError(f"must not hold a user or password; {advice_on_keys}")
     return text
+
+
+def _url(text: str) -> str:
+    return checked_url(text, example="http://127.0.0.1:8080", advice_on_keys="use `api_key`")
 
 
 def _ip_address(text: str) -> str:

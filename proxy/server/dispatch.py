@@ -7,10 +7,9 @@ from aiohttp import web
 
 from proxy.agents.codex import model_for_a_title
 from proxy.agents.habits import with_habits
-from proxy.agents.vscode import NO_THINKING_SUFFIX
+from proxy.agents.vscode import model_behind
 from proxy.apis.base import Answer, Endpoint, GenerationJob
 from proxy.config.routing import Routing
-from proxy.config.schema import NO_THINKING_PROFILE
 from proxy.failure import Failure
 from proxy.recording.recorder import recorded_request
 from proxy.request.plan import Plan
@@ -64,10 +63,11 @@ class Dispatch:
     async def _generate(self, job: GenerationJob) -> web.StreamResponse:
         """Routes a job by its model and path, and runs it as a `Generation`."""
         request = self._request
-        if NO_THINKING_PROFILE in request.profiles and job.body.model.endswith(NO_THINKING_SUFFIX):
-            job.body.replace("model", job.body.model.removesuffix(NO_THINKING_SUFFIX))
+        model = model_behind(job.body.model, request.profiles)
+        if model != job.body.model:
+            job.body.replace("model", model)
         target_path = job.target.partition("?")[0]
-        routing = request.routing(job.body.model, target_path, job.dialect.path or request.path)
+        routing = request.routing(model, target_path, job.dialect.path or request.path)
         return await self._serve(routing, self._new_generation(job, routing).attempt)
 
     async def _serve(

@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
-from proxy.agents.vscode import NO_THINKING_SUFFIX
+from proxy.agents.vscode import model_behind
 from proxy.config.merged_rules import MergedRule, merged_rules
 from proxy.config.routing import Profiles, Router, Routing
-from proxy.config.schema import NO_THINKING_PROFILE
 from proxy.upstream.headers import OWN_CREDENTIALS, Credentials
 from proxy.upstream.upstreams import Upstreams
 from proxy.wire.dialects import CHAT_PATH
@@ -31,8 +30,7 @@ async def preview(
     upstreams: Upstreams, router: Router, model: str, profiles: Profiles, credentials: Credentials = OWN_CREDENTIALS
 ) -> Preview:
     """Routes a chat request as the server does. Raises Failure if that would refuse it."""
-    if NO_THINKING_PROFILE in profiles:
-        model = model.removesuffix(NO_THINKING_SUFFIX)
+    model = model_behind(model, profiles)
     routing = router.resolve(model, profiles, CHAT_PATH)
     names = await upstreams.allowed_names_for(router, routing, profiles, credentials)
     servers = router.config.servers
