@@ -209,6 +209,7 @@ class Generation:
             finally:
                 if self._reply.started:
                     attempt.may_fail_over = False
+                await body.discard_for(self._model.server.hang_up_delay)
 
     async def _silent_refusal(self, sent: UpstreamRequest, post: Post) -> Failure | None:
         """Returns why the server ended a stream with no event, if it has a reason to give."""

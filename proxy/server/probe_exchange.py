@@ -50,7 +50,7 @@ async def run_probe(
     post: Callable[[UpstreamRequest], Awaitable[ClientResponse]],
     patience: float,
 ) -> Finding:
-    """Sends a probe and returns its finding. It hangs up as soon as it knows.
+    """Sends a probe and returns its finding. It hangs up once it knows.
 
     It waits `patience` seconds for each token, and raises Failure if none comes or the upstream fails.
     """
@@ -59,10 +59,13 @@ async def run_probe(
         async with asyncio.timeout(patience) as limit, await post(request) as response:
             if response.status != 200:
                 raise await refusal(response)
+            body = UpstreamStream(response)
             try:
-                return await _read(UpstreamStream(response), ProbeReader(plan, request), limit, patience)
+                return await _read(body, ProbeReader(plan, request), limit, patience)
             except Failure as failure:
                 raise mask_of_request(response).in_failure(failure) from None
+            finally:
+                await body.discard_for(capabilities.server.hang_up_delay)
 
     try:
         return await _send_with_mends(plan, capabilities, send)

@@ -9,6 +9,7 @@ a whole one, so such a read need not pass through aiohttp's, which would cost as
 """
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 
 import aiohttp
@@ -56,6 +57,13 @@ class UpstreamStream(asyncio.Protocol):
         self._take = take
         self._hand_over(waiter)
         return waiter
+
+    async def discard_for(self, seconds: float) -> None:
+        """Reads on and keeps nothing, until the body ends or the time is over. See `Server.hang_up_delay`."""
+        if seconds and not self._has_ended:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self.deliver(lambda data: True)
 
     def data_received(self, data: bytes) -> None:
         r"""Takes a read from the event loop. A whole chunk, as `5\r\nHello\r\n` is, may go straight to `take`."""

@@ -48,6 +48,9 @@ class Server(Struct, frozen=True, kw_only=True):
     # Set this if it ends a stream when another request comes, with [DONE] but no finish. Such a reply then fails with
     # "The upstream cut this reply short for another request. To stop that, ..."
     how_to_stop_interruptions: str | None = None
+    # For how many seconds the proxy reads on, and discards, before it hangs up on a reply. Set this if a hang-up at the
+    # wrong moment can block the server.
+    hang_up_delay: float = 0
 
     # -- Thoughts
 
@@ -133,6 +136,9 @@ SERVERS: dict[ServerName, Server] = {
     # It is known by its own API about models: `with_ollamas_report` in model_reports.py.
     "ollama": Server(
         chat_api="ollama",
+        # If version 0.24 has two tokens on their way at a hang-up, it never frees that slot, and later chats wait for
+        # ever. That is likeliest at a reply's end, or with a backlog. In this time the one ends and the other clears.
+        hang_up_delay=0.2,
         echoes_prefill="never",
         ignores_unseen_images=True,
         keeps_prompt_cache=True,
