@@ -19,8 +19,8 @@ from proxy.upstream.inquirer import LIST_PATH, Inquirer
 from proxy.upstream.listing import Listing, offered
 from proxy.upstream.pool import combined
 from proxy.wire.dialects import CHAT_PATH
-from proxy.wire.models import Model, is_from_a_catalogue, with_aliases
-from proxy.wire.servers import ServerName
+from proxy.wire.models import Model, is_from_a_catalogue, server_that_lists, with_aliases
+from proxy.wire.servers import SERVERS, ServerName
 
 _OLD_SECONDS = 30.0  # after which `refresh_if_old` renews a list
 
@@ -46,6 +46,12 @@ class Catalog:
         """Renews a list in the background, since a server may have been restarted unseen, with another model."""
         listing = self.known(upstream)
         if listing.entries and listing.is_older_than(_OLD_SECONDS):
+            self.refresh_in_background(upstream, credentials)
+
+    def refresh_in_background(self, upstream: Upstream, credentials: Credentials) -> None:
+        """Renews a list that nobody waits for, unless the server would end a running reply to answer."""
+        entries = self.known(upstream).entries.values()
+        if not any(SERVERS[server_that_lists(entry)].how_to_stop_interruptions for entry in entries):
             self.refresh(upstream, credentials)
 
     async def listings(

@@ -141,9 +141,11 @@ class Upstreams:
             return list(servers)
         if model or router.config.uses_default_ports:
             stale = [server for server in servers.values() if self.catalog.known(server).is_older_than(_FRESH_SECONDS)]
-            asking = [self.catalog.refresh(upstream, credentials) for upstream in stale]
-            if not self.catalog.listers(servers, model):
-                await asyncio.gather(*asking)
+            if self.catalog.listers(servers, model):
+                for upstream in stale:
+                    self.catalog.refresh_in_background(upstream, credentials)
+            else:
+                await asyncio.gather(*(self.catalog.refresh(upstream, credentials) for upstream in stale))
         if listers := self.catalog.listers(servers, model):
             return listers
         if router.config.uses_default_ports:

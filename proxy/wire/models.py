@@ -206,7 +206,7 @@ def capabilities_of(model: Model, props: Any) -> Capabilities:
         context_source=source,
         trained_context=trained,
         is_loaded=model.loaded and dig(props, "is_sleeping") is not True,
-        server_name="llama-server" if is_behind_a_router else _server_that_lists(entry),
+        server_name="llama-server" if is_behind_a_router else server_that_lists(entry),
         tools=_verdict(tool_signs) is not False if stated.tools is None else stated.tools,
         vision=_verdict(vision_signs) if stated.vision is None else stated.vision,
         thinking=thinks,
@@ -225,7 +225,7 @@ def _verdict(signs: list[Any]) -> bool | None:
     return False if False in signs else None
 
 
-def _server_that_lists(entry: Json) -> ServerName:
+def server_that_lists(entry: Json) -> ServerName:
     """Recognises a kind of server by an entry of its /v1/models, for kinds that no header gives away."""
     if entry.get("owned_by") == "me" and entry.get("permissions") == []:
         return "llama-cpp-python"

@@ -16,7 +16,7 @@ such as llama-swap writes the list itself. A server with no header of its own ne
 it is known by                            | in                                   | as is
 ------------------------------------------+--------------------------------------+----------------------
 the `Server` header of its list and chats | `header` in its row; this beats both | llama-server, mlx-lm
-an entry of /v1/models, by `owned_by`     | `_server_that_lists` in models.py    | llama-cpp-python
+an entry of /v1/models, by `owned_by`     | `server_that_lists` in models.py     | llama-cpp-python
 an API of its own about models            | model_reports.py                     | Ollama
 
 To add an ability, give `Server` a field whose default is what the proxy does for any server now, and set it in the row.
@@ -47,6 +47,7 @@ class Server(Struct, frozen=True, kw_only=True):
     lists_for_anyone: bool = False
     # Set this if it ends a stream when another request comes, with [DONE] but no finish. Such a reply then fails with
     # "The upstream cut this reply short for another request. To stop that, ..."
+    # Nor is its list of models renewed in the background, since that is another request.
     how_to_stop_interruptions: str | None = None
     # For how many seconds the proxy reads on, and discards, before it hangs up on a reply. Set this if a hang-up at the
     # wrong moment can block the server.
@@ -151,7 +152,7 @@ SERVERS: dict[ServerName, Server] = {
     "ollama-cloud": Server(chat_api="ollama"),  # a model that Ollama only passes on to its cloud
     # Version 0.32 deletes a stop string that begins inside a token, and goes on: "The capital of  is Paris."
     "mlx-lm": Server(header="BaseHTTP/", misses_stop_strings=True),
-    # It is known by the entries of its list: `_server_that_lists` in models.py.
+    # It is known by the entries of its list: `server_that_lists` in models.py.
     "llama-cpp-python": Server(
         how_to_stop_interruptions="start llama-cpp-python with --interrupt_requests false",
         how_to_raise_context="start llama-cpp-python with --n_ctx {tokens}, and state that context in the config",

@@ -84,6 +84,27 @@ async def test_llama_cpp_pythons_stream_with_no_finish_was_interrupted(serve, up
     assert (got.content, "--interrupt_requests false" in (got.error or "")) == ("The capital", is_cut)
 
 
+@pytest.mark.parametrize("is_alone", [pytest.param(True, id="alone"), pytest.param(False, id="one of two")])
+@pytest.mark.parametrize(
+    ("owner", "renewals"),
+    [pytest.param("me", 0, id="llama-cpp-python"), pytest.param("another", 1, id="another server")],
+)
+async def test_an_old_list_is_not_renewed_beside_a_reply_that_this_would_interrupt(
+    serve, upstream, new_upstream, owner, renewals, is_alone
+):
+    upstream.pages["/v1/models"] = {"data": [{"id": "mine", "owned_by": owner, "permissions": []}]}
+    others = {} if is_alone else {"other": (await new_upstream()).url}
+    client = await serve(upstreams={"main": upstream.url} | others)
+    question = STREAM | {"model": "mine"}
+    await chat(client, question)
+    for listing in client.proxy.upstreams.catalog._listings.values():
+        listing.asked -= 60
+    upstream.requests.clear()
+    upstream.script = [0.2, *stream("Hi")]  # time for a renewal to arrive
+    assert (await chat(client, question)).content == "Hi"
+    assert [request.target for request in upstream.requests].count("/v1/models") == renewals
+
+
 @pytest.mark.parametrize("is_refused", [pytest.param(False, id="accepted"), pytest.param(True, id="refused")])
 async def test_the_newer_name_of_the_output_limit_is_repeated_in_the_older(serve, upstream, is_refused):
     upstream.script = refusing_fields("max_tokens") if is_refused else stream("Hi")
