@@ -8,10 +8,12 @@ import sys
 import pytest
 from aiohttp import web
 from hypothesis import HealthCheck, settings
+from msgspec.structs import replace
 
 from proxy.observe.log import log
 from proxy.server.app import Proxy
 from proxy.server.listening import SERVER_OPTIONS
+from proxy.wire.servers import SERVERS
 from tests.support import Command, Upstream, config_of
 
 settings.register_profile(
@@ -85,6 +87,13 @@ async def serve(aiohttp_raw_server, aiohttp_client, upstream):
     yield start
     for proxy in proxies:
         await proxy.aclose()
+
+
+@pytest.fixture
+def long_hang_up_delay(monkeypatch):
+    """Stretches Ollama's `hang_up_delay` for an in-process proxy, so that a busy machine cannot use it up."""
+    ollama = SERVERS["ollama"]
+    monkeypatch.setitem(SERVERS, "ollama", replace(ollama, hang_up_delay=ollama.hang_up_delay * 100))
 
 
 @pytest.fixture

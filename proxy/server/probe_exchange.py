@@ -65,6 +65,8 @@ async def run_probe(
             except Failure as failure:
                 raise mask_of_request(response).in_failure(failure) from None
             finally:
+                if not limit.expired():
+                    limit.reschedule(None)  # the outcome is settled, and a timeout must not replace it
                 await body.discard_for(capabilities.server.hang_up_delay)
 
     try:
