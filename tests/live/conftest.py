@@ -1,11 +1,13 @@
 import os
 
 import pytest
-from playwright.async_api import async_playwright
+from playwright.async_api import async_playwright, expect
 
 from tests.live.llama import Llama, write_model
 from tests.live.ollama_server import Ollama
 from tests.support import program, require_isolation
+
+expect.set_options(timeout=30_000)  # a limit that only ends a test that has failed, even on a busy machine
 
 
 @pytest.fixture(scope="session")

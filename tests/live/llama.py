@@ -59,6 +59,7 @@ class Llama:
         template.write_text(checks + TEMPLATE.replace("OPENING", r"<think>\n" if opened else ""))
         model = ["--models-dir", folder] if router else ["--model", folder / "tiny.gguf", "--alias", "tiny"]
         common = ["--port", port, "--ctx-size", context, "--parallel", 1, "--chat-template-file", template]
+        common += ["--threads", 1]  # on a busy machine, several would wait for one another at each token
         with (folder / f"{port}.log").open("wb") as log:
             arguments = map(str, [program("llama-server"), *model, *common, *flags])
             self.process = subprocess.Popen(list(arguments), stdout=log, stderr=log)

@@ -92,7 +92,7 @@ async def test_what_llama_servers_own_routes_give_is_kept(command, splitting):
     assert await ours.messages.count_tokens(**HI) == await theirs.messages.count_tokens(**HI)
     adding = command("--upstream", splitting.url, config={"defaults": {"system_prompt": "Be brief."}})
     with_rules = anthropic.AsyncAnthropic(base_url=adding.url, api_key="none").messages
-    used = (await with_rules.create(**HI, max_tokens=1)).usage
+    used = (await with_rules.create(**HI, max_tokens=1, extra_body=saying("a"))).usage
     assert (await with_rules.count_tokens(**HI)).input_tokens == used.input_tokens + used.cache_read_input_tokens
     for _ in range(2):
         message = await ours.messages.create(

@@ -3,7 +3,7 @@
 import aiohttp
 import pytest
 
-from tests.live.ollama_server import conversation
+from tests.live.ollama_server import URL, conversation
 from tests.support import READ_TOOL, ROOT, STREAM, chat, environment, run, think_proxy
 
 
@@ -84,10 +84,12 @@ async def test_a_template_that_shows_only_the_last_message_is_no_full_context(ol
 
 
 @pytest.mark.parametrize("streams", [True, False], ids=["streamed", "whole"])
-async def test_a_model_that_cannot_stop_thinking_shows_no_thought_as_its_answer(ollama, command, streams):
+async def test_a_model_that_cannot_stop_thinking_shows_no_thought_as_its_answer(
+    ollama, serve, long_hang_up_delay, streams
+):
     await ollama.create_reciting("thinker", [*(f"SECRET{n} " for n in range(30)), "</think>", "Paris"])
-    async with aiohttp.ClientSession(command().url) as client:
-        question = asking("Hi", model="thinker", stream=streams)
-        cut = await chat(client, question | {"max_tokens": 20})
-        switched_off = await chat(client, question | {"reasoning_effort": "none"})
+    client = await serve(upstreams={"ollama": URL})
+    question = asking("Hi", model="thinker", stream=streams)
+    cut = await chat(client, question | {"max_tokens": 20})
+    switched_off = await chat(client, question | {"reasoning_effort": "none"})
     assert (cut.content, cut.finish, switched_off.content) == ("", "length", "Paris")

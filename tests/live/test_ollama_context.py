@@ -145,6 +145,8 @@ async def test_launch_has_a_stock_ollama_read_all_of_claude_codes_prompt(ollama,
 async def test_the_status_page_keeps_a_conversation_that_was_too_long_until_its_advice_is_taken(ollama, command, page):
     async def warnings():
         await page.goto(f"{proxy.url}/_proxy/")
+        while "has not answered" in await page.content():  # on a busy machine, Ollama may miss the page's second
+            await page.reload()
         return await page.locator("p:has(b)").all_inner_texts()
 
     await ollama.run("rm", "tiny")

@@ -72,11 +72,12 @@ async def test_the_newer_name_of_the_output_limit_holds(proxy_saying):
 async def test_tools_as_text(proxy_saying):
     """The server drops tools in silence, so only the size of a prompt shows that the model got them."""
     asking = HI | {"tools": [READ_TOOL]}
-    async with proxy_saying(CALL, tools_as_text="always") as client, proxy_saying(CALL) as by_default:
+    async with proxy_saying(CALL, tools_as_text="always") as client:
         for stream in (True, False):
             got = await chat(client, asking | {"stream": stream})
             [(name, arguments)] = got.calls
             assert (name, json.loads(arguments), got.content, got.finish) == ("read", {"path": "a"}, "", "tool_calls")
+    async with proxy_saying(CALL) as by_default:  # only now, since its first request would interrupt a stream
         dropped = await chat(by_default, asking)
     assert got.usage["prompt_tokens"] > dropped.usage["prompt_tokens"] + len(json.dumps(READ_TOOL["function"])) / 2
 

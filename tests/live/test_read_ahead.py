@@ -98,7 +98,7 @@ def new_scene(request, models, tmp_path, serve, monkeypatch):
 
     @contextlib.asynccontextmanager
     async def start(**rules):
-        with Llama(models, *flags, "--threads", 1, "--flash-attn", "off", context=16384) as llama:
+        with Llama(models, *flags, "--flash-attn", "off", context=16384) as llama:
             async with Tap(llama) as tap:
                 yield Scene(tap, await serve(upstreams={"main": tap.url}, defaults=rules), monkeypatch)
 

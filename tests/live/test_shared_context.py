@@ -13,7 +13,7 @@ CONTEXT = 8192
 @pytest.mark.parametrize("streamed", [True, False], ids=["streamed", "whole"])
 async def test_all_three_get_an_answer(models, serve, streamed):
     """A stream that had begun when the context ran full cannot be sent again. Its client is told to try again."""
-    flags = ["--parallel", 4, "--kv-unified", "--threads", 1, "--flash-attn", "off"]
+    flags = ["--parallel", 4, "--kv-unified", "--flash-attn", "off"]
     with Llama(models, *flags, context=CONTEXT) as llama:
         client = await serve(upstreams={"main": llama.url})
 

@@ -18,10 +18,10 @@ async def test_it_is_readable_on_a_phone_and_a_models_name_stays_text(command, u
     await page.set_viewport_size({"width": 390, "height": 800})
     await page.emulate_media(color_scheme=scheme)
     await page.goto(proxy.url)
+    await reload_until(page, "main", name)
     await expect(page.locator("main")).to_contain_text("down: Cannot reach the upstream")
     await assert_readable(page)
     assert await page.locator("img").count() == 0
-    await expect(page.locator("main")).to_contain_text(name)
 
 
 async def test_without_javascript_a_key_opens_the_rest(command, upstream, page):
@@ -55,7 +55,7 @@ async def test_a_long_model_name_leaves_the_tables_whole(command, upstream, page
     proxy, upstream.pages["/v1/models"] = command("--upstream", upstream.url), {"data": [{"id": "Long" * 45}]}
     await page.set_viewport_size({"width": 1280, "height": 800})
     await page.goto(proxy.url)
-    await expect(page.locator("main")).to_contain_text("Long" * 45)
+    await reload_until(page, "main", "Long" * 45)
     assert await page.evaluate("document.documentElement.scrollWidth") <= 1280
     assert min(await page.locator("td").evaluate_all("cells => cells.map(cell => cell.offsetWidth)")) > 200
 

@@ -107,7 +107,7 @@ def llama(tmp_path):
     write_model_of_syllables(tmp_path / "tiny.gguf")
     template = tmp_path / "whole_tools.jinja"
     template.write_text(TEMPLATE.replace("OPENING", "").replace("tool.function.name", "(tool | tojson)"))
-    flags = ["--chat-template-file", template, "--slot-prompt-similarity", 0, "--threads", 1, "--flash-attn", "off"]
+    flags = ["--chat-template-file", template, "--slot-prompt-similarity", 0, "--flash-attn", "off"]
     says_nothing = ["--logit-bias", f"{END}+100"]  # a random byte may not be UTF-8, which fails a reading
     with Llama(tmp_path, *flags, *says_nothing) as server:
         yield server

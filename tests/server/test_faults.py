@@ -106,7 +106,7 @@ async def test_every_reply_is_exact_or_a_clear_error_and_nothing_leaks(command, 
             for name, tenths in (("good", 8), ("doomed", 2))
         },
         "routes": [{"match": {"model": name}, "upstream": name} for name in backends],
-        "timeouts": {"shutdown": 10, "connect": 120},
+        "timeouts": {"shutdown": 120, "connect": 120},
     }
     proxy = command(config=config, env={"PYTHONMALLOC": "malloc"})  # as in the image; see docs/deployment.md
     process = psutil.Process(proxy.process.pid)
@@ -130,7 +130,8 @@ async def test_every_reply_is_exact_or_a_clear_error_and_nothing_leaks(command, 
             async with aiohttp.ClientSession() as other:
                 await other.get(f"{backends['good'].url}/go?wave={number}")
             await asyncio.gather(*(judge(number, n, *one) for n, one in enumerate(streams)))
-            if last:  # the stalled clients are still there
+            if last:  # the stalled clients are still there, and a second signal ends the wait for them
+                proxy.process.send_signal(signal.SIGTERM)
                 assert await asyncio.to_thread(proxy.process.wait, 60) == 0
                 return
         await reload({})

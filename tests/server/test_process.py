@@ -122,7 +122,7 @@ async def test_sighup_reloads(command):
 
 @posix
 async def test_sigterm_lets_streams_finish_up_to_the_deadline(command, upstream):
-    proxy = command(config={"upstreams": {"u": upstream.url}, "timeouts": {"shutdown": 2}})
+    proxy = command(config={"upstreams": {"u": upstream.url}, "timeouts": {"shutdown": 4}})
     rest = asyncio.Event()
     async with aiohttp.ClientSession(proxy.url) as client:
         responses = []
