@@ -85,7 +85,8 @@ async def test_a_warning_beyond_loopback_without_keys(command):
 async def test_the_demos_curl_lines_work_as_printed(command):
     program("curl")
     proxy = command("--demo")
-    lines = await until(lambda: re.findall(r"curl .*", proxy.output.read_text()))
+    await until(lambda: "See what happened" in proxy.output.read_text())  # the last line
+    lines = re.findall(r"curl .*", proxy.output.read_text())
     results = await asyncio.gather(*(run(line, shell=True, text=False, env=environment()) for line in lines))
     raw, split, cut = (read(result.stdout) for result in results)
     assert raw.content == f"<think>\n{split.reasoning}</think>\n\n{split.content}" and "scripted" in split.content
