@@ -9,7 +9,9 @@ from tests.support import ROOT, STREAM, chat, free_port, program, stream, until,
 
 async def test_two_replicas_behind_nginx_with_one_restarted_under_load(command, upstream, tmp_path):
     def slowly(body):
-        return [step for data in stream("<think>", "a", "</think>", *body["user"]) for step in (data, 0.01)]
+        """Each client has a pace of its own, so that they are not all between two requests at once."""
+        pause = 0.01 + int(body["user"].removeprefix("client ")) / 1000
+        return [step for data in stream("<think>", "a", "</think>", *body["user"]) for step in (data, pause)]
 
     async def greet(request):
         await (socket := web.WebSocketResponse()).prepare(request)
