@@ -138,7 +138,7 @@ SERVERS: dict[ServerName, Server] = {
     "ollama": Server(
         chat_api="ollama",
         # If version 0.24 has two tokens on their way at a hang-up, it never frees that slot, and later chats wait for
-        # ever. That is likeliest at a reply's end, or with a backlog. In this time the one ends and the other clears.
+        # ever. That is likeliest at a reply's end, or with a backlog. The delay lets such a reply end, or catch up.
         hang_up_delay=0.2,
         echoes_prefill="never",
         ignores_unseen_images=True,
