@@ -20,6 +20,7 @@ pytestmark = [
 ]
 
 OWN = '{"model":"opus"}'
+PROMISED_SECONDS = 1
 
 
 @pytest.fixture
@@ -61,9 +62,8 @@ async def end(user):
 
 
 async def saved_then_read(file, text):
-    """Gives what `launch` puts in the place of this text."""
     file.write_text(text)
-    await until(lambda: file.read_text() != text)
+    await asyncio.sleep(PROMISED_SECONDS)
     return file.read_text()
 
 
@@ -116,9 +116,7 @@ async def test_what_is_left_of_a_choice_that_is_saved_last(home, upstream, comma
 async def test_the_users_latest_default_is_back_while_the_agent_runs(launch, settings):
     await launch("a")
     assert await saved_then_read(settings, '{"model": "a"}') == OWN
-    settings.write_text('{"model": "haiku"}')
-    await asyncio.sleep(2)  # in which `launch` notices the new default, and must leave it
-    assert settings.read_text() == '{"model": "haiku"}'
+    assert await saved_then_read(settings, '{"model": "haiku"}') == '{"model": "haiku"}'
     assert json.loads(await saved_then_read(settings, '{"model": "a", "b": "ä"}')) == {"model": "haiku", "b": "ä"}
 
 
@@ -129,7 +127,8 @@ async def test_a_choice_that_is_saved_after_the_launcher_was_killed(launch, sett
     written = settings.stat().st_mtime_ns
     user.process.kill()
     await until(lambda: settings.stat().st_mtime_ns != written)
-    await until(lambda: settings.read_text() == OWN)
+    await asyncio.sleep(PROMISED_SECONDS)
+    assert settings.read_text() == OWN
     await until(lambda: not processes_of(home))
 
 
